@@ -1,0 +1,87 @@
+//! Instruction sets, chosen at run time. A loop is written once in plain Rust, and the compiler
+//! vectorizes it for each set.
+
+#![allow(unsafe_code, reason = "calling code compiled for an instruction set")]
+
+use std::fmt;
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Isa(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Level {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+impl Isa {
+    /// Every set that can run here, the fastest last.
+    pub fn available() -> Vec<Self> {
+        let mut found = vec![Self(Level::Portable)];
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            found.push(Self(Level::Avx2));
+            if is_x86_feature_detected!("avx512f") {
+                found.push(Self(Level::Avx512));
+            }
+        }
+        found
+    }
+
+    /// The fastest set that can run here.
+    pub fn best() -> Self {
+        Self::available().pop().unwrap_or(Self(Level::Portable))
+    }
+
+    /// Runs `work` compiled for this set. Only code that is inlined into it benefits, which the
+    /// [`vectorized`] macro sees to.
+    #[inline(always)]
+    pub(crate) fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma")]
+        fn avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma,avx512f")]
+        fn avx512<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        match self.0 {
+            Level::Portable => work(),
+            // SAFETY: only `available` makes this value, after detecting the features.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => unsafe { avx2(work) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => unsafe { avx512(work) },
+        }
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self.0 {
+            Level::Portable => "portable code",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "AVX-512",
+        })
+    }
+}
+
+/// Compiles a block once for each instruction set, and runs the one that `$isa` names.
+macro_rules! vectorized {
+    ($isa:expr, $body:expr) => {
+        $isa.run(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(crate) use vectorized;

@@ -1,0 +1,123 @@
+//! Functions on rows, written so that they vectorize: no calls, no branches, and sums kept in
+//! separate lanes. None uses a fused multiply-add, so every instruction set gives the same bits.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+const LANES: usize = 32;
+
+/// `e^x` for `x ≤ 0`, to about one unit in the last place. It stops falling at `e^-50`, which
+/// keeps the products that follow away from slow subnormal numbers.
+#[inline(always)]
+pub(crate) fn exp(x: f32) -> f32 {
+    // Adding 1.5 × 2²³ rounds to an integer, which is then in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
+    let x = if x < -50.0 { -50.0 } else { x };
+    let shifted = x * LOG2_E + ROUNDER;
+    let twos = shifted - ROUNDER;
+    let rest = x - twos * LN_2_HIGH - twos * LN_2_LOW;
+    // Taylor's series, in pairs so that the multiplications need not wait for each other.
+    let square = rest * rest;
+    let tail = (1.0 / 24.0 + rest * (1.0 / 120.0)) + square * (1.0 / 720.0);
+    let series = (1.0 + rest) + square * ((0.5 + rest * (1.0 / 6.0)) + square * tail);
+    f32::from_bits(series.to_bits().wrapping_add(shifted.to_bits() << 23))
+}
+
+/// GELU and its derivative. The normal tail is formula 7.1.26 of Abramowitz and Stegun, whose
+/// error is below 1.5e-7.
+#[inline(always)]
+pub(crate) fn gelu(x: f32) -> (f32, f32) {
+    const INVERSE_SQRT_TAU: f32 = 0.398_942_3;
+    let bell = exp(-0.5 * x * x);
+    let t = 1.0 / (1.0 + (0.327_591_1 * FRAC_1_SQRT_2) * x.abs());
+    let series = 0.254_829_6
+        + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4)));
+    let tail = 0.5 * t * series * bell;
+    let below = if x > 0.0 { 1.0 - tail } else { tail };
+    (x * below, below + x * bell * INVERSE_SQRT_TAU)
+}
+
+/// Folds `term(a[i], b[i])` with `combine`, starting every lane at `start`.
+#[inline(always)]
+fn reduce(
+    a: &[f32],
+    b: &[f32],
+    start: f32,
+    term: impl Fn(f32, f32) -> f32,
+    combine: impl Fn(f32, f32) -> f32,
+) -> f32 {
+    let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut lanes = [start; LANES];
+    for (a, b) in a_chunks.iter().zip(b_chunks) {
+        for lane in 0..LANES {
+            lanes[lane] = combine(lanes[lane], term(a[lane], b[lane]));
+        }
+    }
+    let mut eight = [start; 8];
+    for chunk in lanes.as_chunks::<8>().0 {
+        for lane in 0..8 {
+            eight[lane] = combine(eight[lane], chunk[lane]);
+        }
+    }
+    let mut result = start;
+    for value in eight {
+        result = combine(result, value);
+    }
+    for (&a, &b) in a_rest.iter().zip(b_rest) {
+        result = combine(result, term(a, b));
+    }
+    result
+}
+
+#[inline(always)]
+pub(crate) fn sum(row: &[f32]) -> f32 {
+    reduce(row, row, 0.0, |a, _| a, |a, b| a + b)
+}
+
+#[inline(always)]
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    reduce(a, b, 0.0, |a, b| a * b, |a, b| a + b)
+}
+
+#[inline(always)]
+pub(crate) fn max(row: &[f32]) -> f32 {
+    reduce(row, row, f32::MIN, |a, _| a, |a, b| if a > b { a } else { b })
+}
+
+#[inline(always)]
+pub(crate) fn add(row: &mut [f32], other: &[f32]) {
+    for (value, other) in row.iter_mut().zip(other) {
+        *value += other;
+    }
+}
+
+#[inline(always)]
+pub(crate) fn scale(row: &mut [f32], factor: f32) {
+    for value in row {
+        *value *= factor;
+    }
+}
+
+/// Replaces each value by `e^(value - max)`, and returns the maximum and the new sum.
+#[inline(always)]
+pub(crate) fn exponentiate(row: &mut [f32]) -> (f32, f32) {
+    let max = max(row);
+    for value in row.iter_mut() {
+        *value = exp(*value - max);
+    }
+    (max, sum(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exp_follows_the_standard_library_and_passes_nan_on() {
+        for x in (0..50_000).map(|step| step as f32 / -1000.0) {
+            assert!((exp(x) / x.exp() - 1.0).abs() < 4e-7, "{x}");
+        }
+        assert!(exp(f32::NAN).is_nan() && exp(f32::MIN) < 1e-21);
+    }
+}

@@ -1,0 +1,10 @@
+//! What the fused operations are made of.
+
+pub(crate) mod isa;
+pub(crate) mod math;
+pub(crate) mod matmul;
+mod matrix;
+mod record;
+
+pub(crate) use matrix::{Matrix, ROWS_PER_TASK, sum_in_order};
+pub(crate) use record::{Backward, record};

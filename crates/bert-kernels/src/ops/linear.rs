@@ -1,0 +1,101 @@
+//! A linear layer, alone or with GELU.
+
+use burn::tensor::{Tensor, activation};
+use rayon::prelude::*;
+
+use crate::cpu::isa::vectorized;
+use crate::cpu::matmul::Product;
+use crate::cpu::{Backward, Matrix, ROWS_PER_TASK, math, record, sum_in_order};
+use crate::{Isa, Kernels};
+
+impl Kernels {
+    /// `x × weightᵀ + bias`. As in PyTorch, `weight` is `[out, in]`.
+    pub fn linear(self, x: Tensor<2>, weight: Tensor<2>, bias: Tensor<2>) -> Tensor<2> {
+        match self {
+            Self::Plain => x.matmul(weight.transpose()) + bias,
+            Self::Fused(isa) => record([x, weight, bias], |inputs, _| linear(isa, inputs)),
+        }
+    }
+
+    /// The exact GELU of [`Kernels::linear`].
+    pub fn linear_gelu(self, x: Tensor<2>, weight: Tensor<2>, bias: Tensor<2>) -> Tensor<2> {
+        match self {
+            Self::Plain => activation::gelu(self.linear(x, weight, bias)),
+            Self::Fused(isa) => {
+                record([x, weight, bias], |inputs, tracked| linear_gelu(isa, inputs, tracked))
+            }
+        }
+    }
+}
+
+fn linear(isa: Isa, [x, weight, bias]: [Matrix; 3]) -> (Matrix, Backward<3>) {
+    let (mut y, width) =
+        (Product::new(isa, x.view(), weight.view().t()).into_matrix(), weight.rows);
+    y.values_mut().par_chunks_mut(ROWS_PER_TASK * width).for_each(|rows| {
+        vectorized!(
+            isa,
+            for row in rows.chunks_exact_mut(width) {
+                math::add(row, bias.values());
+            }
+        );
+    });
+    (y, Box::new(move |dy| gradients(isa, &x, &weight, &dy, column_sums(isa, dy.values(), width))))
+}
+
+fn linear_gelu(isa: Isa, [x, weight, bias]: [Matrix; 3], tracked: bool) -> (Matrix, Backward<3>) {
+    let (mut y, width) =
+        (Product::new(isa, x.view(), weight.view().t()).into_matrix(), weight.rows);
+    let activate = |rows: &mut [f32]| {
+        let mut slopes = vec![0.0; rows.len()];
+        vectorized!(
+            isa,
+            for (row, slopes) in rows.chunks_exact_mut(width).zip(slopes.chunks_exact_mut(width)) {
+                for ((value, slope), bias) in row.iter_mut().zip(slopes).zip(bias.values()) {
+                    (*value, *slope) = math::gelu(*value + bias);
+                }
+            }
+        );
+        if tracked { slopes } else { Vec::new() }
+    };
+    let slopes: Vec<Vec<f32>> =
+        y.values_mut().par_chunks_mut(ROWS_PER_TASK * width).map(activate).collect();
+    let backward = move |mut dy: Matrix| {
+        let tasks = dy.values_mut().par_chunks_mut(ROWS_PER_TASK * width).zip(slopes);
+        let sums = tasks.map(|(rows, slopes)| {
+            let mut sums = vec![0.0; width];
+            vectorized!(
+                isa,
+                for (row, slopes) in rows.chunks_exact_mut(width).zip(slopes.chunks_exact(width)) {
+                    for ((value, slope), sum) in row.iter_mut().zip(slopes).zip(&mut sums) {
+                        *value *= slope;
+                        *sum += *value;
+                    }
+                }
+            );
+            sums
+        });
+        let dbias = sum_in_order(sums.collect());
+        gradients(isa, &x, &weight, &dy, dbias)
+    };
+    (y, Box::new(backward))
+}
+
+fn gradients(isa: Isa, x: &Matrix, weight: &Matrix, dy: &Matrix, dbias: Vec<f32>) -> [Matrix; 3] {
+    let dx = Product::new(isa, dy.view(), weight.view()).into_matrix();
+    let dweight = Product::new(isa, dy.view().t(), x.view()).into_matrix();
+    [dx, dweight, Matrix::new(dbias, dy.columns)]
+}
+
+pub(super) fn column_sums(isa: Isa, values: &[f32], width: usize) -> Vec<f32> {
+    let sums = values.par_chunks(ROWS_PER_TASK * width).map(|rows| {
+        let mut sums = vec![0.0; width];
+        vectorized!(
+            isa,
+            for row in rows.chunks_exact(width) {
+                math::add(&mut sums, row);
+            }
+        );
+        sums
+    });
+    sum_in_order(sums.collect())
+}

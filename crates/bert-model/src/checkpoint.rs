@@ -1,0 +1,128 @@
+//! Hugging Face checkpoints in and out, with every tensor accounted for.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bert_kernels::Kernels;
+use burn::tensor::Device;
+use toolkit::{At, Digest, Error, Repository, Result, files};
+
+use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
+use crate::tensor_file::{self, Source, Stored};
+use crate::{Config, Model, Weights};
+
+/// The model's sizes and settings.
+pub const CONFIG_FILE: &str = "config.json";
+/// The model's weights.
+pub const WEIGHTS_FILE: &str = "model.safetensors";
+const PYTORCH_FILE: &str = "pytorch_model.bin";
+
+/// Today's name for a tensor of an older or a bare checkpoint.
+fn canonical(name: &str) -> String {
+    let name = name
+        .replace("LayerNorm.gamma", "LayerNorm.weight")
+        .replace("LayerNorm.beta", "LayerNorm.bias");
+    match name.as_str() {
+        "cls.predictions.decoder.weight" => WORD_EMBEDDINGS.into(),
+        "cls.predictions.decoder.bias" => DECODER_BIAS.into(),
+        _ if ["embeddings.", "encoder.", "pooler."].iter().any(|bare| name.starts_with(bare)) => {
+            format!("bert.{name}")
+        }
+        _ => name,
+    }
+}
+
+impl Config {
+    /// Reads a checkpoint's `config.json`.
+    pub fn load(repository: &Repository) -> Result<Self> {
+        let path = repository.get(CONFIG_FILE)?.ok_or_else(|| {
+            Error::at(repository.name(), format!("has no {CONFIG_FILE}"))
+                .help("give a model's folder or Hub id")
+        })?;
+        Self::read(&path, &repository.label(CONFIG_FILE))
+    }
+}
+
+impl Model {
+    /// The file that holds a checkpoint's weights.
+    pub fn weights_file(repository: &Repository) -> Result<PathBuf> {
+        let is_weights =
+            |path: &&Path| path.extension().is_some_and(|end| end == "safetensors" || end == "bin");
+        if let Some(named) = repository.named_file().filter(is_weights) {
+            return Ok(named.into());
+        }
+        [WEIGHTS_FILE, PYTORCH_FILE]
+            .iter()
+            .find_map(|name| repository.get(name).transpose())
+            .unwrap_or_else(|| {
+                Err(Error::at(
+                    repository.name(),
+                    format!("has no {WEIGHTS_FILE} and no {PYTORCH_FILE}"),
+                )
+                .help("save the model with Transformers, as one file"))
+            })
+    }
+
+    /// Loads a checkpoint that has a masked language model's head.
+    pub fn load(repository: &Repository, device: &Device) -> Result<Self> {
+        let (config, path) = (Config::load(repository)?, Self::weights_file(repository)?);
+        let parameters = config.parameters();
+        let (mut weights, mut carried) = (Weights::new(), BTreeMap::new());
+        let place = |name: String, stored: Stored| {
+            let name = canonical(&name);
+            if let Some(parameter) = parameters.iter().find(|parameter| parameter.name == name) {
+                let weight = stored.into_tensor(parameter, device).at(&path)?;
+                // A tied tensor may be stored under both of its names.
+                if let Some(twin) = weights.insert(name.clone(), weight.clone())
+                    && bert_kernels::values(&twin) != bert_kernels::values(&weight)
+                {
+                    return Err(Error::at(
+                        &path,
+                        format!("the decoder is not tied to {name}: the two differ"),
+                    )
+                    .help("use a stock BERT checkpoint"));
+                }
+            } else if name.starts_with("bert.encoder.") {
+                return Err(Error::at(
+                    &path,
+                    format!("holds {name}, which {CONFIG_FILE} has no place for"),
+                )
+                .help("check that the two files belong together"));
+            } else if name != "bert.embeddings.position_ids" {
+                carried.insert(name, stored);
+            }
+            Ok(())
+        };
+        match path.extension().is_some_and(|end| end == "bin") {
+            true => tensor_file::read_pytorch(&path, place)?,
+            false => drop(tensor_file::read(&path, place)?),
+        }
+        match parameters.iter().find(|parameter| !weights.contains_key(&parameter.name)) {
+            Some(missing) if missing.name.starts_with("cls.") => Err(Error::at(
+                repository.name(),
+                format!("has no masked language model (MLM) head: {} is missing", missing.name),
+            )
+            .help("use the checkpoint that this model was finetuned from")),
+            Some(missing) => Err(Error::at(&path, format!("{} is missing", missing.name))
+                .help(format!("check that it belongs with its {CONFIG_FILE}"))),
+            None => Ok(Self { config, weights, kernels: Kernels::for_device(device), carried }),
+        }
+    }
+
+    /// Writes [`CONFIG_FILE`] and [`WEIGHTS_FILE`] into `dir`.
+    pub fn save(&self, dir: &Path) -> Result<[(String, Digest); 2]> {
+        let parameters = self.config.parameters();
+        let live = parameters.iter().map(|parameter| {
+            (parameter.name.clone(), Source::Live(parameter, &self.weights[&parameter.name]))
+        });
+        let carried =
+            self.carried.iter().map(|(name, stored)| (name.clone(), Source::Stored(stored)));
+        let weights = tensor_file::write(
+            &dir.join(WEIGHTS_FILE),
+            ("format", "pt"),
+            live.chain(carried).collect(),
+        )?;
+        let config = files::write_json(&dir.join(CONFIG_FILE), &self.config.to_json())?;
+        Ok([(WEIGHTS_FILE.into(), weights), (CONFIG_FILE.into(), config)])
+    }
+}

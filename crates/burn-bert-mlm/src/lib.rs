@@ -1,0 +1,70 @@
+//! Trains, evaluates and runs BERT masked language models.
+//!
+//! The interface is the `burn-bert-mlm` command. This library exists for its `main` and for the
+//! generated reference.
+
+mod compute;
+mod data;
+mod evaluate;
+mod fill_mask;
+mod score;
+mod texts;
+mod train;
+mod unigram;
+mod using;
+
+use clap::{Parser, Subcommand};
+use schemars::{Schema, schema_for};
+use toolkit::{Outcome, Result};
+
+/// Train, evaluate and run BERT masked language models
+#[doc(hidden)]
+#[derive(Parser)]
+#[command(name = "burn-bert-mlm", version, propagate_version = true, long_about = None)]
+#[command(after_help = train::EXAMPLE)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Train a new or a pretrained model; the same command again resumes
+    #[command(after_help = train::EXAMPLE)]
+    Train(Box<train::Flags>),
+    /// Measure the loss, perplexity and accuracy on stored masks
+    #[command(after_help = "Example:\n  burn-bert-mlm eval --model-name-or-path work/model \
+                            --eval-data work/shards/validation")]
+    Eval(evaluate::Flags),
+    /// Suggest tokens for each [MASK]
+    #[command(after_help = "Example:\n  burn-bert-mlm fill-mask --model-name-or-path work/model \
+                            'The owl lives in the [MASK].'")]
+    FillMask(fill_mask::Flags),
+    /// Give each text's pseudo-log-likelihood, by masking every token in turn
+    #[command(
+        after_help = "Example:\n  burn-bert-mlm score --model-name-or-path work/model < sentences.txt"
+    )]
+    Score(score::Flags),
+}
+
+#[doc(hidden)]
+pub fn run(cli: Cli) -> Result<Outcome> {
+    match cli.command {
+        Command::Train(flags) => flags.compute.run(|device| train::run(&flags, device)),
+        Command::Eval(flags) => flags.using.run(|loaded| evaluate::run(&flags, loaded)),
+        Command::FillMask(flags) => flags.using.run(|loaded| fill_mask::run(&flags, loaded)),
+        Command::Score(flags) => flags.using.run(|loaded| score::run(&flags, loaded)),
+    }
+}
+
+#[doc(hidden)]
+pub fn schemas() -> Vec<(&'static str, Schema)> {
+    vec![
+        ("trainer_state", schema_for!(train::State)),
+        ("burn-bert-mlm-train", schema_for!(train::Report)),
+        ("eval_results", schema_for!(evaluate::Evaluation)),
+        ("token_counts", schema_for!(unigram::Unigram)),
+        ("burn-bert-mlm-fill-mask", schema_for!(Vec<Vec<fill_mask::Candidate>>)),
+        ("burn-bert-mlm-score", schema_for!(Vec<score::Scored>)),
+    ]
+}

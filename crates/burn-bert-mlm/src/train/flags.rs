@@ -1,0 +1,265 @@
+//! The flags of `train`. Most are optional here, because their defaults depend on whether the
+//! model is new; `settings` resolves them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolkit::parse::{self, within};
+
+use super::schedule::Shape;
+use crate::compute::Compute;
+
+pub(crate) const EXAMPLE: &str = "Example:\n  burn-bert-mlm train --train-data work/shards/train \
+    --eval-data work/shards/validation --output-dir work/model";
+const MAX_STEPS: u64 = 1 << 40;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Folders of shards to train on
+    #[arg(long, value_name = "DIR", num_args = 1.., required = true)]
+    pub(super) train_data: Vec<PathBuf>,
+
+    /// Folders of shards to evaluate on, at the end and as --eval-strategy says
+    #[arg(long, value_name = "DIR", num_args = 1..)]
+    pub(super) eval_data: Vec<PathBuf>,
+
+    /// Where to write the model, its checkpoints and its metrics
+    #[arg(long, value_name = "DIR")]
+    pub(super) output_dir: PathBuf,
+
+    /// Start again, deleting what an earlier run wrote there
+    #[arg(long)]
+    pub(super) overwrite_output_dir: bool,
+
+    /// Decides the initial weights, the order, the masks and dropout
+    #[arg(long, value_name = "N", default_value_t = 42)]
+    pub(super) seed: u64,
+
+    #[command(flatten)]
+    pub(super) model: ModelFlags,
+    #[command(flatten)]
+    pub(super) data: DataFlags,
+    #[command(flatten)]
+    pub(super) optimizer: OptimizerFlags,
+    #[command(flatten)]
+    pub(super) length: LengthFlags,
+    #[command(flatten)]
+    pub(super) intervals: Intervals,
+    #[command(flatten)]
+    pub(crate) compute: Compute,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub(super) struct ModelFlags {
+    /// A pretrained model to continue: a folder or a Hub id
+    #[arg(long, value_name = "MODEL")]
+    #[arg(conflicts_with_all = ["model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "init"])]
+    pub(super) model_name_or_path: Option<PathBuf>,
+
+    /// The size of a new model, as hidden/layers/heads [default: tiny]
+    #[arg(long, value_enum)]
+    pub(super) model_size: Option<Size>,
+
+    /// The tokenizer of shards that bring none
+    #[arg(long, value_name = "TOKENIZER")]
+    pub(super) tokenizer: Option<PathBuf>,
+
+    /// The width of a new model [default: --model-size's]
+    #[arg(long, value_name = "N")]
+    pub(super) hidden_size: Option<usize>,
+
+    /// The depth of a new model [default: --model-size's]
+    #[arg(long, value_name = "N")]
+    pub(super) num_hidden_layers: Option<usize>,
+
+    /// The heads of a new model [default: --model-size's]
+    #[arg(long, value_name = "N")]
+    pub(super) num_attention_heads: Option<usize>,
+
+    /// The feed-forward width of a new model [default: 4 times the hidden size]
+    #[arg(long, value_name = "N")]
+    pub(super) intermediate_size: Option<usize>,
+
+    /// The dropout rate [default: 0; pretrained: the model's]
+    #[arg(long, value_name = "P", value_parser = within(0.0, 0.99))]
+    pub(super) dropout: Option<f64>,
+
+    /// The initial weights of a new model [default: fast]
+    #[arg(long, value_enum)]
+    pub(super) init: Option<InitName>,
+
+    /// Compute each layer twice, to keep less in memory
+    #[arg(long)]
+    pub(super) gradient_checkpointing: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Batches")]
+pub(super) struct DataFlags {
+    /// Which tokens are targets
+    #[arg(long, value_enum, default_value = "dynamic")]
+    pub(super) masking: MaskingName,
+
+    /// The share of targets under dynamic masking [default: 0.3; pretrained: 0.15]
+    #[arg(long, value_name = "F", value_parser = parse::rate)]
+    pub(super) mlm_probability: Option<f64>,
+
+    /// Rows in one pass through the model [default: 32; pretrained: 8]
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
+    pub(super) per_device_train_batch_size: Option<usize>,
+
+    /// Rows in an evaluation batch
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = within(1_usize, 1 << 16))]
+    pub(super) per_device_eval_batch_size: usize,
+
+    /// Passes whose gradients make one step
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = within(1_usize, 1 << 16))]
+    pub(super) gradient_accumulation_steps: usize,
+
+    /// Each training folder's share of the rows [default: their sizes]
+    #[arg(long, value_name = "W,...", value_delimiter = ',', allow_hyphen_values = true)]
+    pub(super) weights: Vec<f64>,
+
+    /// Keep the stored order
+    #[arg(long)]
+    pub(super) no_shuffle: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Optimizer")]
+pub(super) struct OptimizerFlags {
+    /// The optimizer [default: adamw]
+    #[arg(long, value_enum)]
+    pub(super) optim: Option<OptimizerName>,
+
+    /// The peak learning rate [default: by the model's size; pretrained: 5e-5]
+    #[arg(long, value_name = "F", value_parser = within(0.0, f64::from(f32::MAX)))]
+    pub(super) learning_rate: Option<f64>,
+
+    /// Decay of all weights but biases and norms [default: 0.01; pretrained: 0]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 1000.0))]
+    pub(super) weight_decay: Option<f64>,
+
+    /// The decay of AdamW's mean gradient
+    #[arg(long, value_name = "F", default_value_t = 0.9, value_parser = within(0.0, 0.999_999))]
+    pub(super) adam_beta1: f64,
+
+    /// The decay of AdamW's mean squared gradient [default: 0.98; pretrained: 0.999]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 0.999_999))]
+    pub(super) adam_beta2: Option<f64>,
+
+    /// Added to AdamW's denominator
+    #[arg(long, value_name = "F", default_value = "1e-8", value_parser = within(1e-15, 1.0))]
+    pub(super) adam_epsilon: f64,
+
+    /// The course of the learning rate [default: warmup-stable-decay; pretrained: linear]
+    #[arg(long, value_enum, value_name = "NAME")]
+    pub(super) lr_scheduler_type: Option<Shape>,
+
+    /// Steps over which the rate rises from 0
+    #[arg(long, value_name = "N", conflicts_with = "warmup_ratio")]
+    pub(super) warmup_steps: Option<u64>,
+
+    /// The share of the run over which the rate rises [default: 0.06; pretrained: 0]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 1.0))]
+    pub(super) warmup_ratio: Option<f64>,
+
+    /// Clip the whole gradient to this length; 0 does not clip
+    #[arg(long, value_name = "F", default_value_t = 1.0, value_parser = within(0.0, 1e12))]
+    pub(super) max_grad_norm: f64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Length")]
+pub(super) struct LengthFlags {
+    /// Passes over the data
+    #[arg(long, value_name = "F", default_value_t = 3.0, value_parser = within(1e-9, 1e6))]
+    pub(super) num_train_epochs: f64,
+
+    /// Optimizer steps
+    #[arg(long, value_name = "N", value_parser = within(1, MAX_STEPS), conflicts_with = "num_train_epochs")]
+    pub(super) max_steps: Option<u64>,
+
+    /// Fit the whole schedule into a time, such as 90s, 10m or 2h30m
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(conflicts_with_all = ["num_train_epochs", "max_steps"])]
+    pub(super) max_time: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Logging and saving")]
+pub(super) struct Intervals {
+    /// Steps between lines of metrics.csv
+    #[arg(long, value_name = "N", default_value_t = 500, value_parser = within(1, MAX_STEPS))]
+    pub(super) logging_steps: u64,
+
+    /// When to evaluate before the end [default: steps with --eval-steps, else no]
+    #[arg(long, value_enum)]
+    pub(super) eval_strategy: Option<EvalStrategy>,
+
+    /// Steps between evaluations [default: --logging-steps]
+    #[arg(long, value_name = "N", value_parser = within(1, MAX_STEPS))]
+    pub(super) eval_steps: Option<u64>,
+
+    /// Steps between checkpoints; there is always one at the end
+    #[arg(long, value_name = "N", default_value_t = 500, value_parser = within(1, MAX_STEPS))]
+    pub(super) save_steps: u64,
+
+    /// How many checkpoints to keep; the newest and the best always stay [default: all]
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 30))]
+    pub(super) save_total_limit: Option<usize>,
+
+    /// Export the weights with the lowest evaluation loss, not the last
+    #[arg(long)]
+    pub(super) load_best_model_at_end: bool,
+}
+
+#[derive(ValueEnum, Clone, Copy)]
+pub(super) enum Size {
+    /// 128/2/2
+    Tiny,
+    /// 256/4/4
+    Mini,
+    /// 512/4/8
+    Small,
+    /// 768/12/12
+    Base,
+    /// 1024/24/16
+    Large,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum InitName {
+    /// Token frequencies, and heads that already attend to their neighbours
+    Fast,
+    /// As in Transformers
+    Normal,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum MaskingName {
+    /// Drawn anew at each visit
+    Dynamic,
+    /// Those in the shards
+    Stored,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum OptimizerName {
+    /// AdamW for every weight
+    Adamw,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub(super) enum EvalStrategy {
+    No,
+    Steps,
+    Epoch,
+}

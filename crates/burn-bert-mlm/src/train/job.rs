@@ -1,0 +1,210 @@
+//! Opens and checks everything that a run is made from, before anything is written.
+
+use std::sync::Arc;
+
+use bert_model::{Config, Init, Model};
+use burn::tensor::Device;
+use hdf5_loader::{Dataset, LastBatch, Loader, Masking};
+use toolkit::{Digest, Error, Input, Repository, Result, console};
+use wordpiece::{PREFIX, Tokenizer};
+
+use super::flags::{EvalStrategy, Flags, InitName};
+use super::schedule::Length;
+use super::settings::{Settings, new_config};
+use super::state::State;
+use crate::data;
+use crate::unigram::Unigram;
+use crate::using::{require_rows_for, tokenizer_of};
+
+pub(super) struct Job<'a> {
+    pub(super) flags: &'a Flags,
+    pub(super) settings: Settings,
+    pub(super) tokenizer: Arc<Tokenizer>,
+    pub(super) train: Vec<Dataset>,
+    pub(super) eval: Vec<Dataset>,
+    pub(super) loader: Loader,
+    pub(super) length: Length,
+    config: Config,
+    pretrained: Option<Pretrained>,
+}
+
+struct Pretrained {
+    repository: Repository,
+    tokenizer: Option<Arc<Tokenizer>>,
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn open(flags: &'a Flags) -> Result<Self> {
+        let train = flags.train_data.iter().map(Dataset::open).collect::<Result<Vec<_>>>()?;
+        let pretrained = Pretrained::open(flags)?;
+        let own = pretrained.as_ref().and_then(|(pretrained, _)| pretrained.tokenizer.as_ref());
+        let tokenizer = match (
+            &flags.model.tokenizer,
+            train.iter().find_map(|data| data.tokenizer().ok()).or(own),
+        ) {
+            (Some(name), _) => Arc::new(Tokenizer::load(name)?),
+            (None, Some(found)) => found.clone(),
+            (None, None) => train[0].tokenizer()?.clone(),
+        };
+        let train = train.into_iter().map(|data| data.with_loaded_tokenizer(&tokenizer));
+        let (train, eval) =
+            (train.collect::<Result<Vec<_>>>()?, data::open(&flags.eval_data, &tokenizer)?);
+
+        let (pretrained, config) = pretrained.unzip();
+        let positions = train.iter().chain(&eval).map(Dataset::max_seq_length).max().unwrap_or(0);
+        let mut config = config.unwrap_or_else(|| new_config(&flags.model, &tokenizer, positions));
+        if let Some(rate) = flags.model.dropout {
+            (config.hidden_dropout_prob, config.attention_probs_dropout_prob) = (rate, rate);
+        }
+        config.check().map_err(|cause| Error::new(cause).help("change the model's size flags"))?;
+        pretrained.iter().try_for_each(|pretrained| pretrained.require_fit(&tokenizer, &config))?;
+        data::require_fit(&flags.train_data, &train, &config)?;
+        data::require_fit(&flags.eval_data, &eval, &config)?;
+
+        let settings = Settings::resolve(flags, &config);
+        let loader = loader(&train, &settings)?;
+        let mut job = Self {
+            flags,
+            settings,
+            tokenizer,
+            train,
+            eval,
+            loader,
+            length: Length::MaxSteps(0),
+            config,
+            pretrained,
+        };
+        let by_epochs =
+            (flags.length.num_train_epochs * job.steps_per_epoch() as f64).ceil() as u64;
+        job.length = match flags.length.max_time {
+            Some(time) => Length::MaxSeconds(time.as_secs_f64()),
+            None => Length::MaxSteps(flags.length.max_steps.unwrap_or(by_epochs)),
+        };
+        if job.eval.is_empty() && flags.intervals.load_best_model_at_end {
+            return Err(Error::new("--load-best-model-at-end needs --eval-data"));
+        }
+        Ok(job)
+    }
+
+    /// The last step of an epoch may have fewer rows, as in Transformers.
+    pub(super) fn steps_per_epoch(&self) -> u64 {
+        self.loader.epoch_rows().div_ceil(self.settings.global_batch_size as u64)
+    }
+
+    pub(super) fn is_pretrained(&self) -> bool {
+        self.pretrained.is_some()
+    }
+
+    /// The steps between evaluations, if there are any before the end.
+    pub(super) fn eval_interval(&self) -> Option<u64> {
+        let intervals = &self.flags.intervals;
+        match intervals.eval_strategy {
+            None => intervals.eval_steps,
+            Some(EvalStrategy::No) => None,
+            Some(EvalStrategy::Steps) => intervals.eval_steps.or(Some(intervals.logging_steps)),
+            Some(EvalStrategy::Epoch) => Some(self.steps_per_epoch()),
+        }
+    }
+
+    /// The state before the first step.
+    pub(super) fn initial_state(&self) -> Result<State> {
+        let input =
+            |name: &str, digest: &Digest| Input { name: name.into(), digest: digest.clone() };
+        let mut inputs = vec![input("tokenizer", &self.tokenizer.digest())];
+        inputs.extend(self.train.iter().map(|data| input("train-data", data.identity())));
+        inputs.extend(self.eval.iter().map(|data| input("eval-data", data.identity())));
+        if let Some(Pretrained { repository, .. }) = &self.pretrained {
+            inputs.push(input(
+                "model-name-or-path",
+                &Digest::of_file(&Model::weights_file(repository)?)?,
+            ));
+        }
+        Ok(State::new(self.settings.clone(), inputs, self.length))
+    }
+
+    /// The model before the first step.
+    pub(super) fn initial_model(&self, unigram: &Unigram, device: &Device) -> Result<Model> {
+        let Some(Pretrained { repository, tokenizer: old }) = &self.pretrained else {
+            let frequencies = unigram.log_probabilities();
+            let init = if self.settings.init == Some(InitName::Fast) {
+                Init::Fast(&frequencies)
+            } else {
+                Init::Normal
+            };
+            return Ok(Model::new(self.config.clone(), init, self.settings.seed, device));
+        };
+        let mut model = Model::load(repository, device)?;
+        model.config = self.config.clone();
+        if let Some(old) =
+            old.as_ref().filter(|old| old.tokens().len() < self.tokenizer.tokens().len())
+        {
+            let (first, mut encoder) = (old.tokens().len(), old.encoder());
+            let pieces = self.tokenizer.tokens()[first..].iter().map(|token| {
+                let ids = encoder.encode(token.strip_prefix(PREFIX).unwrap_or(token))?.ids;
+                Ok(if ids.is_empty() { vec![old.special().unk] } else { ids })
+            });
+            let pieces = pieces.collect::<Result<Vec<_>>>()?;
+            console::note(format_args!(
+                "{} new tokens start as the mean of their old pieces",
+                pieces.len()
+            ));
+            model.grow_vocabulary(first, &pieces);
+        }
+        Ok(model)
+    }
+}
+
+impl Pretrained {
+    fn open(flags: &Flags) -> Result<Option<(Self, Config)>> {
+        let Some(name) = &flags.model.model_name_or_path else { return Ok(None) };
+        if let (Ok(model), Ok(output)) = (name.canonicalize(), flags.output_dir.canonicalize())
+            && (model == output || model.parent() == Some(&output))
+        {
+            return Err(Error::at(name, "is in the output folder, where it could be replaced")
+                .help("choose another --output-dir; to resume, repeat the first command instead"));
+        }
+        let repository = Repository::open(name)?;
+        let (config, tokenizer) =
+            (Config::load(&repository)?, tokenizer_of(&repository)?.map(Arc::new));
+        Ok(Some((Self { repository, tokenizer }, config)))
+    }
+
+    /// The data's tokenizer must be the model's, or that with more tokens at its end.
+    fn require_fit(&self, tokenizer: &Tokenizer, config: &Config) -> Result<()> {
+        let (name, known) =
+            (self.repository.name(), self.tokenizer.as_deref().unwrap_or(tokenizer));
+        require_rows_for(known, config, name)?;
+        let casing = |tokenizer: &Tokenizer| {
+            tokenizer.rules().map(|rules| (rules.lowercase, rules.strip_accents))
+        };
+        let other_casing =
+            casing(known).zip(casing(tokenizer)).is_some_and(|(old, new)| old != new);
+        let (old, new) = (known.tokens().len(), tokenizer.tokens().len());
+        let difference = (known.first_renamed(tokenizer))
+            .or_else(|| (new < old).then(|| format!("{old} tokens against {new}")))
+            .or_else(|| other_casing.then(|| "other casing or accents".into()));
+        if let Some(difference) = difference {
+            return Err(Error::at(name, format!("has another tokenizer than the shards: {difference}"))
+                .help("write the shards with the model's tokenizer, or with one from `vocab-train --extend`"));
+        }
+        let pad = tokenizer.special().pad;
+        match config.pad_token_id.filter(|&stated| stated != pad) {
+            Some(stated) => Err(Error::at(
+                name,
+                format!("pad_token_id is {stated}, but the padding token has the id {pad}"),
+            )
+            .help("correct config.json")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn loader(train: &[Dataset], settings: &Settings) -> Result<Loader> {
+    let mut loading = hdf5_loader::Settings::new(settings.global_batch_size);
+    loading.shuffle = !settings.no_shuffle;
+    loading.seed = settings.seed;
+    loading.weights.clone_from(&settings.weights);
+    loading.last_batch = LastBatch::Short;
+    loading.masking = settings.mlm_probability.map_or(Masking::Stored, Masking::Dynamic);
+    Loader::new(train.to_vec(), loading)
+}

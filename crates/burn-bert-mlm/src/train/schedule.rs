@@ -1,0 +1,79 @@
+//! The length of a run, and the learning rate as a function of how far it has come.
+
+use std::f64::consts::PI;
+use std::fmt;
+
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::settings::Settings;
+
+/// The share of the run over which `warmup-stable-decay` decays.
+const DECAY_SHARE: f64 = 0.4;
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Shape {
+    /// Warm up, then fall in a line to 0
+    Linear,
+    /// Warm up, then fall along half a cosine to 0
+    Cosine,
+    /// The peak rate throughout, without warmup
+    Constant,
+    /// Warm up, then stay
+    #[value(alias = "constant_with_warmup")]
+    ConstantWithWarmup,
+    /// Warm up, stay, and fall in a line to 0 over the last 40%
+    #[value(aliases = ["warmup_stable_decay", "wsd"])]
+    WarmupStableDecay,
+}
+
+/// How long a run is.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Length {
+    MaxSteps(u64),
+    MaxSeconds(f64),
+}
+
+impl fmt::Display for Length {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::MaxSteps(steps) => write!(f, "{} steps", toolkit::console::count(steps)),
+            Self::MaxSeconds(seconds) => write!(f, "{seconds} s"),
+        }
+    }
+}
+
+impl Length {
+    /// How much of the run is done, and how much there is, in steps or in seconds.
+    pub(super) fn position(self, steps: u64, seconds: f64) -> (f64, f64) {
+        match self {
+            Self::MaxSteps(total) => (steps as f64, total as f64),
+            Self::MaxSeconds(total) => (seconds, total),
+        }
+    }
+}
+
+/// The rate for the step that follows `steps` finished ones. As in Transformers, a warmup starts
+/// at 0.
+pub(super) fn learning_rate(settings: &Settings, length: Length, steps: u64, seconds: f64) -> f64 {
+    let (done, total) = length.position(steps, seconds);
+    let warmup = match (settings.warmup_steps, length) {
+        (Some(warmup), Length::MaxSteps(_)) => warmup as f64,
+        (Some(warmup), Length::MaxSeconds(_)) => warmup as f64 * seconds / steps.max(1) as f64,
+        (None, Length::MaxSteps(_)) => (settings.warmup_ratio * total).ceil(),
+        (None, Length::MaxSeconds(_)) => settings.warmup_ratio * total,
+    };
+    let left = |span: f64| ((total - done) / span.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
+    let factor = match settings.lr_scheduler_type {
+        Shape::Constant => 1.0,
+        _ if done < warmup => done / warmup,
+        Shape::ConstantWithWarmup => 1.0,
+        Shape::Linear => left(total - warmup),
+        Shape::Cosine => 0.5 * (1.0 - (PI * left(total - warmup)).cos()),
+        Shape::WarmupStableDecay => left((DECAY_SHARE * total).min(total - warmup)),
+    };
+    settings.learning_rate * factor
+}

@@ -1,0 +1,141 @@
+//! Everything that decides the weights at a given step, with the defaults filled in.
+
+use bert_model::Config;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use wordpiece::Tokenizer;
+
+use super::flags::{Flags, InitName, MaskingName, ModelFlags, OptimizerName, Size};
+use super::schedule::Shape;
+
+/// A run resumes only if these are unchanged. Most are named after their flags.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Settings {
+    hidden_size: usize,
+    num_hidden_layers: usize,
+    num_attention_heads: usize,
+    intermediate_size: usize,
+    /// Of hidden states and of attention weights.
+    dropout: [f64; 2],
+    /// Null for a pretrained model.
+    pub(super) init: Option<InitName>,
+    pub(super) masking: MaskingName,
+    /// Null with stored masks.
+    pub(super) mlm_probability: Option<f64>,
+    pub(super) seed: u64,
+    /// Rows in a step: the batch size times the accumulation steps.
+    pub(super) global_batch_size: usize,
+    pub(super) weights: Option<Vec<f64>>,
+    pub(super) no_shuffle: bool,
+    pub(super) optim: OptimizerName,
+    pub(super) learning_rate: f64,
+    pub(super) weight_decay: f64,
+    pub(super) adam_beta1: f64,
+    pub(super) adam_beta2: f64,
+    pub(super) adam_epsilon: f64,
+    pub(super) lr_scheduler_type: Shape,
+    /// Null where `warmup_ratio` applies.
+    pub(super) warmup_steps: Option<u64>,
+    pub(super) warmup_ratio: f64,
+    pub(super) max_grad_norm: f64,
+}
+
+/// What differs between starting a model and continuing one.
+struct Defaults {
+    mlm_probability: f64,
+    batch_size: usize,
+    optim: OptimizerName,
+    learning_rate: f64,
+    weight_decay: f64,
+    adam_beta2: f64,
+    schedule: Shape,
+    warmup_ratio: f64,
+}
+
+impl Defaults {
+    /// Those of Transformers' `Trainer` and `run_mlm.py`.
+    const PRETRAINED: Self = Self {
+        mlm_probability: 0.15,
+        batch_size: 8,
+        optim: OptimizerName::Adamw,
+        learning_rate: 5e-5,
+        weight_decay: 0.0,
+        adam_beta2: 0.999,
+        schedule: Shape::Linear,
+        warmup_ratio: 0.0,
+    };
+
+    /// The fastest recipe that we have measured.
+    fn new_model(config: &Config) -> Self {
+        Self {
+            mlm_probability: 0.3,
+            batch_size: 32,
+            optim: OptimizerName::Adamw,
+            learning_rate: 3e-3 * (128.0 / config.hidden_size.max(128) as f64).powf(1.5),
+            weight_decay: 0.01,
+            adam_beta2: 0.98,
+            schedule: Shape::WarmupStableDecay,
+            warmup_ratio: 0.06,
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn resolve(
+        Flags { model, data, optimizer, seed, .. }: &Flags,
+        config: &Config,
+    ) -> Self {
+        let is_new = model.model_name_or_path.is_none();
+        let defaults = if is_new { Defaults::new_model(config) } else { Defaults::PRETRAINED };
+        let batch_size = data.per_device_train_batch_size.unwrap_or(defaults.batch_size);
+        Self {
+            hidden_size: config.hidden_size,
+            num_hidden_layers: config.num_hidden_layers,
+            num_attention_heads: config.num_attention_heads,
+            intermediate_size: config.intermediate_size,
+            dropout: [config.hidden_dropout_prob, config.attention_probs_dropout_prob],
+            init: is_new.then(|| model.init.unwrap_or(InitName::Fast)),
+            masking: data.masking,
+            mlm_probability: (data.masking == MaskingName::Dynamic)
+                .then(|| data.mlm_probability.unwrap_or(defaults.mlm_probability)),
+            seed: *seed,
+            global_batch_size: batch_size * data.gradient_accumulation_steps,
+            weights: Some(data.weights.clone()).filter(|weights| !weights.is_empty()),
+            no_shuffle: data.no_shuffle,
+            optim: optimizer.optim.unwrap_or(defaults.optim),
+            learning_rate: optimizer.learning_rate.unwrap_or(defaults.learning_rate),
+            weight_decay: optimizer.weight_decay.unwrap_or(defaults.weight_decay),
+            adam_beta1: optimizer.adam_beta1,
+            adam_beta2: optimizer.adam_beta2.unwrap_or(defaults.adam_beta2),
+            adam_epsilon: optimizer.adam_epsilon,
+            lr_scheduler_type: optimizer.lr_scheduler_type.unwrap_or(defaults.schedule),
+            warmup_steps: optimizer.warmup_steps,
+            warmup_ratio: optimizer.warmup_ratio.unwrap_or(defaults.warmup_ratio),
+            max_grad_norm: optimizer.max_grad_norm,
+        }
+    }
+}
+
+/// A new model for `tokenizer`, with as many positions as a row has tokens.
+pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: usize) -> Config {
+    let (hidden, layers, heads) = match flags.model_size.unwrap_or(Size::Tiny) {
+        Size::Tiny => (128, 2, 2),
+        Size::Mini => (256, 4, 4),
+        Size::Small => (512, 4, 8),
+        Size::Base => (768, 12, 12),
+        Size::Large => (1024, 24, 16),
+    };
+    let hidden_size = flags.hidden_size.unwrap_or(hidden);
+    Config {
+        vocab_size: tokenizer.tokens().len(),
+        hidden_size,
+        num_hidden_layers: flags.num_hidden_layers.unwrap_or(layers),
+        num_attention_heads: flags.num_attention_heads.unwrap_or(heads),
+        intermediate_size: flags.intermediate_size.unwrap_or(hidden_size.saturating_mul(4)),
+        max_position_embeddings: positions,
+        hidden_dropout_prob: 0.0,
+        attention_probs_dropout_prob: 0.0,
+        pad_token_id: Some(tokenizer.special().pad),
+        ..Config::default()
+    }
+}

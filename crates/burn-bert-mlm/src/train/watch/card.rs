@@ -1,0 +1,35 @@
+//! The model card. It holds numbers, hashes and our own words, and no text from the user.
+
+use bert_model::Config;
+use serde_json::json;
+use toolkit::console::count;
+
+use crate::train::state::State;
+
+pub(crate) fn model_card(state: &State, config: &Config) -> String {
+    let (manifest, step) = (&state.manifest, state.exported_step.unwrap_or(state.global_step));
+    let results = state.evaluation_at(step).map_or("It was not evaluated.".into(), |evaluation| {
+        format!("On {} targets: {evaluation}.", count(evaluation.eval_targets))
+    });
+    let inputs = manifest.inputs.iter().map(|input| {
+        format!("| {} | {} | `{}` |\n", input.name, count(input.digest.bytes), input.digest.blake3)
+    });
+    let settings = json!(manifest.settings);
+    let settings = settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let settings = settings.map(|(key, value)| format!("| {key} | `{value}` |\n"));
+    format!(
+        "---\nlibrary_name: transformers\npipeline_tag: fill-mask\ntags:\n- bert\n---\n\n\
+         # BERT masked language model\n\n\
+         A stock `BertForMaskedLM` with {parameters} parameters, trained with bertsmith for {steps} \
+         steps on {tokens} tokens. These are the weights of step {step}.\n\n{results}\n\n\
+         ![The loss by step](loss.svg)\n\n\
+         ## Inputs\n\n| Input | Bytes | BLAKE3 |\n|---|---|---|\n{inputs}\n\
+         ## Settings\n\n| Setting | Value |\n|---|---|\n{settings}",
+        parameters = count(config.parameter_count()),
+        steps = count(state.global_step),
+        tokens = count(manifest.counts.tokens),
+        step = count(step),
+        inputs = inputs.collect::<String>(),
+        settings = settings.collect::<String>(),
+    )
+}

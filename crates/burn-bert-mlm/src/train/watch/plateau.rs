@@ -1,0 +1,38 @@
+//! Notices a loss that has stopped falling while it is still near the unigram baseline.
+
+use crate::train::state::Unlogged;
+
+const WINDOW_STEPS: u32 = 100;
+/// A model that knows only frequencies and topics gets about this far below the baseline.
+const CONTEXT_FREE_SHARE: f64 = 0.85;
+const MIN_PROGRESS: f64 = 0.03;
+
+#[derive(Default)]
+pub(super) struct Plateau {
+    window: Unlogged,
+    steps: u32,
+    /// The last window's lead over the baseline, which cancels most of the batches' noise.
+    last_lead: Option<f64>,
+    has_warned: bool,
+}
+
+impl Plateau {
+    /// Returns a warning, at most once.
+    pub(super) fn observe(&mut self, step: Unlogged) -> Option<String> {
+        self.window += step;
+        self.steps = (self.steps + 1) % WINDOW_STEPS;
+        if self.steps != 0 || self.has_warned {
+            return None;
+        }
+        let (loss, unigram) = std::mem::take(&mut self.window).means();
+        let progress = unigram - loss - self.last_lead.replace(unigram - loss)?;
+        self.has_warned = progress < MIN_PROGRESS && loss > CONTEXT_FREE_SHARE * unigram;
+        self.has_warned.then(|| {
+            format!(
+                "the loss is stuck at {loss:.2}, and guessing by frequency alone gives {unigram:.2}: \
+                 the model is not using context. Try --init fast, a --learning-rate three times \
+                 lower or higher, and `hdf5-loader dump` to see that the rows are real text"
+            )
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! `loss.svg`: the training and held-out losses, with the unigram baseline.
+
+use plotters::prelude::*;
+
+use crate::train::state::{Measured, Record};
+
+const MAX_POINTS: usize = 500;
+const TRAINING: RGBColor = RGBColor(31, 119, 180);
+const HELD_OUT: RGBColor = RGBColor(214, 96, 20);
+const BASELINE: RGBColor = RGBColor(110, 110, 110);
+
+type Points = Vec<(f64, f64)>;
+
+pub(super) fn draw(history: &[Record]) -> String {
+    let (mut training, mut held_out, mut baselines) =
+        (Points::new(), Points::new(), (Vec::new(), None));
+    for &Record { step, measured, .. } in history {
+        match measured {
+            Measured::Training { loss, unigram_loss, .. } => {
+                training.push((step as f64, loss));
+                baselines.0.push(unigram_loss);
+            }
+            Measured::Evaluation(evaluation) => {
+                held_out.push((step as f64, evaluation.eval_loss));
+                baselines.1 = Some(evaluation.unigram_loss);
+            }
+        }
+    }
+    let baseline =
+        baselines.1.unwrap_or(baselines.0.iter().sum::<f64>() / baselines.0.len().max(1) as f64);
+    let mut svg = String::new();
+    render(&mut svg, &thin(&training), &thin(&held_out), baseline)
+        .expect("drawing into a string cannot fail");
+    svg
+}
+
+/// Averages neighbours, so that a month's run is still a small file.
+fn thin(points: &[(f64, f64)]) -> Points {
+    let mean = |group: &[(f64, f64)]| {
+        let (x, y) = group.iter().fold((0.0, 0.0), |sum, point| (sum.0 + point.0, sum.1 + point.1));
+        (x / group.len() as f64, y / group.len() as f64)
+    };
+    points.chunks(points.len().div_ceil(MAX_POINTS).max(1)).map(mean).collect()
+}
+
+fn render(
+    svg: &mut String,
+    training: &Points,
+    held_out: &Points,
+    baseline: f64,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let all = || training.iter().chain(held_out);
+    let last_step = all().map(|point| point.0).fold(1.0, f64::max);
+    let top = 1.08 * all().map(|point| point.1).fold(baseline.max(0.1), f64::max);
+    let area = SVGBackend::with_string(svg, (720, 400)).into_drawing_area();
+    area.fill(&WHITE)?;
+    let mut chart = ChartBuilder::on(&area)
+        .margin(16)
+        .x_label_area_size(42)
+        .y_label_area_size(48)
+        .build_cartesian_2d(0.0..1.02 * last_step, 0.0..top)?;
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .bold_line_style(BLACK.mix(0.08))
+        .label_style(("sans-serif", 16))
+        .x_labels((last_step as usize + 1).min(10))
+        .x_label_formatter(&|step| format!("{step:.0}"))
+        .x_desc("step")
+        .y_desc("loss")
+        .draw()?;
+    let level = vec![(0.0, baseline), (1.02 * last_step, baseline)];
+    let baseline = format!("unigram baseline {baseline:.2}");
+    for (name, points, colour, dots) in [
+        (&*baseline, &level, BASELINE, false),
+        ("training", training, TRAINING, training.len() < 20),
+        ("held-out", held_out, HELD_OUT, true),
+    ] {
+        let style = colour.filled().stroke_width(2);
+        if !points.is_empty() {
+            let line =
+                LineSeries::new(points.iter().copied(), style).point_size(if dots { 3 } else { 0 });
+            chart
+                .draw_series(line)?
+                .label(name)
+                .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
+        }
+    }
+    let mut legend = chart.configure_series_labels();
+    legend
+        .position(SeriesLabelPosition::LowerLeft)
+        .label_font(("sans-serif", 16))
+        .background_style(WHITE.mix(0.8))
+        .draw()?;
+    Ok(area.present()?)
+}

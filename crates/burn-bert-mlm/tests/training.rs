@@ -1,0 +1,263 @@
+//! Training through the real command: what must not change a result, and what must be refused.
+
+use std::process::Command;
+use std::time::Duration;
+
+use testkit::{Ran, Sandbox};
+use toolkit::random::Random;
+
+const TRAIN: &str = "burn-bert-mlm train --train-data shards --hidden-size 32 --threads 2";
+/// Dropout, several epochs, evaluation, rotation and a logging interval that straddles saves.
+const BUSY: &str = "--eval-data shards --dropout 0.1 --per-device-train-batch-size 8 --logging-steps 4 \
+                    --eval-steps 25 --save-steps 3 --save-total-limit 2";
+
+fn train(sandbox: &Sandbox, dir: &str, flags: &str) -> Ran {
+    sandbox.run(&format!("{TRAIN} --output-dir {dir} {flags}"))
+}
+
+fn column(sandbox: &Sandbox, dir: &str, name: &str) -> Vec<f64> {
+    let text = sandbox.read(&format!("{dir}/metrics.csv"));
+    let index = text.lines().next().unwrap().split(',').position(|column| column == name).unwrap();
+    text.lines().skip(1).filter_map(|line| line.split(',').nth(index)?.parse().ok()).collect()
+}
+
+fn checkpoints(sandbox: &Sandbox, dir: &str) -> Vec<u64> {
+    let names =
+        sandbox.path(dir).read_dir().into_iter().flatten().map(|entry| entry.unwrap().file_name());
+    let mut steps: Vec<u64> =
+        names.filter_map(|name| name.to_str()?.strip_prefix("checkpoint-")?.parse().ok()).collect();
+    steps.sort_unstable();
+    steps
+}
+
+#[track_caller]
+fn assert_same_result(sandbox: &Sandbox, dir: &str, reference: &str) {
+    let (found, expected) = (sandbox.files(dir), sandbox.files(reference));
+    assert!(found.keys().eq(expected.keys()), "{:?}", found.keys());
+    assert_eq!(
+        Vec::from_iter(found.keys().filter(|name| found[*name] != expected[*name])),
+        [""; 0]
+    );
+}
+
+#[test]
+fn how_a_step_is_cut_up_changes_neither_loss_nor_gradient() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    let run = |dir: &str, flags: &str| {
+        train(
+            &sandbox,
+            dir,
+            &format!("--dropout 0.1 --max-steps 20 --logging-steps 1 --learning-rate 1e-3 {flags}"),
+        )
+        .ok();
+        [column(&sandbox, dir, "loss"), column(&sandbox, dir, "grad_norm")].concat()
+    };
+    let whole = run("whole", "--per-device-train-batch-size 8");
+    assert_eq!(whole.len(), 40);
+    for (dir, flags) in [
+        ("accumulated", "--per-device-train-batch-size 2 --gradient-accumulation-steps 4"),
+        ("recomputed", "--per-device-train-batch-size 8 --gradient-checkpointing"),
+    ] {
+        for (found, expected) in run(dir, flags).into_iter().zip(&whole) {
+            assert!((found - expected).abs() < 1e-5, "{dir}: {found} against {expected}");
+        }
+    }
+}
+
+/// `BERTSMITH_KILLS=50` gives the long form.
+#[test]
+fn a_run_that_is_killed_again_and_again_ends_bit_equal() {
+    let wanted: u64 = std::env::var("BERTSMITH_KILLS").map_or(10, |count| count.parse().unwrap());
+    let (sandbox, mut random) =
+        (Sandbox::with_shards(150, "--max-seq-length 24"), Random::new(&[0]));
+    let flags = format!("{BUSY} --max-steps {}", 40 * wanted);
+    train(&sandbox, "unbroken", &flags).ok();
+    for kill in 0..wanted {
+        let newest = checkpoints(&sandbox, "killed").pop();
+        let mut child =
+            sandbox.command(&format!("{TRAIN} --output-dir killed {flags}")).spawn().unwrap();
+        // Two kills in three come after some progress, and the rest while it starts or resumes.
+        while kill % 3 > 0
+            && checkpoints(&sandbox, "killed").pop() <= newest
+            && child.try_wait().unwrap().is_none()
+        {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        std::thread::sleep(Duration::from_micros(random.below(15_000) as u64));
+        child.kill().unwrap();
+        let ran = Ran::from(child.wait_with_output().unwrap());
+        assert_eq!(ran.code, None, "it ended before kill {kill}: {ran:?}");
+    }
+    train(&sandbox, "killed", &flags).exits(0, &["resuming"]);
+    assert_same_result(&sandbox, "killed", "unbroken");
+    assert_eq!(checkpoints(&sandbox, "killed"), checkpoints(&sandbox, "unbroken"));
+}
+
+#[test]
+fn signals_save_and_a_second_run_is_refused() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    let flags =
+        "--max-steps 600 --logging-steps 1 --save-steps 9999 --per-device-train-batch-size 8";
+    train(&sandbox, "unbroken", flags).ok();
+    for signal in ["-INT", "-TERM"] {
+        let logged = || {
+            std::fs::read_to_string(sandbox.path("out/metrics.csv"))
+                .map_or(0, |text| text.lines().count())
+        };
+        let (before, mut child) = (
+            logged(),
+            sandbox.command(&format!("{TRAIN} --output-dir out {flags}")).spawn().unwrap(),
+        );
+        while logged() < before + 3 && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let send = |signal| {
+            assert!(
+                Command::new("bash")
+                    .args(["-c", &format!("kill {signal} {}", child.id())])
+                    .status()
+                    .unwrap()
+                    .success()
+            )
+        };
+        send("-STOP");
+        train(&sandbox, "out", flags).fails(&["another run"]);
+        send(signal);
+        send("-CONT");
+        Ran::from(child.wait_with_output().unwrap()).fails(&["interrupted", "saved"]);
+        assert_eq!(checkpoints(&sandbox, "out").pop(), Some(logged() as u64 - 1));
+    }
+    train(&sandbox, "out", flags).ok();
+    assert_same_result(&sandbox, "out", "unbroken");
+}
+
+#[test]
+fn a_rerun_is_up_to_date_goes_on_or_names_the_change() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    let flags = |more: &str| {
+        format!("--lr-scheduler-type constant --save-steps 5 --logging-steps 5 {more}")
+    };
+    train(&sandbox, "long", &flags("--max-steps 20")).ok();
+    train(&sandbox, "out", &flags("--max-steps 10")).ok();
+    train(
+        &sandbox,
+        "out",
+        &flags("--max-steps 10 --per-device-train-batch-size 16 --gradient-accumulation-steps 2"),
+    )
+    .exits(0, &["up to date"]);
+    train(&sandbox, "out", &flags("--max-steps 10 --seed 1 --dropout 0.2")).fails(&[
+        "seed was 42 and is 1",
+        "dropout",
+        "--overwrite-output-dir",
+    ]);
+    train(&sandbox, "out", &flags("--max-steps 5")).fails(&["was 10 steps and is 5"]);
+
+    sandbox.edit("out/checkpoint-10/optimizer.safetensors", |bytes| bytes.truncate(100));
+    sandbox
+        .limited("-f 40", &format!("{TRAIN} --output-dir out {}", flags("--max-steps 20")))
+        .fails(&["checkpoint-10 is damaged", "cannot write"]);
+    assert_eq!(checkpoints(&sandbox, "out"), [5]);
+    sandbox.run("burn-bert-mlm fill-mask --model-name-or-path out [MASK]").fails(&["unfinished"]);
+    train(&sandbox, "out", &flags("--max-steps 20")).exits(0, &["resuming from out/checkpoint-5"]);
+    assert_same_result(&sandbox, "out", "long");
+
+    sandbox.run("shard-writer text.txt --tokenizer vocab --output-dir shards --max-seq-length 24 --seed 1").ok();
+    train(&sandbox, "out", &flags("--max-steps 20")).fails(&["train-data has changed"]);
+    sandbox.write("out/notes.txt", "mine");
+    sandbox.write("out/checkpoint-15/notes.txt", "mine too");
+    train(&sandbox, "out", "--max-steps 2 --overwrite-output-dir").ok();
+    assert_eq!(checkpoints(&sandbox, "out"), [2, 15]);
+    assert!(
+        sandbox.read("out/notes.txt") == "mine" && sandbox.files("out/checkpoint-15").len() == 1
+    );
+    train(&sandbox, "out", "--max-steps 15").ok();
+    assert_eq!(sandbox.read("out/checkpoint-15/notes.txt"), "mine too");
+    sandbox.write("theirs/config.json", "{}");
+    train(&sandbox, "theirs", "--max-steps 2 --overwrite-output-dir")
+        .fails(&["config.json", "did not write"]);
+}
+
+#[test]
+fn rotation_spares_the_best_which_can_be_exported() {
+    // Held-out text that is unlike the training text gets worse as the model learns.
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    sandbox.write("odd.txt", "zq xj vk qz jx kv\n".repeat(40));
+    sandbox.run("shard-writer odd.txt --tokenizer vocab --output-dir odd --max-seq-length 24").ok();
+    let flags = "--eval-data odd --init normal --max-steps 120 --eval-steps 10 --save-steps 10 --save-total-limit 3";
+    let report =
+        train(&sandbox, "out", &format!("{flags} --load-best-model-at-end --json")).ok().json();
+    let losses = column(&sandbox, "out", "eval_loss");
+    let best = (0..12).min_by(|&a, &b| losses[a].total_cmp(&losses[b])).unwrap();
+    assert_eq!(checkpoints(&sandbox, "out"), [10 * best as u64 + 10, 110, 120]);
+    let exported = sandbox
+        .run("burn-bert-mlm eval --model-name-or-path out --eval-data odd --json")
+        .ok()
+        .json();
+    assert!(
+        report["eval_loss"] == losses[best] && exported == sandbox.json("out/eval_results.json")
+    );
+}
+
+#[test]
+fn a_diverging_run_stops_and_a_stuck_one_says_so() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    let flags = "--learning-rate 1e30 --warmup-steps 1 --save-steps 1 --max-steps 9";
+    train(&sandbox, "out", flags).fails(&["not finite at step 3", "checkpoint-2"]);
+    assert_eq!(checkpoints(&sandbox, "out"), [1, 2]);
+    train(&sandbox, "stuck", "--learning-rate 1e-7 --max-steps 200")
+        .exits(0, &["the loss is stuck", "--learning-rate"]);
+}
+
+#[test]
+fn max_time_fits_the_schedule_into_the_time() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    sandbox.write("r.toml", "[burn-bert-mlm]\nmax-steps = 1\nlearning-rate = 0.001\ntop-k = 2");
+    train(&sandbox, "out", "--config r.toml --max-time 2s --logging-steps 1").ok();
+    let rates = column(&sandbox, "out", "learning_rate");
+    assert!(rates[0] == 0.0 && rates.contains(&0.001) && *rates.last().unwrap() < 0.001);
+    assert!(sandbox.json("out/trainer_state.json")["seconds"].as_f64().unwrap() >= 2.0);
+}
+
+#[test]
+fn what_does_not_fit_is_refused_before_the_first_step() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    train(&sandbox, "model", "--max-steps 1").ok();
+    let continued = |data: &str| {
+        sandbox.run(&format!(
+            "burn-bert-mlm train --model-name-or-path model --output-dir out --train-data {data}"
+        ))
+    };
+    sandbox
+        .run("shard-writer text.txt --tokenizer vocab --output-dir wide --max-seq-length 40")
+        .ok();
+    continued("wide").fails(&["40 tokens", "24 positions"]);
+    sandbox.run("vocab-train text.txt --output-dir cased --vocab-size 300 --cased").ok();
+    sandbox
+        .run("shard-writer text.txt --tokenizer cased --output-dir other --max-seq-length 24")
+        .ok();
+    continued("other").fails(&["another tokenizer"]);
+    continued("shards other").fails(&["another tokenizer"]);
+    train(&sandbox, "out", "--eval-data other").fails(&["other", "another tokenizer"]);
+    train(&sandbox, "out", "--num-attention-heads 5").fails(&["not a multiple"]);
+    train(&sandbox, "out", "--device cuda").fails(&["no CUDA"]);
+    std::fs::remove_file(sandbox.path("wide/data_params.json")).unwrap();
+    continued("wide").fails(&["wide", "unfinished"]);
+
+    let config = sandbox.read("model/config.json");
+    for (key, value, cause) in [
+        ("model_type", "\"roberta\"", "roberta"),
+        ("position_embedding_type", "\"relative_key\"", "relative_key"),
+        ("vocab_size", "299", "300 tokens"),
+        ("pad_token_id", "3", "pad_token_id is 3"),
+        ("num_hidden_layers", "1", "has no place for"),
+        ("num_hidden_layers", "3", "is missing"),
+        ("intermediate_size", "9", "has the shape"),
+    ] {
+        sandbox.edit_json("model/config.json", |json| json[key] = value.parse().unwrap());
+        continued("shards").fails(&[cause]);
+        sandbox.write("model/config.json", &config);
+    }
+    sandbox.edit("model/model.safetensors", |bytes| bytes.truncate(bytes.len() - 1));
+    continued("shards").fails(&["model.safetensors", "truncated"]);
+    assert!(sandbox.files("out").is_empty());
+}

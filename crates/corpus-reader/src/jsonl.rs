@@ -1,0 +1,81 @@
+//! JSON Lines: one object a line, with the text in one of its fields.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value};
+use toolkit::{Error, Result};
+
+use crate::Reading;
+use crate::counts::Fate;
+use crate::documents::{Documents, Records};
+use crate::lines::Lines;
+
+const MAX_LISTED_FIELDS: usize = 30;
+
+pub(crate) struct JsonLines {
+    lines: Lines,
+    reading: Reading,
+    found_field: bool,
+    other_fields: BTreeSet<String>,
+}
+
+impl JsonLines {
+    pub(crate) fn new(lines: Lines, reading: &Reading) -> Self {
+        Self { lines, reading: reading.clone(), found_field: false, other_fields: BTreeSet::new() }
+    }
+
+    /// `None` for a blank line; an empty text for a record without one.
+    fn text(&mut self, line: &[u8]) -> Result<Option<String>> {
+        let number = self.lines.number;
+        let line = self.lines.text(line, number)?.trim_start_matches('\u{feff}').trim();
+        if line.is_empty() {
+            return Ok(None);
+        }
+        let mut record: Map<String, Value> = serde_json::from_str(line).map_err(|error| {
+            let error = error.to_string().replace(" at line 1 column", " at column");
+            self.lines.error(number, format!("not a JSON object on one line: {error}")).help(
+                "JSON Lines has one object a line, as `jq -c '.[]'` makes from an array; \
+                 --skip-invalid drops malformed lines",
+            )
+        })?;
+        let field = record.remove(&self.reading.text_column).or_else(|| {
+            let named = record.iter_mut().find(|(key, _)| self.reading.names_text_column(key));
+            named.map(|(_, value)| value.take())
+        });
+        self.found_field |= field.is_some();
+        if !self.found_field {
+            let room = MAX_LISTED_FIELDS.saturating_sub(self.other_fields.len());
+            self.other_fields.extend(record.into_iter().map(|(key, _)| key).take(room));
+        }
+        Ok(Some(match field {
+            None | Some(Value::Null) => String::new(),
+            Some(Value::String(text)) => text,
+            Some(Value::Array(_) | Value::Object(_)) => {
+                let cause = format!("\"{}\" is a list or an object", self.reading.text_column);
+                let help = "name a field that holds a string with --text-column";
+                return Err(self.lines.error(number, cause).help(help));
+            }
+            Some(scalar) => scalar.to_string(),
+        }))
+    }
+}
+
+impl Records for JsonLines {
+    fn read(&mut self, documents: &mut Documents) -> Result<bool> {
+        let Some(line) = self.lines.row()? else {
+            if self.found_field || self.other_fields.is_empty() {
+                return Ok(false);
+            }
+            let fields = Vec::from_iter(self.other_fields.iter().map(String::as_str)).join(", ");
+            let cause =
+                format!("no record has \"{}\"; the fields are: {fields}", self.reading.text_column);
+            return Err(Error::at(self.lines.path(), cause).help("choose one with --text-column"));
+        };
+        match self.text(&line) {
+            Ok(Some(text)) => documents.row(&text),
+            Ok(None) => documents.counts.record(Fate::Blank),
+            Err(error) => documents.invalid(error)?,
+        }
+        Ok(true)
+    }
+}

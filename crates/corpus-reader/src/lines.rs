@@ -1,0 +1,130 @@
+//! Decodes a file and cuts it at LF, CRLF and CR.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use toolkit::{Error, Result};
+
+use crate::Reading;
+
+/// The most that a row of a table or a JSON record may hold. Plain text has no such limit.
+pub(crate) const MAX_ROW_BYTES: usize = 64 << 20;
+
+pub(crate) struct Lines {
+    path: PathBuf,
+    reader: BufReader<Box<dyn Read + Send>>,
+    encoding: &'static Encoding,
+    /// The line that the last read was on, from 1.
+    pub(crate) number: u64,
+    at_line_start: bool,
+    after_cr: bool,
+}
+
+/// Why a read stopped.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum End {
+    Line,
+    Limit,
+    File,
+}
+
+impl Lines {
+    pub(crate) fn new(path: &Path, bytes: Box<dyn Read + Send>, reading: &Reading) -> Result<Self> {
+        let mut bytes = BufReader::new(bytes);
+        let marked = Encoding::for_bom(bytes.fill_buf().map_err(|error| unreadable(path, error))?);
+        let named = reading.encoding.as_ref().and_then(|name| Encoding::for_label(name.as_bytes()));
+        let encoding = marked.map(|(encoding, _)| encoding).or(named).unwrap_or(UTF_8);
+        let decoded = DecodeReaderBytesBuilder::new()
+            .encoding(Some(encoding).filter(|&encoding| encoding != UTF_8))
+            .bom_override(true)
+            .strip_bom(true)
+            .utf8_passthru(true)
+            .build(bytes);
+        let reader = BufReader::with_capacity(1 << 16, Box::new(decoded) as Box<dyn Read + Send>);
+        Ok(Self {
+            path: path.into(),
+            reader,
+            encoding,
+            number: 0,
+            at_line_start: true,
+            after_cr: false,
+        })
+    }
+
+    /// Appends the rest of the line to `line`, stopping early once that holds `limit` bytes.
+    /// The last line ends with [`End::Line`] whether or not the file ends with a line break.
+    pub(crate) fn read(&mut self, line: &mut Vec<u8>, limit: usize) -> Result<End> {
+        while line.len() < limit {
+            let buffer = self.reader.fill_buf().map_err(|error| unreadable(&self.path, error))?;
+            if buffer.is_empty() {
+                let ended = std::mem::replace(&mut self.at_line_start, true);
+                return Ok(if ended { End::File } else { End::Line });
+            }
+            if std::mem::take(&mut self.after_cr) && buffer[0] == b'\n' {
+                self.reader.consume(1);
+                continue;
+            }
+            self.number += u64::from(std::mem::take(&mut self.at_line_start));
+            let buffer = &buffer[..buffer.len().min(limit - line.len())];
+            let end = memchr::memchr2(b'\n', b'\r', buffer);
+            line.extend_from_slice(&buffer[..end.unwrap_or(buffer.len())]);
+            self.after_cr = end.is_some_and(|end| buffer[end] == b'\r');
+            let used = end.map_or(buffer.len(), |end| end + 1);
+            self.reader.consume(used);
+            if end.is_some() {
+                self.at_line_start = true;
+                return Ok(End::Line);
+            }
+        }
+        Ok(End::Limit)
+    }
+
+    /// The next whole line of a table.
+    pub(crate) fn row(&mut self) -> Result<Option<Vec<u8>>> {
+        let mut line = Vec::new();
+        match self.read(&mut line, MAX_ROW_BYTES)? {
+            End::Line => Ok(Some(line)),
+            End::File => Ok(None),
+            End::Limit => {
+                let cause = format!("a row is longer than {} MiB", MAX_ROW_BYTES >> 20);
+                Err(self.error(self.number, cause).help("save such documents as plain text"))
+            }
+        }
+    }
+
+    /// Checks bytes that were read from line `number`.
+    pub(crate) fn text<'a>(&self, bytes: &'a [u8], number: u64) -> Result<&'a str> {
+        let cause = match std::str::from_utf8(bytes) {
+            Ok(_) if memchr::memchr(0, bytes).is_some() => {
+                "a NUL byte, as in a binary file or in UTF-16 without a byte order mark".into()
+            }
+            // The decoder marks what it could not convert with U+FFFD.
+            Ok(text) if self.encoding != UTF_8 && text.contains('\u{fffd}') => {
+                format!("bytes that are not valid {}", self.encoding.name())
+            }
+            Ok(text) => return Ok(text),
+            Err(error) => {
+                format!("the byte 0x{:02X} is not valid UTF-8", bytes[error.valid_up_to()])
+            }
+        };
+        Err(self.error(number, cause).help(
+            "name the file's encoding, as in --encoding windows-1252, \
+             or drop such lines with --skip-invalid",
+        ))
+    }
+
+    pub(crate) fn error(&self, number: u64, cause: impl std::fmt::Display) -> Error {
+        Error::at(&self.path, cause).line(number)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+pub(crate) fn unreadable(path: &Path, error: io::Error) -> Error {
+    Error::at(path, format!("cannot be read to its end: {error}"))
+        .help("an archive that is truncated or damaged must be fetched again")
+}

@@ -1,0 +1,77 @@
+//! The READING flags, which every tool that takes a corpus shares.
+
+use clap::{Args, ValueEnum};
+use encoding_rs::Encoding;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How to read the inputs.
+#[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[command(next_help_heading = "Reading")]
+pub struct Reading {
+    /// The table column or JSON field that holds the text; an index from 0 for a table without
+    /// a header
+    #[arg(long, value_name = "NAME|INDEX", default_value = "text")]
+    pub(crate) text_column: String,
+
+    /// A table's separator, or "tab" [default: the one of , ; and tab that fits]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    pub(crate) delimiter: Option<char>,
+
+    /// What counts as one document in plain text; in a table it is always a row
+    #[arg(long, value_enum, default_value = "line")]
+    pub(crate) document: Unit,
+
+    /// The encoding of files without a byte order mark, such as windows-1252 [default: UTF-8]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub(crate) encoding: Option<String>,
+
+    /// Drop and count lines and rows that are malformed, instead of stopping
+    #[arg(long)]
+    pub(crate) skip_invalid: bool,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Unit {
+    /// Each line
+    Line,
+    /// The lines between blank lines
+    Paragraph,
+    /// A whole file
+    File,
+}
+
+impl Default for Reading {
+    fn default() -> Self {
+        Self {
+            text_column: "text".into(),
+            delimiter: None,
+            document: Unit::Line,
+            encoding: None,
+            skip_invalid: false,
+        }
+    }
+}
+
+impl Reading {
+    pub(crate) fn names_text_column(&self, name: &str) -> bool {
+        let (name, wanted) = (name.trim(), self.text_column.trim());
+        name == wanted || name.to_lowercase() == wanted.to_lowercase()
+    }
+}
+
+fn delimiter(text: &str) -> Result<char, &'static str> {
+    match text.as_bytes() {
+        b"tab" | br"\t" => Ok('\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte.into()),
+        _ => Err("expected one ASCII character, or \"tab\""),
+    }
+}
+
+fn encoding(label: &str) -> Result<String, &'static str> {
+    let named = Encoding::for_label_no_replacement(label.as_bytes());
+    named
+        .map(|encoding| encoding.name().into())
+        .ok_or("expected a name such as utf-16le, windows-1252, latin1, iso-8859-2 or shift_jis")
+}

@@ -1,0 +1,136 @@
+//! Finds a table's header, delimiter and text column from its first lines.
+
+use toolkit::{Error, Result};
+
+use super::fields::{self, Fields, Split};
+use crate::Reading;
+use crate::lines::Lines;
+use crate::source::Format;
+
+/// How far down a header is looked for.
+pub(super) const FIRST_LINES: usize = 100;
+const DELIMITERS: [u8; 3] = *b",;\t";
+/// Text never holds a NUL, so with this delimiter a row is one field.
+const NO_DELIMITER: u8 = 0;
+
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    /// The header and the lines above it.
+    pub(super) header_lines: usize,
+    pub(super) delimiter: u8,
+    pub(super) columns: usize,
+    pub(super) text_column: usize,
+}
+
+fn cells(line: &[u8], delimiter: u8) -> Fields<'_> {
+    match fields::quoted(line, delimiter) {
+        Split::Fields(fields) => fields,
+        Split::Open | Split::Malformed => fields::literal(line, delimiter),
+    }
+}
+
+pub(super) fn find(
+    first: &[&[u8]],
+    file: &Lines,
+    format: Format,
+    reading: &Reading,
+) -> Result<Layout> {
+    let delimiters = reading.delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given as u8]);
+    match reading.text_column.parse() {
+        Ok(index) => by_index(first, file, format, &delimiters, index),
+        Err(_) => by_name(first, file, reading, &delimiters),
+    }
+}
+
+fn by_name(first: &[&[u8]], file: &Lines, reading: &Reading, delimiters: &[u8]) -> Result<Layout> {
+    let first_number = file.number + 1 - first.len() as u64;
+    for (index, line) in first.iter().enumerate() {
+        let layouts = delimiters.iter().flat_map(|&delimiter| {
+            let cells = cells(line, delimiter);
+            let columns = cells.len();
+            // Under a lone header a comma is text: whoever saved it had no reason to quote one.
+            let delimiter = if columns == 1 { NO_DELIMITER } else { delimiter };
+            let named = cells
+                .into_iter()
+                .enumerate()
+                .filter(|(_, cell)| reading.names_text_column(&String::from_utf8_lossy(cell)));
+            named.map(move |(text_column, _)| Layout {
+                header_lines: index + 1,
+                delimiter,
+                columns,
+                text_column,
+            })
+        });
+        let mut layouts: Vec<Layout> = layouts.collect();
+        layouts.dedup_by_key(|layout| (layout.delimiter, layout.text_column));
+        match layouts[..] {
+            [] => {}
+            [layout] => return Ok(layout),
+            _ => {
+                let cause = format!("the header names \"{}\" more than once", reading.text_column);
+                return Err(file
+                    .error(first_number + index as u64, cause)
+                    .help("rename one of the columns"));
+            }
+        }
+    }
+    for (line, number) in first.iter().zip(first_number..) {
+        file.text(line, number)?;
+    }
+    let rows = first.iter().take(10).flat_map(|line| delimiters.iter().map(|&d| cells(line, d)));
+    let widest = rows.rev().max_by_key(Vec::len).unwrap_or_default();
+    let names =
+        widest.iter().take(30).map(|cell| String::from_utf8_lossy(cell).chars().take(40).collect());
+    let names = names.collect::<Vec<String>>().join(", ");
+    let cause = format!("no column is named \"{}\"; the columns are: {names}", reading.text_column);
+    Err(Error::at(file.path(), cause)
+        .help("choose one with --text-column NAME, or by its index from 0 if there is no header"))
+}
+
+/// Without a header, the delimiter is the one that gives every row the same number of fields.
+fn by_index(
+    first: &[&[u8]],
+    file: &Lines,
+    format: Format,
+    delimiters: &[u8],
+    text_column: usize,
+) -> Result<Layout> {
+    let mut text = first.join(&b'\n');
+    text.push(b'\n');
+    let widths = |delimiter: u8| {
+        let mut reader = csv::ReaderBuilder::new();
+        reader
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(delimiter)
+            .quoting(format == Format::Csv);
+        let rows = reader.from_reader(&text[..]).into_byte_records().flatten();
+        let rows = rows.filter(|row| !row.as_slice().trim_ascii().is_empty());
+        let mut widths: Vec<usize> = rows.map(|row| row.len()).collect();
+        if first.len() == FIRST_LINES && widths.len() > 1 {
+            widths.pop(); // It may be cut short.
+        }
+        widths
+    };
+    let fits = |&delimiter: &u8| {
+        let widths = widths(delimiter);
+        widths.iter().all(|&width| width > 1 && width == widths[0])
+    };
+    let fitting: Vec<u8> = delimiters.iter().copied().filter(fits).collect();
+    let delimiter = match (delimiters, &fitting[..]) {
+        (&[given], _) => given,
+        _ if format == Format::Tsv => b'\t',
+        (_, &[only]) => only,
+        (_, []) if delimiters.iter().all(|&d| widths(d).iter().all(|&width| width == 1)) => b',',
+        _ => {
+            return Err(Error::at(file.path(), "without a header, the delimiter is not clear")
+                .help("give it with --delimiter"));
+        }
+    };
+    let columns = widths(delimiter).first().copied().unwrap_or(1);
+    if text_column >= columns {
+        let cause = format!("there is no column {text_column}: the first row has {columns}");
+        return Err(Error::at(file.path(), cause).help("--text-column counts from 0"));
+    }
+    Ok(Layout { header_lines: 0, delimiter, columns, text_column })
+}

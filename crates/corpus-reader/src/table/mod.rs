@@ -1,0 +1,148 @@
+//! CSV and TSV: a document is one row's text cell.
+
+mod fields;
+mod layout;
+
+use std::collections::VecDeque;
+
+use toolkit::{Error, Result};
+
+use self::fields::Split;
+use self::layout::{FIRST_LINES, Layout};
+use crate::Reading;
+use crate::counts::Fate;
+use crate::documents::{Documents, Records};
+use crate::lines::{Lines, MAX_ROW_BYTES};
+use crate::source::Format;
+
+pub(crate) struct Table {
+    lines: Lines,
+    format: Format,
+    reading: Reading,
+    layout: Option<Layout>,
+    /// Lines that were looked at and not yet used.
+    ahead: VecDeque<Vec<u8>>,
+}
+
+impl Table {
+    pub(crate) fn new(lines: Lines, format: Format, reading: &Reading) -> Self {
+        Self { lines, format, reading: reading.clone(), layout: None, ahead: VecDeque::new() }
+    }
+
+    /// Reads on until `ahead[index]` exists. False at the end of the file.
+    fn look_ahead(&mut self, index: usize) -> Result<bool> {
+        while self.ahead.len() <= index {
+            let Some(line) = self.lines.row()? else { return Ok(false) };
+            self.ahead.push_back(line);
+        }
+        Ok(true)
+    }
+
+    /// `None` for a file of blank lines.
+    fn find_layout(&mut self, documents: &mut Documents) -> Result<Option<Layout>> {
+        while self.look_ahead(0)? && self.ahead[0].trim_ascii().is_empty() {
+            self.ahead.pop_front();
+            documents.counts.record(Fate::Blank);
+        }
+        let mut bytes = 0;
+        while self.ahead.len() < FIRST_LINES
+            && bytes < 1 << 20
+            && self.look_ahead(self.ahead.len())?
+        {
+            bytes += self.ahead.back().map_or(0, Vec::len);
+        }
+        if self.ahead.is_empty() {
+            return Ok(None);
+        }
+        let first: Vec<&[u8]> = self.ahead.iter().map(Vec::as_slice).collect();
+        let layout = layout::find(&first, &self.lines, self.format, &self.reading)?;
+        self.ahead.drain(..layout.header_lines).for_each(|_| documents.counts.record(Fate::Header));
+        Ok(Some(layout))
+    }
+
+    /// The row that starts with an open quote on the first line ahead, and how many lines it has.
+    /// `None` if the quote is never closed properly.
+    fn spanning_row(&mut self, delimiter: u8) -> Result<Option<(Vec<u8>, usize)>> {
+        let (mut row, mut lines) = (self.ahead[0].clone(), 1);
+        while row.len() + lines * size_of::<Vec<u8>>() < MAX_ROW_BYTES && self.look_ahead(lines)? {
+            let line = &self.ahead[lines];
+            row.push(b'\n');
+            row.extend_from_slice(line);
+            lines += 1;
+            if fields::closing_quote(line).is_some() {
+                match fields::quoted(&row, delimiter) {
+                    Split::Fields(_) => return Ok(Some((row, lines))),
+                    Split::Open => {}
+                    Split::Malformed => break,
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes the next row's lines. The inner error is for a row that `--skip-invalid` may drop.
+    fn take_row(&mut self, layout: Layout, number: u64) -> Result<Result<Vec<u8>>> {
+        if let Split::Open = fields::quoted(&self.ahead[0], layout.delimiter) {
+            let row = self.spanning_row(layout.delimiter)?;
+            // Most TSV has no quoting: there, lines that are each a whole row are read as such.
+            let is_whole = |line: &Vec<u8>| {
+                line.is_empty() || fields::literal(line, layout.delimiter).len() == layout.columns
+            };
+            let span = row.as_ref().map_or(1, |(_, lines)| *lines);
+            let unquoted = (self.format == Format::Tsv || layout.delimiter == b'\t')
+                && (layout.columns > 1 || row.is_none())
+                && self.ahead.iter().take(span).all(is_whole);
+            if !unquoted {
+                self.ahead.drain(..span);
+                return Ok(row.map(|(row, _)| row).ok_or_else(|| {
+                    self.malformed(number, "a quote opens a field here and is not closed")
+                }));
+            }
+        }
+        Ok(Ok(self.ahead.pop_front().unwrap_or_default()))
+    }
+
+    /// `None` for a row of empty cells.
+    fn text(&self, row: &[u8], layout: Layout, number: u64) -> Result<Option<String>> {
+        self.lines.text(row, number)?;
+        let cells = match fields::quoted(row, layout.delimiter) {
+            Split::Fields(cells) if cells.len() >= layout.columns || self.format == Format::Csv => {
+                cells
+            }
+            _ => fields::literal(row, layout.delimiter),
+        };
+        let Some(last) = cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()) else {
+            return Ok(None);
+        };
+        if last >= layout.columns {
+            let (cells, columns) = (cells.len(), layout.columns);
+            let cause = format!("{cells} fields in a table of {columns} columns");
+            return Err(self.malformed(number, &cause));
+        }
+        let text = cells.get(layout.text_column).map(|cell| String::from_utf8_lossy(cell));
+        Ok(Some(text.unwrap_or_default().into()))
+    }
+
+    fn malformed(&self, number: u64, cause: &str) -> Error {
+        self.lines.error(number, cause).help(
+            "a field that holds the delimiter or a quote must be quoted, with its own quotes \
+             doubled; --skip-invalid drops such rows",
+        )
+    }
+}
+
+impl Records for Table {
+    fn read(&mut self, documents: &mut Documents) -> Result<bool> {
+        if self.layout.is_none() {
+            self.layout = self.find_layout(documents)?;
+        }
+        let (Some(layout), true) = (self.layout, self.look_ahead(0)?) else { return Ok(false) };
+        let number = self.lines.number + 1 - self.ahead.len() as u64;
+        match self.take_row(layout, number)?.and_then(|row| self.text(&row, layout, number)) {
+            Ok(Some(text)) => documents.row(&text),
+            Ok(None) => documents.counts.record(Fate::Blank),
+            Err(error) => documents.invalid(error)?,
+        }
+        Ok(true)
+    }
+}

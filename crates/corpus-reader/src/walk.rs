@@ -1,0 +1,169 @@
+//! Finds the files of a corpus, in a fixed order, and hashes them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use toolkit::{At, Digest, Error, Input, Progress, Result, console, ordered_map, require_finished};
+use walkdir::WalkDir;
+
+use crate::source::Source;
+use crate::{Blocks, Reading};
+
+/// The files behind a list of INPUT arguments.
+#[derive(Clone)]
+pub struct Corpus {
+    pub(crate) roots: Arc<[PathBuf]>,
+    pub(crate) sources: Arc<[Source]>,
+    pub(crate) reading: Reading,
+}
+
+impl Corpus {
+    /// Lists the files. The walk leaves out `output_dir`, so a tool never reads its own output.
+    pub fn open(inputs: &[PathBuf], reading: &Reading, output_dir: Option<&Path>) -> Result<Self> {
+        let mut walk = Walk { output_dir, ..Walk::default() };
+        for (root, input) in inputs.iter().enumerate() {
+            let found = input.metadata().at(input).map_err(|error| error.help("check the path"))?;
+            require_finished(input)?;
+            if found.is_dir() {
+                walk.folder(root, input)?;
+            } else if found.is_file() {
+                walk.file(Source::new(root, input.clone(), found.len()))?;
+            } else {
+                return Err(Error::at(input, "is a pipe or a device, and inputs are read twice")
+                    .help("save the text to a file; it may be compressed"));
+            }
+        }
+        for (reason, (files, example)) in &walk.skipped {
+            let (files, example) = (console::count(*files), example.display());
+            console::warn(format_args!("left out {files} {reason}, such as {example}"));
+        }
+        Ok(Self { roots: inputs.into(), sources: walk.sources.into(), reading: reading.clone() })
+    }
+
+    /// The size of the files as they are stored.
+    pub fn bytes(&self) -> u64 {
+        self.sources.iter().map(|source| source.bytes).sum()
+    }
+
+    /// The name and content hash of each INPUT. A folder's hash covers its files' names too.
+    pub fn inputs(&self, threads: usize) -> Result<Vec<Input>> {
+        let sources = self.sources.clone();
+        let hash = move |index: usize| Digest::of_file(&sources[index].path);
+        let digests = ordered_map(0..self.sources.len(), threads, 64, hash);
+        let (mut progress, mut done) = (Progress::new("hashing", 0, self.bytes()), 0);
+        let mut files = vec![Vec::new(); self.roots.len()];
+        for (source, digest) in self.sources.iter().zip(digests) {
+            let name = source.path.strip_prefix(&self.roots[source.root]).unwrap_or(&source.path);
+            files[source.root].push((name.to_string_lossy(), digest?));
+            done += source.bytes;
+            progress.bytes(done);
+        }
+        let inputs = self.roots.iter().zip(files).map(|(root, files)| Input {
+            name: root.file_name().unwrap_or_default().to_string_lossy().into(),
+            digest: match &files[..] {
+                [(name, digest)] if name.is_empty() => digest.clone(),
+                _ => Digest::combined(files.iter().map(|(name, digest)| (&**name, digest))),
+            },
+        });
+        Ok(inputs.collect())
+    }
+
+    /// Reads the corpus. An INPUT without any text is an error.
+    pub fn blocks(&self) -> Blocks {
+        Blocks::new(self.clone())
+    }
+}
+
+#[derive(Default)]
+struct Walk<'a> {
+    output_dir: Option<&'a Path>,
+    sources: Vec<Source>,
+    /// Real paths, so that links cannot bring a file or folder in twice.
+    seen: HashSet<PathBuf>,
+    /// By reason: how many, and the first.
+    skipped: BTreeMap<&'static str, (u64, PathBuf)>,
+}
+
+impl Walk<'_> {
+    fn skip(&mut self, reason: &'static str, path: &Path) {
+        self.skipped.entry(reason).or_insert_with(|| (0, path.into())).0 += 1;
+    }
+
+    fn file(&mut self, source: Source) -> Result<()> {
+        if self.seen.insert(source.path.canonicalize().at(&source.path)?) {
+            self.sources.push(source);
+        } else {
+            self.skip("file(s) already read under another name", &source.path);
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, root: usize, dir: &Path) -> Result<()> {
+        let output_dir = self.output_dir.and_then(|dir| dir.canonicalize().ok());
+        let before = self.sources.len();
+        let mut entries = WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => {
+                    let path = error.path().unwrap_or(dir).to_owned();
+                    if error.loop_ancestor().is_some() {
+                        self.skip("link(s) that lead in a loop", &path);
+                    } else if is_hidden(&path) {
+                        self.skip(HIDDEN, &path);
+                    } else {
+                        return Err(Error::at(path, error).help("repair it or move it away"));
+                    }
+                    continue;
+                }
+            };
+            let path = entry.path();
+            let hidden = entry.depth() > 0 && is_hidden(path);
+            if entry.file_type().is_dir() {
+                let real = path.canonicalize().at(path)?;
+                let is_output = output_dir.as_ref() == Some(&real);
+                if is_output && entry.depth() == 0 {
+                    return Err(Error::at(dir, "is both an input and the output folder")
+                        .help("choose another --output-dir"));
+                }
+                // What our tools made from this corpus is not part of it.
+                let reason = if hidden {
+                    HIDDEN
+                } else if is_output || (entry.depth() > 0 && toolkit::is_output_dir(path)) {
+                    "output folder(s)"
+                } else if !self.seen.insert(real) {
+                    "folder(s) already read under another name"
+                } else {
+                    continue;
+                };
+                if !is_output {
+                    self.skip(reason, path);
+                }
+                entries.skip_current_dir();
+            } else if hidden {
+                self.skip(HIDDEN, path);
+            } else {
+                let source = Source::new(root, path.into(), entry.metadata().at(path)?.len());
+                match entry.file_type().is_file() && source.known_extension {
+                    true => self.file(source)?,
+                    false => self.skip("file(s) of another type", path),
+                }
+            }
+        }
+        if self.sources.len() == before {
+            return Err(Error::at(
+                dir,
+                "holds no text, CSV, TSV, JSON Lines or Parquet file to read",
+            )
+            .help("a file of another type is read as text when it is named itself"));
+        }
+        Ok(())
+    }
+}
+
+const HIDDEN: &str = "hidden file(s) or folder(s)";
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}

@@ -1,0 +1,165 @@
+//! Splits raw text into train, validation and test files, one document a line.
+//!
+//! The interface is the `corpus-split` command. This library exists for its `main` and for the
+//! generated reference.
+
+mod cli;
+mod documents;
+mod overlap;
+mod sides;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use corpus_reader::{Corpus, ReadCounts};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolkit::console::{count, percent};
+use toolkit::files::{NewFile, write_error};
+use toolkit::{At, Error, Outcome, OutputDir, Result};
+
+#[doc(hidden)]
+pub use crate::cli::Cli;
+use crate::cli::{Method, Settings};
+use crate::overlap::Overlap;
+use crate::sides::{Side, Sorter};
+
+const MANIFEST: &str = "split.json";
+const FORMAT_VERSION: u32 = 1;
+
+type Manifest = toolkit::Manifest<Settings, Counts>;
+
+/// `read.documents` is `train + validation + test + duplicates`.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+struct Counts {
+    read: ReadCounts,
+    /// Documents in `train.txt`.
+    train: u64,
+    /// Documents in `validation.txt`.
+    validation: u64,
+    /// Documents in `test.txt`.
+    test: u64,
+    /// Copies dropped by `--dedup`.
+    duplicates: u64,
+    /// Validation documents whose text is also in the training set.
+    validation_in_train: u64,
+    /// Test documents whose text is also in the training set.
+    test_in_train: u64,
+    /// Test documents whose text is also in the validation set.
+    test_in_validation: u64,
+}
+
+/// The schema of `split.json`, which is also what `--json` prints.
+#[doc(hidden)]
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(Manifest)
+}
+
+#[doc(hidden)]
+pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome> {
+    if settings.validation_fraction + settings.test_fraction >= 1.0 {
+        return Err(Error::new("the validation and test fractions leave nothing to train on")
+            .help("together they must be below 1"));
+    }
+    let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
+    let mut output = OutputDir::claim(&output_dir, MANIFEST)?;
+    for side in Side::ALL {
+        let own = output_dir.join(side.file_name()).canonicalize().ok();
+        if let Some(input) = inputs.iter().find(|input| input.canonicalize().ok() == own) {
+            return Err(Error::at(input, "is an input, and the output would replace it")
+                .help("choose another --output-dir"));
+        }
+    }
+    let inputs = corpus.inputs(threads.count())?;
+    if let Some(manifest) = output.up_to_date(FORMAT_VERSION, &settings, &inputs)? {
+        return Ok(report(&manifest, &output, "up to date: "));
+    }
+
+    let (counts, files) = split(&corpus, &settings, &mut output)?;
+    output.invalidate()?;
+    let mut outputs = BTreeMap::new();
+    for (side, file) in files {
+        outputs.insert(side.file_name().into(), file.finish()?);
+    }
+    let manifest = Manifest { format_version: FORMAT_VERSION, settings, counts, inputs, outputs };
+    output.finish(&manifest.outputs, &manifest)?;
+    Ok(report(&manifest, &output, ""))
+}
+
+fn split(
+    corpus: &Corpus,
+    settings: &Settings,
+    output: &mut OutputDir,
+) -> Result<(Counts, BTreeMap<Side, NewFile>)> {
+    let mut files = BTreeMap::new();
+    for side in Side::ALL.into_iter().filter(|side| side.fraction(settings) > 0.0) {
+        files.insert(side, NewFile::create(&output.reserve(side.file_name())?)?);
+    }
+    let scratch = output.path();
+    let mut sorter = Sorter::new(corpus, settings, scratch)?;
+    // By hash, or without copies, no text can be on two sides.
+    let may_overlap = settings.method == Method::Sequential && !settings.dedup;
+    let mut overlap = may_overlap.then(|| Overlap::new(scratch)).transpose().at(scratch)?;
+    let (mut sizes, mut duplicates) = ([0; 3], 0);
+    let read = documents::for_each(corpus, scratch, true, |hash, document| {
+        let Some((side, file)) =
+            sorter.side(hash).and_then(|side| Some((side, files.get_mut(&side)?)))
+        else {
+            duplicates += 1;
+            return Ok(());
+        };
+        sizes[side as usize] += 1;
+        overlap.iter_mut().try_for_each(|overlap| overlap.add(side, hash)).at(scratch)?;
+        let written = document.write_to(file).and_then(|()| file.write_all(b"\n"));
+        written.map_err(|error| write_error(file.path(), error))
+    })?;
+
+    if let Some(side) = files.keys().find(|&&side| sizes[side as usize] == 0) {
+        let cause = format!("would be empty: the corpus has only {} document(s)", read.documents);
+        return Err(Error::at(scratch.join(side.file_name()), cause).help(
+            "add text, change the fractions, or cut the text into more documents with --document",
+        ));
+    }
+    let shared = overlap.map(Overlap::count).transpose().at(scratch)?;
+    let ([train, validation, test], [validation_in_train, test_in_train, test_in_validation]) =
+        (sizes, shared.unwrap_or_default());
+    let counts = Counts {
+        read,
+        train,
+        validation,
+        test,
+        duplicates,
+        validation_in_train,
+        test_in_train,
+        test_in_validation,
+    };
+    Ok((counts, files))
+}
+
+fn report(manifest: &Manifest, output: &OutputDir, state: &str) -> Outcome {
+    let counts = &manifest.counts;
+    let parts = [
+        (counts.train, "train"),
+        (counts.validation, "validation"),
+        (counts.test, "test"),
+        (counts.duplicates, "copies dropped"),
+    ];
+    let parts =
+        parts.iter().filter(|(n, _)| *n > 0).map(|(n, name)| format!("{} {name}", count(*n)));
+    let mut text = format!(
+        "{}: {state}{} documents: {}",
+        toolkit::console::path(output.path()),
+        count(counts.read.documents),
+        parts.collect::<Vec<_>>().join(", "),
+    );
+    let leaked = counts.validation_in_train + counts.test_in_train;
+    if leaked > 0 {
+        let share = percent(leaked, counts.validation + counts.test);
+        text += &format!(
+            "\n{} held-out documents ({share:.1}%) are also in the training set; \
+             --dedup or --method hash prevents that",
+            count(leaked)
+        );
+    }
+    Outcome::new(manifest, text)
+}

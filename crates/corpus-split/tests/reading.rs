@@ -1,0 +1,241 @@
+//! Files as people save them give the documents of the clean file, or a message with the cause.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use testkit::{Ran, Sandbox};
+
+const CLEAN: &str = "Première ligne, \"citée\"; null\nNA\nlast one\n";
+
+fn split(sandbox: &Sandbox, input: &str, flags: &str) -> Ran {
+    sandbox.run(&format!("corpus-split {input} --output-dir out --validation-fraction 0 {flags}"))
+}
+
+#[track_caller]
+fn assert_reads(
+    name: &str,
+    content: impl AsRef<[u8]>,
+    flags: &str,
+    expected: &str,
+) -> serde_json::Value {
+    let sandbox = Sandbox::default();
+    sandbox.write(name, content);
+    split(&sandbox, name, flags).ok();
+    assert_eq!(sandbox.read("out/train.txt"), expected);
+    let read = sandbox.json("out/split.json")["counts"]["read"].clone();
+    let fates = ["kept", "blank", "header", "without_text", "invalid"]
+        .map(|fate| read[fate].as_u64().unwrap());
+    assert_eq!(read["records"], fates.iter().sum::<u64>());
+    read
+}
+
+#[track_caller]
+fn assert_refused(name: &str, content: impl AsRef<[u8]>, flags: &str, words: &[&str]) {
+    let sandbox = Sandbox::default();
+    sandbox.write(name, content);
+    split(&sandbox, name, flags).fails(words);
+}
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+#[test]
+fn line_ends_marks_and_blank_lines_change_nothing_in_any_format() {
+    let csv = "id,text\n1,\"Première ligne, \"\"citée\"\"; null\"\n2,NA\n3,\"last\none\"\n";
+    let tsv = "text\tid\nPremière ligne, \"citée\"; null\t1\nNA\t2\nlast one\t3\n";
+    let jsonl = "{\"text\": \"Premi\\u00e8re ligne, \\\"citée\\\"; null\"}\n{\"Text\":\"NA\"}\n{\"text\":\"last\\r\\none\"}\n";
+    for (name, text) in [("a.TXT", CLEAN), ("a.Csv", csv), ("a.tsv", tsv), ("a.jsonl", jsonl)] {
+        let marked = format!("\u{feff}{text}");
+        for saved in [
+            text.replace('\n', "\r\n"),
+            text.replace('\n', "\r"),
+            text.trim_end().into(),
+            format!("\n{}", text.replace('\n', "\n \n")),
+            marked.clone(),
+        ] {
+            assert_reads(name, saved, "", CLEAN);
+        }
+        assert_reads(name, utf16(&marked, u16::to_le_bytes), "", CLEAN);
+        assert_reads(name, utf16(&marked, u16::to_be_bytes), "--encoding latin1", CLEAN);
+        assert_reads(name, utf16(text, u16::to_le_bytes), "--encoding utf-16le", CLEAN);
+        assert_refused(name, utf16(text, u16::to_le_bytes), "", &[":1:", "--encoding"]);
+    }
+}
+
+#[test]
+fn documents_are_lines_paragraphs_or_files() {
+    let text = "a\u{2028}b\u{85}c\nd\te\n\n\nf\u{2029}g\n";
+    assert_reads("a.txt", text, "", "a b c\nd\te\nf g\n");
+    assert_reads("a.txt", text, "--document paragraph", "a b c d\te\nf g\n");
+    assert_reads("a.txt", text, "--document file", "a b c d\te f g\n");
+    assert_reads("a.txt", "字".repeat(900_000), "", &("字".repeat(900_000) + "\n"));
+    assert_refused("a.txt", "x".repeat(3 << 20), "", &["a.txt", "without a space"]);
+}
+
+#[test]
+fn bad_bytes_are_refused_with_their_line_and_read_with_the_named_flags() {
+    let legacy = b"good\r\ncaf\xe9\r\nfine";
+    assert_refused("a.txt", legacy, "", &["a.txt:2:", "0xE9", "--encoding", "--skip-invalid"]);
+    assert_reads("a.txt", legacy, "--encoding latin1", "good\ncafé\nfine\n");
+    assert_eq!(assert_reads("a.txt", legacy, "--skip-invalid", "good\nfine\n")["invalid"], 1);
+    assert_reads("a.txt", legacy, "--skip-invalid --document paragraph", "good fine\n");
+    assert_refused("a.txt", b"ok\n\x81\x20\n", "--encoding shift_jis", &["a.txt:2:", "Shift_JIS"]);
+    assert_refused("a.csv", b"text\nok\ncaf\xe9\n", "", &["a.csv:3:", "--encoding"]);
+}
+
+#[test]
+fn tables() {
+    let titled = "Export of \"May\nsep=;\n\nId; TEXT ;n\n1;a, b;2\n;;\n2;;3\n3; \"c;d\" ;4;\n";
+    let read = assert_reads("a.csv", titled, "", "a, b\nc;d\n");
+    assert!(read["header"] == 4 && read["blank"] == 1 && read["without_text"] == 1);
+    assert_reads("a.csv", "text\na, b; c\n\"d, e\"\n", "", "a, b; c\nd, e\n");
+    assert_reads("a.csv", "id\ttext\n1\ta,b\n", "", "a,b\n");
+    assert_reads("a.csv", "id|body\n1|a,b\n", "--delimiter | --text-column Body", "a,b\n");
+    assert_reads("a.csv", "1;a, b\n2;c\n", "--text-column 1", "a, b\nc\n");
+    assert_reads("a.csv", "1,\"a\nb\"\n2,c\n", "--text-column 1", "a b\nc\n");
+    assert_refused("a.csv", "1;a,b\n2;c,d\n", "--text-column 1", &["--delimiter"]);
+    assert_refused("a.csv", "1,a\n", "--text-column 2", &["no column 2"]);
+    assert_refused("a.csv", "id;body\n1;a\n", "", &["no column is named \"text\"", "id, body"]);
+    assert_refused("a.csv", "text,Text\na,b\n", "", &["a.csv:1:", "more than once"]);
+    assert_refused("a.csv", "id,text\n1,a\n2,b, c\n", "", &["a.csv:3:", "3 fields"]);
+
+    let unclosed = "id,text\n1,a\n2,\"b\n3,c\n4,\"d\"\n";
+    assert_refused("a.csv", unclosed, "", &["a.csv:3:", "quote", "not closed"]);
+    assert_reads("a.csv", unclosed, "--skip-invalid", "a\nc\nd\n");
+}
+
+#[test]
+fn tsv_with_and_without_quoting() {
+    let raw = "id\ttext\n1\t\"Well,\" she said.\n2\t\"It opens here\n3\tand ends here\"\n4\t\"never closed\n";
+    assert_reads(
+        "a.tsv",
+        raw,
+        "",
+        "\"Well,\" she said.\n\"It opens here\nand ends here\"\n\"never closed\n",
+    );
+    assert_reads(
+        "a.tsv",
+        "id\ttext\n1\t\"two\nlines \"\"q\"\"\"\n2\t\"a\tb\"\n",
+        "",
+        "two lines \"q\"\na\tb\n",
+    );
+    assert_reads("a.tsv", "a\tb\ttext\n\"x\ty\"\tz\n", "", "z\n");
+}
+
+#[test]
+fn json_lines() {
+    let sparse = "{\"text\":\"a\"}\n{\"text\":null}\n{\"text\":\"\"}\n{\"id\":1}\n{\"text\":7}\n";
+    assert_eq!(assert_reads("a.jsonl", sparse, "", "a\n7\n")["without_text"], 3);
+    assert_refused(
+        "a.jsonl",
+        "{\"body\":\"a\",\"id\":1}\n",
+        "",
+        &["no record has \"text\"", "body, id"],
+    );
+    assert_refused(
+        "a.jsonl",
+        "{\"text\":\"a\"}\n{\"text\":\"b\n",
+        "",
+        &["a.jsonl:2:", "--skip-invalid"],
+    );
+    assert_refused("a.jsonl", "{\"text\":[\"a\"]}\n", "", &["a.jsonl:1:", "a list"]);
+    assert_refused("a.json", "[\n{\"text\":\"a\"}\n]\n", "", &["a.json:1:", "one object a line"]);
+    assert_refused(
+        "a.jsonl",
+        format!("{{\"text\":{}", "[".repeat(100_000)),
+        "",
+        &["a.jsonl:1:", "recursion"],
+    );
+}
+
+#[test]
+fn every_stream_of_an_archive_is_read_and_a_truncated_one_is_refused() {
+    fn packed<W: Write>(
+        mut encoder: W,
+        text: &str,
+        finish: fn(W) -> std::io::Result<Vec<u8>>,
+    ) -> Vec<u8> {
+        encoder.write_all(text.as_bytes()).unwrap();
+        finish(encoder).unwrap()
+    }
+    for extension in ["gz", "bz2", "xz", "zst"] {
+        let pack = |text| match extension {
+            "gz" => {
+                packed(flate2::write::GzEncoder::new(Vec::new(), Default::default()), text, |w| {
+                    w.finish()
+                })
+            }
+            "bz2" => {
+                packed(bzip2::write::BzEncoder::new(Vec::new(), Default::default()), text, |w| {
+                    w.finish()
+                })
+            }
+            "xz" => packed(liblzma::write::XzEncoder::new(Vec::new(), 1), text, |w| w.finish()),
+            _ => zstd::encode_all(text.as_bytes(), 1).unwrap(),
+        };
+        let (name, both) =
+            (format!("a.csv.{extension}"), [pack("id,text\n1,a\n"), pack("2,b\n")].concat());
+        assert_reads(&name, &both, "", "a\nb\n");
+        assert_refused(&name, &both[..both.len() - 5], "--skip-invalid", &[&name, "truncated"]);
+    }
+}
+
+#[test]
+fn parquet_with_nulls_and_several_row_groups() {
+    use parquet::data_type::ByteArrayType;
+    let schema =
+        parquet::schema::parser::parse_message_type("message m { optional binary Text (UTF8); }")
+            .unwrap();
+    let mut writer = parquet::file::writer::SerializedFileWriter::new(
+        Vec::new(),
+        Arc::new(schema),
+        Arc::default(),
+    )
+    .unwrap();
+    for text in ["a\nb", "é"] {
+        let mut group = writer.next_row_group().unwrap();
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<ByteArrayType>().write_batch(&[text.into()], Some(&[0, 1]), None).unwrap();
+        column.close().unwrap();
+        group.close().unwrap();
+    }
+    let file = writer.into_inner().unwrap();
+    assert_eq!(assert_reads("a.parquet", &file, "", "a b\né\n")["without_text"], 2);
+    assert_reads("a.parquet.gz", &file, "", "a b\né\n");
+    assert_reads("a.parquet.zst", zstd::encode_all(&file[..], 1).unwrap(), "", "a b\né\n");
+    assert_refused("a.parquet", &file, "--text-column body", &["the columns are: Text"]);
+    assert_refused("a.parquet", &file[..file.len() - 9], "", &["not a whole Parquet file"]);
+}
+
+#[test]
+fn a_folder_is_walked_in_order_and_what_is_left_out_is_said() {
+    let sandbox = Sandbox::default();
+    (0..300).for_each(|n| sandbox.write(&format!("in/b/{n:03}.txt"), format!("{n}")));
+    sandbox.write("in/a.csv", "text\nfirst");
+    for other in ["in/.hidden.txt", "in/.git/config", "in/picture.png"] {
+        sandbox.write(other, "no");
+    }
+    std::os::unix::fs::symlink("..", sandbox.path("in/b/loop")).unwrap();
+    std::os::unix::fs::symlink("a.csv", sandbox.path("in/c.csv")).unwrap();
+    let command = "corpus-split in --output-dir in/out --validation-fraction 0";
+    sandbox
+        .limited("-n 32", command)
+        .exits(0, &["2 hidden", "1 link(s)", "picture.png", "1 file(s) already read"]);
+    let expected: String = (0..300).map(|n| format!("{n}\n")).collect();
+    assert_eq!(sandbox.read("in/out/train.txt"), format!("first\n{expected}"));
+    sandbox.run(command).exits(0, &["up to date"]);
+    sandbox.run("corpus-split in --output-dir in").fails(&["both an input and the output"]);
+}
+
+#[test]
+fn hard_wrapped_text_gets_a_warning() {
+    let sandbox = Sandbox::default();
+    sandbox.write(
+        "wrapped.txt",
+        "this line runs on to the right margin of the page and then it just\n".repeat(40),
+    );
+    sandbox.write("sentences.txt", testkit::corpus(500));
+    split(&sandbox, "wrapped.txt", "").exits(0, &["--document paragraph"]);
+    assert_eq!(split(&sandbox, "sentences.txt", "").ok().stderr, "");
+}

@@ -1,0 +1,142 @@
+//! The split itself, and what happens to the output folder.
+
+use std::collections::HashSet;
+
+use testkit::Sandbox;
+
+fn numbered(range: std::ops::Range<usize>) -> String {
+    range.map(|n| format!("document number {n}.\n")).collect()
+}
+
+fn lines(sandbox: &Sandbox, name: &str) -> HashSet<String> {
+    sandbox.read(name).lines().map(Into::into).collect()
+}
+
+#[test]
+fn by_hash_no_document_is_lost_shared_or_moved_when_the_corpus_grows() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", numbered(0..3000) + &numbered(0..500));
+    sandbox.write("b.txt", numbered(3000..5000));
+    let counts =
+        &sandbox.run("corpus-split a.txt --output-dir one --test-fraction 0.2 --json").ok().json()
+            ["counts"];
+    sandbox.run("corpus-split b.txt a.txt --output-dir two --test-fraction 0.2").ok();
+    let mut all = HashSet::new();
+    for (side, share) in [("train", 0.7), ("validation", 0.1), ("test", 0.2)] {
+        let (file, grown) = (format!("one/{side}.txt"), format!("two/{side}.txt"));
+        assert_eq!(counts[side], sandbox.read(&file).lines().count());
+        assert!((counts[side].as_f64().unwrap() / 3500.0 - share).abs() < 0.03);
+        assert!(lines(&sandbox, &file).is_subset(&lines(&sandbox, &grown)));
+        assert!(lines(&sandbox, &file).into_iter().all(|line| all.insert(line)));
+    }
+    assert_eq!(all.len(), 3000);
+    sandbox.run("corpus-split a.txt --output-dir other --test-fraction 0.2 --seed 1").ok();
+    assert_ne!(sandbox.read("one/test.txt"), sandbox.read("other/test.txt"));
+}
+
+#[test]
+fn sequential_takes_the_first_lines_and_reports_the_overlap() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", "a\nb\nc\nd\ne\nf\nx\na\nx\nb\n");
+    let command = "corpus-split a.txt --output-dir out --method sequential --validation-fraction 0.2 --test-fraction 0.2";
+    sandbox.run(command).exits(0, &["2 held-out documents (50.0%) are also in the training set"]);
+    assert_eq!(
+        ["train", "validation", "test"].map(|side| sandbox.read(&format!("out/{side}.txt"))),
+        ["a\nb\nc\nd\ne\nf\n", "x\na\n", "x\nb\n"]
+    );
+    let counts = &sandbox.json("out/split.json")["counts"];
+    assert!(
+        ["validation_in_train", "test_in_train", "test_in_validation"]
+            .iter()
+            .all(|key| counts[key] == 1)
+    );
+
+    let counts = &sandbox.run(&format!("{command} --dedup --json")).ok().json()["counts"];
+    assert_eq!((&counts["duplicates"], &counts["train"]), (&3.into(), &4.into()));
+    assert_eq!(sandbox.read("out/test.txt"), "f\nx\n");
+}
+
+#[test]
+fn a_document_of_many_blocks_is_hashed_and_copied_whole() {
+    let (sandbox, long) = (Sandbox::default(), "wörd after  wörd ".repeat(200_000) + "end");
+    sandbox.write("a.txt", format!("first\n  {long}  \r\n{long}\nlast"));
+    sandbox.run("corpus-split a.txt --output-dir out --validation-fraction 0 --dedup").ok();
+    assert!(sandbox.read("out/train.txt") == format!("first\n{long}\nlast\n"));
+}
+
+#[test]
+fn a_rerun_is_up_to_date_or_replaces_only_our_files() {
+    let (sandbox, command) = (Sandbox::default(), "corpus-split a.txt --output-dir out");
+    sandbox.write("a.txt", numbered(0..200));
+    sandbox.write("out/notes.txt", "mine");
+    sandbox.run(&format!("{command} --test-fraction 0.1")).ok();
+    sandbox.run(&format!("{command} --test-fraction 0.1")).exits(0, &["up to date"]);
+    assert!(!sandbox.run(command).ok().stdout.contains("up to date"));
+    assert!(!sandbox.path("out/test.txt").exists());
+    let before = sandbox.files("out");
+    sandbox.write("out/train.txt", "tampered");
+    sandbox.run(command).ok();
+    assert_eq!(sandbox.files("out"), before);
+    assert_eq!(sandbox.read("out/notes.txt"), "mine");
+    assert!(!sandbox.read("out/split.json").contains(sandbox.path("").to_str().unwrap()));
+
+    sandbox.run("corpus-split out/train.txt --output-dir out").fails(&["is an input"]);
+    sandbox.write("theirs/validation.txt", "precious");
+    sandbox
+        .run("corpus-split a.txt --output-dir theirs")
+        .fails(&["validation.txt", "did not write"]);
+    assert_eq!(sandbox.read("theirs/validation.txt"), "precious");
+
+    sandbox.write("a.txt", numbered(0..9000));
+    sandbox.limited("-f 50", command).fails(&["train.txt", "cannot write"]);
+    assert_eq!(sandbox.files("out"), before, "a failed run leaves the last result");
+    sandbox.edit_json("out/split.json", |manifest| manifest["format_version"] = 2.into());
+    sandbox.run(command).fails(&["format_version is 2"]);
+    std::fs::remove_file(sandbox.path("out/split.json")).unwrap();
+    sandbox
+        .run("corpus-split out/train.txt --output-dir next")
+        .fails(&["unfinished", "split.json"]);
+}
+
+#[test]
+fn missing_empty_and_tiny_inputs_are_refused() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", numbered(0..200));
+    sandbox.write("blank.txt", " \n\n");
+    sandbox.write("one.txt", "alone\n");
+    sandbox
+        .run("corpus-split nowhere.txt --output-dir out")
+        .fails(&["nowhere.txt", "No such file"]);
+    sandbox.run("corpus-split a.txt blank.txt --output-dir out").fails(&["blank.txt", "empty"]);
+    sandbox.run("corpus-split one.txt --output-dir out").fails(&["would be empty", "1 document"]);
+    sandbox
+        .run("corpus-split a.txt --output-dir out --test-fraction 0.9")
+        .fails(&["nothing to train on"]);
+    assert!(!sandbox.path("out/train.txt").exists());
+}
+
+#[test]
+fn a_recipe_gives_defaults_and_flags_win() {
+    let (sandbox, command) = (Sandbox::default(), "corpus-split --config r.toml --json");
+    sandbox.write("-a b.txt", numbered(0..200));
+    let table = "[corpus-split]\ninputs = ['-a b.txt']\noutput-dir = 'out'\ntest_fraction = 0.25\nseed = 1\ndedup = true\n";
+    sandbox.write(
+        "r.toml",
+        format!("\u{feff}{table}[vocab-train]\ncased = true\n").replace('\n', "\r\n"),
+    );
+    let settings = &sandbox.run(&format!("{command} --seed 2")).ok().json()["settings"];
+    assert!(
+        settings["test_fraction"] == 0.25 && settings["seed"] == 2 && settings["dedup"] == true
+    );
+    for (more, words) in [
+        ("methd = 'hash'", ["r.toml:7: methd: unknown key", "did you mean \"method\""]),
+        ("method = 'random'", ["r.toml:7: method", "sequential"]),
+        ("validation-fraction = 2", ["r.toml:7: validation-fraction", "from 0 to 1"]),
+        ("skip-invalid = 'yes'", ["r.toml:7: skip-invalid", "true"]),
+        ("[shard-writter]", ["r.toml:7", "did you mean \"shard-writer\""]),
+        ("seed = = 1", ["r.toml:7", "TOML"]),
+    ] {
+        sandbox.write("r.toml", format!("{table}{more}"));
+        sandbox.run(command).fails(&words);
+    }
+}

@@ -1,0 +1,168 @@
+//! Reads one row of one dataset, by the fastest way that its storage allows.
+
+use std::os::unix::fs::FileExt;
+
+use flate2::{Decompress, FlushDecompress, Status};
+use hdf5_metno::datatype::ByteOrder;
+use hdf5_metno::filters::Filter;
+use hdf5_metno::types::{TypeDescriptor, VarLenArray};
+use hdf5_metno::{Dataset, Hyperslab, Result, SliceOrIndex};
+use ndarray::IxDyn;
+
+use super::chunks;
+
+/// Buffers that a reading thread keeps between rows.
+#[derive(Default)]
+pub struct Scratch {
+    pub(super) arrays: Vec<Vec<i32>>,
+    pub(super) buffers: Buffers,
+}
+
+#[derive(Default)]
+pub(super) struct Buffers {
+    bytes: Vec<u8>,
+    stored: Vec<u8>,
+    inflate: Option<Decompress>,
+}
+
+impl Clone for Scratch {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Storage {
+    /// HDF5 only says where the data is; a row is one `pread`.
+    Contiguous {
+        offset: u64,
+    },
+    /// A row is one chunk, which we inflate ourselves.
+    RowChunks {
+        gzip: bool,
+    },
+    Ragged,
+    /// Anything else that HDF5 can convert.
+    General,
+}
+
+pub(super) struct Column {
+    pub(super) name: &'static str,
+    pub(super) shape: Vec<usize>,
+    /// The bytes in a value.
+    size: usize,
+    storage: Storage,
+}
+
+impl Column {
+    pub(super) fn describe(name: &'static str, dataset: &Dataset) -> Result<Self> {
+        let (dtype, shape) = (dataset.dtype()?, dataset.shape());
+        let is_native = dtype.byte_order() == ByteOrder::LittleEndian;
+        let one_row =
+            |chunk: Vec<usize>| chunk.first() == Some(&1) && chunk.get(1..) == shape.get(1..);
+        let storage = match (dtype.to_descriptor()?, dataset.offset(), &dataset.filters()[..]) {
+            (TypeDescriptor::VarLenArray(_), ..) => Storage::Ragged,
+            (TypeDescriptor::Integer(_), Some(offset), _) if is_native => {
+                Storage::Contiguous { offset }
+            }
+            (TypeDescriptor::Integer(_), _, filters @ ([] | [Filter::Deflate(_)]))
+                if is_native && dataset.chunk().is_some_and(one_row) =>
+            {
+                Storage::RowChunks { gzip: !filters.is_empty() }
+            }
+            (TypeDescriptor::Integer(_) | TypeDescriptor::Unsigned(_), ..) => Storage::General,
+            (other, ..) => {
+                return Err(format!("the dataset \"{name}\" holds {other}, not integers").into());
+            }
+        };
+        Ok(Self { name, shape, size: dtype.size(), storage })
+    }
+
+    pub(super) fn is_ragged(&self) -> bool {
+        self.storage == Storage::Ragged
+    }
+
+    pub(super) fn is_contiguous(&self) -> bool {
+        matches!(self.storage, Storage::Contiguous { .. })
+    }
+
+    pub(super) fn read_direct(
+        &self,
+        file: &std::fs::File,
+        row: usize,
+        buffers: &mut Buffers,
+        values: &mut Vec<i32>,
+    ) -> Result<()> {
+        let Storage::Contiguous { offset } = self.storage else {
+            return Err("not contiguous".into());
+        };
+        let bytes = self.row_buffer(&mut buffers.bytes);
+        let start = offset.saturating_add((row as u64).saturating_mul(bytes.len() as u64));
+        file.read_exact_at(bytes, start).map_err(|error| error.to_string())?;
+        self.widen(bytes, values);
+        Ok(())
+    }
+
+    pub(super) fn read(
+        &self,
+        dataset: &Dataset,
+        row: usize,
+        buffers: &mut Buffers,
+        values: &mut Vec<i32>,
+    ) -> Result<()> {
+        values.clear();
+        match self.storage {
+            Storage::RowChunks { gzip } => {
+                let bytes = self.row_buffer(&mut buffers.bytes);
+                let filtered =
+                    chunks::read(dataset, row, 2 * bytes.len() + 1024, &mut buffers.stored)?;
+                if !(gzip && filtered) {
+                    let whole =
+                        buffers.stored.get(..bytes.len()).ok_or("its chunk is cut short")?;
+                    self.widen(whole, values);
+                    return Ok(());
+                }
+                let inflate = buffers.inflate.get_or_insert_with(|| Decompress::new(true));
+                inflate.reset(true);
+                let status = inflate.decompress(&buffers.stored, bytes, FlushDecompress::Finish);
+                if !matches!(status, Ok(Status::StreamEnd))
+                    || inflate.total_out() != bytes.len() as u64
+                {
+                    return Err("its gzip data is damaged".into());
+                }
+                self.widen(bytes, values);
+            }
+            Storage::Ragged => {
+                let rows = dataset.read_slice_1d::<VarLenArray<i32>, _>(row..row + 1)?;
+                values.extend(rows.iter().flat_map(|row| row.as_slice()));
+            }
+            Storage::Contiguous { .. } | Storage::General => {
+                let mut selection = vec![SliceOrIndex::from(..); self.shape.len()];
+                selection[0] = (row..row + 1).into();
+                values.extend(dataset.read_slice::<i32, _, IxDyn>(Hyperslab::from(selection))?);
+            }
+        }
+        Ok(())
+    }
+
+    fn row_buffer<'a>(&self, buffer: &'a mut Vec<u8>) -> &'a mut [u8] {
+        let length = self.shape[1..].iter().product::<usize>() * self.size;
+        if buffer.len() < length {
+            buffer.resize(length, 0);
+        }
+        &mut buffer[..length]
+    }
+
+    fn widen(&self, bytes: &[u8], values: &mut Vec<i32>) {
+        let clamp = |wide: i64| wide.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+        values.clear();
+        match self.size {
+            1 => values.extend(bytes.iter().map(|&byte| i32::from(byte as i8))),
+            2 => {
+                values.extend(bytes.as_chunks().0.iter().map(|&b| i32::from(i16::from_le_bytes(b))))
+            }
+            4 => values.extend(bytes.as_chunks().0.iter().map(|&b| i32::from_le_bytes(b))),
+            _ => values.extend(bytes.as_chunks().0.iter().map(|&b| clamp(i64::from_le_bytes(b)))),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Opens a shard of any supported layout, and reads its rows.
+
+use std::path::{Path, PathBuf};
+
+use hdf5_metno::{Dataset, File};
+use toolkit::{At, Error, Result};
+
+use super::column::{Column, Scratch};
+use super::without_locks;
+use crate::decode::Decoder;
+use crate::params::Params;
+use crate::{Family, Layout, MAX_SEQ_LENGTH, Row};
+
+const CEREBRAS: [&str; 2] = ["data", "labels"];
+/// MLPerf's variable-length files lack the last.
+const NVIDIA: [&str; 6] = [
+    "input_ids",
+    "segment_ids",
+    "masked_lm_positions",
+    "masked_lm_ids",
+    "next_sentence_labels",
+    "input_mask",
+];
+/// Variable-length files do not record their limits, so these are MLPerf's.
+const RAGGED: Layout = Layout { family: Family::Nvidia, seq_length: 512, gathered: Some(76) };
+
+/// What is known about a shard. It holds no open file.
+pub struct Shard {
+    path: PathBuf,
+    layout: Layout,
+    inverted_mask: bool,
+    columns: Vec<Column>,
+}
+
+/// One file descriptor.
+pub struct OpenShard(Handle);
+
+enum Handle {
+    Direct(std::fs::File),
+    Library(Vec<Dataset>),
+}
+
+fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::at(path, cause).help("copy the shard again, or write it again")
+}
+
+fn open(path: &Path) -> Result<File> {
+    std::fs::File::open(path).at(path)?;
+    let file = without_locks().open(path);
+    file.map_err(|error| damaged(path, format!("truncated, or not an HDF5 file: {error}")))
+}
+
+impl Shard {
+    /// Whether the file is in Cerebras's sample format. Their corpus format is refused.
+    pub(crate) fn needs_params(path: &Path) -> Result<bool> {
+        Self::is_cerebras(path, &open(path)?)
+    }
+
+    fn is_cerebras(path: &Path, file: &File) -> Result<bool> {
+        match file.dataset("data") {
+            Ok(data) if data.ndim() == 1 => Err(Error::at(
+                path,
+                "is in Cerebras's corpus format: a token stream without rows or labels",
+            )
+            .help("write shards in the sample format, as shard-writer does")),
+            data => Ok(data.is_ok()),
+        }
+    }
+
+    /// Reads the shapes, and checks them against each other and against `params`.
+    pub fn describe(path: &Path, params: Option<&Params>) -> Result<Self> {
+        let file = open(path)?;
+        let is_cerebras = Self::is_cerebras(path, &file)?;
+        let names = match is_cerebras {
+            true => &CEREBRAS[..],
+            false => &NVIDIA[..NVIDIA.len() - usize::from(!file.link_exists("input_mask"))],
+        };
+        let column = |&name: &&'static str| {
+            let dataset = file.dataset(name).map_err(|_| {
+                Error::at(path, format!("has no readable dataset \"{name}\""))
+                    .help("the Cerebras, NVIDIA and MLPerf layouts of BERT shards can be read")
+            })?;
+            Column::describe(name, &dataset).map_err(|error| damaged(path, error))
+        };
+        let columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
+        let layout = if is_cerebras { cerebras(&columns) } else { nvidia(&columns) };
+        let sizes = 1..=MAX_SEQ_LENGTH;
+        let layout = layout.filter(|layout| {
+            sizes.contains(&layout.seq_length)
+                && layout.gathered.is_none_or(|slots| sizes.contains(&slots))
+        });
+        let layout = layout.ok_or_else(|| {
+            let shapes = columns.iter().map(|column| format!("{} {:?}", column.name, column.shape));
+            let shapes = shapes.collect::<Vec<_>>().join(", ");
+            damaged(
+                path,
+                format!("no layout of up to {MAX_SEQ_LENGTH} tokens has these shapes: {shapes}"),
+            )
+        })?;
+        let is_vsl = layout.family == Family::CerebrasVsl;
+        if let Some(params) = params.filter(|_| is_cerebras) {
+            let flags = [
+                ("mlm_with_gather", Some(params.gathered), layout.gathered.is_some()),
+                ("use_vsl", params.vsl, is_vsl),
+            ];
+            if let Some((flag, _, found)) =
+                flags.iter().find(|(_, stated, found)| *stated == Some(!found))
+            {
+                let cause = format!("holds {layout}, but data_params.json has {flag} {}", !found);
+                return Err(
+                    Error::at(path, cause).help("restore the data_params.json of these shards")
+                );
+            }
+        }
+        // Cerebras's writer applies this flag to packed rows only.
+        let inverted_mask = is_vsl && params.is_some_and(|params| params.inverted_mask);
+        Ok(Self { path: path.into(), layout, inverted_mask, columns })
+    }
+
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The shape of its rows.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// How many rows the datasets hold, whatever `n_examples` says.
+    pub fn rows(&self) -> u64 {
+        self.columns[0].shape[0] as u64
+    }
+
+    /// Opens the file for [`Shard::read`].
+    pub fn open(&self) -> Result<OpenShard> {
+        if self.columns.iter().all(Column::is_contiguous) {
+            return Ok(OpenShard(Handle::Direct(std::fs::File::open(&self.path).at(&self.path)?)));
+        }
+        let file = open(&self.path)?;
+        let datasets = self.columns.iter().map(|column| file.dataset(column.name).at(&self.path));
+        Ok(OpenShard(Handle::Library(datasets.collect::<Result<_>>()?)))
+    }
+
+    /// Reads and checks a row. Its ids must be below `vocab_size`.
+    pub fn read(
+        &self,
+        file: &OpenShard,
+        index: u64,
+        vocab_size: usize,
+        scratch: &mut Scratch,
+        row: &mut Row,
+    ) -> Result<()> {
+        let Scratch { arrays, buffers } = scratch;
+        arrays.resize(self.columns.len(), Vec::new());
+        for (at, (column, values)) in self.columns.iter().zip(arrays.iter_mut()).enumerate() {
+            let read = match &file.0 {
+                Handle::Direct(file) => column.read_direct(file, index as usize, buffers, values),
+                Handle::Library(datasets) => {
+                    column.read(&datasets[at], index as usize, buffers, values)
+                }
+            };
+            read.map_err(|error| {
+                damaged(
+                    &self.path,
+                    format!("row {index} of \"{}\" cannot be read: {error}", column.name),
+                )
+            })?;
+        }
+        let decoder =
+            Decoder { layout: self.layout, inverted_mask: self.inverted_mask, vocab_size };
+        decoder.decode(arrays, row).map_err(|cause| {
+            Error::at(&self.path, format!("row {index}: {cause}"))
+                .help("the shard is damaged, or was written with another tokenizer")
+        })
+    }
+}
+
+fn cerebras(columns: &[Column]) -> Option<Layout> {
+    let (&[rows, features, seq_length], labels) = (&columns[0].shape[..], &columns[1].shape[..])
+    else {
+        return None;
+    };
+    let family = match features {
+        2 => Family::Cerebras,
+        4 => Family::CerebrasVsl,
+        _ => return None,
+    };
+    let gathered = match *labels {
+        [_, 1, width] if width == seq_length => None,
+        [_, 3, slots] => Some(slots),
+        _ => return None,
+    };
+    let is_regular = labels[0] == rows && !columns.iter().any(Column::is_ragged);
+    is_regular.then_some(Layout { family, seq_length, gathered })
+}
+
+fn nvidia(columns: &[Column]) -> Option<Layout> {
+    let rows = *columns[0].shape.first()?;
+    let has = |index: usize, width: &[usize], ragged: bool| {
+        columns.get(index).is_some_and(|column| {
+            column.shape.split_first() == Some((&rows, width)) && column.is_ragged() == ragged
+        })
+    };
+    if !has(4, &[], false) && !has(4, &[1], false) {
+        return None;
+    }
+    if columns.len() == 5 {
+        return (0..4).all(|index| has(index, &[], true)).then_some(RAGGED);
+    }
+    let (seq_length, slots) = (*columns[0].shape.get(1)?, *columns[2].shape.get(1)?);
+    let fits = [0, 1, 5].iter().all(|&index| has(index, &[seq_length], false))
+        && [2, 3].iter().all(|&index| has(index, &[slots], false));
+    fits.then_some(Layout { family: Family::Nvidia, seq_length, gathered: Some(slots) })
+}

@@ -1,0 +1,5 @@
+//! The `shard-writer` command.
+
+fn main() -> std::process::ExitCode {
+    toolkit::main(shard_writer::run)
+}

@@ -1,0 +1,152 @@
+//! Turns windows into rows, a shard's worth at a time.
+
+use corpus_reader::ReadCounts;
+use shard_format::params::Totals;
+use toolkit::Result;
+use wordpiece::Special;
+
+use crate::cli::{Packing, Settings};
+use crate::pool::Pool;
+use crate::windows::Windows;
+
+/// The rows of one shard, not yet masked or padded.
+#[derive(Default)]
+pub(crate) struct Rows {
+    pub(crate) shard: usize,
+    /// How many rows come before these.
+    pub(crate) first_row: u64,
+    ids: Vec<u32>,
+    units: Vec<usize>,
+    /// Where each row ends in `ids` and in `units`.
+    ends: Vec<(usize, usize)>,
+}
+
+impl Rows {
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Each row's ids and the lengths of its units.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u32], &[usize])> {
+        let starts = [(0, 0)].into_iter().chain(self.ends.iter().copied());
+        starts
+            .zip(&self.ends)
+            .map(|(start, end)| (&self.ids[start.0..end.0], &self.units[start.1..end.1]))
+    }
+}
+
+/// How far the corpus has come when a shard's rows are complete.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) totals: Totals,
+    pub(crate) read: ReadCounts,
+    pub(crate) position: u64,
+}
+
+pub(crate) struct Packer {
+    windows: Windows,
+    packing: Packing,
+    special: Special<u32>,
+    seq_length: usize,
+    rows_per_shard: usize,
+    shards: usize,
+    pool: Pool,
+    /// With `concat`: tokens that wait for a row.
+    joined: Vec<u32>,
+    done: bool,
+}
+
+impl Packer {
+    pub(crate) fn new(
+        windows: Windows,
+        settings: &Settings,
+        special: Special<u32>,
+        row_bytes: usize,
+    ) -> Self {
+        Self {
+            windows,
+            packing: settings.packing,
+            special,
+            seq_length: settings.max_seq_length,
+            rows_per_shard: (settings.max_shard_size * 1_000_000 / row_bytes).max(1),
+            shards: 0,
+            pool: Pool::new(settings.max_seq_length),
+            joined: Vec::new(),
+            done: false,
+        }
+    }
+
+    /// Appends a row's ids and units, or nothing at the end of the corpus.
+    fn take_row(&mut self, Rows { ids, units, .. }: &mut Rows) -> Result<()> {
+        let Special { cls, sep, .. } = self.special;
+        let mut added = 0;
+        match self.packing {
+            Packing::Pad => {
+                if let Some(window) = self.windows.next()? {
+                    ids.extend([cls].iter().chain(window.ids).chain([&sep]));
+                    units.push(window.ids.len() + 2);
+                    added += 2;
+                }
+            }
+            Packing::Documents => {
+                while self.pool.wants_more()
+                    && let Some(window) = self.windows.next()?
+                {
+                    self.pool.add(cls, window.ids, sep);
+                    added += 2;
+                }
+                self.pool.take_row(ids, units);
+            }
+            Packing::Concat => {
+                while self.joined.len() < self.seq_length
+                    && let Some(window) = self.windows.next()?
+                {
+                    self.joined.extend(window.is_first.then_some(cls));
+                    self.joined.extend_from_slice(window.ids);
+                    self.joined.extend(window.is_last.then_some(sep));
+                    added += u64::from(window.is_first) + u64::from(window.is_last);
+                }
+                let length = self.joined.len().min(self.seq_length);
+                ids.extend(self.joined.drain(..length));
+                units.extend(Some(length).filter(|&length| length > 0));
+            }
+        }
+        self.windows.totals.special_tokens += added;
+        Ok(())
+    }
+
+    fn take_shard(&mut self) -> Result<(Rows, Tally)> {
+        let mut rows =
+            Rows { shard: self.shards, first_row: self.windows.totals.rows, ..Rows::default() };
+        rows.ids.reserve(self.rows_per_shard * self.seq_length);
+        while rows.len() < self.rows_per_shard {
+            let before = rows.ids.len();
+            self.take_row(&mut rows)?;
+            if rows.ids.len() == before {
+                break;
+            }
+            rows.ends.push((rows.ids.len(), rows.units.len()));
+        }
+        self.shards += 1;
+        let (totals, slots) = (&mut self.windows.totals, (rows.len() * self.seq_length) as u64);
+        totals.rows += rows.len() as u64;
+        totals.units += rows.units.len() as u64;
+        totals.slots += slots;
+        totals.padding += slots - rows.ids.len() as u64;
+        Ok((
+            rows,
+            Tally { totals: *totals, read: self.windows.read, position: self.windows.position },
+        ))
+    }
+}
+
+/// The last item is a shard that is not full, possibly without rows, and has the final tally.
+impl Iterator for Packer {
+    type Item = Result<(Rows, Tally)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let shard = (!self.done).then(|| self.take_shard())?;
+        self.done = !shard.as_ref().is_ok_and(|(rows, _)| rows.len() == self.rows_per_shard);
+        Some(shard)
+    }
+}

@@ -1,0 +1,114 @@
+//! Masks and writes the shards, several at a time.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use shard_format::{Layout, Masker, Row, ShardWriter};
+use toolkit::files::{publish, remove, temporary_name};
+use toolkit::random::Random;
+use toolkit::{At, Digest, OutputDir, Progress, Result, console, ordered_map};
+
+use crate::journal::{Finished, Journal};
+use crate::packing::{Packer, Rows, Tally};
+
+/// Each holds a shard's tokens in memory, and a disk takes no more than these give.
+const MAX_WRITERS: usize = 6;
+
+#[derive(Clone)]
+pub(crate) struct Writer {
+    pub(crate) dir: PathBuf,
+    pub(crate) layout: Layout,
+    pub(crate) masker: Masker,
+    pub(crate) pad_id: u32,
+    pub(crate) gzip: bool,
+    pub(crate) seed: u64,
+    /// From an interrupted run of the same job.
+    pub(crate) finished: Arc<BTreeMap<String, Finished>>,
+}
+
+enum Shard {
+    /// Complete under its temporary name.
+    Written(Finished),
+    Kept(Finished),
+    Empty,
+}
+
+impl Writer {
+    fn write(&mut self, rows: &Rows) -> Result<Shard> {
+        let name = format!("shard-{:05}.h5", rows.shard);
+        let path = self.dir.join(&name);
+        if let Some(shard) = self.finished.get(&name).filter(|shard| shard.digest.describes(&path))
+        {
+            return Ok(Shard::Kept(shard.clone()));
+        }
+        if rows.len() == 0 {
+            return Ok(Shard::Empty);
+        }
+        let path = temporary_name(&path);
+        let mut file = ShardWriter::create(&path, self.layout, rows.len(), self.gzip)?;
+        let (mut row, mut targets) = (Row { pad_id: self.pad_id, ..Row::default() }, 0);
+        for ((ids, units), index) in rows.iter().zip(rows.first_row..) {
+            ids.clone_into(&mut row.ids);
+            units.clone_into(&mut row.units);
+            row.targets.clear();
+            self.masker.mask(&mut row, Random::new(&[self.seed, index]));
+            targets += row.targets.len() as u64;
+            file.push(&row)?;
+        }
+        file.finish()?;
+        Ok(Shard::Written(Finished { name, digest: Digest::of_file(&path)?, targets }))
+    }
+
+    /// Returns the shards by name, and the final counts.
+    pub(crate) fn write_all(
+        mut self,
+        packer: Packer,
+        threads: usize,
+        output: &mut OutputDir,
+        journal: &mut Journal,
+        mut progress: Progress,
+    ) -> Result<(BTreeMap<String, Digest>, Tally)> {
+        let write = move |item: Result<(Rows, Tally)>| {
+            item.and_then(|(rows, tally)| Ok((self.write(&rows)?, tally)))
+        };
+        let (mut shards, mut last, mut targets, mut kept) =
+            (BTreeMap::new(), Tally::default(), 0, 0);
+        let written =
+            ordered_map(packer, threads.min(MAX_WRITERS), 0, write).try_for_each(|result| {
+                let shard;
+                (shard, last) = result?;
+                progress.bytes(last.position);
+                match &shard {
+                    Shard::Written(shard) => {
+                        publish(&output.reserve(&shard.name)?)?;
+                        journal.add(shard)?;
+                    }
+                    Shard::Kept(_) => kept += 1,
+                    Shard::Empty => {}
+                }
+                if let Shard::Written(shard) | Shard::Kept(shard) = shard {
+                    targets += shard.targets;
+                    shards.insert(shard.name, shard.digest);
+                }
+                Ok(())
+            });
+        remove_partial_shards(output.path())?;
+        if kept > 0 {
+            console::note(format_args!("kept {kept} shard(s) of the interrupted run"));
+        }
+        last.totals.targets = targets;
+        written.map(|()| (shards, last))
+    }
+}
+
+fn remove_partial_shards(dir: &Path) -> Result<()> {
+    for entry in dir.read_dir().at(dir)? {
+        let path = entry.at(dir)?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with(".shard-") && name.ends_with(".h5.partial") {
+            remove(&path)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Encodes the corpus on all threads, and cuts each document into windows.
+
+use std::collections::VecDeque;
+
+use corpus_reader::{Block, Corpus, ReadCounts};
+use shard_format::params::Totals;
+use toolkit::{Result, ordered_map};
+use wordpiece::{Encoded, Tokenizer};
+
+use crate::cli::{Packing, Settings};
+
+struct EncodedBlock {
+    block: Block,
+    encoded: Encoded,
+    characters: usize,
+    unknown: usize,
+}
+
+/// A stretch of one document.
+pub(crate) struct Window<'a> {
+    pub(crate) ids: &'a [u32],
+    pub(crate) is_first: bool,
+    pub(crate) is_last: bool,
+}
+
+pub(crate) struct Windows {
+    blocks: Box<dyn Iterator<Item = Result<EncodedBlock>> + Send>,
+    width: usize,
+    stride: usize,
+    ids: Vec<u32>,
+    /// Where documents end in `ids`. The tokens after the last end go on in the next block.
+    ends: VecDeque<usize>,
+    at: usize,
+    is_first: bool,
+    check_wrapping: bool,
+    /// The counts that concern the text, so far.
+    pub(crate) totals: Totals,
+    pub(crate) read: ReadCounts,
+    pub(crate) position: u64,
+}
+
+impl Windows {
+    pub(crate) fn new(
+        corpus: &Corpus,
+        tokenizer: &Tokenizer,
+        settings: &Settings,
+        threads: usize,
+    ) -> Self {
+        let (mut encoder, unknown) = (tokenizer.encoder(), tokenizer.special().unk);
+        let encode = move |block: Result<Block>| {
+            let block = block?;
+            let encoded = encoder.encode(&block.text)?;
+            let unknown = encoded.ids.iter().filter(|&&id| id == unknown).count();
+            Ok(EncodedBlock { characters: block.text.chars().count(), unknown, block, encoded })
+        };
+        Self {
+            // Past this many encoders the one reading thread is the limit, and only memory grows.
+            blocks: Box::new(ordered_map(corpus.blocks(), threads.min(12), 1, encode)),
+            width: settings.window(),
+            stride: settings.stride.unwrap_or(settings.window()),
+            ids: Vec::new(),
+            ends: VecDeque::new(),
+            at: 0,
+            is_first: true,
+            check_wrapping: settings.packing != Packing::Concat,
+            totals: Totals::default(),
+            read: ReadCounts::default(),
+            position: 0,
+        }
+    }
+
+    /// How many windows there are.
+    pub(crate) fn count(mut self) -> Result<u64> {
+        self.check_wrapping = false;
+        let mut count = 0;
+        while self.next()?.is_some() {
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    pub(crate) fn next(&mut self) -> Result<Option<Window<'_>>> {
+        loop {
+            let (start, end) = (self.at, self.ends.front().copied());
+            let is_last = end.unwrap_or(self.ids.len()) - start <= self.width;
+            let end = match end {
+                _ if !is_last => start + self.width,
+                Some(end) => end,
+                None if self.load()? => continue,
+                None => return Ok(None),
+            };
+            self.at = if is_last { end } else { start + self.stride };
+            self.totals.repeated_tokens += (end - self.at) as u64;
+            if is_last {
+                self.ends.pop_front();
+                if start == end {
+                    self.totals.empty_documents += 1;
+                    continue;
+                }
+                self.totals.documents += 1;
+            }
+            let is_first = std::mem::replace(&mut self.is_first, is_last);
+            return Ok(Some(Window { ids: &self.ids[start..end], is_first, is_last }));
+        }
+    }
+
+    fn load(&mut self) -> Result<bool> {
+        let Some(next) = self.blocks.next() else { return Ok(false) };
+        let EncodedBlock { block, encoded: Encoded { ids, line_ends }, characters, unknown } =
+            next?;
+        if std::mem::take(&mut self.check_wrapping) {
+            block.warn_if_hard_wrapped();
+        }
+        self.totals.tokens += ids.len() as u64;
+        self.totals.unknown_tokens += unknown as u64;
+        self.totals.bytes += (block.text.len() - line_ends.len()) as u64;
+        self.totals.characters += (characters - line_ends.len()) as u64;
+        (self.read, self.position) = (block.counts, block.position);
+        self.ids.drain(..std::mem::take(&mut self.at));
+        self.ends.extend(line_ends.iter().map(|end| end + self.ids.len()));
+        self.ids.extend(ids);
+        Ok(true)
+    }
+}

@@ -1,0 +1,103 @@
+//! The frame around every command: shared flags, the recipe file, printing and the exit status.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Arg, ArgAction, Args, Command, Parser, value_parser};
+use serde::Serialize;
+
+use crate::recipe::Recipe;
+use crate::{Error, Result, console, parse};
+
+/// What a command found, for people and for `--json`.
+pub struct Outcome {
+    text: String,
+    json: String,
+    findings: bool,
+    failures: Vec<Error>,
+}
+
+impl Outcome {
+    /// `text` must already be escaped; `report` is what `--json` prints.
+    pub fn new(report: &impl Serialize, text: impl Into<String>) -> Self {
+        Self { text: text.into(), json: console::json(report), ..Self::printed() }
+    }
+
+    /// For a command that printed its result as it went.
+    pub fn printed() -> Self {
+        Self { text: String::new(), json: String::new(), findings: false, failures: Vec::new() }
+    }
+
+    /// With findings, the command exits with 1.
+    #[must_use]
+    pub fn with_findings(self, findings: bool) -> Self {
+        Self { findings, ..self }
+    }
+
+    /// Parts of the job that could not be done. The rest is printed, and the command exits with 2.
+    #[must_use]
+    pub fn with_failures(self, failures: Vec<Error>) -> Self {
+        Self { failures, ..self }
+    }
+}
+
+/// The `--threads` flag.
+#[derive(Args, Clone, Copy, Debug, Default)]
+pub struct Threads {
+    /// Threads to work on [default: one per core]
+    #[arg(long, value_name = "N", value_parser = parse::within(1, 1024))]
+    threads: Option<usize>,
+}
+
+impl Threads {
+    /// The number asked for, or the number of cores.
+    pub fn count(self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        self.threads.unwrap_or_else(cores)
+    }
+}
+
+/// A tool's own arguments, with the flags that all tools share.
+pub fn command<Cli: Parser>() -> Command {
+    let shared = |name| Arg::new(name).long(name).global(true).help_heading("Common options");
+    let switch = |name, help| shared(name).action(ArgAction::SetTrue).help(help);
+    Cli::command().max_term_width(100).args([
+        shared("config")
+            .value_name("RECIPE.toml")
+            .value_parser(value_parser!(PathBuf))
+            .help("Take defaults from this tool's table in a recipe file; flags win"),
+        switch("json", "Print the result as one JSON value"),
+        switch("quiet", "Show no progress"),
+        // Lets the justfile ask what a recipe says without parsing TOML in the shell.
+        shared("recipe-value").value_name("KEY").hide(true),
+    ])
+}
+
+/// Runs a tool: 0 when done, 1 for findings, 2 when it could not do the job.
+pub fn main<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> ExitCode {
+    let outcome = run(tool).unwrap_or_else(|error| Outcome::printed().with_failures(vec![error]));
+    outcome.failures.iter().for_each(|error| console::to_stderr(format_args!("error: {error}")));
+    ExitCode::from(if outcome.failures.is_empty() { outcome.findings.into() } else { 2 })
+}
+
+fn run<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> Result<Outcome> {
+    let mut command = command::<Cli>();
+    // The recipe may supply required arguments, so the first pass must not insist on them.
+    let given = command.clone().ignore_errors(true).get_matches();
+    if let Some(path) = given.get_one::<PathBuf>("config") {
+        let recipe = Recipe::read(path, command.get_name())?;
+        command = recipe.apply(command, &given)?;
+        if let Some(key) = given.get_one::<String>("recipe-value") {
+            return console::print(&recipe.value(key).join("\n")).map(|_| Outcome::printed());
+        }
+    }
+    let matches = command.get_matches();
+    console::configure(matches.get_flag("quiet"), matches.get_flag("json"));
+    let outcome = tool(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))?;
+    let text = if console::wants_json() { &outcome.json } else { &outcome.text };
+    if !text.is_empty() {
+        console::print(text.trim_end())?;
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,126 @@
+//! Messages for the person at the terminal, and the escaping that keeps their text inert.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use indicatif::MultiProgress;
+use serde::Serialize;
+use unicode_categories::UnicodeCategories;
+
+use crate::{Error, Result};
+
+/// Libraries stay silent until a command's `main` says otherwise.
+static QUIET: AtomicBool = AtomicBool::new(true);
+static JSON: AtomicBool = AtomicBool::new(false);
+pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub(crate) fn configure(quiet: bool, json: bool) {
+    QUIET.store(quiet, Ordering::Relaxed);
+    JSON.store(json, Ordering::Relaxed);
+}
+
+pub(crate) fn is_quiet() -> bool {
+    QUIET.load(Ordering::Relaxed)
+}
+
+/// Whether the command was given `--json`.
+pub fn wants_json() -> bool {
+    JSON.load(Ordering::Relaxed)
+}
+
+/// One line on standard error, unless `--quiet` was given.
+pub fn note(message: impl Display) {
+    if !is_quiet() {
+        to_stderr(escape(&message.to_string()));
+    }
+}
+
+/// One line on standard error, even under `--quiet`: the result may not be what was meant.
+pub fn warn(message: impl Display) {
+    to_stderr(format_args!("warning: {}", escape(&message.to_string())));
+}
+
+pub(crate) fn to_stderr(line: impl Display) {
+    // A closed standard error must not end a run.
+    BARS.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
+}
+
+/// Writes a line to standard output. Returns false once the reader has closed the pipe.
+pub fn print(line: &str) -> Result<bool> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Error::at("standard output", error)),
+    }
+}
+
+/// Characters that show as nothing or as a plain space, or that steer a terminal.
+fn is_invisible(c: char) -> bool {
+    c.is_control() || (!c.is_ascii() && (c.is_whitespace() || c.is_other_format()))
+}
+
+/// Spells invisible and control characters as `<U+001B>`.
+pub fn escape(text: &str) -> Cow<'_, str> {
+    replace_where(text, is_invisible, |c| format!("<U+{:04X}>", c as u32))
+}
+
+/// Indented JSON in which invisible and control characters are all `\u` escapes.
+pub fn json(value: &impl Serialize) -> String {
+    let text = serde_json::to_string_pretty(value).expect("our types have string keys");
+    let units =
+        |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+    replace_where(&text, |c| c != '\n' && is_invisible(c), units).into_owned()
+}
+
+fn replace_where(text: &str, hit: fn(char) -> bool, spell: fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(hit) {
+        return text.into();
+    }
+    let mut spelled = String::with_capacity(text.len());
+    for c in text.chars() {
+        if hit(c) { spelled.push_str(&spell(c)) } else { spelled.push(c) }
+    }
+    spelled.into()
+}
+
+/// A path, escaped.
+pub fn path(path: &std::path::Path) -> String {
+    escape(&path.to_string_lossy()).into()
+}
+
+/// A count with thousands separators.
+pub fn count(number: impl TryInto<u64>) -> impl Display {
+    indicatif::HumanCount(number.try_into().unwrap_or(u64::MAX))
+}
+
+/// A size in decimal units, such as `19.30 MB`.
+pub fn size(bytes: u64) -> impl Display {
+    indicatif::DecimalBytes(bytes)
+}
+
+/// `part` as a percentage of `whole`; 0 when `whole` is.
+pub fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole.max(1) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &str = "ă\u{1b}[2J\n\u{9b}\u{202e}\u{a0}\u{e0001} z";
+
+    #[test]
+    fn escaping_spells_out_whatever_could_steer_a_terminal() {
+        assert_eq!(escape(HOSTILE), "ă<U+001B>[2J<U+000A><U+009B><U+202E><U+00A0><U+E0001> z");
+    }
+
+    #[test]
+    fn escaped_json_reads_back_unchanged() {
+        let text = json(&HOSTILE);
+        assert!(!text.contains(is_invisible));
+        assert_eq!(serde_json::from_str::<String>(&text).unwrap(), HOSTILE);
+    }
+}

@@ -1,0 +1,67 @@
+//! The one error type: a place, a cause and the next step.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::console::escape;
+
+/// The result of anything that can fail for a reason the user can act on.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a tool could not do its job. Prints as `file:line: cause`, then a `help:` line.
+#[derive(Debug, Clone)]
+pub struct Error {
+    path: Option<PathBuf>,
+    line: Option<u64>,
+    cause: String,
+    help: Option<String>,
+}
+
+impl Error {
+    /// An error that concerns no particular file.
+    pub fn new(cause: impl fmt::Display) -> Self {
+        Self { path: None, line: None, cause: cause.to_string(), help: None }
+    }
+
+    /// An error in the file or folder at `path`.
+    pub fn at(path: impl AsRef<Path>, cause: impl fmt::Display) -> Self {
+        Self { path: Some(path.as_ref().into()), ..Self::new(cause) }
+    }
+
+    /// Adds the line, counted from 1.
+    #[must_use]
+    pub fn line(self, line: u64) -> Self {
+        Self { line: Some(line), ..self }
+    }
+
+    /// Adds what to do next.
+    #[must_use]
+    pub fn help(self, help: impl fmt::Display) -> Self {
+        Self { help: Some(help.to_string()), ..self }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(path) = &self.path {
+            let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+            write!(f, "{}{line}: ", escape(&path.to_string_lossy()))?;
+        }
+        f.write_str(&escape(&self.cause))?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {}", escape(help)))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Names the file that another library's error is about.
+pub trait At<T> {
+    /// Turns the error into an [`Error`] at `path`.
+    fn at(self, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T, E: fmt::Display> At<T> for std::result::Result<T, E> {
+    fn at(self, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| Error::at(path, cause))
+    }
+}

@@ -1,0 +1,126 @@
+//! Reading small files whole, and writing any file so that it is complete or absent.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use crate::{At, Digest, Error, Result, console};
+
+/// Larger than any configuration or manifest, and than a `tokenizer.json` of millions of tokens.
+pub const MAX_JSON_BYTES: u64 = 256 << 20;
+
+/// Reads a file of at most `limit` bytes.
+pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let file = File::open(path).at(path)?;
+    let mut bytes = Vec::new();
+    // Pipes and devices report no length, so the read is capped as well.
+    let length = file.metadata().at(path)?.len();
+    if length > limit || file.take(limit + 1).read_to_end(&mut bytes).at(path)? as u64 > limit {
+        let cause = format!("larger than the limit of {} MiB for this kind of file", limit >> 20);
+        return Err(Error::at(path, cause).help("check that this is the file you meant"));
+    }
+    Ok(bytes)
+}
+
+/// Reads a UTF-8 file of at most `limit` bytes, without its byte order mark.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let text = String::from_utf8(read(path, limit)?)
+        .map_err(|_| Error::at(path, "not UTF-8 text").help("save the file as UTF-8"))?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+/// Reads a JSON file.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&read_text(path, MAX_JSON_BYTES)?).at(path)
+}
+
+/// Writes a whole file atomically.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<Digest> {
+    let mut file = NewFile::create(path)?;
+    file.write_all(bytes).map_err(|error| write_error(path, error))?;
+    file.finish()
+}
+
+/// Writes a JSON file atomically.
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<Digest> {
+    write(path, (console::json(value) + "\n").as_bytes())
+}
+
+/// The error for a write that failed.
+pub fn write_error(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::at(path, format!("cannot write: {cause}"))
+        .help("check the free space and the permissions, then run the same command again")
+}
+
+/// The hidden name under which `path` is written. It never ends in the final extension.
+pub fn temporary_name(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}.partial", path.file_name().unwrap_or_default().display()))
+}
+
+/// Syncs the file or folder at [`temporary_name`] and renames it to `path`.
+pub fn publish(path: &Path) -> Result<()> {
+    let temporary = temporary_name(path);
+    let folder = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+    let rename = || {
+        File::open(&temporary)?.sync_all()?;
+        fs::rename(&temporary, path)?;
+        File::open(folder)?.sync_all()
+    };
+    rename().map_err(|error| write_error(path, error))
+}
+
+/// Removes a file that may already be gone.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::at(path, error)),
+        _ => Ok(()),
+    }
+}
+
+/// A file being written. It appears under its name only through [`NewFile::finish`].
+pub struct NewFile {
+    path: PathBuf,
+    file: BufWriter<File>,
+    hasher: blake3::Hasher,
+}
+
+impl NewFile {
+    /// Starts the file under its temporary name.
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::create(temporary_name(path)).map_err(|error| write_error(path, error))?;
+        let file = BufWriter::with_capacity(1 << 18, file);
+        Ok(Self { path: path.into(), file, hasher: blake3::Hasher::new() })
+    }
+
+    /// Where the file will be.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Gives the file its name.
+    pub fn finish(mut self) -> Result<Digest> {
+        self.file.flush().map_err(|error| write_error(&self.path, error))?;
+        publish(&self.path)?;
+        Ok(Digest::from(&self.hasher))
+    }
+}
+
+impl Write for NewFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        remove(&temporary_name(&self.path)).ok();
+    }
+}

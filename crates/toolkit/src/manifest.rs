@@ -1,0 +1,107 @@
+//! Manifests: what a tool was given and what it wrote, by content hash.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{At, Error, Result, files};
+
+/// The size and hash of some bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Digest {
+    /// The size.
+    pub bytes: u64,
+    /// The BLAKE3 hash in hexadecimal, as `b3sum` prints it.
+    pub blake3: String,
+}
+
+impl Digest {
+    /// Hashes bytes in memory.
+    pub fn of(bytes: &[u8]) -> Self {
+        Self::from(&*blake3::Hasher::new().update(bytes))
+    }
+
+    /// Hashes a file.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let file = File::open(path).at(path)?;
+        Ok(Self::from(&*blake3::Hasher::new().update_reader(file).at(path)?))
+    }
+
+    /// Whether there is a file at `path` with this content.
+    pub fn describes(&self, path: &Path) -> bool {
+        Self::of_file(path).is_ok_and(|found| found == *self)
+    }
+
+    /// One digest for several named ones, in their order.
+    pub fn combined<'a>(parts: impl IntoIterator<Item = (&'a str, &'a Digest)>) -> Self {
+        let (mut hasher, mut bytes) = (blake3::Hasher::new(), 0);
+        for (name, digest) in parts {
+            hasher.update(format!("{}  {name}\n", digest.blake3).as_bytes());
+            bytes += digest.bytes;
+        }
+        Self { bytes, ..Self::from(&hasher) }
+    }
+}
+
+impl From<&blake3::Hasher> for Digest {
+    fn from(hasher: &blake3::Hasher) -> Self {
+        Self { bytes: hasher.count(), blake3: hasher.finalize().to_string() }
+    }
+}
+
+/// A file, folder or tokenizer that a tool read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Input {
+    /// The last part of its path.
+    pub name: String,
+    /// Its content.
+    #[serde(flatten)]
+    pub digest: Digest,
+}
+
+/// The record that a tool writes last. It holds no time and no absolute path.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Manifest<Settings, Counts> {
+    /// The version of the folder's format.
+    pub format_version: u32,
+    /// Every setting that shapes the output.
+    pub settings: Settings,
+    /// What was read, kept and dropped.
+    pub counts: Counts,
+    /// What was read.
+    pub inputs: Vec<Input>,
+    /// What was written, by file name.
+    pub outputs: BTreeMap<String, Digest>,
+}
+
+impl<Settings, Counts> Manifest<Settings, Counts> {
+    /// Whether every output is in `dir` as it was written.
+    pub fn is_intact(&self, dir: &Path) -> bool {
+        self.outputs.iter().all(|(name, written)| written.describes(&dir.join(name)))
+    }
+}
+
+/// Reads a JSON file of ours, refusing a `format_version` above `newest`.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
+    let value: serde_json::Value = files::read_json(path)?;
+    require_known_version(path, &value, newest)?;
+    serde_json::from_value(value).at(path)
+}
+
+pub(crate) fn require_known_version(
+    path: &Path,
+    manifest: &serde_json::Value,
+    newest: u32,
+) -> Result<()> {
+    match manifest["format_version"].as_u64() {
+        Some(version) if version > newest.into() => {
+            let cause = format!("format_version is {version}, and this build reads up to {newest}");
+            Err(Error::at(path, cause).help("use a newer bertsmith"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,271 @@
+//! A tool's output folder: locked against a second run, with a ledger of the files we wrote, so
+//! that we replace and delete only those.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, TryLockError};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::require_known_version;
+use crate::{At, Digest, Error, Input, Manifest, Result, files};
+
+/// Lines of `manifest<TAB>file`. It outlives the manifest, so it also marks an unfinished folder.
+const LEDGER: &str = ".bertsmith";
+
+fn entries(ledger: &str) -> impl Iterator<Item = (&str, &str)> {
+    ledger.lines().filter_map(|line| line.split_once('\t'))
+}
+
+/// Whether one of our tools writes to `dir`.
+pub fn is_output_dir(dir: &Path) -> bool {
+    dir.join(LEDGER).exists()
+}
+
+/// Fails if one of our tools began `path`, a folder or a file in one, and did not finish.
+pub fn require_finished(path: &Path) -> Result<()> {
+    let (dir, name) = match path.is_dir() {
+        true => (path, None),
+        false => (path.parent().unwrap_or(path), path.file_name()),
+    };
+    let ledger = fs::read_to_string(dir.join(LEDGER)).unwrap_or_default();
+    let manifests: BTreeSet<&str> = entries(&ledger)
+        .filter(|(_, file)| name.is_none_or(|name| name == *file))
+        .map(|(manifest, _)| manifest)
+        .collect();
+    match manifests.into_iter().find(|manifest| !dir.join(manifest).exists()) {
+        Some(manifest) => Err(Error::at(path, format!("unfinished: there is no {manifest}"))
+            .help("run the command that wrote it again, and let it finish")),
+        None => Ok(()),
+    }
+}
+
+/// An output folder that this process alone writes to.
+pub struct OutputDir {
+    dir: PathBuf,
+    manifest: &'static str,
+    ledger: File,
+    owned: BTreeSet<String>,
+    /// Ledger lines of other tools that share the folder.
+    other_entries: String,
+}
+
+impl OutputDir {
+    /// Creates and locks `dir`, whose manifest is called `manifest`.
+    pub fn claim(dir: &Path, manifest: &'static str) -> Result<Self> {
+        let open = || {
+            fs::create_dir_all(dir)?;
+            File::options().read(true).append(true).create(true).open(dir.join(LEDGER))
+        };
+        let mut ledger = open().map_err(|error| files::write_error(dir, error))?;
+        // Any other failure is a file system without locks, which is no reason to refuse the job.
+        if let Err(TryLockError::WouldBlock) = ledger.try_lock() {
+            return Err(Error::at(dir, "another run is writing to this folder")
+                .help("wait for it, or choose another --output-dir"));
+        }
+        let mut text = String::new();
+        ledger.read_to_string(&mut text).at(dir.join(LEDGER))?;
+        let (ours, others): (Vec<_>, Vec<_>) = entries(&text).partition(|e| e.0 == manifest);
+        let mut owned: BTreeSet<String> = ours.iter().map(|(_, file)| (*file).into()).collect();
+        // A copy made without hidden files has only the manifest to say what is ours.
+        if let Ok(Listing { outputs, .. }) = files::read_json(&dir.join(manifest)) {
+            owned.extend(outputs.into_keys().chain([manifest.into()]));
+        }
+        owned.retain(|name| Path::new(name).file_name().is_some_and(|file| file == name.as_str()));
+        let other_entries = others.iter().map(|(by, file)| format!("{by}\t{file}\n")).collect();
+        Ok(Self { dir: dir.into(), manifest, ledger, owned, other_entries })
+    }
+
+    /// The folder.
+    pub fn path(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The names that this tool has written here, in this run or an earlier one.
+    pub fn owned(&self) -> &BTreeSet<String> {
+        &self.owned
+    }
+
+    /// The last run's manifest, if it had these settings and inputs and its output is intact.
+    pub fn up_to_date<S, C>(
+        &self,
+        format_version: u32,
+        settings: &S,
+        inputs: &[Input],
+    ) -> Result<Option<Manifest<S, C>>>
+    where
+        S: DeserializeOwned + PartialEq,
+        C: DeserializeOwned,
+    {
+        let path = self.dir.join(self.manifest);
+        let Ok(value) = files::read_json(&path) else { return Ok(None) };
+        require_known_version(&path, &value, format_version)?;
+        Ok(serde_json::from_value(value).ok().filter(|last: &Manifest<S, C>| {
+            last.settings == *settings && last.inputs == inputs && last.is_intact(&self.dir)
+        }))
+    }
+
+    /// Fails if `name` exists and is not ours.
+    pub fn require_free(&self, name: &str) -> Result<()> {
+        let path = self.dir.join(name);
+        if self.owned.contains(name) || path.symlink_metadata().is_err() {
+            return Ok(());
+        }
+        Err(Error::at(path, "is in the way, and this tool did not write it")
+            .help("move it, or choose another --output-dir"))
+    }
+
+    /// Takes `name` as ours, for a caller that has recognized it by its content.
+    pub fn adopt(&mut self, name: &str) {
+        self.owned.insert(name.into());
+    }
+
+    /// Records `name` as ours before it is written, and returns its path.
+    pub fn reserve(&mut self, name: &str) -> Result<PathBuf> {
+        self.require_free(name)?;
+        if self.owned.insert(name.into()) {
+            let entry = format!("{}\t{name}\n", self.manifest);
+            self.ledger
+                .write_all(entry.as_bytes())
+                .map_err(|e| files::write_error(&self.dir, e))?;
+        }
+        Ok(self.dir.join(name))
+    }
+
+    /// Writes one of our files.
+    pub fn write(&mut self, name: &str, bytes: &[u8]) -> Result<Digest> {
+        files::write(&self.reserve(name)?, bytes)
+    }
+
+    /// Marks the folder unfinished. Comes before any file is replaced.
+    pub fn invalidate(&mut self) -> Result<()> {
+        let manifest = self.reserve(self.manifest)?;
+        self.rewrite_ledger()?;
+        files::remove(&manifest)
+    }
+
+    /// Deletes our files for which `stale` holds.
+    pub fn remove_where(&mut self, stale: impl Fn(&str) -> bool) -> Result<()> {
+        for name in self.owned.extract_if(.., |name| stale(name)) {
+            let path = self.dir.join(name);
+            files::remove(&files::temporary_name(&path))?;
+            files::remove(&path)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes one of our folders. If someone has put other files in it, those stay.
+    pub fn remove_folder(&mut self, name: &str, is_ours: impl Fn(&str) -> bool) -> Result<()> {
+        let path = self.dir.join(name);
+        let temporary = files::temporary_name(&path);
+        let is_ours = |entry: &fs::DirEntry| is_ours(&entry.file_name().to_string_lossy());
+        let remove = || {
+            if temporary.exists() {
+                fs::remove_dir_all(&temporary)?;
+            }
+            if !path.exists() {
+                return Ok(true);
+            }
+            let entries = path.read_dir()?.collect::<std::io::Result<Vec<_>>>()?;
+            if !entries.iter().all(is_ours) {
+                let mut ours = entries.iter().filter(|entry| is_ours(entry));
+                return ours.try_for_each(|entry| fs::remove_file(entry.path())).map(|()| false);
+            }
+            // Renamed first, so that a kill never leaves half a folder under its real name.
+            fs::rename(&path, &temporary)?;
+            fs::remove_dir_all(&temporary).map(|()| true)
+        };
+        if remove().at(&path)? {
+            self.owned.remove(name);
+        }
+        Ok(())
+    }
+
+    /// Deletes our files that are not among `outputs`, then writes the manifest.
+    pub fn finish(
+        &mut self,
+        outputs: &BTreeMap<String, Digest>,
+        manifest: &impl Serialize,
+    ) -> Result<()> {
+        let name = self.manifest;
+        self.remove_where(|file| file != name && !outputs.contains_key(file))?;
+        self.write_manifest(manifest)
+    }
+
+    /// Marks the folder finished.
+    pub fn write_manifest(&mut self, manifest: &impl Serialize) -> Result<()> {
+        files::write_json(&self.reserve(self.manifest)?, manifest)?;
+        self.rewrite_ledger()
+    }
+
+    /// In place, because the lock belongs to this very file.
+    fn rewrite_ledger(&mut self) -> Result<()> {
+        let ours = self.owned.iter().map(|file| format!("{}\t{file}\n", self.manifest));
+        let text = self.other_entries.clone() + &ours.collect::<String>();
+        let path = self.dir.join(LEDGER);
+        if fs::read_to_string(&path).is_ok_and(|found| found == text) {
+            return Ok(());
+        }
+        let written = self.ledger.set_len(0).and_then(|()| self.ledger.write_all(text.as_bytes()));
+        written.map_err(|error| files::write_error(&path, error))
+    }
+}
+
+impl Drop for OutputDir {
+    /// A run that wrote nothing leaves nothing.
+    fn drop(&mut self) {
+        if self.owned.is_empty() && self.other_entries.is_empty() {
+            files::remove(&self.dir.join(LEDGER)).ok();
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    outputs: BTreeMap<String, Digest>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_run_is_refused_until_the_first_ends() {
+        let dir = tempfile::tempdir().unwrap();
+        let first = OutputDir::claim(dir.path(), "m.json").unwrap();
+        let error = OutputDir::claim(dir.path(), "m.json").err().unwrap();
+        assert!(error.to_string().contains("another run"));
+        drop(first);
+        assert!(OutputDir::claim(dir.path(), "m.json").is_ok());
+    }
+
+    #[test]
+    fn only_our_own_files_are_replaced_deleted_or_called_unfinished() {
+        let dir = tempfile::tempdir().unwrap();
+        let (theirs, ours) = (dir.path().join("theirs"), dir.path().join("ours"));
+        fs::write(&theirs, "keep").unwrap();
+        let mut output = OutputDir::claim(dir.path(), "m.json").unwrap();
+        assert!(output.write("theirs", b"lost").is_err());
+        output.write("ours", b"stale").unwrap();
+        assert!(require_finished(&ours).is_err() && require_finished(dir.path()).is_err());
+        assert!(require_finished(&theirs).is_ok());
+        drop(output);
+
+        OutputDir::claim(dir.path(), "m.json").unwrap().finish(&BTreeMap::new(), &()).unwrap();
+        assert!(!ours.exists() && require_finished(dir.path()).is_ok());
+        assert_eq!(fs::read(theirs).unwrap(), b"keep");
+    }
+
+    #[test]
+    fn a_ledger_cannot_point_outside_its_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let dir = root.path().join("out");
+        fs::create_dir(&dir).unwrap();
+        fs::write(root.path().join("precious"), "").unwrap();
+        fs::write(dir.join(LEDGER), "m.json\t../precious\nm.json\t..\n").unwrap();
+        OutputDir::claim(&dir, "m.json").unwrap().remove_where(|_| true).unwrap();
+        assert!(root.path().join("precious").exists());
+    }
+}

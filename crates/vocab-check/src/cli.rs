@@ -1,0 +1,108 @@
+//! The `vocab-check` command.
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+use corpus_reader::{Corpus, Reading};
+use schemars::JsonSchema;
+use serde::Serialize;
+use toolkit::{Outcome, Result, Threads, console};
+
+use crate::{Report, Severity, check_against, render, rules};
+
+/// Find faults in BERT vocabularies, tokenizers and model folders
+#[derive(Parser)]
+#[command(name = "vocab-check", version)]
+#[command(after_help = "Example:\n  vocab-check my-model/ --corpus validation.txt --strict")]
+pub struct Cli {
+    /// A vocab.txt, a tokenizer.json, a model's folder or a Hub id
+    #[arg(value_name = "TARGET", required_unless_present = "explain")]
+    targets: Vec<PathBuf>,
+
+    /// Also measure how well the vocabulary covers this text; repeatable
+    #[arg(long, value_name = "PATH")]
+    corpus: Vec<PathBuf>,
+
+    /// How to print the findings
+    #[arg(long, value_enum, default_value = "text")]
+    output_format: Format,
+
+    /// Exit with 1 for warnings too
+    #[arg(long)]
+    strict: bool,
+
+    /// Say what a rule finds, why it matters and how to mend it
+    #[arg(long, value_name = "RULE")]
+    explain: Option<String>,
+
+    #[command(flatten)]
+    threads: Threads,
+
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(ValueEnum, Clone, Copy)]
+enum Format {
+    /// For people
+    Text,
+    /// The same as --json
+    Json,
+    /// Annotations for GitHub Actions
+    Github,
+}
+
+/// The totals count every occurrence, also those that were folded into one finding.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Summary {
+    pub(crate) errors: usize,
+    pub(crate) warnings: usize,
+    pub(crate) notes: usize,
+    pub(crate) targets: Vec<Report>,
+    /// Why some targets could not be checked. With any, the exit status is 2.
+    failures: Vec<String>,
+}
+
+#[doc(hidden)]
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(Summary)
+}
+
+#[doc(hidden)]
+pub fn run(cli: Cli) -> Result<Outcome> {
+    if let Some(name) = &cli.explain {
+        let rule = rules::named(name)?;
+        return Ok(Outcome::new(rule, rule.page()));
+    }
+    let corpus = (!cli.corpus.is_empty())
+        .then(|| Corpus::open(&cli.corpus, &cli.reading, None))
+        .transpose()?;
+    let (mut targets, mut failures) = (Vec::new(), Vec::new());
+    for target in &cli.targets {
+        match check_against(target, corpus.as_ref().map(|corpus| (corpus, cli.threads.count()))) {
+            Ok(report) => targets.push(report),
+            Err(error) if cli.targets.len() == 1 => return Err(error),
+            Err(error) => failures.push(error),
+        }
+    }
+    let total = |severity| {
+        let findings = targets.iter().flat_map(|report| &report.findings);
+        findings.filter(|finding| finding.severity == severity).map(|finding| finding.count).sum()
+    };
+    let [errors, warnings, notes] = [Severity::Error, Severity::Warning, Severity::Note].map(total);
+    let summary = Summary {
+        errors,
+        warnings,
+        notes,
+        targets,
+        failures: failures.iter().map(ToString::to_string).collect(),
+    };
+    let text = match cli.output_format {
+        Format::Text => render::text(&summary),
+        Format::Json => console::json(&summary),
+        Format::Github => render::github(&summary),
+    };
+    Ok(Outcome::new(&summary, text)
+        .with_findings(errors > 0 || (cli.strict && warnings > 0))
+        .with_failures(failures))
+}

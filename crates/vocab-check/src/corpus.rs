@@ -1,0 +1,195 @@
+//! How well a vocabulary covers a corpus.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use corpus_reader::{Block, Corpus, ReadCounts};
+use hashbrown::{HashMap, HashSet};
+use schemars::JsonSchema;
+use serde::Serialize;
+use toolkit::{Progress, Result, ordered_map};
+use unicode_script::{Script, UnicodeScript};
+use wordpiece::stored::is_reserved;
+use wordpiece::{Encoder, MAX_WORD_CHARS, PREFIX, Rules, Splitter, Tokenizer};
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub(crate) struct Coverage {
+    /// Words and punctuation marks, with repeats.
+    pub(crate) words: u64,
+    /// The tokens that they become.
+    pub(crate) pieces: u64,
+    pub(crate) pieces_per_word: f64,
+    /// Words that become the unknown token for want of a piece.
+    pub(crate) unknown_words: u64,
+    /// Words that become the unknown token because they have over 100 characters.
+    pub(crate) overlong_words: u64,
+    /// Tokens that the corpus never uses, apart from special and reserved ones.
+    pub(crate) unused_tokens: usize,
+    /// By the script of a word's first letter.
+    pub(crate) scripts: BTreeMap<&'static str, ScriptCount>,
+    /// Characters that make words unknown, commonest first.
+    pub(crate) uncovered_characters: Vec<CharacterCount>,
+    /// Characters that the normalizer deletes, commonest first.
+    pub(crate) deleted_characters: Vec<CharacterCount>,
+    /// Characters that accent stripping takes apart, commonest first.
+    pub(crate) stripped_characters: Vec<CharacterCount>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
+pub(crate) struct ScriptCount {
+    pub(crate) words: u64,
+    pub(crate) unknown_words: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub(crate) struct CharacterCount {
+    pub(crate) character: char,
+    pub(crate) count: u64,
+}
+
+#[derive(Default)]
+struct Tally {
+    pieces: u64,
+    overlong: u64,
+    used: HashSet<u32>,
+    scripts: BTreeMap<&'static str, ScriptCount>,
+    uncovered: HashMap<char, u64>,
+    /// All but printable ASCII, before normalization.
+    characters: HashMap<char, u64>,
+}
+
+#[derive(Clone)]
+struct Counter {
+    tokenizer: Arc<Tokenizer>,
+    encoder: Encoder,
+    /// The single characters that the vocabulary has, and whether inside a word.
+    letters: Arc<HashSet<(char, bool)>>,
+}
+
+impl Counter {
+    fn word(&mut self, word: &str, count: u64, tally: &mut Tally) {
+        let mut ids = Vec::new();
+        match self.tokenizer.rules() {
+            Some(_) => self.tokenizer.encode_word(word, &mut ids),
+            None => {
+                ids.extend(self.encoder.encode(word).into_iter().flat_map(|encoded| encoded.ids))
+            }
+        }
+        let mut scripts =
+            word.chars().map(|c| if c.is_ascii_alphabetic() { Script::Latin } else { c.script() });
+        let script = scripts.find(|script| ![Script::Common, Script::Inherited].contains(script));
+        let script = tally.scripts.entry(script.unwrap_or(Script::Common).full_name()).or_default();
+        script.words += count;
+        tally.pieces += count * ids.len() as u64;
+        let is_unknown = ids.contains(&self.tokenizer.special().unk);
+        if is_unknown && word.chars().count() > MAX_WORD_CHARS {
+            tally.overlong += count;
+        } else if is_unknown {
+            script.unknown_words += count;
+            let missing =
+                word.char_indices().filter(|&(at, c)| !self.letters.contains(&(c, at > 0)));
+            missing.for_each(|(_, c)| *tally.uncovered.entry(c).or_default() += count);
+        }
+        tally.used.extend(ids);
+    }
+}
+
+impl Tally {
+    fn absorb(&mut self, other: Self) {
+        self.pieces += other.pieces;
+        self.overlong += other.overlong;
+        self.used.extend(other.used);
+        for (name, counts) in other.scripts {
+            let sum = self.scripts.entry(name).or_default();
+            (sum.words, sum.unknown_words) =
+                (sum.words + counts.words, sum.unknown_words + counts.unknown_words);
+        }
+        for (sums, counts) in
+            [(&mut self.uncovered, other.uncovered), (&mut self.characters, other.characters)]
+        {
+            counts.into_iter().for_each(|(c, count)| *sums.entry(c).or_default() += count);
+        }
+    }
+}
+
+fn ranked(counts: &HashMap<char, u64>, mut keep: impl FnMut(char) -> bool) -> Vec<CharacterCount> {
+    let kept = counts.iter().filter(|(c, _)| keep(**c));
+    let mut ranked: Vec<_> =
+        kept.map(|(&character, &count)| CharacterCount { character, count }).collect();
+    ranked.sort_unstable_by_key(|entry| (Reverse(entry.count), entry.character));
+    ranked
+}
+
+impl Coverage {
+    /// Without `rules`, words are cut as a cased BERT cuts them.
+    pub(crate) fn measure(
+        corpus: &Corpus,
+        tokenizer: Tokenizer,
+        rules: Option<&Rules>,
+        threads: usize,
+    ) -> Result<Self> {
+        let (tokenizer, rules) =
+            (Arc::new(tokenizer), rules.cloned().unwrap_or(Rules::bert(false, false)));
+        let letters = tokenizer.tokens().iter().filter_map(|token| {
+            let inside = token.strip_prefix(PREFIX);
+            Some((inside.unwrap_or(token).parse().ok()?, inside.is_some()))
+        });
+        let mut counter = Counter {
+            letters: Arc::new(letters.collect()),
+            encoder: tokenizer.encoder(),
+            tokenizer: tokenizer.clone(),
+        };
+        let mut splitter = Splitter::new(&rules);
+        let count = move |block: Result<Block>| {
+            let (block, mut tally) = (block?, Tally::default());
+            splitter.count_runs(&block.text, |splitter, run, count| {
+                let unusual = run.chars().filter(|&c| !c.is_ascii_graphic() && c != '\n');
+                unusual.for_each(|c| *tally.characters.entry(c).or_default() += count);
+                splitter.words(run, |word| counter.word(word, count, &mut tally));
+            });
+            Ok((tally, block.position, block.counts))
+        };
+        let (mut all, mut read, mut progress) =
+            (Tally::default(), ReadCounts::default(), Progress::new("reading", 0, corpus.bytes()));
+        for counted in ordered_map(corpus.blocks(), threads, 2, count) {
+            let (tally, position, counts) = counted?;
+            all.absorb(tally);
+            read = counts;
+            progress.bytes(position);
+        }
+        read.warn_of_losses();
+
+        let (mut actual, mut gentle) =
+            (Splitter::new(&rules), Splitter::new(&Rules { strip_accents: false, ..rules }));
+        let words = all.scripts.values().map(|script| script.words).sum();
+        let is_unused = |(token, id): &(&String, u32)| {
+            !all.used.contains(id) && !is_reserved(token) && !tokenizer.special_ids().contains(id)
+        };
+        Ok(Self {
+            words,
+            pieces: all.pieces,
+            pieces_per_word: all.pieces as f64 / words.max(1) as f64,
+            unknown_words: all.scripts.values().map(|script| script.unknown_words).sum(),
+            overlong_words: all.overlong,
+            unused_tokens: tokenizer.tokens().iter().zip(0..).filter(is_unused).count(),
+            uncovered_characters: ranked(&all.uncovered, |_| true),
+            deleted_characters: ranked(&all.characters, |c| {
+                actual.normalize(&c.to_string()).is_empty()
+            }),
+            stripped_characters: ranked(&all.characters, |c| {
+                let left = actual.normalize(&c.to_string());
+                !left.is_empty() && left != gentle.normalize(&c.to_string())
+            }),
+            scripts: all.scripts,
+        })
+    }
+}
+
+/// The first few, with their code points and counts.
+pub(crate) fn list<'a>(characters: impl IntoIterator<Item = &'a CharacterCount>) -> String {
+    let shown = characters.into_iter().take(8).map(|CharacterCount { character, count }| {
+        format!("\"{character}\" U+{:04X} ({})", *character as u32, toolkit::console::count(*count))
+    });
+    shown.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,89 @@
+//! A linter for BERT vocabularies, tokenizers and model folders.
+//!
+//! ```no_run
+//! use vocab_check::Severity;
+//!
+//! let report = vocab_check::check("work/vocab")?;
+//! for finding in report.findings.iter().filter(|finding| finding.severity == Severity::Error) {
+//!     eprintln!("{finding}");
+//! }
+//! # Ok::<(), vocab_check::Error>(())
+//! ```
+
+mod cli;
+mod corpus;
+mod finding;
+mod model;
+mod render;
+mod rules;
+mod subject;
+
+use std::path::Path;
+
+use corpus_reader::Corpus;
+use schemars::JsonSchema;
+use serde::Serialize;
+pub use toolkit::Error;
+use toolkit::{Repository, Result, console};
+use wordpiece::Tokenizer;
+use wordpiece::stored::Files;
+
+#[doc(hidden)]
+pub use crate::cli::{Cli, run, schema};
+use crate::corpus::Coverage;
+pub use crate::finding::{Finding, Severity};
+#[doc(hidden)]
+pub use crate::rules::reference;
+use crate::subject::Subject;
+
+/// What was found in one target.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Report {
+    /// The target, as it was given.
+    pub target: String,
+    /// The number of entries in its vocabulary.
+    pub tokens: usize,
+    /// Errors first, then warnings, then notes.
+    pub findings: Vec<Finding>,
+    /// With `--corpus`: how well the vocabulary covers it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    corpus: Option<Coverage>,
+}
+
+/// Checks a `vocab.txt`, a `tokenizer.json`, a model's folder or a Hub id. A fault in the
+/// vocabulary is a [`Finding`]; an [`Error`] means that there was none to check.
+pub fn check(target: impl AsRef<Path>) -> Result<Report> {
+    check_against(target.as_ref(), None)
+}
+
+fn check_against(target: &Path, corpus: Option<(&Corpus, usize)>) -> Result<Report> {
+    let repository = Repository::open(target)?;
+    let files = Files::read(&repository)?;
+    let mut subject = Subject::new(&repository, &files)?;
+    if let Some((corpus, threads)) = corpus {
+        match Tokenizer::from_files(&files) {
+            Ok(tokenizer) => {
+                subject.coverage =
+                    Some(Coverage::measure(corpus, tokenizer, subject.rules.as_ref(), threads)?)
+            }
+            Err(_)
+                if rules::apply(&subject)
+                    .iter()
+                    .any(|finding| finding.severity == Severity::Error) =>
+            {
+                console::warn(format_args!(
+                    "{}: the corpus is not checked until the errors are mended",
+                    target.display()
+                ));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Report {
+        target: target.to_string_lossy().into(),
+        tokens: subject.main().map_or(0, |table| table.entries.len()),
+        findings: rules::apply(&subject),
+        corpus: subject.coverage,
+    })
+}

@@ -1,0 +1,5 @@
+//! The `vocab-check` command.
+
+fn main() -> std::process::ExitCode {
+    toolkit::main(vocab_check::run)
+}

@@ -1,0 +1,33 @@
+use super::prelude::*;
+use hashbrown::HashMap;
+use unicode_normalization_alignments::UnicodeNormalization;
+
+pub(super) const RULE: Rule = Rule {
+    name: "normalization-twins",
+    severity: Severity::Warning,
+    summary: "Two tokens are the same text, composed (NFC) and decomposed (NFD).",
+    why: "They look alike and have different ids, so what the model learns about a word \
+        is split by how the text happened to be stored.",
+    remedy: "normalize the corpus to NFC, and train the vocabulary again",
+    example: "`á` as U+00E1, and as `a` with U+0301.",
+    check,
+};
+
+fn check(subject: &Subject, findings: &mut Findings) {
+    let Some(table) = subject.main() else { return };
+    let mut decomposed: HashMap<String, &Entry> = HashMap::new();
+    for entry in table.entries.iter().filter(|entry| !entry.token.is_ascii()) {
+        let form: String = entry.token.nfd().map(|(c, _)| c).collect();
+        if form == entry.token {
+            continue;
+        }
+        let twin = table.find(&form).unwrap_or_else(|| decomposed.entry(form).or_insert(entry));
+        if twin.token != entry.token {
+            findings.add(table.file, Some(entry.line.max(twin.line)), || {
+                let [a, b] = [entry, twin]
+                    .map(|entry| format!("{} on line {}", quoted(&entry.token), entry.line));
+                format!("{a} and {b} differ only in Unicode normalization (NFC and NFD)")
+            });
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The command line, whose settings are also what the manifest records.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser};
+use corpus_reader::Reading;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolkit::{Threads, parse};
+use wordpiece::stored::MAX_TOKENS;
+use wordpiece::{Replacement, Rules};
+
+/// Train a WordPiece vocabulary, or extend one for a domain
+#[derive(Parser)]
+#[command(name = "vocab-train", version)]
+#[command(after_help = "Example:\n  vocab-train work/split/train.txt --output-dir work/vocab \
+                        --vocab-size 30000 --cased --replace ş=ș")]
+pub struct Cli {
+    /// Files or folders of text, CSV, TSV, JSON Lines or Parquet, plain or compressed
+    #[arg(value_name = "INPUT", required = true)]
+    pub(crate) inputs: Vec<PathBuf>,
+
+    /// Where to write the tokenizer
+    #[arg(long, value_name = "DIR")]
+    pub(crate) output_dir: PathBuf,
+
+    /// Add the corpus's frequent words to this tokenizer, keeping its ids and its normalization
+    #[arg(long, value_name = "TOKENIZER", conflicts_with_all = ["cased", "strip_accents"])]
+    pub(crate) extend: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) threads: Threads,
+
+    #[command(flatten)]
+    pub(crate) settings: Settings,
+}
+
+#[derive(Args, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Settings {
+    /// The number of tokens, with the five special ones and any that --extend brings
+    #[arg(long, value_name = "N", value_parser = parse::within(6, MAX_TOKENS))]
+    pub(crate) vocab_size: usize,
+
+    /// Keep capital letters
+    #[arg(long)]
+    pub(crate) cased: bool,
+
+    /// Remove accents, as Google's uncased models do; this damages many languages
+    #[arg(long, value_name = "true|false", action = ArgAction::Set, default_value_t = false)]
+    #[arg(hide_possible_values = true)]
+    pub(crate) strip_accents: bool,
+
+    /// Replace text before anything else, here and wherever the tokenizer is used; repeatable
+    #[arg(long, value_name = "FROM=TO", value_parser = replacement, allow_hyphen_values = true)]
+    pub(crate) replace: Vec<(String, String)>,
+
+    /// A character that separates words like a space, for text that arrives split into words
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    pub(crate) word_delimiter: Option<char>,
+
+    /// The most distinct words to hold in memory; past it the rarest are pruned
+    #[arg(long, value_name = "N", default_value_t = 2_000_000)]
+    #[arg(value_parser = parse::within(100_usize, 1_000_000_000))]
+    pub(crate) max_words: usize,
+
+    #[command(flatten)]
+    pub(crate) reading: Reading,
+}
+
+impl Settings {
+    pub(crate) fn add_replacements(&self, mut rules: Rules) -> Rules {
+        let mut pairs = self.replace.clone();
+        if rules.lowercase {
+            // Replacing comes before lowercasing, which would turn Ş into the ş that was to go.
+            let capitals = self.replace.iter().filter(|(from, _)| from.chars().count() == 1);
+            let capitals = capitals.map(|(from, to)| (from.to_uppercase(), to.clone()));
+            pairs.extend(capitals.filter(|(capital, _)| {
+                let is_given = |text: &str| self.replace.iter().any(|(from, _)| from == text);
+                !is_given(capital) && is_given(&capital.to_lowercase())
+            }));
+        }
+        pairs.extend(self.word_delimiter.map(|delimiter| (delimiter.into(), " ".into())));
+        rules.replacements.extend(pairs.into_iter().map(|(from, to)| Replacement { from, to }));
+        rules
+    }
+}
+
+/// FROM is at least one character, so `==x` replaces the equals sign.
+fn replacement(text: &str) -> Result<(String, String), &'static str> {
+    let equals = text.match_indices('=').find(|(at, _)| *at > 0);
+    let (at, _) = equals.filter(|_| !text.contains(['\n', '\r'])).ok_or("expected FROM=TO")?;
+    Ok((text[..at].into(), text[at + 1..].into()))
+}
+
+fn delimiter(text: &str) -> Result<char, &'static str> {
+    text.parse().ok().filter(|c| !['\n', '\r'].contains(c)).ok_or("expected one character")
+}

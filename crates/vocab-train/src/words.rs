@@ -1,0 +1,88 @@
+//! Counts a corpus's normalized words, in parallel and in bounded memory.
+
+use corpus_reader::{Block, Corpus, ReadCounts};
+use hashbrown::HashMap;
+use toolkit::{Progress, Result, ordered_map};
+use wordpiece::{MAX_WORD_CHARS, Rules, Splitter};
+
+use crate::alphabet::Alphabet;
+
+#[derive(Default)]
+pub(crate) struct Words {
+    pub(crate) counts: HashMap<Box<str>, u64>,
+    pub(crate) total: u64,
+    pub(crate) overlong: u64,
+    pub(crate) pruned: u64,
+    /// The characters of pruned words, which the vocabulary must still cover.
+    pub(crate) pruned_alphabet: Alphabet,
+    pub(crate) read: ReadCounts,
+}
+
+/// One block's words, end to end, with each one's length and count.
+#[derive(Default)]
+struct Tally {
+    text: String,
+    words: Vec<(usize, u64)>,
+}
+
+impl Words {
+    /// Blocks are added in their order, so pruning does not depend on the threads.
+    pub(crate) fn count(
+        corpus: &Corpus,
+        rules: &Rules,
+        limit: usize,
+        threads: usize,
+    ) -> Result<Self> {
+        let mut splitter = Splitter::new(rules);
+        let tally = move |block: Result<Block>| {
+            let (block, mut tally) = (block?, Tally::default());
+            splitter.count_runs(&block.text, |splitter, run, count| {
+                splitter.words(run, |word| {
+                    tally.text.push_str(word);
+                    tally.words.push((word.len(), count));
+                });
+            });
+            Ok((tally, block.position, block.counts))
+        };
+        let (mut words, mut progress) =
+            (Self::default(), Progress::new("counting", 0, corpus.bytes()));
+        for tallied in ordered_map(corpus.blocks(), threads, 2, tally) {
+            let (tally, position, read) = tallied?;
+            words.add(&tally);
+            if words.counts.len() > limit {
+                words.prune(limit / 2);
+            }
+            words.read = read;
+            progress.bytes(position);
+        }
+        words.read.warn_of_losses();
+        Ok(words)
+    }
+
+    fn add(&mut self, tally: &Tally) {
+        let mut rest = tally.text.as_str();
+        for &(length, count) in &tally.words {
+            let word;
+            (word, rest) = rest.split_at(length);
+            self.total += count;
+            if word.len() > MAX_WORD_CHARS && word.chars().count() > MAX_WORD_CHARS {
+                self.overlong += count;
+            } else if let Some(known) = self.counts.get_mut(word) {
+                *known += count;
+            } else {
+                self.counts.insert(word.into(), count);
+            }
+        }
+    }
+
+    /// Keeps the `keep` commonest words; among equals, the first in byte order.
+    fn prune(&mut self, keep: usize) {
+        let mut ranked: Vec<_> = self.counts.drain().collect();
+        ranked.select_nth_unstable_by(keep, |a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+        for (word, count) in ranked.drain(keep..) {
+            self.pruned += count;
+            self.pruned_alphabet.add(&word, count);
+        }
+        self.counts.extend(ranked);
+    }
+}

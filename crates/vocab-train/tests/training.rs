@@ -1,0 +1,115 @@
+//! What is learned, and that it is always something that `vocab-check` accepts.
+
+use testkit::{SPECIALS, Sandbox, corpus};
+use toolkit::random::Random;
+use wordpiece::Tokenizer;
+
+fn pieces(sandbox: &Sandbox, dir: &str, text: &str) -> String {
+    let tokenizer = Tokenizer::load(&sandbox.path(dir)).unwrap();
+    let ids = tokenizer.encoder().encode(text).unwrap().ids;
+    ids.iter().map(|&id| tokenizer.token(id)).collect::<Vec<_>>().join(" ")
+}
+
+fn random_text(seed: u64, characters: &str, length: usize) -> String {
+    let (mut random, characters) = (Random::new(&[seed]), Vec::from_iter(characters.chars()));
+    (0..length).map(|_| *random.pick(&characters)).collect()
+}
+
+#[test]
+fn the_commonest_pairs_are_joined_first() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", "aaaa aaaa aaaa ab ab\n");
+    sandbox.run("vocab-train a.txt --output-dir out --vocab-size 99").exits(0, &["too few words"]);
+    assert_eq!(
+        sandbox.read("out/vocab.txt"),
+        format!("{SPECIALS}a\nb\n##a\n##b\n##aa\naaa\naaaa\nab\n")
+    );
+}
+
+#[test]
+fn the_bytes_do_not_depend_on_the_run_or_the_threads_even_with_pruning() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", "Ж\n".to_owned() + &random_text(0, "aaabbcdefgh  \n", 3_000_000));
+    for flags in ["", "--max-words 5000"] {
+        let train = |dir: &str| {
+            sandbox
+                .run(&format!("vocab-train a.txt --vocab-size 900 {flags} --output-dir {dir}"))
+                .ok()
+        };
+        assert_eq!(train("one --threads 1").stdout.contains("pruned"), !flags.is_empty());
+        train("four --threads 4");
+        assert!(sandbox.files("one") == sandbox.files("four"));
+        assert_eq!(
+            (sandbox.read("one/vocab.txt").lines().count(), pieces(&sandbox, "one", "Ж")),
+            (900, "ж".into())
+        );
+        train("one").exits(0, &["up to date"]);
+    }
+}
+
+#[test]
+fn any_text_gives_a_vocabulary_that_passes_and_covers_it() {
+    let characters = "abAB##[]{\"1 \t\n\r.é\u{301}İΣ中한क\u{941}\u{a0}\u{85}\u{2028}\u{feff}\u{1c}\u{200d}\u{fffd}😀";
+    for seed in 0..12 {
+        let (sandbox, flags) =
+            (Sandbox::default(), ["", "--cased", "--strip-accents true"][seed as usize % 3]);
+        sandbox.write("a.txt", random_text(seed, characters, 4000) + " [MASK] [PAD]");
+        sandbox
+            .run(&format!(
+                "vocab-train a.txt --output-dir out --vocab-size {} {flags}",
+                80 + 40 * seed
+            ))
+            .ok();
+        let report = sandbox.run("vocab-check out --corpus a.txt --json").ok().json();
+        assert_eq!(report["targets"][0]["corpus"]["unknown_words"], 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn case_accents_replacements_and_the_delimiter() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", "Şi|ţară şi|Țară\n");
+    for (flags, expected) in [
+        ("", "şi | ţară"),
+        ("--cased", "Şi | ţară"),
+        ("--strip-accents true", "si | tara"),
+        ("--replace ş=ș --replace ţ=ț --word-delimiter |", "și țară"),
+    ] {
+        sandbox.run(&format!("vocab-train a.txt --output-dir out --vocab-size 99 {flags}")).ok();
+        assert_eq!(pieces(&sandbox, "out", "Şi|ţară"), expected);
+    }
+}
+
+#[test]
+fn an_alphabet_that_does_not_fit_loses_its_rarest_characters() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", format!("一一一一 二二二 三三 四 {}\n", "x".repeat(101)));
+    sandbox
+        .run("vocab-train a.txt --output-dir out --vocab-size 8")
+        .exits(0, &["90.000%", "1 words have over 100"]);
+    assert_eq!(pieces(&sandbox, "out", "一二三四"), "一 二 三 [UNK]");
+}
+
+#[test]
+fn extending_keeps_every_id_and_adds_whole_words() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", corpus(300));
+    sandbox.write("domain.txt", "The kinase binds ß.\n".repeat(3) + "A hapax.\n");
+    sandbox.run("vocab-train a.txt --output-dir base --vocab-size 200").ok();
+    sandbox
+        .run("vocab-train domain.txt --extend base --output-dir out --vocab-size 299")
+        .exits(0, &["3 tokens are new"]);
+    assert_eq!(
+        sandbox.read("out/vocab.txt"),
+        sandbox.read("base/vocab.txt") + "ß\nkinase\nbinds\n"
+    );
+    assert_eq!(pieces(&sandbox, "out", "Kinase ß"), "kinase ß");
+    sandbox.run("vocab-check out --strict").ok();
+    sandbox
+        .run("vocab-train domain.txt --extend base --output-dir out --vocab-size 200")
+        .fails(&["already has 200"]);
+    sandbox.write("empty.txt", "");
+    sandbox
+        .run("vocab-train empty.txt --output-dir out --vocab-size 200")
+        .fails(&["empty.txt", "empty"]);
+}

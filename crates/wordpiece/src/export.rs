@@ -1,0 +1,134 @@
+//! Writes a tokenizer as the files that `AutoTokenizer` loads.
+
+use serde::ser::{Serialize, Serializer};
+use serde_json::{Value, json};
+use toolkit::Digest;
+
+use crate::stored::{AddedToken, TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
+use crate::tokenizer::Engine;
+use crate::{MAX_WORD_CHARS, PREFIX, Special, Tokenizer};
+
+impl Tokenizer {
+    /// The names and contents of the files. A model gives its number of positions as `max_length`.
+    pub fn files(&self, max_length: Option<usize>) -> Vec<(&'static str, String)> {
+        let config = serde_json::to_string_pretty(&self.config(max_length)).expect("JSON") + "\n";
+        let mut files = vec![(TOKENIZER_JSON, self.json_with(&[])), (TOKENIZER_CONFIG, config)];
+        if self.rules().is_some() {
+            files.push((VOCAB_TXT, self.tokens.join("\n") + "\n"));
+        }
+        files
+    }
+
+    /// Equal for tokenizers that give the same ids, however each was stored.
+    pub fn digest(&self) -> Digest {
+        Digest::of(self.json_with(&[]).as_bytes())
+    }
+
+    fn config(&self, max_length: Option<usize>) -> Value {
+        // `BertTokenizer` rebuilds its normalizer from this file and would lose anything more.
+        // The general class takes `tokenizer.json` as it is.
+        let is_stock =
+            self.rules().is_some_and(|rules| rules.replacements.is_empty() && rules.clean_text);
+        let mut config = json!({
+            "tokenizer_class": if is_stock { "BertTokenizer" } else { "PreTrainedTokenizerFast" },
+            "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        });
+        for (key, name) in Special::KEYS.all().into_iter().zip(self.special_names().all()) {
+            config[key] = json!(name);
+        }
+        if let Some(rules) = self.rules() {
+            config["do_lower_case"] = rules.lowercase.into();
+            config["strip_accents"] = rules.strip_accents.into();
+            config["tokenize_chinese_chars"] = rules.split_ideographs.into();
+        }
+        if let Some(max_length) = max_length {
+            config["model_max_length"] = max_length.into();
+        }
+        config
+    }
+
+    /// `tokenizer.json`, with `extra` among its added tokens.
+    pub(crate) fn json_with(&self, extra: &[AddedToken]) -> String {
+        let rules = match &self.engine {
+            Engine::Native { rules, .. } => rules,
+            Engine::General { json, .. } => return json.clone(),
+        };
+        let special = self.special_ids.iter().map(|&id| AddedToken {
+            id,
+            content: self.tokens[id as usize].clone(),
+            special: true,
+            single_word: false,
+        });
+        let mut added: Vec<AddedToken> = special.chain(extra.iter().cloned()).collect();
+        added.sort_by_key(|token| token.id);
+        let added = added.iter().map(|token| {
+            json!({
+                "id": token.id, "content": token.content, "special": token.special,
+                "single_word": token.single_word, "normalized": !token.special,
+                "lstrip": false, "rstrip": false,
+            })
+        });
+        let file = File {
+            version: "1.0",
+            truncation: (),
+            padding: (),
+            added_tokens: added.collect(),
+            normalizer: rules.to_json(),
+            pre_tokenizer: json!({ "type": "BertPreTokenizer" }),
+            post_processor: self.template(),
+            decoder: json!({ "type": "WordPiece", "prefix": PREFIX, "cleanup": true }),
+            model: Model {
+                r#type: "WordPiece",
+                unk_token: self.special_names().unk,
+                continuing_subword_prefix: PREFIX,
+                max_input_chars_per_word: MAX_WORD_CHARS,
+                vocab: InIdOrder(&self.tokens),
+            },
+        };
+        serde_json::to_string_pretty(&file).expect("JSON") + "\n"
+    }
+
+    fn template(&self) -> Value {
+        let (Special { cls, sep, .. }, ids) = (self.special_names(), self.special);
+        let token =
+            |name, segment: u8| json!({ "SpecialToken": { "id": name, "type_id": segment } });
+        let text = |name, segment: u8| json!({ "Sequence": { "id": name, "type_id": segment } });
+        let definition = |name, id| json!({ "id": name, "ids": [id], "tokens": [name] });
+        json!({
+            "type": "TemplateProcessing",
+            "single": [token(cls, 0), text("A", 0), token(sep, 0)],
+            "pair": [token(cls, 0), text("A", 0), token(sep, 0), text("B", 1), token(sep, 1)],
+            "special_tokens": { cls: definition(cls, ids.cls), sep: definition(sep, ids.sep) },
+        })
+    }
+}
+
+#[derive(serde::Serialize)]
+struct File<'a> {
+    version: &'a str,
+    truncation: (),
+    padding: (),
+    added_tokens: Value,
+    normalizer: Value,
+    pre_tokenizer: Value,
+    post_processor: Value,
+    decoder: Value,
+    model: Model<'a>,
+}
+
+#[derive(serde::Serialize)]
+struct Model<'a> {
+    r#type: &'a str,
+    unk_token: &'a str,
+    continuing_subword_prefix: &'a str,
+    max_input_chars_per_word: usize,
+    vocab: InIdOrder<'a>,
+}
+
+struct InIdOrder<'a>(&'a [String]);
+
+impl Serialize for InIdOrder<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().zip(0u32..))
+    }
+}

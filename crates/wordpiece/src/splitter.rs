@@ -1,0 +1,136 @@
+//! Normalizes text and cuts it into words, as `BertNormalizer` and `BertPreTokenizer` do.
+//!
+//! The Unicode tables come from the crates that `tokenizers` uses. Newer ones would give other
+//! ids for characters that were assigned since.
+
+use hashbrown::HashMap;
+use unicode_categories::UnicodeCategories;
+use unicode_normalization_alignments::UnicodeNormalization;
+
+use crate::{Rules, runs};
+
+const KNOWN: u8 = 1;
+const CONTROL: u8 = 2;
+const PUNCTUATION: u8 = 4;
+const NONSPACING: u8 = 8;
+
+fn is_ideograph(c: char) -> bool {
+    matches!(c as u32,
+        0x3400..=0x4dbf | 0x4e00..=0x9fff | 0xf900..=0xfaff | 0x20000..=0x2a6df
+        | 0x2a700..=0x2b81f | 0x2b920..=0x2ceaf | 0x2f800..=0x2fa1f)
+}
+
+fn is_punctuation(c: char) -> bool {
+    c.is_ascii_punctuation() || c.is_punctuation()
+}
+
+/// Whether `c` is always a word of its own, and so never needs a `##` form.
+pub fn stands_alone(c: char, rules: &Rules) -> bool {
+    (rules.split_ideographs && is_ideograph(c)) || is_punctuation(c)
+}
+
+/// Unicode categories, remembered because each takes several binary searches.
+#[derive(Clone, Default)]
+struct Categories(Vec<u8>);
+
+impl Categories {
+    fn has(&mut self, c: char, category: u8) -> bool {
+        if self.0.len() <= c as usize {
+            self.0.resize(c as usize + 1, 0);
+        }
+        let known = &mut self.0[c as usize];
+        if *known == 0 {
+            let is_control = c == '\u{fffd}' || (c.is_other() && !matches!(c, '\t' | '\n' | '\r'));
+            *known = KNOWN
+                | (u8::from(is_control) * CONTROL)
+                | (u8::from(is_punctuation(c)) * PUNCTUATION)
+                | (u8::from(c.is_mark_nonspacing()) * NONSPACING);
+        }
+        *known & category != 0
+    }
+}
+
+/// Turns text into normalized words. Each thread needs its own.
+#[derive(Clone)]
+pub struct Splitter {
+    rules: Rules,
+    categories: Categories,
+    normalized: String,
+    scratch: String,
+}
+
+impl Splitter {
+    /// A splitter that follows `rules`.
+    pub fn new(rules: &Rules) -> Self {
+        let (normalized, scratch) = Default::default();
+        Self { rules: rules.clone(), categories: Categories::default(), normalized, scratch }
+    }
+
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    /// Calls `visit(run, count)` once for each distinct run of `text`, in no fixed order. A run
+    /// has had the replacements applied, and is otherwise as written.
+    pub fn count_runs(&mut self, text: &str, mut visit: impl FnMut(&mut Self, &str, u64)) {
+        let text = self.rules.replace(text);
+        let mut counts: HashMap<&str, u64> = HashMap::new();
+        runs::for_each(text.as_bytes(), |start, length| {
+            *counts.entry(&text[start..start + length]).or_default() += 1;
+        });
+        counts.into_iter().for_each(|(run, count)| visit(self, run, count));
+    }
+
+    /// Calls `visit` with each word of `run`. The replacements are not applied here.
+    pub fn words(&mut self, run: &str, mut visit: impl FnMut(&str)) {
+        if run.bytes().all(|byte| byte.is_ascii_alphanumeric()) && !run.is_empty() {
+            self.normalized.clear();
+            self.normalized.push_str(run);
+            if self.rules.lowercase {
+                self.normalized.make_ascii_lowercase();
+            }
+            return visit(&self.normalized);
+        }
+        self.normalize(run);
+        for word in self.normalized.split_whitespace() {
+            let mut start = 0;
+            for (at, c) in word.char_indices() {
+                if self.categories.has(c, PUNCTUATION) {
+                    if start < at {
+                        visit(&word[start..at]);
+                    }
+                    start = at + c.len_utf8();
+                    visit(&word[at..start]);
+                }
+            }
+            if start < word.len() {
+                visit(&word[start..]);
+            }
+        }
+    }
+
+    /// The text as `BertNormalizer` leaves it, but for the kind of white space.
+    pub fn normalize(&mut self, text: &str) -> &str {
+        let Self { rules, categories, normalized, scratch } = self;
+        normalized.clear();
+        for c in text.chars().filter(|&c| !(rules.clean_text && categories.has(c, CONTROL))) {
+            match rules.split_ideographs && is_ideograph(c) {
+                true => normalized.extend([' ', c, ' ']),
+                false => normalized.push(c),
+            }
+        }
+        if rules.strip_accents {
+            std::mem::swap(normalized, scratch);
+            normalized.clear();
+            let decomposed = scratch.nfd().map(|(c, _)| c);
+            normalized.extend(decomposed.filter(|&c| !categories.has(c, NONSPACING)));
+        }
+        if rules.lowercase {
+            std::mem::swap(normalized, scratch);
+            normalized.clear();
+            // By character, like `tokenizers`: `str::to_lowercase` treats a final sigma apart.
+            normalized.extend(scratch.chars().flat_map(char::to_lowercase));
+        }
+        normalized
+    }
+}

@@ -1,0 +1,156 @@
+//! `tokenizer.json`, read so that repeated tokens and their places are not lost.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use toolkit::{Error, Result};
+
+use super::File;
+use crate::{MAX_WORD_CHARS, PREFIX, Rules};
+
+/// `tokenizer.json`, with repeated keys kept.
+#[derive(Deserialize)]
+pub struct TokenizerJson<'a> {
+    /// Tokens that are matched before the text is split.
+    #[serde(default)]
+    pub added_tokens: Vec<AddedToken>,
+    /// Cuts encodings to a length.
+    #[serde(default)]
+    pub truncation: Value,
+    /// Pads encodings to a length.
+    #[serde(default)]
+    pub padding: Value,
+    #[serde(default)]
+    post_processor: Value,
+    #[serde(default)]
+    normalizer: Value,
+    #[serde(default)]
+    pre_tokenizer: Value,
+    #[serde(borrow)]
+    model: Model<'a>,
+}
+
+/// An entry of `added_tokens`.
+#[derive(Clone, Deserialize)]
+pub struct AddedToken {
+    /// Its id.
+    pub id: u32,
+    /// Its spelling.
+    pub content: String,
+    /// Whether it is a control token and not a word.
+    #[serde(default)]
+    pub special: bool,
+    /// Whether it matches only between word boundaries.
+    #[serde(default)]
+    pub single_word: bool,
+}
+
+#[derive(Deserialize)]
+struct Model<'a> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    unk_token: Option<String>,
+    continuing_subword_prefix: Option<String>,
+    max_input_chars_per_word: Option<usize>,
+    #[serde(borrow, deserialize_with = "entries")]
+    vocab: Vec<Entry<'a>>,
+}
+
+/// A token of `tokenizer.json`'s model.
+pub struct Entry<'a> {
+    /// Its spelling.
+    pub token: Cow<'a, str>,
+    /// Its id.
+    pub id: u32,
+    /// A slice of the file's text, which tells where the entry is.
+    pub place: &'a str,
+}
+
+impl<'a> TokenizerJson<'a> {
+    /// Parses `file`.
+    pub fn parse(file: &'a File) -> Result<Self> {
+        serde_json::from_str(file.text()?).map_err(|error| {
+            Error::at(&file.label, format!("not a tokenizer.json: {error}"))
+                .help("give the tokenizer.json or vocab.txt that the tokenizer was saved with")
+        })
+    }
+
+    /// The model's tokens, in the file's order.
+    pub fn entries(&self) -> &[Entry<'a>] {
+        &self.model.vocab
+    }
+
+    /// Whether the model is WordPiece with BERT's prefix. Old files give no type.
+    pub fn is_wordpiece(&self) -> bool {
+        self.model.kind.as_deref().is_none_or(|kind| kind == "WordPiece")
+            && self.model.continuing_subword_prefix.as_deref() == Some(PREFIX)
+    }
+
+    /// The normalization, if the whole pipeline is BERT's.
+    pub fn rules(&self) -> Option<Rules> {
+        let is_bert = self.is_wordpiece()
+            && self.pre_tokenizer["type"] == "BertPreTokenizer"
+            && self.model.max_input_chars_per_word == Some(MAX_WORD_CHARS);
+        Rules::from_json(&self.normalizer).filter(|_| is_bert)
+    }
+
+    /// The tokens that the post-processor adds, with the ids that it gives them.
+    pub fn template_ids(&self) -> Vec<(&str, u64)> {
+        let processor = &self.post_processor;
+        let defined =
+            processor["special_tokens"].as_object().into_iter().flat_map(|all| all.values());
+        let defined = defined.map(|token| (&token["tokens"][0], &token["ids"][0]));
+        let fixed = ["cls", "sep"].map(|role| (&processor[role][0], &processor[role][1]));
+        defined
+            .chain(fixed)
+            .filter_map(|(token, id)| Some((token.as_str()?, id.as_u64()?)))
+            .collect()
+    }
+
+    /// The model's own unknown token.
+    pub fn unk_token(&self) -> Option<&str> {
+        self.model.unk_token.as_deref()
+    }
+}
+
+/// A map from token to id, or Unigram's list of tokens and scores.
+fn entries<'de: 'a, 'a, D: Deserializer<'de>>(vocab: D) -> Result<Vec<Entry<'a>>, D::Error> {
+    #[derive(Deserialize)]
+    struct Token<'a>(#[serde(borrow)] Cow<'a, str>);
+    struct Entries;
+
+    impl<'de> Visitor<'de> for Entries {
+        type Value = Vec<Entry<'de>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a vocabulary")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut entries = Vec::new();
+            while let Some((Token(token), id)) = map.next_entry::<Token, &RawValue>()? {
+                let invalid = |_| serde::de::Error::custom(format!("\"{token}\" has no valid id"));
+                entries.push(Entry {
+                    id: id.get().parse().map_err(invalid)?,
+                    place: id.get(),
+                    token,
+                });
+            }
+            Ok(entries)
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            let mut entries = Vec::new();
+            while let Some((Token(token), score)) = list.next_element::<(Token, &RawValue)>()? {
+                entries.push(Entry { token, id: entries.len() as u32, place: score.get() });
+            }
+            Ok(entries)
+        }
+    }
+
+    vocab.deserialize_any(Entries)
+}

@@ -1,0 +1,93 @@
+//! What Transformers is told about a tokenizer, and what its tokens say where it is told nothing.
+
+use serde_json::Value;
+
+use super::{AddedToken, TokenizerJson};
+use crate::{Rules, Special, Splitter};
+
+/// `tokenizer_config.json` over `special_tokens_map.json`.
+pub struct Settings(pub(super) Value);
+
+impl Settings {
+    /// The value of a switch such as `do_lower_case`.
+    pub fn switch(&self, key: &str) -> Option<bool> {
+        self.0[key].as_bool()
+    }
+
+    /// Whether Transformers builds BERT's normalizer from these settings, whatever
+    /// `tokenizer.json` says.
+    pub fn builds_normalizer(&self) -> bool {
+        self.0["tokenizer_class"].as_str().is_none_or(|class| class.contains("BertTokenizer"))
+    }
+
+    /// The spelling of each role. One that is not set is BERT's, or `tokenizer.json`'s own.
+    pub fn special_names(&self, json: Option<&TokenizerJson>) -> Special<String> {
+        let unk = json.and_then(TokenizerJson::unk_token);
+        let defaults = Special { unk: unk.unwrap_or(Special::BERT.unk), ..Special::BERT };
+        let (keys, defaults) = (Special::KEYS.all(), defaults.all());
+        Special::from(std::array::from_fn(|role| {
+            spelling(&self.0[keys[role]]).unwrap_or(defaults[role]).to_owned()
+        }))
+    }
+
+    /// Tokens that the settings add, as `added_tokens_decoder` lists them.
+    pub fn added_tokens(&self) -> Vec<AddedToken> {
+        let listed = self.0["added_tokens_decoder"].as_object().into_iter().flatten();
+        let added = listed.filter_map(|(id, token)| {
+            let (id, content) = (id.parse().ok()?, spelling(token)?.into());
+            Some(AddedToken {
+                id,
+                content,
+                special: token["special"] == true,
+                single_word: token["single_word"] == true,
+            })
+        });
+        added.collect()
+    }
+
+    /// The normalization for a plain token list. Where the settings are silent the tokens
+    /// decide, because Transformers' default would lowercase the text of a cased vocabulary.
+    pub fn rules<'a>(&self, tokens: impl Iterator<Item = &'a str> + Clone) -> Rules {
+        let stated = self.switch("do_lower_case");
+        let lowercase = stated.unwrap_or_else(|| !is_cased(tokens.clone()));
+        let strip_accents = (self.switch("strip_accents"))
+            .unwrap_or_else(|| lowercase && (stated.is_some() || !has_accents(tokens)));
+        let split_ideographs = self.switch("tokenize_chinese_chars").unwrap_or(true);
+        Rules { split_ideographs, ..Rules::bert(lowercase, strip_accents) }
+    }
+}
+
+fn spelling(token: &Value) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
+}
+
+/// Whether a token looks like `[MASK]`, `[unused1]` or `<s>`, and so is not meant to match text.
+pub fn is_reserved(token: &str) -> bool {
+    token.len() > 2 && matches!(token.as_bytes(), [b'[', .., b']'] | [b'<', .., b'>'])
+}
+
+/// Whether more than 1% of the tokens pass `test`.
+fn is_common<'a>(
+    tokens: impl Iterator<Item = &'a str>,
+    mut test: impl FnMut(&str) -> bool,
+) -> bool {
+    let words = tokens.filter(|token| !is_reserved(token));
+    let (hits, all) =
+        words.fold((0, 0), |(hits, all), token| (hits + usize::from(test(token)), all + 1));
+    hits * 100 > all
+}
+
+/// Whether the tokens were learned from text with its capitals.
+pub fn is_cased<'a>(tokens: impl Iterator<Item = &'a str>) -> bool {
+    is_common(tokens, |token| token.chars().any(|c| c.is_uppercase() && c.to_lowercase().ne([c])))
+}
+
+/// Whether the tokens were learned from text with its accents.
+pub fn has_accents<'a>(tokens: impl Iterator<Item = &'a str>) -> bool {
+    let mut stripper = Splitter::new(&Rules {
+        clean_text: false,
+        split_ideographs: false,
+        ..Rules::bert(false, true)
+    });
+    is_common(tokens, |token| !token.is_ascii() && stripper.normalize(token) != token)
+}

@@ -1,0 +1,191 @@
+//! A tokenizer that is known to be sound: distinct tokens, no gap in the ids, all five roles.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use toolkit::{Error, Result};
+
+use crate::pieces::Pieces;
+use crate::{Encoder, PREFIX, Rules, Special};
+
+/// A checked tokenizer.
+pub struct Tokenizer {
+    pub(crate) tokens: Vec<String>,
+    pub(crate) special: Special<u32>,
+    /// The five roles and any other token that is marked special.
+    pub(crate) special_ids: BTreeSet<u32>,
+    pub(crate) engine: Engine,
+}
+
+pub(crate) enum Engine {
+    Native {
+        rules: Rules,
+        pieces: Arc<Pieces>,
+    },
+    /// For a tokenizer with a part that ours lacks. `json` is its `tokenizer.json`.
+    General {
+        tokenizer: Arc<tokenizers::Tokenizer>,
+        json: String,
+    },
+}
+
+pub(crate) const SEE_VOCAB_CHECK: &str = "`vocab-check` lists every fault, and how to mend it";
+
+/// The ids of the roles. Fails if a token repeats or a role has no token of its own.
+pub(crate) fn special_ids(
+    file: &Path,
+    tokens: &[String],
+    names: &Special<impl AsRef<str>>,
+) -> Result<Special<u32>> {
+    let broken = |cause: String| Error::at(file, cause).help(SEE_VOCAB_CHECK);
+    let mut ids = HashMap::with_capacity(tokens.len());
+    for (token, id) in tokens.iter().zip(0..) {
+        if let Some(first) = ids.insert(token.as_str(), id) {
+            return Err(broken(format!("\"{token}\" is listed twice, as id {first} and id {id}")));
+        }
+    }
+    let mut found = [0; 5];
+    for (role, name) in names.all().map(AsRef::as_ref).into_iter().enumerate() {
+        let missing = || broken(format!("the special token \"{name}\" is missing"));
+        found[role] = *ids.get(name).ok_or_else(missing)?;
+        if found[..role].contains(&found[role]) {
+            return Err(broken(format!("the special token \"{name}\" has two roles")));
+        }
+    }
+    Ok(found.into())
+}
+
+impl Tokenizer {
+    /// A WordPiece tokenizer whose ids are the positions in `tokens`. `file` is for messages.
+    pub fn new(
+        file: &Path,
+        tokens: Vec<String>,
+        rules: Rules,
+        names: &Special<impl AsRef<str>>,
+    ) -> Result<Self> {
+        let special = special_ids(file, &tokens, names)?;
+        if let Some(id) = tokens.iter().position(|t| t.is_empty() || t.contains(['\n', '\r'])) {
+            let fault = if tokens[id].is_empty() { "is empty" } else { "holds a line break" };
+            let cause = format!("the token with id {id} {fault}, so readers disagree on later ids");
+            return Err(Error::at(file, cause).help(SEE_VOCAB_CHECK));
+        }
+        let engine = Engine::Native { rules, pieces: Arc::new(Pieces::new(&tokens, special.unk)) };
+        Ok(Self {
+            tokens,
+            special,
+            special_ids: special.all().into_iter().copied().collect(),
+            engine,
+        })
+    }
+
+    /// The same tokenizer with more WordPiece entries at the end, under `rules`.
+    pub fn extended(&self, file: &Path, more: Vec<String>, rules: Rules) -> Result<Self> {
+        let tokens = self.tokens.iter().cloned().chain(more).collect();
+        let extended = Self::new(file, tokens, rules, &self.special_names())?;
+        Ok(Self { special_ids: self.special_ids.clone(), ..extended })
+    }
+
+    /// The tokens, by id.
+    pub fn tokens(&self) -> &[String] {
+        &self.tokens
+    }
+
+    /// The ids of the five roles.
+    pub fn special(&self) -> Special<u32> {
+        self.special
+    }
+
+    /// The spellings of the five roles.
+    pub fn special_names(&self) -> Special<&str> {
+        self.special.all().map(|&id| self.tokens[id as usize].as_str()).into()
+    }
+
+    /// The ids of all special tokens, the five roles included.
+    pub fn special_ids(&self) -> &BTreeSet<u32> {
+        &self.special_ids
+    }
+
+    /// The normalization, unless the `tokenizers` crate does the encoding.
+    pub fn rules(&self) -> Option<&Rules> {
+        if let Engine::Native { rules, .. } = &self.engine { Some(rules) } else { None }
+    }
+
+    /// How `other` would give other ids, in words. `None` if it would not.
+    pub fn difference(&self, other: &Self) -> Option<String> {
+        let (size, other_size) = (self.tokens.len(), other.tokens.len());
+        self.first_renamed(other)
+            .or_else(|| (size != other_size).then(|| format!("{size} tokens against {other_size}")))
+            .or_else(|| (self.special != other.special).then(|| "other special tokens".into()))
+            .or_else(|| {
+                let is_same = self.rules() == other.rules()
+                    && (self.rules().is_some() || self.digest() == other.digest());
+                (!is_same).then(|| "the same tokens, but other casing or normalization".into())
+            })
+    }
+
+    /// The first id that both have and that means something else in `other`, in words.
+    pub fn first_renamed(&self, other: &Self) -> Option<String> {
+        let (id, (own, theirs)) =
+            self.tokens.iter().zip(&other.tokens).enumerate().find(|(_, (a, b))| a != b)?;
+        Some(format!("id {id} is \"{own}\" against \"{theirs}\""))
+    }
+
+    /// An encoder with an empty cache.
+    pub fn encoder(&self) -> Encoder {
+        Encoder::new(&self.engine)
+    }
+
+    /// Appends the pieces of one word that is already normalized. Needs [`Tokenizer::rules`].
+    pub fn encode_word(&self, word: &str, ids: &mut Vec<u32>) {
+        if let Engine::Native { pieces, .. } = &self.engine {
+            pieces.encode(word, ids);
+        }
+    }
+
+    /// A text as a model reads it: between `[CLS]` and `[SEP]`, with spellings such as `[MASK]`
+    /// taken as the special tokens.
+    pub fn encode_prompt(&self, encoder: &mut Encoder, mut text: &str) -> Result<Vec<u32>> {
+        let mut ids = vec![self.special.cls];
+        loop {
+            let found = self.special_ids.iter().filter_map(|&id| {
+                let spelling = &self.tokens[id as usize];
+                text.find(spelling).map(|at| (at, std::cmp::Reverse(spelling.len()), id))
+            });
+            let next = found.min();
+            ids.extend(encoder.encode(&text[..next.map_or(text.len(), |(at, ..)| at)])?.ids);
+            let Some((at, length, id)) = next else { break };
+            ids.push(id);
+            text = &text[at + length.0..];
+        }
+        ids.push(self.special.sep);
+        Ok(ids)
+    }
+
+    /// The token with this id. A model's table may have rows past the vocabulary.
+    pub fn token(&self, id: u32) -> &str {
+        &self.tokens[if (id as usize) < self.tokens.len() { id } else { self.special.unk } as usize]
+    }
+
+    /// Joins tokens into text as `tokenizers`' WordPiece decoder does.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        if let Engine::General { tokenizer, .. } = &self.engine
+            && let Ok(text) = tokenizer.decode(ids, false)
+        {
+            return text;
+        }
+        let mut text = String::new();
+        for token in ids.iter().map(|&id| self.token(id)) {
+            let continuation = token.strip_prefix(PREFIX).filter(|_| !text.is_empty());
+            if continuation.is_none()
+                && !text.is_empty()
+                && !token.starts_with(['.', '?', '!', ','])
+            {
+                text.push(' ');
+            }
+            text.push_str(continuation.unwrap_or(token));
+        }
+        text
+    }
+}

@@ -1,0 +1,27 @@
+//! What the project's own upkeep needs and its users do not: generated files, and windows into
+//! the libraries for `just parity` and `just bench`.
+
+mod encode;
+mod generate;
+mod probe;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "bertsmith-dev")]
+enum Cli {
+    /// Write schemas/ and the generated pages of docs/
+    Generate(generate::Flags),
+    /// Encode a text file, and time that
+    Encode(encode::Flags),
+    /// Write a model's logits and gradients for one batch
+    Probe(probe::Flags),
+}
+
+fn main() -> std::process::ExitCode {
+    toolkit::main(|cli| match cli {
+        Cli::Generate(flags) => generate::run(&flags),
+        Cli::Encode(flags) => encode::run(&flags),
+        Cli::Probe(flags) => probe::run(&flags),
+    })
+}

@@ -1,0 +1,84 @@
+//! The generated files, and the justfile's chain.
+
+use std::process::Command;
+
+use testkit::{Ran, Sandbox, corpus, repository};
+
+#[test]
+fn generated_files_are_current() {
+    let sandbox = Sandbox::default();
+    sandbox.run("bertsmith-dev generate .").ok();
+    assert_eq!(sandbox.files("schemas").len(), repository("schemas").read_dir().unwrap().count());
+    for dir in ["schemas", "docs"] {
+        for (name, fresh) in sandbox.files(dir) {
+            let stored = std::fs::read(repository(dir).join(&name)).unwrap_or_default();
+            assert!(stored == fresh, "{dir}/{name} is stale: run `just generate`");
+        }
+    }
+}
+
+/// The tools are built already, so the `build` recipe is left out.
+fn just(sandbox: &Sandbox, arguments: &[&str]) -> Ran {
+    let mut command = Command::new(repository("tools/just"));
+    Ran::from(
+        command.arg("--no-deps").args(arguments).current_dir(sandbox.path("")).output().unwrap(),
+    )
+}
+
+#[test]
+fn prep_and_train_take_any_path_as_text() {
+    let (sandbox, name) = (Sandbox::default(), "-my 'odd' \"$(touch gotcha)\" text.txt");
+    sandbox.write(name, corpus(400));
+    sandbox.write(
+        "my recipe.toml",
+        "[vocab-train]\nvocab-size = 200\n[burn-bert-mlm]\nmax-steps = 3\n",
+    );
+    let variables = [&format!("corpus={name}"), "recipe=my recipe.toml", "out=-out $HOME"];
+    just(&sandbox, &[&variables[..], &["prep", "train"]].concat())
+        .exits(0, &["held-out loss", "[MASK]", "hidden:"]);
+    assert!(
+        sandbox.path("-out $HOME/model/model.safetensors").exists()
+            && !sandbox.path("gotcha").exists()
+    );
+    let again = just(&sandbox, &[&variables[..], &["prep", "train"]].concat()).ok();
+    assert_eq!(again.stdout.matches("up to date").count(), 5);
+    assert!(
+        !just(&sandbox, &[&variables[..], &["overwrite=1", "train"]].concat())
+            .ok()
+            .stdout
+            .contains("up to date")
+    );
+}
+
+#[test]
+fn prep_stops_at_the_first_fault() {
+    let sandbox = Sandbox::default();
+    sandbox.write("empty.txt", "");
+    sandbox.write("vocab.txt", format!("{}a\na\n", testkit::SPECIALS));
+    just(&sandbox, &["corpus=nowhere.txt", "prep", "train"]).fails(&["nowhere.txt"]);
+    just(&sandbox, &["corpus=empty.txt", "prep", "train"]).fails(&["empty.txt: is empty"]);
+    just(&sandbox, &["tokenizer=vocab.txt", "prep", "train"]).exits(1, &["duplicate-token"]);
+    assert!(!sandbox.path("work/shards").exists() && !sandbox.path("work/model").exists());
+}
+
+#[test]
+fn every_recipe_is_valid_for_every_tool() {
+    for recipe in repository("tools/recipes").read_dir().unwrap() {
+        let path = recipe.unwrap().path();
+        for tool in [
+            "corpus-split",
+            "vocab-train",
+            "vocab-check",
+            "shard-writer",
+            "hdf5-loader",
+            "burn-bert-mlm",
+        ] {
+            Sandbox::default()
+                .run_with(
+                    &format!("{tool} --recipe-value none --config"),
+                    &[path.to_str().unwrap()],
+                )
+                .ok();
+        }
+    }
+}
