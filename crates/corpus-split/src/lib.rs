@@ -75,7 +75,11 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
         return Ok(report(&manifest, &output, "up to date: "));
     }
 
-    let (counts, files) = split(&corpus, &settings, &mut output)?;
+    let (counts, mut files) = split(&corpus, &settings, &mut output)?;
+    // A full disk must show while the last result is still in place.
+    for file in files.values_mut() {
+        file.flush().map_err(|error| write_error(file.path(), error))?;
+    }
     output.invalidate()?;
     let mut outputs = BTreeMap::new();
     for (side, file) in files {

@@ -46,7 +46,7 @@ impl Outcome {
 #[derive(Args, Clone, Copy, Debug, Default)]
 pub struct Threads {
     /// Threads to work on [default: one per core]
-    #[arg(long, value_name = "N", value_parser = parse::within(1, 1024))]
+    #[arg(long, value_name = "N", value_parser = parse::within(1_usize, 1024))]
     threads: Option<usize>,
 }
 

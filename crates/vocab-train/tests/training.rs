@@ -94,7 +94,7 @@ fn an_alphabet_that_does_not_fit_loses_its_rarest_characters() {
 fn extending_keeps_every_id_and_adds_whole_words() {
     let sandbox = Sandbox::default();
     sandbox.write("a.txt", corpus(300));
-    sandbox.write("domain.txt", "The kinase binds ß.\n".repeat(3) + "A hapax.\n");
+    sandbox.write("domain.txt", "The kinase binds the kinase ß.\n".repeat(3) + "A hapax.\n");
     sandbox.run("vocab-train a.txt --output-dir base --vocab-size 200").ok();
     sandbox
         .run("vocab-train domain.txt --extend base --output-dir out --vocab-size 299")

@@ -1,0 +1,1 @@
+"""Benchmarks. Every figure is measured beside its peer, in alternating rounds of one run."""

@@ -1,0 +1,26 @@
+"""Usage: just bench [NAME...]. Prints Markdown tables."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from bench import text, training
+from bench.commands import BIN
+
+BENCHMARKS = {
+    "vocabulary": text.vocabulary,
+    "shards": text.shards,
+    "scale": text.scale,
+    "loading": text.loading,
+    "step": training.step,
+}
+
+parser = argparse.ArgumentParser(prog="just bench")
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+names = parser.parse_args().names or list(BENCHMARKS)
+if unknown := set(names) - set(BENCHMARKS):
+    parser.error(f"no such benchmark: {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
+# Beside the build and not in /tmp, which may be memory.
+with tempfile.TemporaryDirectory(dir=BIN.parent) as work:
+    for name in names:
+        BENCHMARKS[name](Path(work))

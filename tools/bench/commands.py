@@ -1,0 +1,67 @@
+"""Runs our commands and the peers' processes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release"
+
+
+class CommandError(Exception):
+    """A command ended with another status than 0."""
+
+
+@dataclass
+class Measured:
+    """What a process printed as JSON, and what it cost."""
+
+    report: Any
+    seconds: float
+    peak_mb: float
+
+
+def argv(command: str, *arguments: object, **flags: object) -> list[str]:
+    """A command of ours with `--json`. A flag is a switch if it is a bool, and repeats if a list."""
+    tool, *words = command.split()
+    for name, values in flags.items():
+        for value in values if isinstance(values, list) else [values]:
+            if value is not False:
+                words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
+    return [str(BIN / tool), *words, "--json", "--quiet", "--", *map(str, arguments)]
+
+
+def measure(command: list[str]) -> Measured:
+    """Runs a process. Its peak memory counts ours at the fork, so callers stay small."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            raise CommandError(f"{command}\n{errors.read().decode()}{output.read(2000).decode()}")
+        return Measured(json.load(output), seconds, usage.ru_maxrss * 1024 / 1e6)
+
+
+def ours(command: str, *arguments: object, **flags: object) -> Measured:
+    return measure(argv(command, *arguments, **flags))
+
+
+def run(command: str, *arguments: object, **flags: object) -> Any:
+    return ours(command, *arguments, **flags).report
+
+
+def peer(function: str, *arguments: object) -> Measured:
+    """Calls a function of `bench.peers`, such as `text.train_vocabulary`, in a new process."""
+    return measure(
+        [sys.executable, "-m", "bench.peers", function, json.dumps(arguments, default=str)]
+    )

@@ -1,0 +1,1 @@
+"""The peers' side of each benchmark. Each call has a process of its own."""

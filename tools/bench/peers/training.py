@@ -1,0 +1,50 @@
+"""Training with PyTorch and Transformers."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import torch
+from transformers import BertConfig, BertForMaskedLM
+
+WARMUP_STEPS = 2
+
+
+def stored_batches(shards: str, rows: int) -> Iterator[tuple[Any, Any]]:
+    """Ids and labels from shards written with `--packing concat --no-gather`."""
+    with h5py.File(Path(shards) / "shard-00000.h5") as file:
+        for start in range(0, len(file["data"]) - rows, rows):
+            ids, labels = (file[name][start : start + rows, 0] for name in ("data", "labels"))
+            yield torch.tensor(ids).long(), torch.tensor(labels).long()
+
+
+def loss_on_targets(model: Any, ids: Any, labels: Any) -> Any:
+    """The tuned step: the vocabulary head runs on the targets only."""
+    states, targets = model.bert(ids).last_hidden_state, labels != -100
+    return torch.nn.functional.cross_entropy(model.cls(states[targets]), labels[targets])
+
+
+def speed(
+    tuned: bool, shape: dict[str, int], shards: str, rows: int, steps: int
+) -> dict[str, float]:
+    """Tokens per second with dropout 0.1, clipping and fused AdamW, as `Trainer` sets them."""
+    batches = stored_batches(shards, rows)
+    model = BertForMaskedLM(BertConfig(**shape)).train()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    tokens, seconds = 0, 0.0
+    for step, (ids, labels) in zip(range(WARMUP_STEPS + steps), batches, strict=False):
+        started = time.perf_counter()
+        loss = (
+            loss_on_targets(model, ids, labels)
+            if tuned
+            else model(ids, torch.ones_like(ids), labels=labels).loss
+        )
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        if step >= WARMUP_STEPS:
+            tokens, seconds = tokens + ids.numel(), seconds + time.perf_counter() - started
+    return {"train_tokens_per_second": tokens / seconds}

@@ -1,0 +1,105 @@
+"""Tokens per second in training."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench.commands import ROOT, Measured, ours, peer, run
+from bench.harness import GOOGLE, alternate, table
+
+SPEED = "train_tokens_per_second"
+VOCABULARY = 30522
+
+
+@dataclass
+class Shape:
+    name: str
+    hidden: int
+    layers: int
+    heads: int
+    intermediate: int
+    rows: int
+    steps: int
+    length: int = 128
+
+    def config(self) -> dict[str, int]:
+        return {
+            "hidden_size": self.hidden,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "intermediate_size": self.intermediate,
+        }
+
+    def flops_per_token(self) -> float:
+        """Forwards and backwards, with the head on 15% of the tokens."""
+        layer = self.hidden * (4 * self.hidden + 2 * self.intermediate + 2 * self.length)
+        return 6 * (self.layers * layer + 0.15 * self.hidden * (self.hidden + VOCABULARY))
+
+
+SCRATCH = Shape("256/4/8, intermediate 3072", 256, 4, 8, 3072, rows=8, steps=10)
+SHAPES = [
+    Shape("tiny", 128, 2, 2, 512, rows=32, steps=10),
+    SCRATCH,
+    Shape("base", 768, 12, 12, 3072, rows=8, steps=3),
+]
+
+
+def shards(work: Path, length: int) -> Path:
+    """Full rows, with a label under every token so that the peers can read them too."""
+    folder, text = work / f"rows-of-{length}", work / "long-lines.txt"
+    # Long documents, so that few tokens are special and 15% of all are targets.
+    text.write_text((ROOT / "fixtures/corpus.txt").read_text().replace("\n", " ") * 2)
+    run(
+        "shard-writer",
+        text,
+        tokenizer=GOOGLE,
+        output_dir=folder,
+        packing="concat",
+        no_gather=True,
+        max_seq_length=length,
+    )
+    return folder
+
+
+def train(work: Path, shape: Shape, **flags: object) -> Measured:
+    """Our figure includes the first steps, which the peers' leaves out."""
+    return ours(
+        "burn-bert-mlm train",
+        train_data=shards(work, shape.length),
+        output_dir=work / "model",
+        overwrite_output_dir=True,
+        masking="stored",
+        dropout=0.1,
+        optim="adamw",
+        init="normal",
+        learning_rate=1e-4,
+        per_device_train_batch_size=shape.rows,
+        max_steps=2 * shape.steps,
+        **shape.config(),
+        **flags,
+    )
+
+
+def step(work: Path) -> None:
+    def rows() -> Iterator[list[str]]:
+        for shape in SHAPES:
+            job = (shape.config(), shards(work, shape.length), shape.rows, shape.steps)
+            results = alternate(
+                {
+                    "ours": partial(train, work, shape),
+                    "stock": partial(peer, "training.speed", False, *job),
+                    "tuned": partial(peer, "training.speed", True, *job),
+                }
+            )
+            speed, stock, tuned = (result[SPEED] for result in results.values())
+            yield [
+                f"{shape.name}, batch {shape.rows}",
+                f"{speed:,.0f}",
+                f"{stock:,.0f} ({speed / stock:.2f}×)",
+                f"{tuned:,.0f} ({speed / tuned:.2f}×)",
+                " / ".join(f"{result.peak_mb:,.0f}" for result in results.values()),
+            ]
+
+    header = ["Shape", "Ours", "Transformers", "Tuned PyTorch", "Peak MB, in that order"]
+    table("Training, in tokens per second", header, rows())

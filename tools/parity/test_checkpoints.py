@@ -1,0 +1,183 @@
+"""Models move between us and Transformers, in both directions, with the same predictions."""
+
+import json
+import subprocess
+
+import pytest
+import torch
+from bench.commands import ROOT, CommandError, run
+from reference import mean_loss, random_model
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from test_model import logged
+from transformers import (
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+    BertForPreTraining,
+    BertModel,
+    pipeline,
+)
+
+TEXTS = ["The capital of France is [MASK].", "A [MASK] works in the [MASK], of course."]
+
+
+def load_whole(folder):
+    model, report = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True)
+    assert not report["missing_keys"] and not report["mismatched_keys"]
+    return model
+
+
+def assert_same_fill_mask(name, model):
+    fill = pipeline("fill-mask", model=model, tokenizer=AutoTokenizer.from_pretrained(name))
+    ours = run("burn-bert-mlm fill-mask", *TEXTS, model_name_or_path=name)
+    theirs = [fill(TEXTS[0]), *fill(TEXTS[1])]
+    for our_mask, their_mask in zip(ours, theirs, strict=True):
+        for key in ("token", "token_str"):
+            assert [found[key] for found in our_mask] == [found[key] for found in their_mask]
+        expected = [found["score"] for found in their_mask]
+        assert [found["score"] for found in our_mask] == pytest.approx(expected, abs=1e-4)
+    assert ours[0][0]["sequence"] == theirs[0][0]["sequence"]
+
+
+def just(*words):
+    return subprocess.run(
+        [ROOT / "tools/just", *words], check=True, stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_the_default_recipe_on_europarl(data, tmp_path):
+    just(f"corpus={data}/corpora/europarl-en.txt", f"out={tmp_path}", "prep", "train")
+    results = json.loads((tmp_path / "model/eval_results.json").read_text())
+    assert results["eval_loss"] <= results["unigram_loss"] - 1.0
+    model = load_whole(tmp_path / "model")
+    assert mean_loss(model, tmp_path / "shards/validation") == pytest.approx(
+        results["eval_loss"], abs=1e-4
+    )
+    assert_same_fill_mask(tmp_path / "model", model)
+
+
+def test_the_scratch_recipe_keeps_romanian_diacritics(data, tmp_path):
+    just(
+        "recipe=scratch",
+        f"corpus={data}/corpora/romanian-rrt.txt",
+        f"out={tmp_path}",
+        "prep",
+        "train",
+    )
+    load_whole(tmp_path / "model")
+    tokenizer, text = AutoTokenizer.from_pretrained(tmp_path / "model"), "În țară și în oraș"
+    assert tokenizer.decode(tokenizer(text)["input_ids"], skip_special_tokens=True) == text
+
+
+def test_a_new_model_and_its_events(shards, tmp_path):
+    folder = shards()
+    flags = {"train_data": folder, "eval_data": folder, "output_dir": tmp_path, "logging_steps": 5}
+    run("burn-bert-mlm train", max_steps=20, **flags)
+    report = run("burn-bert-mlm train", max_steps=40, **flags)
+    for saved in (tmp_path, tmp_path / "checkpoint-40"):
+        assert mean_loss(load_whole(saved), folder) == pytest.approx(report["eval_loss"], abs=1e-4)
+    assert_same_fill_mask(tmp_path, load_whole(tmp_path))
+
+    events = EventAccumulator(str(tmp_path / "runs")).Reload()
+    assert [event.step for event in events.Scalars("train/loss")] == list(range(5, 41, 5))
+    for tag, column in [("train/loss", "loss"), ("eval/loss", "eval_loss")]:
+        assert [event.value for event in events.Scalars(tag)] == pytest.approx(
+            logged(tmp_path, column)
+        )
+
+
+@pytest.mark.parametrize("size", ["uncased", "cased", "multilingual-cased"])
+def test_googles_models(text, tmp_path, size):
+    name = f"google-bert/bert-base-{size}"
+    model, tokenizer = load_whole(name), AutoTokenizer.from_pretrained(name)
+    assert_same_fill_mask(name, model)
+
+    sentence = "Învățăm limba română, naïvely."
+    [ours] = run("burn-bert-mlm score", sentence, model_name_or_path=name)
+    ids = tokenizer(sentence, return_tensors="pt")["input_ids"][0]
+    hidden = torch.eye(len(ids), dtype=torch.bool)[1:-1]
+    with torch.no_grad():
+        logits = model(torch.where(hidden, tokenizer.mask_token_id, ids)).logits[hidden]
+    expected = logits.log_softmax(1).gather(1, ids[1:-1, None]).flatten().tolist()
+    assert [token["log_probability"] for token in ours["tokens"]] == pytest.approx(
+        expected, abs=1e-4
+    )
+    assert ours["log_likelihood"] == pytest.approx(sum(expected), abs=1e-3)
+
+    (tmp_path / "few.txt").write_text("".join(text.read_text().splitlines(keepends=True)[:60]))
+    run("shard-writer", tmp_path / "few.txt", tokenizer=name, output_dir=tmp_path / "shards")
+    report = run("burn-bert-mlm eval", model_name_or_path=name, eval_data=tmp_path / "shards")
+    assert report["eval_loss"] == pytest.approx(mean_loss(model, tmp_path / "shards"), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "form", ["gamma", "bare", "decoder", "float16", "bfloat16", "bin", "old-bin"]
+)
+def test_other_forms_of_a_checkpoint(shards, vocab, tmp_path, form):
+    model, path, folder = random_model(vocab, tmp_path), tmp_path / "model.safetensors", shards()
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    if form == "gamma":
+        tensors = {
+            n.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): t
+            for n, t in tensors.items()
+        }
+    elif form == "bare":
+        tensors = {name.removeprefix("bert."): tensor for name, tensor in tensors.items()}
+    elif form == "decoder":
+        tensors["cls.predictions.decoder.weight"] = tensors.pop(
+            "bert.embeddings.word_embeddings.weight"
+        )
+        tensors["cls.predictions.decoder.bias"] = tensors["cls.predictions.bias"].clone()
+    elif "float" in form:
+        tensors = {name: tensor.to(getattr(torch, form)) for name, tensor in tensors.items()}
+        model = model.to(getattr(torch, form)).float()
+    path.unlink()
+    if "bin" in form:
+        torch.save(
+            model.state_dict(),
+            tmp_path / "pytorch_model.bin",
+            _use_new_zipfile_serialization=form == "bin",
+        )
+    else:
+        save_file(tensors, path)
+    report = run("burn-bert-mlm eval", model_name_or_path=tmp_path, eval_data=folder)
+    assert report["eval_loss"] == pytest.approx(mean_loss(model, folder), abs=1e-5)
+
+
+def test_a_checkpoint_without_a_head_is_refused(vocab, tmp_path):
+    random_model(vocab, tmp_path, BertModel)
+    with pytest.raises(CommandError, match="no masked language model"):
+        run("burn-bert-mlm fill-mask", TEXTS[0], model_name_or_path=tmp_path)
+
+
+def test_continuing_keeps_the_pooler_and_grows_the_embeddings(shards, text, vocab, tmp_path):
+    start = random_model(vocab, tmp_path / "start", BertForPreTraining).state_dict()
+    run(
+        "vocab-train",
+        text,
+        extend=tmp_path / "start",
+        output_dir=tmp_path / "vocab",
+        vocab_size=311,
+    )
+    run(
+        "burn-bert-mlm train",
+        train_data=shards(tokenizer=tmp_path / "vocab"),
+        max_steps=1,
+        model_name_or_path=tmp_path / "start",
+        output_dir=tmp_path / "out",
+        learning_rate=0,
+    )
+    model, report = BertForPreTraining.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not report["missing_keys"]
+    for name in ("bert.pooler.dense.weight", "cls.seq_relationship.bias"):
+        assert torch.equal(model.state_dict()[name], start[name])
+
+    old, new = (AutoTokenizer.from_pretrained(tmp_path / name) for name in ("start", "out"))
+    table, before = (
+        state["bert.embeddings.word_embeddings.weight"] for state in (model.state_dict(), start)
+    )
+    assert len(table) == 311 and torch.equal(table[:301], before)
+    for word, row in zip(new.convert_ids_to_tokens(range(301, 311)), table[301:], strict=True):
+        pieces = old(word, add_special_tokens=False)["input_ids"]
+        assert len(pieces) > 1
+        torch.testing.assert_close(row, before[pieces].mean(0))

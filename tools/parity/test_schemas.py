@@ -1,0 +1,49 @@
+"""Real output validates against `schemas/`."""
+
+import json
+import tomllib
+
+import jsonschema
+from bench.commands import ROOT, run
+
+
+def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
+    folder, model = shards(), {"model_name_or_path": tmp_path / "model"}
+    run("corpus-split", text, output_dir=tmp_path / "split")
+    trained = run(
+        "burn-bert-mlm train",
+        train_data=folder,
+        eval_data=folder,
+        output_dir=tmp_path / "model",
+        max_steps=2,
+    )
+    outputs = [
+        ("burn-bert-mlm-train", trained),
+        ("eval_results", run("burn-bert-mlm eval", eval_data=folder, **model)),
+        ("vocab-check", run("vocab-check", vocab, tmp_path / "model", corpus=ROOT / "LICENSE")),
+        *(
+            (f"burn-bert-mlm-{c}", run(f"burn-bert-mlm {c}", "a [MASK]", **model))
+            for c in ("fill-mask", "score")
+        ),
+        *(
+            (f"hdf5-loader-{c}", run(f"hdf5-loader {c}", folder))
+            for c in ("inspect", "verify", "dump", "bench")
+        ),
+        *(
+            ("recipe", tomllib.loads(path.read_text()))
+            for path in (ROOT / "tools/recipes").iterdir()
+        ),
+    ]
+    stored = [path for place in (folder, vocab, tmp_path) for path in place.rglob("*.json")]
+    outputs += [
+        (p.stem, json.loads(p.read_text()))
+        for p in stored
+        if not p.stem.startswith(("config", "tokenizer"))
+    ]
+    for name, output in outputs:
+        jsonschema.validate(output, json.loads((ROOT / f"schemas/{name}.schema.json").read_text()))
+    # The loader's state comes from the library alone.
+    unchecked = {path.name.split(".")[0] for path in (ROOT / "schemas").iterdir()} - {
+        name for name, _ in outputs
+    }
+    assert unchecked == {"hdf5-loader-state"}
