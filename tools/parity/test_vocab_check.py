@@ -55,6 +55,7 @@ def readers_find_fault(path):
         dict(load_vocab(path)),
         {line.strip(): index for index, line in enumerate(lines)},
         {line: index for index, line in enumerate(text.splitlines())},
+        {line: index for index, line in enumerate(path.read_text("utf-8-sig").splitlines())},
         {line: index for index, line in enumerate(filter(None, text.splitlines()))},
     ]
     return any(
@@ -90,7 +91,9 @@ def test_whatever_a_reader_trips_over_is_reported(tmp_path):
 @pytest.mark.parametrize("name", GOOGLE)
 def test_googles_vocabularies_pass(name):
     status, [report] = check(name)
-    assert status == 0 and {finding["severity"] for finding in report["findings"]} == {"note"}
+    warned = [finding["rule"] for finding in report["findings"] if finding["severity"] != "note"]
+    # The multilingual one has five pairs such as U+2329 and U+3008, which are canonically equal.
+    assert (status, warned) == (0, ["normalization-twins"] * 5 * ("multilingual" in name))
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ pub use crate::cpu::isa::Isa;
 pub use crate::dropout::Dropout;
 pub use crate::ops::adamw::{AdamW, Moments};
 pub use crate::ops::decoder::Score;
+pub use crate::ops::muon::Muon;
 pub use crate::ops::norm::Norm;
 
 /// Which implementation runs.

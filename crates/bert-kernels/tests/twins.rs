@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use bert_kernels::{AdamW, Dropout, Isa, Kernels, Moments, Norm, tensor, values};
+use bert_kernels::{AdamW, Dropout, Isa, Kernels, Moments, Muon, Norm, tensor, values};
 use burn::tensor::{Device, Tensor};
 use toolkit::random::Random;
 
@@ -132,6 +132,24 @@ fn adamw_and_the_gradient_norm() {
             }
             let norm = vec![kernels.squared_norm(&weight) as f32];
             vec![values(&weight), values(&moments.first), values(&moments.second), norm]
+        });
+    }
+}
+
+#[test]
+fn muon_on_tall_and_wide_matrices() {
+    for [rows, columns, _] in SIZES {
+        assert_twins("muon", |kernels| {
+            let start = [random(0, [rows, columns]), random(0, [rows, columns]).zeros_like()];
+            let end = (1..4).fold(start, |[weight, momentum], step| {
+                let settings = Muon {
+                    learning_rate: 0.1,
+                    weight_decay: 0.2,
+                    gradient_scale: 1.0 / step as f32,
+                };
+                kernels.muon(weight, random(step, [rows, columns]), momentum, &settings)
+            });
+            end.iter().map(values).collect()
         });
     }
 }

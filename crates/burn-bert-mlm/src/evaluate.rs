@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use bert_model::Model;
 use clap::Args;
-use hdf5_loader::Dataset;
+use hdf5_loader::{Dataset, Rows};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::count;
@@ -60,12 +60,37 @@ pub(crate) fn run(
 ) -> Result<Outcome> {
     let datasets = data::open(&flags.eval_data, tokenizer)?;
     data::require_fit(&flags.eval_data, &datasets, &model.config)?;
+    require_targets(&datasets)?;
     let unigram = Unigram::saved_with(repository, tokenizer)?
         .map_or_else(|| Unigram::count(&datasets, tokenizer), Ok)?;
     let size = flags.per_device_eval_batch_size;
     let evaluation = evaluate(model, &datasets, size, &unigram.log_probabilities(), || false)?;
     let evaluation = evaluation.expect("nothing stops it");
     Ok(Outcome::new(&evaluation, evaluation.to_string()))
+}
+
+/// Fails if a model's outputs show that it has diverged.
+pub(crate) fn require_finite(outputs: impl IntoIterator<Item = f32>) -> Result<()> {
+    match outputs.into_iter().all(f32::is_finite) {
+        true => Ok(()),
+        false => Err(Error::new("the model's output is not finite: its training has diverged")
+            .help("use an earlier checkpoint, or train with a lower --learning-rate")),
+    }
+}
+
+/// Reads the data once, so that a fault in it shows now and not after a long run.
+pub(crate) fn require_targets(datasets: &[Dataset]) -> Result<()> {
+    let mut targets = 0;
+    for dataset in datasets {
+        let count = |rows: Rows| rows.rows.iter().map(|row| row.targets.len()).sum::<usize>();
+        targets += data::one_pass(dataset, 512, rayon::current_num_threads(), count)?
+            .sum::<Result<usize>>()?;
+    }
+    match targets == 0 && !datasets.is_empty() {
+        true => Err(Error::new("the evaluation data has no target")
+            .help("check it with `hdf5-loader inspect`")),
+        false => Ok(()),
+    }
 }
 
 /// `None` if `should_stop` said so before the end.
@@ -98,14 +123,7 @@ pub(crate) fn evaluate(
             progress.update(done, || format!("batch {} of {}", count(done), count(total)));
         }
     }
-    if targets == 0 {
-        return Err(Error::new("the evaluation data has no target")
-            .help("check it with `hdf5-loader inspect`"));
-    }
-    if !loss.is_finite() {
-        return Err(Error::new("the evaluation loss is not finite: the model has diverged")
-            .help("train with a lower --learning-rate"));
-    }
+    require_finite([loss as f32])?;
     let mean = |sum: f64| sum / targets as f64;
     Ok(Some(Evaluation {
         eval_loss: mean(loss),

@@ -13,6 +13,7 @@ use toolkit::console::escape;
 use toolkit::{Outcome, Result, parse};
 
 use crate::data;
+use crate::evaluate::require_finite;
 use crate::texts::{Text, Texts};
 use crate::using::{Loaded, Using};
 
@@ -66,9 +67,9 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
         let mut batch = Batch::default();
         batch.push_text(&text.ids, masks.iter().map(|&at| (at, mask)));
         writeln!(printed, "{}", escape(&text.text)).ok();
-        for (&at, logits) in
-            masks.iter().zip(values(&model.logits(&batch)).chunks(model.config.vocab_size))
-        {
+        let logits = values(&model.logits(&batch));
+        require_finite(logits.iter().copied())?;
+        for (&at, logits) in masks.iter().zip(logits.chunks(model.config.vocab_size)) {
             let candidates =
                 likeliest(logits, tokenizer.tokens().len(), flags.top_k).map(|(token, score)| {
                     let mut ids = text.ids.clone();

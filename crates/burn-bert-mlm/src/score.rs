@@ -7,6 +7,7 @@ use serde::Serialize;
 use toolkit::console::{count, escape};
 use toolkit::{Outcome, Progress, Result};
 
+use crate::evaluate::require_finite;
 use crate::texts::{Text, Texts};
 use crate::using::{Loaded, Using};
 
@@ -44,6 +45,7 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
         return Err(empty.error("has no token to score").help("leave it out"));
     }
     let mut losses = losses(&texts, loaded).into_iter();
+    require_finite(losses.clone())?;
     let score = |Text { text, ids }: Text| {
         let tokens = ids[1..ids.len() - 1].iter().zip(&mut losses).map(|(&id, loss)| ScoredToken {
             token_str: loaded.tokenizer.token(id).into(),

@@ -1,14 +1,11 @@
 //! The texts that `fill-mask` and `score` are given.
 
 use std::io::IsTerminal;
-use std::path::Path;
 
 use clap::Args;
-use toolkit::{Error, Result, files};
+use toolkit::{At, Error, Result};
 
 use crate::using::Loaded;
-
-const MAX_INPUT_BYTES: u64 = 256 << 20;
 
 #[derive(Args)]
 pub(crate) struct Texts {
@@ -36,8 +33,9 @@ impl Texts {
     pub(crate) fn encode(&self, Loaded { model, tokenizer, .. }: &Loaded) -> Result<Vec<Text>> {
         let mut texts = self.texts.clone();
         if texts == ["-"] || (texts.is_empty() && !std::io::stdin().is_terminal()) {
-            let input = files::read_text(Path::new("/dev/stdin"), MAX_INPUT_BYTES)?;
+            let input = std::io::read_to_string(std::io::stdin()).at("standard input")?;
             texts = input
+                .trim_start_matches('\u{feff}')
                 .split(['\n', '\r'])
                 .filter(|line| !line.trim().is_empty())
                 .map(Into::into)

@@ -50,6 +50,10 @@ impl Unigram {
         Ok(saved.filter(|saved| saved.counts.len() == tokenizer.tokens().len()))
     }
 
+    pub(crate) fn tokens(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
     /// Each id's log-probability, with one added to every count.
     pub(crate) fn log_probabilities(&self) -> Vec<f32> {
         let total: f64 = self.counts.iter().map(|&count| count as f64 + 1.0).sum();

@@ -96,8 +96,7 @@ fn a_run_that_is_killed_again_and_again_ends_bit_equal() {
 #[test]
 fn signals_save_and_a_second_run_is_refused() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
-    let flags =
-        "--max-steps 600 --logging-steps 1 --save-steps 9999 --per-device-train-batch-size 8";
+    let flags = "--max-steps 600 --logging-steps 1 --save-steps 9999 --save-total-limit 1 --per-device-train-batch-size 8";
     train(&sandbox, "unbroken", flags).ok();
     for signal in ["-INT", "-TERM"] {
         let logged = || {
@@ -172,6 +171,15 @@ fn a_rerun_is_up_to_date_goes_on_or_names_the_change() {
     );
     train(&sandbox, "out", "--max-steps 15").ok();
     assert_eq!(sandbox.read("out/checkpoint-15/notes.txt"), "mine too");
+
+    sandbox.edit("out/README.md", |card| card.extend(b"My own words."));
+    sandbox
+        .limited("-f 0", &format!("{TRAIN} --output-dir out --max-steps 16"))
+        .fails(&["cannot write"]);
+    train(&sandbox, "out", "--max-steps 16").exits(0, &["README.md was edited"]);
+    std::fs::remove_file(sandbox.path("out/.bertsmith")).unwrap();
+    train(&sandbox, "out", "--max-steps 17").exits(0, &["resuming from out/checkpoint-16"]);
+    assert!(sandbox.read("out/README.md").ends_with("My own words."));
     sandbox.write("theirs/config.json", "{}");
     train(&sandbox, "theirs", "--max-steps 2 --overwrite-output-dir")
         .fails(&["config.json", "did not write"]);
@@ -201,10 +209,16 @@ fn rotation_spares_the_best_which_can_be_exported() {
 #[test]
 fn a_diverging_run_stops_and_a_stuck_one_says_so() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
-    let flags = "--learning-rate 1e30 --warmup-steps 1 --save-steps 1 --max-steps 9";
-    train(&sandbox, "out", flags).fails(&["not finite at step 3", "checkpoint-2"]);
-    assert_eq!(checkpoints(&sandbox, "out"), [1, 2]);
-    train(&sandbox, "stuck", "--learning-rate 1e-7 --max-steps 200")
+    let flags = "--learning-rate 1e30 --warmup-steps 1 --save-steps 1 --save-total-limit 1";
+    train(&sandbox, "out", &format!("{flags} --max-steps 9"))
+        .fails(&["not finite at step 3", "checkpoint-1 is the last good"]);
+    sandbox.run("burn-bert-mlm score --model-name-or-path out/checkpoint-1 owl").ok();
+    sandbox
+        .run("burn-bert-mlm score --model-name-or-path out/checkpoint-2 owl")
+        .fails(&["not finite"]);
+    train(&sandbox, "short", &format!("{flags} --max-steps 2")).fails(&["not finite"]);
+    assert!(!sandbox.path("short/model.safetensors").exists());
+    train(&sandbox, "stuck", "--learning-rate 1e-7 --max-steps 250")
         .exits(0, &["the loss is stuck", "--learning-rate"]);
 }
 
@@ -238,6 +252,11 @@ fn what_does_not_fit_is_refused_before_the_first_step() {
     continued("other").fails(&["another tokenizer"]);
     continued("shards other").fails(&["another tokenizer"]);
     train(&sandbox, "out", "--eval-data other").fails(&["other", "another tokenizer"]);
+    sandbox.write("unknown.txt", "ж ж ж");
+    sandbox
+        .run("shard-writer unknown.txt --tokenizer vocab --output-dir unknown --max-seq-length 24")
+        .ok();
+    train(&sandbox, "out", "--eval-data unknown").fails(&["no target"]);
     train(&sandbox, "out", "--num-attention-heads 5").fails(&["not a multiple"]);
     train(&sandbox, "out", "--device cuda").fails(&["no CUDA"]);
     std::fs::remove_file(sandbox.path("wide/data_params.json")).unwrap();

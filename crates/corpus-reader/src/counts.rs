@@ -20,7 +20,8 @@ pub struct ReadCounts {
     pub header: u64,
     /// Dropped: rows whose text is empty, null or missing.
     pub without_text: u64,
-    /// Dropped: malformed records, under `--skip-invalid`.
+    /// Dropped: malformed records, under `--skip-invalid`. In a line of over 1 MiB, each
+    /// malformed word is a record of its own.
     pub invalid: u64,
     /// The documents that the kept records make up.
     pub documents: u64,

@@ -67,9 +67,9 @@ impl Documents {
         }
     }
 
-    /// Adds a row's text as one document.
+    /// Adds a row's text as one document. Line breaks and NULs in it become spaces.
     pub(crate) fn row(&mut self, text: &str) {
-        for line in text.split(['\n', '\r']) {
+        for line in text.split(['\n', '\r', '\0']) {
             self.push(line);
             self.end_line();
         }

@@ -1,8 +1,9 @@
 //! JSON Lines: one object a line, with the text in one of its fields.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
+use serde_json::value::RawValue;
 use toolkit::{Error, Result};
 
 use crate::Reading;
@@ -31,21 +32,23 @@ impl JsonLines {
         if line.is_empty() {
             return Ok(None);
         }
-        let mut record: Map<String, Value> = serde_json::from_str(line).map_err(|error| {
+        let malformed = |error: serde_json::Error| {
             let error = error.to_string().replace(" at line 1 column", " at column");
             self.lines.error(number, format!("not a JSON object on one line: {error}")).help(
-                "JSON Lines has one object a line, as `jq -c '.[]'` makes from an array; \
-                 --skip-invalid drops malformed lines",
+                "JSON Lines has one object a line, as `jq -c '.[]'` makes from an array, and no \
+                 NaN; --skip-invalid drops malformed lines",
             )
-        })?;
-        let field = record.remove(&self.reading.text_column).or_else(|| {
-            let named = record.iter_mut().find(|(key, _)| self.reading.names_text_column(key));
-            named.map(|(_, value)| value.take())
-        });
+        };
+        // The other fields stay unparsed, so their content can do no harm.
+        let record: BTreeMap<String, &RawValue> = serde_json::from_str(line).map_err(malformed)?;
+        let named = || record.iter().find(|(key, _)| self.reading.names_text_column(key));
+        let field = record.get_key_value(&self.reading.text_column).or_else(named);
+        let field: Option<Value> =
+            field.map(|(_, raw)| serde_json::from_str(raw.get())).transpose().map_err(malformed)?;
         self.found_field |= field.is_some();
         if !self.found_field {
             let room = MAX_LISTED_FIELDS.saturating_sub(self.other_fields.len());
-            self.other_fields.extend(record.into_iter().map(|(key, _)| key).take(room));
+            self.other_fields.extend(record.into_keys().take(room));
         }
         Ok(Some(match field {
             None | Some(Value::Null) => String::new(),

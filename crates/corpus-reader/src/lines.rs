@@ -111,12 +111,16 @@ impl Lines {
         };
         Err(self.error(number, cause).help(
             "name the file's encoding, as in --encoding windows-1252, \
-             or drop such lines with --skip-invalid",
+             or drop such lines with --skip-invalid; an archive needs its extension, such as .gz",
         ))
     }
 
     pub(crate) fn error(&self, number: u64, cause: impl std::fmt::Display) -> Error {
         Error::at(&self.path, cause).line(number)
+    }
+
+    pub(crate) fn warn(&self, number: u64, message: &str) {
+        toolkit::console::warn(format_args!("{}:{number}: {message}", self.path.display()));
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -102,8 +102,8 @@ impl Records for Parquet {
         (values.len()..rows).for_each(|_| documents.counts.record(Fate::WithoutText));
         for value in values {
             match value.as_utf8() {
-                Ok(text) if !text.contains('\0') => documents.row(text),
-                _ => {
+                Ok(text) => documents.row(text),
+                Err(_) => {
                     let group = self.next_group - 1;
                     let cause = format!("a value in row group {group} is not UTF-8 text");
                     let error = Error::at(&self.path, cause);

@@ -32,7 +32,7 @@ pub(crate) struct Source {
     pub(crate) bytes: u64,
     pub(crate) format: Format,
     /// A folder's other files are left out; named on their own they are still read.
-    pub(crate) known_extension: bool,
+    pub(crate) belongs_in_corpus: bool,
     compression: Option<Compression>,
 }
 
@@ -50,6 +50,8 @@ impl Source {
         if compression.is_some() {
             extensions.pop();
         }
+        // Parts are often numbered, as in `crawl.jsonl.001`.
+        extensions.pop_if(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
         let (format, known_extension) = match extensions.pop().unwrap_or_default() {
             "csv" => (Format::Csv, true),
             "tsv" | "tab" => (Format::Tsv, true),
@@ -58,9 +60,12 @@ impl Source {
             "json" => (Format::JsonLines, compression.is_some()),
             "parquet" | "pq" => (Format::Parquet, true),
             "txt" | "text" | "md" | "raw" | "tokens" => (Format::Text, true),
-            other => (Format::Text, other.bytes().all(|byte| byte.is_ascii_digit())),
+            other => (Format::Text, other.is_empty()),
         };
-        Self { root, path, bytes, format, known_extension, compression }
+        let stem = name.split('.').next().unwrap_or_default();
+        let belongs_in_corpus =
+            known_extension && !["readme", "license", "licence"].contains(&stem);
+        Self { root, path, bytes, format, belongs_in_corpus, compression }
     }
 
     /// The unpacked bytes. `position` follows how much of the stored file has been read.

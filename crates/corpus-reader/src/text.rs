@@ -12,11 +12,13 @@ pub(crate) struct Text {
     unit: Unit,
     /// Between reads, the unfinished last word of a piece of a long line.
     piece: Vec<u8>,
+    /// Whether the current line comes in several pieces.
+    is_long: bool,
 }
 
 impl Text {
     pub(crate) fn new(lines: Lines, unit: Unit) -> Self {
-        Self { lines, unit, piece: Vec::new() }
+        Self { lines, unit, piece: Vec::new(), is_long: false }
     }
 }
 
@@ -31,11 +33,26 @@ impl Records for Text {
             End::Line => self.piece.len(),
             End::Limit => whole_words(&self.piece),
         };
-        let text = self.lines.text(&self.piece[..length], self.lines.number);
+        let (piece, number) = (&self.piece[..length], self.lines.number);
+        if number == 1 && !self.is_long && piece.starts_with(b"{\"") {
+            self.lines.warn(1, "this looks like JSON, and is read as plain text; name it .jsonl");
+        }
+        self.is_long |= end == End::Limit;
+        let text = self.lines.text(piece, number);
         let valid = text.is_ok();
-        text.map(|text| documents.push(text)).or_else(|error| documents.invalid(error))?;
+        let mut add = |text: Result<&str>| {
+            text.map(|text| documents.push(text)).or_else(|error| documents.invalid(error))
+        };
+        match !valid && self.is_long {
+            // Such a line may be the whole corpus, so only the malformed words are dropped.
+            true => piece
+                .chunk_by(|_, next| *next != b' ')
+                .try_for_each(|word| add(self.lines.text(word, number)))?,
+            false => add(text)?,
+        }
         self.piece.drain(..length);
         if end == End::Line {
+            self.is_long = false;
             let has_text = documents.end_line();
             if has_text || valid {
                 documents.counts.record(if has_text { Fate::Kept } else { Fate::Blank });

@@ -101,7 +101,7 @@ impl Walk<'_> {
 
     fn folder(&mut self, root: usize, dir: &Path) -> Result<()> {
         let output_dir = self.output_dir.and_then(|dir| dir.canonicalize().ok());
-        let before = self.sources.len();
+        let mut found_any = false;
         let mut entries = WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter();
         while let Some(entry) = entries.next() {
             let entry = match entry {
@@ -131,13 +131,13 @@ impl Walk<'_> {
                 let reason = if hidden {
                     HIDDEN
                 } else if is_output || (entry.depth() > 0 && toolkit::is_output_dir(path)) {
-                    "output folder(s)"
+                    "output folder(s), with all that is in them"
                 } else if !self.seen.insert(real) {
                     "folder(s) already read under another name"
                 } else {
                     continue;
                 };
-                if !is_output {
+                if !is_output || !toolkit::holds_only_output(path) {
                     self.skip(reason, path);
                 }
                 entries.skip_current_dir();
@@ -145,13 +145,15 @@ impl Walk<'_> {
                 self.skip(HIDDEN, path);
             } else {
                 let source = Source::new(root, path.into(), entry.metadata().at(path)?.len());
-                match entry.file_type().is_file() && source.known_extension {
+                let is_text = entry.file_type().is_file() && source.belongs_in_corpus;
+                found_any |= is_text;
+                match is_text {
                     true => self.file(source)?,
-                    false => self.skip("file(s) of another type", path),
+                    false => self.skip("file(s) of another type or purpose", path),
                 }
             }
         }
-        if self.sources.len() == before {
+        if !found_any {
             return Err(Error::at(
                 dir,
                 "holds no text, CSV, TSV, JSON Lines or Parquet file to read",

@@ -75,7 +75,7 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
         return Ok(report(&manifest, &output, "up to date: "));
     }
 
-    let (counts, mut files) = split(&corpus, &settings, &mut output)?;
+    let (counts, mut files) = split(&corpus, &settings, &output)?;
     // A full disk must show while the last result is still in place.
     for file in files.values_mut() {
         file.flush().map_err(|error| write_error(file.path(), error))?;
@@ -83,6 +83,7 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
     output.invalidate()?;
     let mut outputs = BTreeMap::new();
     for (side, file) in files {
+        output.reserve(side.file_name())?;
         outputs.insert(side.file_name().into(), file.finish()?);
     }
     let manifest = Manifest { format_version: FORMAT_VERSION, settings, counts, inputs, outputs };
@@ -93,11 +94,12 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
 fn split(
     corpus: &Corpus,
     settings: &Settings,
-    output: &mut OutputDir,
+    output: &OutputDir,
 ) -> Result<(Counts, BTreeMap<Side, NewFile>)> {
     let mut files = BTreeMap::new();
     for side in Side::ALL.into_iter().filter(|side| side.fraction(settings) > 0.0) {
-        files.insert(side, NewFile::create(&output.reserve(side.file_name())?)?);
+        output.require_free(side.file_name())?;
+        files.insert(side, NewFile::create(&output.path().join(side.file_name()))?);
     }
     let scratch = output.path();
     let mut sorter = Sorter::new(corpus, settings, scratch)?;

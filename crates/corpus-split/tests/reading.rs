@@ -81,6 +81,12 @@ fn bad_bytes_are_refused_with_their_line_and_read_with_the_named_flags() {
     assert_eq!(assert_reads("a.txt", legacy, "--skip-invalid", "good\nfine\n")["invalid"], 1);
     assert_reads("a.txt", legacy, "--skip-invalid --document paragraph", "good fine\n");
     assert_refused("a.txt", b"ok\n\x81\x20\n", "--encoding shift_jis", &["a.txt:2:", "Shift_JIS"]);
+    let long = "word ".repeat(300_000);
+    let damaged = [long.as_bytes(), b"b\xffd ", long.as_bytes()].concat();
+    assert_eq!(
+        assert_reads("a.txt", damaged, "--skip-invalid", &format!("{long}{}\n", long.trim_end()))["invalid"],
+        1
+    );
     assert_refused("a.csv", b"text\nok\ncaf\xe9\n", "", &["a.csv:3:", "--encoding"]);
 }
 
@@ -99,6 +105,21 @@ fn tables() {
     assert_refused("a.csv", "id;body\n1;a\n", "", &["no column is named \"text\"", "id, body"]);
     assert_refused("a.csv", "text,Text\na,b\n", "", &["a.csv:1:", "more than once"]);
     assert_refused("a.csv", "id,text\n1,a\n2,b, c\n", "", &["a.csv:3:", "3 fields"]);
+
+    assert_refused(
+        "a.csv",
+        "id,body,kind\n1,a,image\n2,b,text\n3,c,video\n",
+        "",
+        &["id, body, kind"],
+    );
+    assert_refused(
+        "a.csv",
+        "id,text,n\n1,\"He said \"no\", ok\"\n",
+        "",
+        &["a.csv:2:", "closing quote"],
+    );
+    assert_refused("a.csv", "Hello, world\nBye, you\n", "--text-column 0", &["--delimiter"]);
+    assert_reads("a.csv.001", "Text\nid,text\n1,a\nid,text\n2,b\n", "", "a\nb\n");
 
     let unclosed = "id,text\n1,a\n2,\"b\n3,c\n4,\"d\"\n";
     assert_refused("a.csv", unclosed, "", &["a.csv:3:", "quote", "not closed"]);
@@ -127,6 +148,7 @@ fn tsv_with_and_without_quoting() {
 fn json_lines() {
     let sparse = "{\"text\":\"a\"}\n{\"text\":null}\n{\"text\":\"\"}\n{\"id\":1}\n{\"text\":7}\n";
     assert_eq!(assert_reads("a.jsonl", sparse, "", "a\n7\n")["without_text"], 3);
+    assert_reads("a.jsonl", r#"{"text":"a\u0000b","other":"\ud83d"}"#, "", "a b\n");
     assert_refused(
         "a.jsonl",
         "{\"body\":\"a\",\"id\":1}\n",
@@ -145,7 +167,7 @@ fn json_lines() {
         "a.jsonl",
         format!("{{\"text\":{}", "[".repeat(100_000)),
         "",
-        &["a.jsonl:1:", "recursion"],
+        &["a.jsonl:1:", "not a JSON object"],
     );
 }
 
@@ -238,4 +260,29 @@ fn hard_wrapped_text_gets_a_warning() {
     sandbox.write("sentences.txt", testkit::corpus(500));
     split(&sandbox, "wrapped.txt", "").exits(0, &["--document paragraph"]);
     assert_eq!(split(&sandbox, "sentences.txt", "").ok().stderr, "");
+}
+
+#[test]
+fn where_a_reading_is_in_doubt_a_warning_names_the_line() {
+    for (name, content, warning) in [
+        (
+            "a.csv",
+            "id,text,label\n1,first half\nsecond, half,pos\n",
+            "a.csv:2: this row has another number",
+        ),
+        (
+            "a.csv",
+            "id,body,kind\n1,a,text\n2,b,video\n",
+            "a.csv:2: this line is taken as the header",
+        ),
+        ("a.tsv", "text\n\"opens\nand 5\"\n", "a.tsv:2: a quote opens here"),
+        ("wiki_00", "{\"text\": \"a\"}\n", "wiki_00:1: this looks like JSON"),
+    ] {
+        let sandbox = Sandbox::default();
+        sandbox.write(name, content);
+        split(&sandbox, name, "--quiet").exits(0, &[warning]);
+    }
+    let sandbox = Sandbox::default();
+    ["books/a.txt", "out/news.txt"].iter().for_each(|name| sandbox.write(name, "text"));
+    split(&sandbox, ".", "").exits(0, &["left out 1 output folder"]);
 }

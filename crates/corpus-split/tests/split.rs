@@ -112,7 +112,7 @@ fn missing_empty_and_tiny_inputs_are_refused() {
     sandbox
         .run("corpus-split a.txt --output-dir out --test-fraction 0.9")
         .fails(&["nothing to train on"]);
-    assert!(!sandbox.path("out/train.txt").exists());
+    assert!(sandbox.files("out").is_empty(), "a run that wrote nothing lays claim to nothing");
 }
 
 #[test]

@@ -35,9 +35,18 @@ impl Reader {
         let dataset = &self.datasets[source];
         let (number, index) = dataset.locate(index);
         let shard = &dataset.shards[number];
-        let file = (self.open.lock().unwrap_or_else(PoisonError::into_inner))
-            .try_get_or_insert((source, number), || shard.open().map(Arc::new))?
-            .clone();
+        let open = || self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let cached = open().get(&(source, number)).cloned();
+        // Opening is slow, so the other workers are not kept waiting for it.
+        let file = cached.map_or_else(
+            || {
+                shard
+                    .open()
+                    .map(Arc::new)
+                    .inspect(|file| drop(open().put((source, number), file.clone())))
+            },
+            Ok,
+        )?;
         let vocab_size = dataset.vocab_size().unwrap_or(i32::MAX as usize);
         shard.read(&file, index, vocab_size, &mut self.scratch, row)
     }

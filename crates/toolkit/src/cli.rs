@@ -92,7 +92,14 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> Result<Outcome
             return console::print(&recipe.value(key).join("\n")).map(|_| Outcome::printed());
         }
     }
-    let matches = command.get_matches();
+    let matches = command.try_get_matches().unwrap_or_else(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        // clap would repeat an argument as it is, control characters and all.
+        error.to_string().lines().for_each(|line| console::to_stderr(console::escape(line)));
+        std::process::exit(2)
+    });
     console::configure(matches.get_flag("quiet"), matches.get_flag("json"));
     let outcome = tool(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))?;
     let text = if console::wants_json() { &outcome.json } else { &outcome.text };

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 
 use crate::{At, Digest, Error, Result, console};
 
-/// Larger than any configuration or manifest, and than a `tokenizer.json` of millions of tokens.
-pub const MAX_JSON_BYTES: u64 = 256 << 20;
+/// Room for the history of a run of 80 million steps.
+const MAX_JSON_BYTES: u64 = 2 << 30;
 
 /// Reads a file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {

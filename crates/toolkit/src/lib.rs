@@ -21,7 +21,7 @@ mod repository;
 pub use cli::{Outcome, Threads, command, main};
 pub use error::{At, Error, Result};
 pub use manifest::{Digest, Input, Manifest, read_versioned};
-pub use output::{OutputDir, is_output_dir, require_finished};
+pub use output::{OutputDir, holds_only_output, is_output_dir, require_finished};
 pub use parallel::ordered_map;
 pub use progress::Progress;
 pub use recipe::closest;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
-use std::io::{Read, Write};
+use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -17,6 +17,14 @@ const LEDGER: &str = ".bertsmith";
 
 fn entries(ledger: &str) -> impl Iterator<Item = (&str, &str)> {
     ledger.lines().filter_map(|line| line.split_once('\t'))
+}
+
+/// Whether all that is visible in `dir` was written by our tools.
+pub fn holds_only_output(dir: &Path) -> bool {
+    let ledger = fs::read_to_string(dir.join(LEDGER)).unwrap_or_default();
+    let ours: BTreeSet<&str> = entries(&ledger).map(|(_, file)| file).collect();
+    let mut names = dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.all(|name| name.to_str().is_some_and(|name| name.starts_with('.') || ours.contains(name)))
 }
 
 /// Whether one of our tools writes to `dir`.
@@ -57,7 +65,12 @@ impl OutputDir {
     pub fn claim(dir: &Path, manifest: &'static str) -> Result<Self> {
         let open = || {
             fs::create_dir_all(dir)?;
-            File::options().read(true).append(true).create(true).open(dir.join(LEDGER))
+            File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(dir.join(LEDGER))
         };
         let mut ledger = open().map_err(|error| files::write_error(dir, error))?;
         // Any other failure is a file system without locks, which is no reason to refuse the job.
@@ -208,8 +221,13 @@ impl OutputDir {
         if fs::read_to_string(&path).is_ok_and(|found| found == text) {
             return Ok(());
         }
-        let written = self.ledger.set_len(0).and_then(|()| self.ledger.write_all(text.as_bytes()));
-        written.map_err(|error| files::write_error(&path, error))
+        // Shortened last, so that a full disk cannot leave it empty.
+        let mut write = || {
+            self.ledger.rewind()?;
+            self.ledger.write_all(text.as_bytes())?;
+            self.ledger.set_len(text.len() as u64)
+        };
+        write().map_err(|error| files::write_error(&path, error))
     }
 }
 

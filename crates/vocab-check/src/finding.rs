@@ -113,7 +113,8 @@ impl Findings {
             return;
         }
         let Rule { name: rule, remedy: help, .. } = *self.rule;
-        let message = escape(&message()).into();
+        // GitHub's runner takes `##[` anywhere in a line for the start of a command.
+        let message = escape(&message()).replace("##[", "##<U+005B>");
         self.found.push(Finding {
             rule,
             severity: self.severity,

@@ -233,7 +233,7 @@ fn like_findings_fold_and_tokens_stay_text() {
     let sandbox = Sandbox::default();
     sandbox.write(
         "a,b.txt",
-        SPECIALS.to_owned() + &"x\u{1b}[2J\u{9b}\u{202e}%0A\r::error::y\n".repeat(1000),
+        SPECIALS.to_owned() + &"x\u{1b}[2J\u{9b}\u{202e}%0A\r::error::y##[error]\n".repeat(1000),
     );
     for format in ["text", "json", "github"] {
         let printed = sandbox
@@ -242,6 +242,7 @@ fn like_findings_fold_and_tokens_stay_text() {
             .stdout;
         assert!(
             !printed.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\r'])
+                && !printed.contains("##[")
                 && printed.lines().count() < 200
         );
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use toolkit::{At, Error, Repository, Result};
+use toolkit::{At, Error, Repository, Result, console};
 
 use crate::stored::{AddedToken, File, Files, Impostor, MAX_TOKENS, Settings, TokenizerJson};
 use crate::tokenizer::{Engine, SEE_VOCAB_CHECK, special_ids};
@@ -44,7 +44,21 @@ fn from_list(file: &File, added: Vec<AddedToken>, settings: &Settings) -> Result
         "" | PREFIX => line.to_owned(),
         trimmed => trimmed.to_owned(),
     });
-    let (rules, names) = (settings.rules(lines), settings.special_names(None));
+    let (rules, names) = (settings.rules(lines.map(str::trim_end)), settings.special_names(None));
+    if settings.switch("do_lower_case").is_none() {
+        console::note(format_args!(
+            "{}: no tokenizer_config.json sets the casing; by its tokens, do_lower_case is {} and strip_accents is {}",
+            file.label.display(),
+            rules.lowercase,
+            rules.strip_accents
+        ));
+    }
+    if !settings.builds_normalizer() {
+        console::warn(format_args!(
+            "{}: any further rules in tokenizer.json are not applied; name its folder instead",
+            file.label.display()
+        ));
+    }
     let tokenizer = Tokenizer::new(&file.label, tokens.collect(), rules, &names)?;
 
     let mut extra = settings.added_tokens();
@@ -64,6 +78,17 @@ fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
         return Err(broken(file, format!("is {}", Impostor::LfsPointer)));
     }
     let json = TokenizerJson::parse(file)?;
+    if let Some((rules, stated)) = json.rules().zip(settings.switch("do_lower_case"))
+        && rules.lowercase != stated
+    {
+        return Err(broken(
+            file,
+            format!(
+                "lowercase is {} here, but do_lower_case is {stated} in tokenizer_config.json",
+                !stated
+            ),
+        ));
+    }
     let (tokens, names) = (tokens_by_id(file, &json)?, settings.special_names(Some(&json)));
     let marked = json.added_tokens.iter().filter(|token| token.special).map(|token| token.id);
     let adds_nothing = tokens.len() == json.entries().len()

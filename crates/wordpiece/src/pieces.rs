@@ -30,11 +30,14 @@ impl Pieces {
         }
     }
 
+    /// A `word` that starts with the prefix is taken as the inside of one.
     pub(crate) fn encode(&self, word: &str, ids: &mut Vec<u32>) {
         if word.len() > MAX_WORD_CHARS && word.chars().count() > MAX_WORD_CHARS {
             return ids.push(self.unknown);
         }
-        let (before, mut rest, mut table) = (ids.len(), word, &self.first);
+        let (mut rest, mut table) =
+            word.strip_prefix(PREFIX).map_or((word, &self.first), |rest| (rest, &self.later));
+        let before = ids.len();
         while !rest.is_empty() {
             let mut ends = (1..=rest.len().min(self.longest_bytes)).rev();
             let Some((end, &id)) = ends.find_map(|end| Some((end, table.get(rest.get(..end)?)?)))

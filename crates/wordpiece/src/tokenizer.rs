@@ -137,7 +137,8 @@ impl Tokenizer {
         Encoder::new(&self.engine)
     }
 
-    /// Appends the pieces of one word that is already normalized. Needs [`Tokenizer::rules`].
+    /// Appends the pieces of one word that is already normalized, or of a longer `##` piece. Needs
+    /// [`Tokenizer::rules`].
     pub fn encode_word(&self, word: &str, ids: &mut Vec<u32>) {
         if let Engine::Native { pieces, .. } = &self.engine {
             pieces.encode(word, ids);

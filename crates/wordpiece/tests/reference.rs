@@ -76,6 +76,8 @@ fn a_bare_list_has_the_casing_of_its_tokens_unless_settings_say_otherwise() {
     sandbox.write("accents/vocab.txt", format!("{SPECIALS}the\ncafé\n"));
     assert_eq!(encode(&sandbox, "lower/vocab.txt", "The Café"), [5, 6]);
     assert_eq!(encode(&sandbox, "accents", "The Café"), [5, 6]);
+    sandbox.write("spaces/vocab.txt", format!("{SPECIALS}the\n").replace('\n', " \n"));
+    assert_eq!(encode(&sandbox, "spaces", "The"), [5]);
     assert_eq!(encode(&sandbox, "upper/vocab.txt", "The"), [6]);
     sandbox.write("upper/tokenizer_config.json", r#"{"do_lower_case": true}"#);
     assert_eq!(encode(&sandbox, "upper/vocab.txt", "The"), [5]);

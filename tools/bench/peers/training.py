@@ -1,5 +1,6 @@
 """Training with PyTorch and Transformers."""
 
+import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,3 +49,15 @@ def speed(
         if step >= WARMUP_STEPS:
             tokens, seconds = tokens + ids.numel(), seconds + time.perf_counter() - started
     return {"train_tokens_per_second": tokens / seconds}
+
+
+def matmul(rows: int, inner: int, columns: int, transposed: str) -> dict[str, float]:
+    """GFLOP/s, as the median of 15 products."""
+    a = torch.randn(inner, rows).T if transposed == "a" else torch.randn(rows, inner)
+    b = torch.randn(columns, inner).T if transposed == "b" else torch.randn(inner, columns)
+    out, seconds = torch.empty(rows, columns), []
+    for _ in range(15):
+        started = time.perf_counter()
+        torch.mm(a, b, out=out)
+        seconds.append(time.perf_counter() - started)
+    return {"gflops": 2e-9 * rows * inner * columns / statistics.median(seconds)}

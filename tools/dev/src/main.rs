@@ -3,6 +3,7 @@
 
 mod encode;
 mod generate;
+mod matmul;
 mod probe;
 
 use clap::Parser;
@@ -14,6 +15,8 @@ enum Cli {
     Generate(generate::Flags),
     /// Encode a text file, and time that
     Encode(encode::Flags),
+    /// Time a matrix product with our kernel and with the Rust libraries
+    Matmul(matmul::Flags),
     /// Write a model's logits and gradients for one batch
     Probe(probe::Flags),
 }
@@ -22,6 +25,7 @@ fn main() -> std::process::ExitCode {
     toolkit::main(|cli| match cli {
         Cli::Generate(flags) => generate::run(&flags),
         Cli::Encode(flags) => encode::run(&flags),
+        Cli::Matmul(flags) => Ok(matmul::run(&flags)),
         Cli::Probe(flags) => probe::run(&flags),
     })
 }

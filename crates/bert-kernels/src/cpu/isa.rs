@@ -37,6 +37,10 @@ impl Isa {
         Self::available().pop().unwrap_or(Self(Level::Portable))
     }
 
+    pub(crate) fn level(self) -> Level {
+        self.0
+    }
+
     /// Runs `work` compiled for this set. Only code that is inlined into it benefits, which the
     /// [`vectorized`] macro sees to.
     #[inline(always)]

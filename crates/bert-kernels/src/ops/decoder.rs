@@ -67,11 +67,11 @@ fn for_blocks(
     let blocks = labels.len().div_ceil((BLOCK_LOGITS / weight.rows).max(MIN_BLOCK_ROWS));
     let (rows, mut scores) = (labels.len().div_ceil(blocks), Vec::new());
     for (x, labels) in x.view().axis_chunks_iter(Axis(0), rows).zip(labels.chunks(rows)) {
-        let mut logits = Product::new(isa, x, weight.view().t()).into_matrix();
+        let mut logits =
+            Product::new(isa, x, weight.view().t()).with_bias(bias.values()).into_matrix();
         scores.par_extend(logits.values_mut().par_chunks_mut(weight.rows).zip(labels).map(
             |(row, &label)| {
                 vectorized!(isa, {
-                    math::add(row, bias.values());
                     let own = row[label as usize];
                     let (max, sum) = math::exponentiate(row);
                     if let Some(scale) = scale {

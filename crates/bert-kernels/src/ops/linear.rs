@@ -28,31 +28,26 @@ impl Kernels {
     }
 }
 
+fn affine(isa: Isa, x: &Matrix, weight: &Matrix, bias: &Matrix) -> Matrix {
+    Product::new(isa, x.view(), weight.view().t()).with_bias(bias.values()).into_matrix()
+}
+
 fn linear(isa: Isa, [x, weight, bias]: [Matrix; 3]) -> (Matrix, Backward<3>) {
-    let (mut y, width) =
-        (Product::new(isa, x.view(), weight.view().t()).into_matrix(), weight.rows);
-    y.values_mut().par_chunks_mut(ROWS_PER_TASK * width).for_each(|rows| {
-        vectorized!(
-            isa,
-            for row in rows.chunks_exact_mut(width) {
-                math::add(row, bias.values());
-            }
-        );
-    });
-    (y, Box::new(move |dy| gradients(isa, &x, &weight, &dy, column_sums(isa, dy.values(), width))))
+    let y = affine(isa, &x, &weight, &bias);
+    let backward = move |dy: Matrix| {
+        gradients(isa, &x, &weight, &dy, column_sums(isa, dy.values(), dy.columns))
+    };
+    (y, Box::new(backward))
 }
 
 fn linear_gelu(isa: Isa, [x, weight, bias]: [Matrix; 3], tracked: bool) -> (Matrix, Backward<3>) {
-    let (mut y, width) =
-        (Product::new(isa, x.view(), weight.view().t()).into_matrix(), weight.rows);
+    let (mut y, width) = (affine(isa, &x, &weight, &bias), weight.rows);
     let activate = |rows: &mut [f32]| {
         let mut slopes = vec![0.0; rows.len()];
         vectorized!(
             isa,
-            for (row, slopes) in rows.chunks_exact_mut(width).zip(slopes.chunks_exact_mut(width)) {
-                for ((value, slope), bias) in row.iter_mut().zip(slopes).zip(bias.values()) {
-                    (*value, *slope) = math::gelu(*value + bias);
-                }
+            for (value, slope) in rows.iter_mut().zip(&mut slopes) {
+                (*value, *slope) = math::gelu(*value);
             }
         );
         if tracked { slopes } else { Vec::new() }

@@ -5,4 +5,5 @@ pub(crate) mod adamw;
 mod attention;
 pub(crate) mod decoder;
 mod linear;
+pub(crate) mod muon;
 pub(crate) mod norm;

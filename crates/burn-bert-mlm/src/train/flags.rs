@@ -253,7 +253,10 @@ pub(super) enum MaskingName {
 #[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum OptimizerName {
+    /// Muon for the matrices of linear layers, and AdamW for the rest
+    Muon,
     /// AdamW for every weight
+    #[value(aliases = ["adamw_torch", "adamw_torch_fused"])]
     Adamw,
 }
 

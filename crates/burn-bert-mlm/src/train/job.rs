@@ -83,6 +83,9 @@ impl<'a> Job<'a> {
         if job.eval.is_empty() && flags.intervals.load_best_model_at_end {
             return Err(Error::new("--load-best-model-at-end needs --eval-data"));
         }
+        if job.eval.is_empty() && job.eval_interval().is_some() {
+            console::warn("without --eval-data nothing is evaluated");
+        }
         Ok(job)
     }
 
@@ -140,7 +143,11 @@ impl<'a> Job<'a> {
         {
             let (first, mut encoder) = (old.tokens().len(), old.encoder());
             let pieces = self.tokenizer.tokens()[first..].iter().map(|token| {
-                let ids = encoder.encode(token.strip_prefix(PREFIX).unwrap_or(token))?.ids;
+                let mut ids = Vec::new();
+                match token.starts_with(PREFIX) {
+                    true => old.encode_word(token, &mut ids),
+                    false => ids = encoder.encode(token)?.ids,
+                }
                 Ok(if ids.is_empty() { vec![old.special().unk] } else { ids })
             });
             let pieces = pieces.collect::<Result<Vec<_>>>()?;

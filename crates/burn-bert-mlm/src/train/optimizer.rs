@@ -3,38 +3,57 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use bert_kernels::{AdamW, Moments};
+use bert_kernels::{AdamW, Moments, Muon};
 use bert_model::tensor_file::{self, Source};
 use bert_model::{Model, Parameter, Role, Weights};
+use burn::tensor::Tensor;
 use toolkit::{At, Digest, Error, Result};
 
+use super::flags::OptimizerName;
 use super::settings::Settings;
 
 pub(super) const FILE: &str = "optimizer.safetensors";
 const VERSION: (&str, &str) = ("format_version", "1");
 
-/// State is kept under a weight's name and PyTorch's name for the buffer, such as
-/// `cls.predictions.bias.exp_avg`.
 pub(super) struct Optimizer {
     parameters: Vec<Parameter>,
+    kind: OptimizerName,
+    /// Under a weight's name and PyTorch's name for the buffer, such as
+    /// `cls.predictions.bias.exp_avg`.
     state: Weights,
 }
 
-fn buffers(parameter: &Parameter) -> [String; 2] {
-    ["exp_avg", "exp_avg_sq"].map(|buffer| format!("{}.{buffer}", parameter.name))
-}
-
-fn take(tensors: &mut Weights, name: &str) -> burn::tensor::Tensor<2> {
+fn take(tensors: &mut Weights, name: &str) -> Tensor<2> {
     tensors.remove(name).expect("there is one for each parameter")
 }
 
 impl Optimizer {
-    pub(super) fn new(model: &Model) -> Self {
-        let parameters = model.config.parameters();
-        let zeros = parameters.iter().flat_map(|parameter| {
-            buffers(parameter).map(|name| (name, model.weights[&parameter.name].zeros_like()))
-        });
-        Self { state: zeros.collect(), parameters }
+    fn without_state(model: &Model, kind: OptimizerName) -> Self {
+        Self { parameters: model.config.parameters(), kind, state: Weights::new() }
+    }
+
+    pub(super) fn new(model: &Model, kind: OptimizerName) -> Self {
+        let empty = Self::without_state(model, kind);
+        let zeros = empty
+            .owners()
+            .into_iter()
+            .map(|(name, owner)| (name, model.weights[&owner.name].zeros_like()));
+        Self { state: zeros.collect(), ..empty }
+    }
+
+    /// Muon keeps one buffer for a weight, and AdamW two.
+    fn buffers(&self, parameter: &Parameter) -> Vec<String> {
+        let buffers: &[&str] = match (self.kind, parameter.role) {
+            (OptimizerName::Muon, Role::Linear) => &["momentum_buffer"],
+            _ => &["exp_avg", "exp_avg_sq"],
+        };
+        buffers.iter().map(|buffer| format!("{}.{buffer}", parameter.name)).collect()
+    }
+
+    fn owners(&self) -> BTreeMap<String, &Parameter> {
+        let named =
+            |parameter| self.buffers(parameter).into_iter().map(move |name| (name, parameter));
+        self.parameters.iter().flat_map(named).collect()
     }
 
     /// Takes step number `step`, with the gradients multiplied by `gradient_scale`.
@@ -47,38 +66,35 @@ impl Optimizer {
         learning_rate: f64,
         gradient_scale: f32,
     ) {
+        let (betas, epsilon) = ((settings.adam_beta1, settings.adam_beta2), settings.adam_epsilon);
         for parameter in &self.parameters {
             let decays = matches!(parameter.role, Role::Embedding | Role::Linear);
-            let adamw = AdamW {
-                learning_rate,
-                betas: (settings.adam_beta1, settings.adam_beta2),
-                epsilon: settings.adam_epsilon,
-                weight_decay: if decays { settings.weight_decay } else { 0.0 },
-                step,
-                gradient_scale,
-            };
+            let weight_decay = if decays { settings.weight_decay } else { 0.0 };
             // Taken out of the maps, so that no clone is alive and they are updated in place.
-            let (name, [first, second]) = (&parameter.name, buffers(parameter));
-            let moments = Moments {
-                first: take(&mut self.state, &first),
-                second: take(&mut self.state, &second),
-            };
+            let (name, buffers) = (&parameter.name, self.buffers(parameter));
             let (weight, gradient) = (take(&mut model.weights, name), take(&mut gradients, name));
-            let (weight, moments) = model.kernels.adamw(weight, gradient, moments, &adamw);
+            let first = take(&mut self.state, &buffers[0]);
+            let (weight, state) = match buffers.get(1).map(|second| take(&mut self.state, second)) {
+                Some(second) => {
+                    let adamw =
+                        AdamW { learning_rate, betas, epsilon, weight_decay, step, gradient_scale };
+                    let (weight, moments) =
+                        model.kernels.adamw(weight, gradient, Moments { first, second }, &adamw);
+                    (weight, vec![moments.first, moments.second])
+                }
+                None => {
+                    let muon = Muon { learning_rate, weight_decay, gradient_scale };
+                    let [weight, momentum] = model.kernels.muon(weight, gradient, first, &muon);
+                    (weight, vec![momentum])
+                }
+            };
             model.weights.insert(name.clone(), weight);
-            self.state.extend([(first, moments.first), (second, moments.second)]);
+            self.state.extend(buffers.into_iter().zip(state));
         }
     }
 
-    fn owners(parameters: &[Parameter]) -> BTreeMap<String, &Parameter> {
-        parameters
-            .iter()
-            .flat_map(|parameter| buffers(parameter).map(|name| (name, parameter)))
-            .collect()
-    }
-
     pub(super) fn save(&self, path: &Path) -> Result<Digest> {
-        let owners = Self::owners(&self.parameters);
+        let owners = self.owners();
         let tensors = self
             .state
             .iter()
@@ -86,9 +102,9 @@ impl Optimizer {
         tensor_file::write(path, VERSION, tensors.collect())
     }
 
-    pub(super) fn load(path: &Path, model: &Model) -> Result<Self> {
-        let (parameters, mut state) = (model.config.parameters(), Weights::new());
-        let owners = Self::owners(&parameters);
+    pub(super) fn load(path: &Path, model: &Model, kind: OptimizerName) -> Result<Self> {
+        let (empty, mut state) = (Self::without_state(model, kind), Weights::new());
+        let owners = empty.owners();
         let metadata = tensor_file::read(path, |name, stored| {
             if let Some(owner) = owners.get(&name) {
                 state.insert(
@@ -104,7 +120,7 @@ impl Optimizer {
         }
         match owners.keys().find(|name| !state.contains_key(*name)) {
             Some(name) => Err(Error::at(path, format!("{name} is missing"))),
-            None => Ok(Self { parameters, state }),
+            None => Ok(Self { state, ..empty }),
         }
     }
 }

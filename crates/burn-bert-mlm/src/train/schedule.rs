@@ -62,7 +62,8 @@ pub(super) fn learning_rate(settings: &Settings, length: Length, steps: u64, sec
     let (done, total) = length.position(steps, seconds);
     let warmup = match (settings.warmup_steps, length) {
         (Some(warmup), Length::MaxSteps(_)) => warmup as f64,
-        (Some(warmup), Length::MaxSeconds(_)) => warmup as f64 * seconds / steps.max(1) as f64,
+        (Some(warmup), Length::MaxSeconds(_)) if steps == 0 => warmup as f64,
+        (Some(warmup), Length::MaxSeconds(_)) => warmup as f64 * seconds / steps as f64,
         (None, Length::MaxSteps(_)) => (settings.warmup_ratio * total).ceil(),
         (None, Length::MaxSeconds(_)) => settings.warmup_ratio * total,
     };

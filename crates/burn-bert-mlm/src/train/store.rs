@@ -57,21 +57,20 @@ pub(super) struct Store {
 impl Store {
     /// Locks the folder, and fails now if a stranger's file would be in the way at the end.
     pub(super) fn open(dir: &Path) -> Result<Self> {
-        let output = OutputDir::claim(dir, state::FILE)?;
-        let mut names = MODEL_FILES.iter().chain(&watch::FILES).chain(&[EVAL_RESULTS]);
-        names.try_for_each(|name| output.require_free(name))?;
-        let mut store = Self { output };
-        // Checkpoints that were copied here without hidden files are known by their manifests.
+        let mut output = OutputDir::claim(dir, state::FILE)?;
+        // A run that was copied here without its hidden ledger is known by its manifests.
         for entry in dir.read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
-            if step_of(&name).is_some() && store.output.require_free(&name).is_err() {
-                match files::read_json::<State>(&entry.path().join(state::FILE)) {
-                    Ok(_) => store.output.adopt(&name),
-                    Err(_) => store.output.require_free(&name)?,
+            if step_of(&name).is_some() && output.require_free(&name).is_err() {
+                if files::read_json::<State>(&entry.path().join(state::FILE)).is_err() {
+                    output.require_free(&name)?;
                 }
+                watch::FILES.into_iter().chain([&*name]).for_each(|name| output.adopt(name));
             }
         }
-        Ok(store)
+        let mut names = MODEL_FILES.iter().chain(&watch::FILES).chain(&[EVAL_RESULTS]);
+        names.try_for_each(|name| output.require_free(name))?;
+        Ok(Self { output })
     }
 
     pub(super) fn checkpoint_dir(&self, step: u64) -> PathBuf {
@@ -96,19 +95,27 @@ impl Store {
         path.exists().then(|| read_versioned(&path, FORMAT_VERSION)).transpose()
     }
 
+    /// A checkpoint's state, if all its files are as they were written.
+    pub(super) fn whole(&self, step: u64) -> Result<Option<State>> {
+        let dir = self.checkpoint_dir(step);
+        if files::read_json::<serde::de::IgnoredAny>(&dir.join(state::FILE)).is_err() {
+            return Ok(None);
+        }
+        let state: State = read_versioned(&dir.join(state::FILE), FORMAT_VERSION)?;
+        Ok(state.manifest.is_intact(&dir).then_some(state))
+    }
+
     /// The state of the newest checkpoint that is whole.
     pub(super) fn newest_whole(&self) -> Result<Option<State>> {
         let steps = self.steps();
         for &step in steps.iter().rev() {
-            let (dir, path) =
-                (self.checkpoint_dir(step), self.checkpoint_dir(step).join(state::FILE));
-            if files::read_json::<serde::de::IgnoredAny>(&path).is_ok() {
-                let state: State = read_versioned(&path, FORMAT_VERSION)?;
-                if state.manifest.is_intact(&dir) {
-                    return Ok(Some(state));
-                }
+            if let Some(state) = self.whole(step)? {
+                return Ok(Some(state));
             }
-            console::warn(format_args!("{} is damaged, and is passed over", dir.display()));
+            console::warn(format_args!(
+                "{} is damaged, and is passed over",
+                self.checkpoint_dir(step).display()
+            ));
         }
         match steps.is_empty() {
             true => Ok(None),
@@ -153,18 +160,22 @@ impl Store {
             // The weights are this step's already; only an evaluation can have been added.
             return files::write_json(&dir.join(state::FILE), state).map(drop);
         }
-        let temporary = files::temporary_name(&dir);
-        let mut write = || {
-            std::fs::create_dir_all(&temporary).map_err(|error| write_error(&dir, error))?;
-            state.manifest.outputs = parts.write(&temporary)?;
+        let mut write = |dir: &Path| {
+            std::fs::create_dir_all(dir).map_err(|error| write_error(dir, error))?;
+            state.manifest.outputs = parts.write(dir)?;
             state
                 .manifest
                 .outputs
-                .insert(optimizer::FILE.into(), optimizer.save(&temporary.join(optimizer::FILE))?);
-            files::write_json(&temporary.join(state::FILE), state)?;
-            files::publish(&dir)
+                .insert(optimizer::FILE.into(), optimizer.save(&dir.join(optimizer::FILE))?);
+            files::write_json(&dir.join(state::FILE), state).map(drop)
         };
-        write().inspect_err(|_| drop(std::fs::remove_dir_all(&temporary)))
+        if dir.exists() {
+            // Someone's files have kept an old checkpoint's folder alive.
+            return write(&dir);
+        }
+        let temporary = files::temporary_name(&dir);
+        let saved = write(&temporary).and_then(|()| files::publish(&dir));
+        saved.inspect_err(|_| drop(std::fs::remove_dir_all(&temporary)))
     }
 
     /// Deletes the oldest checkpoints beyond `limit`, but never the newest or the best.
@@ -185,8 +196,7 @@ impl Store {
             let digest = files::write_json(&self.output.reserve(EVAL_RESULTS)?, &evaluation)?;
             state.manifest.outputs.insert(EVAL_RESULTS.into(), digest);
         }
-        // Not among the hashed outputs: people are meant to edit it.
-        self.output.write(watch::CARD, watch::model_card(state, &parts.model.config).as_bytes())?;
+        watch::write_card(&self.output.reserve(watch::CARD)?, state, &parts.model.config)?;
         self.output.write_manifest(state)
     }
 }

@@ -16,7 +16,7 @@ use super::state::{Measured, Record, State, Unlogged};
 use super::store::{Parts, Store};
 use super::watch::Watch;
 use crate::data;
-use crate::evaluate::evaluate;
+use crate::evaluate::{evaluate, require_finite, require_targets};
 use crate::unigram::{self, Unigram};
 
 /// This process's steps, without evaluation and saving.
@@ -60,20 +60,21 @@ impl<'a> Trainer<'a> {
     ) -> Result<Self> {
         let (model, optimizer, unigram);
         if state.global_step == 0 {
+            require_targets(&job.eval)?;
             unigram = Unigram::count(&job.train, &job.tokenizer)?;
             model = job.initial_model(&unigram, device)?;
-            optimizer = Optimizer::new(&model);
+            optimizer = Optimizer::new(&model, job.settings.optim);
         } else {
             let dir = store.checkpoint_dir(state.global_step);
             console::note(format_args!("resuming from {}", dir.display()));
             unigram = toolkit::files::read_json(&dir.join(unigram::FILE))?;
             model = Model::load(&Repository::open(&dir)?, device)?;
-            optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model)?;
+            optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model, job.settings.optim)?;
         }
         let interrupted = catch_signals()?;
         state.length = job.length;
         store.cut_back_to(state.global_step)?;
-        let watch = Watch::start(job, &model, &state, &mut store.output)?;
+        let watch = Watch::start(job, &model, &unigram, &state, &mut store.output)?;
         let (log_frequencies, clock) =
             (unigram.log_probabilities(), (started, state.seconds.unwrap_or(0.0)));
         Ok(Self {
@@ -103,6 +104,11 @@ impl<'a> Trainer<'a> {
         loop {
             let (step, is_last) = (self.state.global_step, self.is_over());
             let is_due = |interval: u64| step > 0 && step.is_multiple_of(interval);
+            if is_last {
+                // No further step will show whether the last update went wrong.
+                let (_, batches) = steps.next().expect("the stream is endless")?;
+                require_finite(self.model.scores(&batches[0]).iter().map(|score| score.loss))?;
+            }
             if is_last
                 || self.job.eval_interval().is_some_and(is_due)
                 || (step == 0 && self.job.is_pretrained())
@@ -117,16 +123,25 @@ impl<'a> Trainer<'a> {
             }
             if is_interrupted {
                 let saved = if step > 0 { ", which is saved" } else { "" };
-                return Err(Error::new(format!("interrupted at step {step}{saved}"))
-                    .help("run the same command to go on"));
+                let help = match self.job.flags.overwrite_output_dir {
+                    true => {
+                        "to go on, run it again without --overwrite-output-dir (or `overwrite=1`)"
+                    }
+                    false => "to go on, run the same command again",
+                };
+                return Err(Error::new(format!("interrupted at step {step}{saved}")).help(help));
             }
             if is_last {
+                self.rotate()?;
                 return self.finish(device);
             }
             let asked = Instant::now();
             let (rows, batches) = steps.next().expect("the stream is endless")?;
             self.timing.waiting += asked.elapsed();
             self.step(rows, &batches, asked)?;
+            if self.store.checkpoint_dir(step).exists() {
+                self.rotate()?;
+            }
         }
     }
 
@@ -150,16 +165,15 @@ impl<'a> Trainer<'a> {
             .sum::<f64>()
             .sqrt();
         if !(sums.loss + grad_norm).is_finite() {
-            let kept = self
+            // The weights that this step used may be the fault, even if they were saved.
+            let good = self
                 .store
                 .steps()
+                .range(..step - 1)
                 .last()
-                .map(|step| format!("; checkpoint-{step} is the last good one"));
-            return Err(Error::new(format!(
-                "the loss or its gradient is not finite at step {step}{}",
-                kept.unwrap_or_default()
-            ))
-            .help("lower --learning-rate, or warm up for longer"));
+                .map(|good| format!("; checkpoint-{good} is the last good one"));
+            return Err(Error::new(format!("the loss or its gradient is not finite at step {step}{}", good.unwrap_or_default()))
+                .help("start a new run with a lower --learning-rate; --model-name-or-path can be a good checkpoint"));
         }
         if sums.targets > 0 {
             let limit = Some(settings.max_grad_norm).filter(|&limit| limit > 0.0);
@@ -187,7 +201,7 @@ impl<'a> Trainer<'a> {
         }
         self.timing.tokens += tokens;
         self.timing.stepping += started.elapsed();
-        self.watch.step(&self.state, sums, self.timing.tokens_per_second());
+        self.watch.step(&self.state, sums, learning_rate, self.timing.tokens_per_second());
         if (step.is_multiple_of(self.job.flags.intervals.logging_steps) || self.is_over())
             && self.state.unlogged.targets > 0
         {
@@ -254,9 +268,13 @@ impl<'a> Trainer<'a> {
         let parts =
             Parts { model: &self.model, tokenizer: &self.job.tokenizer, unigram: &self.unigram };
         self.store.save(parts, &self.optimizer, &mut self.state)?;
-        self.store
-            .rotate(self.job.flags.intervals.save_total_limit.unwrap_or(usize::MAX), &self.state)?;
         self.watch.plot(&self.state)
+    }
+
+    /// Older checkpoints go only once the newest one's weights have given a finite loss.
+    fn rotate(&mut self) -> Result<()> {
+        self.store
+            .rotate(self.job.flags.intervals.save_total_limit.unwrap_or(usize::MAX), &self.state)
     }
 
     fn finish(self, device: &Device) -> Result<(State, Timing)> {
@@ -267,7 +285,12 @@ impl<'a> Trainer<'a> {
             .best_step(|step| steps.contains(&step))
             .filter(|_| job.flags.intervals.load_best_model_at_end);
         if let Some(best) = best.filter(|&best| best != state.global_step) {
-            model = Model::load(&Repository::open(&store.checkpoint_dir(best))?, device)?;
+            let dir = store.checkpoint_dir(best);
+            if store.whole(best)?.is_none() {
+                return Err(Error::at(dir, "the best checkpoint is damaged")
+                    .help("delete it to export the next best"));
+            }
+            model = Model::load(&Repository::open(&dir)?, device)?;
         }
         state.exported_step = best.or(Some(state.global_step));
         store.export(

@@ -42,36 +42,62 @@ pub(super) fn find(
     }
 }
 
+/// The ways in which the line with this index names the text column.
+fn headers(line: &[u8], index: usize, reading: &Reading, delimiters: &[u8]) -> Vec<Layout> {
+    let layouts = delimiters.iter().flat_map(|&delimiter| {
+        let cells = cells(line, delimiter);
+        let columns = cells.len();
+        // Under a lone header a comma is text: whoever saved it had no reason to quote one.
+        let delimiter = if columns == 1 { NO_DELIMITER } else { delimiter };
+        let named = cells
+            .into_iter()
+            .enumerate()
+            .filter(|(_, cell)| reading.names_text_column(&String::from_utf8_lossy(cell)));
+        named.map(move |(text_column, _)| Layout {
+            header_lines: index + 1,
+            delimiter,
+            columns,
+            text_column,
+        })
+    });
+    let mut layouts: Vec<Layout> = layouts.collect();
+    layouts.dedup_by_key(|layout| (layout.delimiter, layout.text_column));
+    layouts
+}
+
 fn by_name(first: &[&[u8]], file: &Lines, reading: &Reading, delimiters: &[u8]) -> Result<Layout> {
     let first_number = file.number + 1 - first.len() as u64;
-    for (index, line) in first.iter().enumerate() {
-        let layouts = delimiters.iter().flat_map(|&delimiter| {
-            let cells = cells(line, delimiter);
-            let columns = cells.len();
-            // Under a lone header a comma is text: whoever saved it had no reason to quote one.
-            let delimiter = if columns == 1 { NO_DELIMITER } else { delimiter };
-            let named = cells
-                .into_iter()
-                .enumerate()
-                .filter(|(_, cell)| reading.names_text_column(&String::from_utf8_lossy(cell)));
-            named.map(move |(text_column, _)| Layout {
-                header_lines: index + 1,
-                delimiter,
-                columns,
-                text_column,
-            })
-        });
-        let mut layouts: Vec<Layout> = layouts.collect();
-        layouts.dedup_by_key(|layout| (layout.delimiter, layout.text_column));
-        match layouts[..] {
-            [] => {}
-            [layout] => return Ok(layout),
-            _ => {
-                let cause = format!("the header names \"{}\" more than once", reading.text_column);
-                return Err(file
-                    .error(first_number + index as u64, cause)
-                    .help("rename one of the columns"));
+    let mut headers = first
+        .iter()
+        .enumerate()
+        .flat_map(|(index, line)| headers(line, index, reading, delimiters))
+        .peekable();
+    if let Some(mut layout) = headers.next() {
+        // A title that happens to be the column's name.
+        layout = headers.next_if(|next| layout.columns == 1 && next.columns > 1).unwrap_or(layout);
+        let (above, number) =
+            (&first[..layout.header_lines - 1], first_number + layout.header_lines as u64 - 1);
+        if headers.next().is_some_and(|next| next.header_lines == layout.header_lines) {
+            let cause = format!("the header names \"{}\" more than once", reading.text_column);
+            return Err(file.error(number, cause).help("rename one of the columns"));
+        }
+        let is_full_row = |line: &&&[u8]| {
+            let cells = cells(line, layout.delimiter);
+            cells.len() > 1
+                && cells.len() == layout.columns
+                && cells.iter().all(|cell| !cell.trim_ascii().is_empty())
+        };
+        match above.iter().rev().take_while(is_full_row).count() {
+            0 => return Ok(layout),
+            1 => {
+                file.warn(
+                    number,
+                    "this line is taken as the header, though a full row is above it",
+                );
+                return Ok(layout);
             }
+            // It is a row of data, one of whose cells happens to be the name.
+            _ => {}
         }
     }
     for (line, number) in first.iter().zip(first_number..) {
@@ -120,11 +146,17 @@ fn by_index(
     let delimiter = match (delimiters, &fitting[..]) {
         (&[given], _) => given,
         _ if format == Format::Tsv => b'\t',
-        (_, &[only]) => only,
+        // A delimiter that is always followed by a space may be the punctuation of one column.
+        (_, &[only])
+            if text_column > 0
+                || text.windows(2).any(|pair| pair[0] == only && pair[1] != b' ') =>
+        {
+            only
+        }
         (_, []) if delimiters.iter().all(|&d| widths(d).iter().all(|&width| width == 1)) => b',',
         _ => {
             return Err(Error::at(file.path(), "without a header, the delimiter is not clear")
-                .help("give it with --delimiter"));
+                .help("give it with --delimiter; for a single column, --delimiter tab"));
         }
     };
     let columns = widths(delimiter).first().copied().unwrap_or(1);

@@ -22,11 +22,23 @@ pub(crate) struct Table {
     layout: Option<Layout>,
     /// Lines that were looked at and not yet used.
     ahead: VecDeque<Vec<u8>>,
+    /// Joined files repeat it.
+    header: Option<Vec<u8>>,
+    /// Each kind of doubt is voiced once a file.
+    doubts: Vec<&'static str>,
 }
 
 impl Table {
     pub(crate) fn new(lines: Lines, format: Format, reading: &Reading) -> Self {
-        Self { lines, format, reading: reading.clone(), layout: None, ahead: VecDeque::new() }
+        Self {
+            lines,
+            format,
+            reading: reading.clone(),
+            layout: None,
+            ahead: VecDeque::new(),
+            header: None,
+            doubts: Vec::new(),
+        }
     }
 
     /// Reads on until `ahead[index]` exists. False at the end of the file.
@@ -56,6 +68,13 @@ impl Table {
         }
         let first: Vec<&[u8]> = self.ahead.iter().map(Vec::as_slice).collect();
         let layout = layout::find(&first, &self.lines, self.format, &self.reading)?;
+        self.header = self
+            .ahead
+            .iter()
+            .take(layout.header_lines)
+            .next_back()
+            .filter(|_| layout.columns > 1)
+            .cloned();
         self.ahead.drain(..layout.header_lines).for_each(|_| documents.counts.record(Fate::Header));
         Ok(Some(layout))
     }
@@ -89,9 +108,20 @@ impl Table {
                 line.is_empty() || fields::literal(line, layout.delimiter).len() == layout.columns
             };
             let span = row.as_ref().map_or(1, |(_, lines)| *lines);
-            let unquoted = (self.format == Format::Tsv || layout.delimiter == b'\t')
+            let unquoted = self.may_be_unquoted(layout)
                 && (layout.columns > 1 || row.is_none())
                 && self.ahead.iter().take(span).all(is_whole);
+            if span > 1 && self.may_be_unquoted(layout) {
+                let doubt = match unquoted {
+                    true => {
+                        "a quote opens here and closes on a later line; as each line is a whole row, quotes are read as text"
+                    }
+                    false => {
+                        "a quote opens here and closes on a later line; the lines are read as one quoted field"
+                    }
+                };
+                self.doubt(number, doubt);
+            }
             if !unquoted {
                 self.ahead.drain(..span);
                 return Ok(row.map(|(row, _)| row).ok_or_else(|| {
@@ -103,13 +133,13 @@ impl Table {
     }
 
     /// `None` for a row of empty cells.
-    fn text(&self, row: &[u8], layout: Layout, number: u64) -> Result<Option<String>> {
+    fn text(&mut self, row: &[u8], layout: Layout, number: u64) -> Result<Option<String>> {
         self.lines.text(row, number)?;
+        let may_be_unquoted = self.may_be_unquoted(layout);
         let cells = match fields::quoted(row, layout.delimiter) {
-            Split::Fields(cells) if cells.len() >= layout.columns || self.format == Format::Csv => {
-                cells
-            }
-            _ => fields::literal(row, layout.delimiter),
+            Split::Fields(cells) if cells.len() >= layout.columns || !may_be_unquoted => cells,
+            _ if may_be_unquoted || layout.columns == 1 => fields::literal(row, layout.delimiter),
+            _ => return Err(self.malformed(number, "text follows a closing quote")),
         };
         let Some(last) = cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()) else {
             return Ok(None);
@@ -119,8 +149,22 @@ impl Table {
             let cause = format!("{cells} fields in a table of {columns} columns");
             return Err(self.malformed(number, &cause));
         }
+        if cells.len() != layout.columns {
+            self.doubt(number, "this row has another number of fields than the first; if an unquoted delimiter or line break is why, text is lost");
+        }
         let text = cells.get(layout.text_column).map(|cell| String::from_utf8_lossy(cell));
         Ok(Some(text.unwrap_or_default().into()))
+    }
+
+    fn may_be_unquoted(&self, layout: Layout) -> bool {
+        layout.delimiter == b'\t' || (layout.columns == 1 && self.format == Format::Tsv)
+    }
+
+    fn doubt(&mut self, number: u64, doubt: &'static str) {
+        if !self.doubts.contains(&doubt) {
+            self.doubts.push(doubt);
+            self.lines.warn(number, doubt);
+        }
     }
 
     fn malformed(&self, number: u64, cause: &str) -> Error {
@@ -138,6 +182,10 @@ impl Records for Table {
         }
         let (Some(layout), true) = (self.layout, self.look_ahead(0)?) else { return Ok(false) };
         let number = self.lines.number + 1 - self.ahead.len() as u64;
+        if self.ahead.pop_front_if(|line| self.header.as_ref() == Some(line)).is_some() {
+            documents.counts.record(Fate::Header);
+            return Ok(true);
+        }
         match self.take_row(layout, number)?.and_then(|row| self.text(&row, layout, number)) {
             Ok(Some(text)) => documents.row(&text),
             Ok(None) => documents.counts.record(Fate::Blank),

@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::stored::{has_accents, is_cased, is_reserved};
+use wordpiece::stored::{accented_share, capitalized_share};
 
 pub(super) const RULE: Rule = Rule {
     name: "casing-mismatch",
@@ -17,12 +17,12 @@ pub(super) const RULE: Rule = Rule {
 
 fn check(subject: &Subject, findings: &mut Findings) {
     let (Some(table), Some(rules)) = (subject.main(), &subject.rules) else { return };
-    let words = || table.tokens().filter(|token| !is_reserved(token));
+    let capitalized = capitalized_share(table.tokens());
     let is_uncased = || {
-        !words().any(|token| token.contains(|c: char| c.is_uppercase() && c.to_lowercase().ne([c])))
-            && words().filter(|token| token.starts_with(char::is_lowercase)).count() >= 20
+        capitalized == 0.0
+            && table.tokens().filter(|token| token.starts_with(char::is_lowercase)).count() >= 20
     };
-    if rules.lowercase && is_cased(table.tokens()) {
+    if rules.lowercase && capitalized > 0.01 {
         findings.add(table.file, None, || {
             "the text is lowercased, so the many tokens with capitals are never used".into()
         });
@@ -31,7 +31,7 @@ fn check(subject: &Subject, findings: &mut Findings) {
             "lowercasing is off and no token has a capital, so capitalized words are unknown".into()
         });
     }
-    if rules.strip_accents && has_accents(table.tokens()) {
+    if rules.strip_accents && accented_share(table.tokens()) > 0.01 {
         findings.add(table.file, None, || {
             "accents are stripped, so the many tokens with accents are never used".into()
         });

@@ -11,7 +11,7 @@ use toolkit::{At, Error, Repository, Result, files};
 
 pub use self::impostor::Impostor;
 pub use self::json::{AddedToken, Entry, TokenizerJson};
-pub use self::settings::{Settings, has_accents, is_cased, is_reserved};
+pub use self::settings::{Settings, accented_share, capitalized_share, is_reserved};
 
 /// The token list, one a line.
 pub const VOCAB_TXT: &str = "vocab.txt";

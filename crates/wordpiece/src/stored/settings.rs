@@ -49,9 +49,9 @@ impl Settings {
     /// decide, because Transformers' default would lowercase the text of a cased vocabulary.
     pub fn rules<'a>(&self, tokens: impl Iterator<Item = &'a str> + Clone) -> Rules {
         let stated = self.switch("do_lower_case");
-        let lowercase = stated.unwrap_or_else(|| !is_cased(tokens.clone()));
+        let lowercase = stated.unwrap_or_else(|| capitalized_share(tokens.clone()) <= 0.01);
         let strip_accents = (self.switch("strip_accents"))
-            .unwrap_or_else(|| lowercase && (stated.is_some() || !has_accents(tokens)));
+            .unwrap_or_else(|| lowercase && (stated.is_some() || accented_share(tokens) == 0.0));
         let split_ideographs = self.switch("tokenize_chinese_chars").unwrap_or(true);
         Rules { split_ideographs, ..Rules::bert(lowercase, strip_accents) }
     }
@@ -66,28 +66,24 @@ pub fn is_reserved(token: &str) -> bool {
     token.len() > 2 && matches!(token.as_bytes(), [b'[', .., b']'] | [b'<', .., b'>'])
 }
 
-/// Whether more than 1% of the tokens pass `test`.
-fn is_common<'a>(
-    tokens: impl Iterator<Item = &'a str>,
-    mut test: impl FnMut(&str) -> bool,
-) -> bool {
+fn share<'a>(tokens: impl Iterator<Item = &'a str>, mut test: impl FnMut(&str) -> bool) -> f64 {
     let words = tokens.filter(|token| !is_reserved(token));
     let (hits, all) =
-        words.fold((0, 0), |(hits, all), token| (hits + usize::from(test(token)), all + 1));
-    hits * 100 > all
+        words.fold((0, 0), |(hits, all), token| (hits + u32::from(test(token)), all + 1));
+    f64::from(hits) / f64::from(all.max(1))
 }
 
-/// Whether the tokens were learned from text with its capitals.
-pub fn is_cased<'a>(tokens: impl Iterator<Item = &'a str>) -> bool {
-    is_common(tokens, |token| token.chars().any(|c| c.is_uppercase() && c.to_lowercase().ne([c])))
+/// The share of the tokens that lowercasing would change.
+pub fn capitalized_share<'a>(tokens: impl Iterator<Item = &'a str>) -> f64 {
+    share(tokens, |token| token.chars().any(|c| c.is_uppercase() && c.to_lowercase().ne([c])))
 }
 
-/// Whether the tokens were learned from text with its accents.
-pub fn has_accents<'a>(tokens: impl Iterator<Item = &'a str>) -> bool {
+/// The share of the tokens that stripping accents would change.
+pub fn accented_share<'a>(tokens: impl Iterator<Item = &'a str>) -> f64 {
     let mut stripper = Splitter::new(&Rules {
         clean_text: false,
         split_ideographs: false,
         ..Rules::bert(false, true)
     });
-    is_common(tokens, |token| !token.is_ascii() && stripper.normalize(token) != token)
+    share(tokens, |token| !token.is_ascii() && stripper.normalize(token) != token)
 }

@@ -1,12 +1,32 @@
 //! The model card. It holds numbers, hashes and our own words, and no text from the user.
 
+use std::path::Path;
+
 use bert_model::Config;
 use serde_json::json;
-use toolkit::console::count;
+use toolkit::console::{self, count};
+use toolkit::{Digest, Result, files};
 
 use crate::train::state::State;
 
-pub(crate) fn model_card(state: &State, config: &Config) -> String {
+/// The last line holds the hash of the rest, which tells whether someone has edited the card.
+fn signed(text: &str) -> String {
+    format!("{text}<!-- {} -->\n", Digest::of(text.as_bytes()).blake3)
+}
+
+pub(crate) fn write_card(path: &Path, state: &State, config: &Config) -> Result<()> {
+    let is_edited = |old: String| old.rfind("<!--").is_none_or(|end| signed(&old[..end]) != old);
+    if std::fs::read_to_string(path).is_ok_and(is_edited) {
+        console::warn(format_args!(
+            "{} was edited, so its figures are not updated",
+            path.display()
+        ));
+        return Ok(());
+    }
+    files::write(path, signed(&(card(state, config) + "\n")).as_bytes()).map(drop)
+}
+
+fn card(state: &State, config: &Config) -> String {
     let (manifest, step) = (&state.manifest, state.exported_step.unwrap_or(state.global_step));
     let results = state.evaluation_at(step).map_or("It was not evaluated.".into(), |evaluation| {
         format!("On {} targets: {evaluation}.", count(evaluation.eval_targets))

@@ -13,7 +13,7 @@ use bert_model::Model;
 use toolkit::console::{self, count};
 use toolkit::{OutputDir, Progress, Result, files};
 
-pub(super) use self::card::model_card;
+pub(super) use self::card::write_card;
 use self::metrics::Metrics;
 use self::plateau::Plateau;
 use self::tensorboard::Events;
@@ -21,6 +21,7 @@ pub(super) use self::tensorboard::is_events_file;
 use super::job::Job;
 use super::schedule::Length;
 use super::state::{Record, State, Unlogged};
+use crate::unigram::Unigram;
 
 pub(super) const CARD: &str = "README.md";
 pub(super) const RUNS: &str = "runs";
@@ -50,10 +51,11 @@ impl Watch {
     pub(super) fn start(
         job: &Job,
         model: &Model,
+        unigram: &Unigram,
         state: &State,
         output: &mut OutputDir,
     ) -> Result<Self> {
-        summarize(job, model);
+        summarize(job, model, unigram);
         let (done, total) = progress_units(state);
         Ok(Self {
             metrics: Metrics::create(output.reserve(METRICS)?, &state.log_history)?,
@@ -65,13 +67,19 @@ impl Watch {
         })
     }
 
-    pub(super) fn step(&mut self, state: &State, sums: Unlogged, tokens_per_second: f64) {
+    pub(super) fn step(
+        &mut self,
+        state: &State,
+        sums: Unlogged,
+        learning_rate: f64,
+        tokens_per_second: f64,
+    ) {
         if sums.targets > 0 {
             let (loss, _) = sums.means();
             self.recent_loss =
                 Some(self.recent_loss.map_or(loss, |recent| 0.9 * recent + 0.1 * loss));
         }
-        self.plateau.observe(sums).into_iter().for_each(console::warn);
+        self.plateau.observe(sums, learning_rate).into_iter().for_each(console::warn);
         let (done, total) = progress_units(state);
         self.progress.update(done, || {
             let of = if let Length::MaxSteps(_) = state.length {
@@ -94,7 +102,7 @@ impl Watch {
     }
 }
 
-fn summarize(job: &Job, Model { config, kernels, .. }: &Model) {
+fn summarize(job: &Job, Model { config, kernels, .. }: &Model, unigram: &Unigram) {
     let (settings, rows) = (&job.settings, job.loader.epoch_rows());
     let kernels =
         if let Kernels::Fused(isa) = kernels { isa.to_string() } else { "plain operations".into() };
@@ -107,7 +115,8 @@ fn summarize(job: &Job, Model { config, kernels, .. }: &Model) {
         count(config.vocab_size),
     ));
     console::note(format_args!(
-        "data:  {} rows of up to {} tokens; {} rows a step, {} steps an epoch",
+        "data:  {} tokens in {} rows of {}; {} rows a step, {} steps an epoch",
+        count(unigram.tokens()),
         count(rows),
         job.train[0].max_seq_length(),
         settings.global_batch_size,

@@ -13,12 +13,17 @@ pub(super) struct Plateau {
     steps: u32,
     /// The last window's lead over the baseline, which cancels most of the batches' noise.
     last_lead: Option<f64>,
+    last_rate: f64,
     has_warned: bool,
 }
 
 impl Plateau {
     /// Returns a warning, at most once.
-    pub(super) fn observe(&mut self, step: Unlogged) -> Option<String> {
+    pub(super) fn observe(&mut self, step: Unlogged, learning_rate: f64) -> Option<String> {
+        // Slow progress is to be expected while the rate is still warming up.
+        if std::mem::replace(&mut self.last_rate, learning_rate) < learning_rate {
+            return None;
+        }
         self.window += step;
         self.steps = (self.steps + 1) % WINDOW_STEPS;
         if self.steps != 0 || self.has_warned {
@@ -30,8 +35,9 @@ impl Plateau {
         self.has_warned.then(|| {
             format!(
                 "the loss is stuck at {loss:.2}, and guessing by frequency alone gives {unigram:.2}: \
-                 the model is not using context. Try --init fast, a --learning-rate three times \
-                 lower or higher, and `hdf5-loader dump` to see that the rows are real text"
+                 the model is not using context. Try a --learning-rate three times lower or \
+                 higher, --init fast if it is off, and `hdf5-loader dump` to see that the rows are \
+                 real text"
             )
         })
     }

@@ -1,0 +1,308 @@
+//! A product in blocks that fit the caches, after Goto and van de Geijn.
+//!
+//! A task owns a block of the output. It packs a block of `b` for the second-level cache, and
+//! sweeps a few rows of `a`, held in the first level, across it. A tile of `ROWS` rows and two
+//! vectors stays in registers. Each value is summed in one order however the tasks are cut, so
+//! the result does not depend on the number of threads.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use ndarray::s;
+use rayon::prelude::*;
+
+use super::lanes::Lanes;
+use super::{Output, Product, pack};
+use crate::cpu::isa::vectorized;
+
+/// Steps of the inner dimension in a block.
+const DEPTH: usize = 256;
+/// Values in a block of `b`: 256 kB.
+const B_VALUES: usize = 1 << 16;
+/// Rows in a block of `a`; a multiple of every tile's.
+const A_ROWS: usize = 48;
+const MAX_TILE_COLUMNS: usize = 32;
+
+#[repr(C, align(64))]
+struct Buffers {
+    b: [f32; B_VALUES],
+    a: [f32; A_ROWS * DEPTH],
+}
+
+thread_local! {
+    static BUFFERS: RefCell<Box<Buffers>> = RefCell::new(Box::new(Buffers { b: [0.0; _], a: [0.0; _] }));
+}
+
+/// # Safety
+/// `V`'s instructions must be those of `product.isa`. `out` must be valid for the product's
+/// shape, and initialized if it accumulates.
+pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(product: &Product, out: Output) {
+    let ((rows, inner), columns) = (product.a.dim(), product.b.ncols());
+    let depth = inner.div_ceil(inner.div_ceil(DEPTH));
+    let widest = B_VALUES / depth.max(64) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS;
+    let width = columns.div_ceil(columns.div_ceil(widest)).next_multiple_of(2 * V::WIDTH);
+    let across = columns.div_ceil(width);
+    // Cutting the rows makes several tasks pack the same `b`, so it is done only as far as it
+    // takes to keep every thread equally busy.
+    let threads = if product.parallel { rayon::current_num_threads() } else { 1 };
+    let is_balanced =
+        |down: &usize| (down * across).is_multiple_of(threads) || down * across >= 8 * threads;
+    let height =
+        rows.div_ceil((1..threads).find(is_balanced).unwrap_or(threads)).next_multiple_of(ROWS);
+
+    let task = |index: usize| {
+        let (row, column) = (index / across * height, index % across * width);
+        let (rows, columns) = (row..rows.min(row + height), column..columns.min(column + width));
+        BUFFERS.with_borrow_mut(|buffers| {
+            // SAFETY: no other task has this block of the output; the rest is the caller's word.
+            vectorized!(product.isa, unsafe {
+                block::<V, ROWS>(product, &out, rows, columns, depth, buffers)
+            });
+        });
+    };
+    match across * rows.div_ceil(height) {
+        tasks if threads == 1 => (0..tasks).for_each(task),
+        tasks => (0..tasks).into_par_iter().with_max_len(1).for_each(task),
+    }
+}
+
+/// # Safety
+/// As for [`run`], and nothing else may use this block of `out`.
+#[inline(always)]
+unsafe fn block<V: Lanes, const ROWS: usize>(
+    Product { a, b, scale, bias, .. }: &Product,
+    out: &Output,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    depth: usize,
+    buffers: &mut Buffers,
+) {
+    let (tile_columns, a_in_rows) = (2 * V::WIDTH, pack::is_row_major(a));
+    for first_step in (0..a.ncols()).step_by(depth) {
+        let steps = first_step..a.ncols().min(first_step + depth);
+        // SAFETY: every instruction set here has AVX.
+        unsafe {
+            pack::panels(b.slice(s![steps.clone(), columns.clone()]), tile_columns, &mut buffers.b)
+        };
+        for first_row in rows.clone().step_by(A_ROWS) {
+            let end_row = rows.end.min(first_row + A_ROWS);
+            let a = a.slice(s![first_row..end_row, steps.clone()]);
+            match a_in_rows {
+                true => pack::rows(a, DEPTH, &mut buffers.a),
+                // SAFETY: as above.
+                false => unsafe { pack::panels(a.t(), ROWS, &mut buffers.a) },
+            }
+            for row in (first_row..end_row).step_by(ROWS) {
+                let a = buffers.a
+                    [(row - first_row) * if a_in_rows { DEPTH } else { steps.len() }..]
+                    .as_ptr();
+                for column in columns.clone().step_by(tile_columns) {
+                    let b = buffers.b[(column - columns.start) * steps.len()..].as_ptr();
+                    let size = (ROWS.min(end_row - row), tile_columns.min(columns.end - column));
+                    // SAFETY: the packed panels hold `steps` of a whole tile, and `size` keeps
+                    // within the output and the bias.
+                    unsafe {
+                        let to = (out.start.add(row * out.stride + column), out.stride);
+                        let addend = match bias {
+                            _ if first_step > 0 || out.accumulates => {
+                                Some((to.0.cast_const(), to.1))
+                            }
+                            Some(bias) => Some((bias.as_ptr().add(column), 0)),
+                            None => None,
+                        };
+                        for line in 0..size.0 {
+                            prefetch(to.0.add(line * to.1 + size.1 - 1));
+                        }
+                        let sums = match a_in_rows {
+                            true => tile::<V, ROWS>(a, (DEPTH, 1), b, steps.len()),
+                            false => tile::<V, ROWS>(a, (1, ROWS), b, steps.len()),
+                        };
+                        match size == (ROWS, tile_columns) {
+                            true => store(sums, *scale, addend, to),
+                            false => store_part(sums, *scale, addend, to, size),
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch(address: *const f32) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: every x86-64 processor has it, and it never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+}
+
+/// The innermost loop. `a`'s value for a row and step is at their `strides`.
+///
+/// # Safety
+/// `a` and `b` must hold `steps` of a whole tile.
+#[inline(always)]
+unsafe fn tile<V: Lanes, const ROWS: usize>(
+    a: *const f32,
+    strides: (usize, usize),
+    b: *const f32,
+    steps: usize,
+) -> [[V; 2]; ROWS] {
+    // SAFETY: the offsets are within `steps` of a tile.
+    unsafe {
+        let mut sums = [[V::splat(0.0); 2]; ROWS];
+        macro_rules! step {
+            ($step:expr) => {{
+                let b = b.add($step * 2 * V::WIDTH);
+                let (left, right) = (V::load(b), V::load(b.add(V::WIDTH)));
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let a = V::splat(*a.add(row * strides.0 + $step * strides.1));
+                    *sums = [a.mul_add(left, sums[0]), a.mul_add(right, sums[1])];
+                }
+            }};
+        }
+        for four in 0..steps / 4 {
+            step!(4 * four);
+            step!(4 * four + 1);
+            step!(4 * four + 2);
+            step!(4 * four + 3);
+        }
+        for last in steps / 4 * 4..steps {
+            step!(last);
+        }
+        sums
+    }
+}
+
+/// Writes `scale × sums + addend`. Each pointer comes with its stride between rows.
+///
+/// # Safety
+/// Both must be valid for a whole tile.
+#[inline(always)]
+unsafe fn store<V: Lanes, const ROWS: usize>(
+    sums: [[V; 2]; ROWS],
+    scale: f32,
+    addend: Option<(*const f32, usize)>,
+    to: (*mut f32, usize),
+) {
+    static ZEROS: [f32; MAX_TILE_COLUMNS] = [0.0; _];
+    let addend = addend.unwrap_or((ZEROS.as_ptr(), 0));
+    for (row, sums) in sums.iter().enumerate() {
+        for (half, sum) in sums.iter().enumerate() {
+            // SAFETY: the offsets are within a tile.
+            unsafe {
+                let addend = V::load(addend.0.add(row * addend.1 + half * V::WIDTH));
+                sum.mul_add(V::splat(scale), addend).store(to.0.add(row * to.1 + half * V::WIDTH));
+            }
+        }
+    }
+}
+
+/// [`store`] for a tile at the edge, with the same rounding.
+///
+/// # Safety
+/// Both pointers must be valid for `size` rows and columns.
+#[inline(always)]
+unsafe fn store_part<V: Lanes, const ROWS: usize>(
+    sums: [[V; 2]; ROWS],
+    scale: f32,
+    addend: Option<(*const f32, usize)>,
+    to: (*mut f32, usize),
+    size: (usize, usize),
+) {
+    let mut whole = [[0.0_f32; MAX_TILE_COLUMNS]; ROWS];
+    // SAFETY: `whole` holds any tile, and the rest stays within `size`.
+    unsafe {
+        store(sums, 1.0, None, (whole.as_mut_ptr().cast(), MAX_TILE_COLUMNS));
+        for (row, sums) in whole.iter().enumerate().take(size.0) {
+            for (column, sum) in sums.iter().enumerate().take(size.1) {
+                let addend =
+                    addend.map_or(0.0, |(start, stride)| *start.add(row * stride + column));
+                to.0.add(row * to.1 + column).write(sum.mul_add(scale, addend));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+#[allow(unsafe_op_in_unsafe_fn, clippy::undocumented_unsafe_blocks)]
+mod tests {
+    use ndarray::{Array2, ShapeBuilder};
+
+    use super::*;
+    use crate::Isa;
+    use crate::cpu::matmul::lanes::Avx2;
+
+    /// AVX-512's width out of two AVX2 registers, so that its tiling is tested on any machine.
+    #[derive(Clone, Copy)]
+    struct Wide([Avx2; 2]);
+
+    impl Lanes for Wide {
+        const WIDTH: usize = 16;
+        unsafe fn splat(value: f32) -> Self {
+            Self([Avx2::splat(value); 2])
+        }
+        unsafe fn load(from: *const f32) -> Self {
+            Self([Avx2::load(from), Avx2::load(from.add(8))])
+        }
+        unsafe fn store(self, to: *mut f32) {
+            self.0[0].store(to);
+            self.0[1].store(to.add(8));
+        }
+        unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self([0, 1].map(|half| self.0[half].mul_add(factor.0[half], addend.0[half])))
+        }
+    }
+
+    /// Small whole numbers, so that every sum is exact.
+    fn matrix(rows: usize, columns: usize, transposed: bool) -> Array2<f32> {
+        Array2::from_shape_fn((rows, columns).set_f(transposed), |(row, column)| {
+            ((row * 31 + column * 17 + row * column) % 7) as f32 - 3.0
+        })
+    }
+
+    #[test]
+    fn every_edge_transpose_and_tiling_is_exact_and_stays_in_its_block() {
+        let shapes = [
+            (1, 1, 1),
+            (1, 9, 40),
+            (13, 1, 33),
+            (7, 300, 1),
+            (48, 64, 32),
+            (50, 257, 71),
+            (101, 530, 290),
+            (5, 20, 2100),
+        ];
+        for (rows, inner, columns) in shapes {
+            for case in 0..12 {
+                let (a, b) =
+                    (matrix(rows, inner, case & 1 > 0), matrix(inner, columns, case & 2 > 0));
+                let (bias, before) =
+                    (matrix(1, columns, false), matrix(rows + 2, columns + 3, false));
+                let (has_bias, accumulates, inside) =
+                    (case / 4 == 1, case / 4 == 2, s![1..=rows, 1..=columns]);
+                let mut expected = before.clone();
+                let addend =
+                    &before.slice(inside) * f32::from(accumulates) + &bias * f32::from(has_bias);
+                expected.slice_mut(inside).assign(&(a.dot(&b) * 0.5 + addend));
+
+                for isa in Isa::available() {
+                    let mut product = Product::new(isa, a.view(), b.view()).scaled(0.5);
+                    product.bias = bias.as_slice().filter(|_| has_bias);
+                    let mut found = before.clone();
+                    product.run_on(found.slice_mut(inside), accumulates);
+                    assert_eq!(found, expected, "{isa}, case {case}");
+                    if isa != Isa::available()[0] {
+                        found.assign(&before);
+                        let start = found.slice_mut(inside).as_mut_ptr();
+                        unsafe {
+                            run::<Wide, 12>(
+                                &product,
+                                Output { start, stride: columns + 3, accumulates },
+                            )
+                        };
+                        assert_eq!(found, expected, "16 lanes, case {case}");
+                    }
+                }
+            }
+        }
+    }
+}

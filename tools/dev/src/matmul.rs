@@ -1,0 +1,44 @@
+//! GFLOP/s of one matrix product: ours, the `gemm` crate's and `matrixmultiply`'s.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use bert_kernels::Isa;
+use clap::Args;
+use ndarray::{Array2, Axis, ShapeBuilder};
+use rayon::prelude::*;
+use serde_json::json;
+use toolkit::Outcome;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    rows: usize,
+    inner: usize,
+    columns: usize,
+    /// Which factor is stored transposed: a, b or neither
+    transposed: String,
+}
+
+pub(crate) fn run(&Flags { rows, inner, columns, ref transposed }: &Flags) -> Outcome {
+    let a = Array2::from_elem((rows, inner).set_f(transposed == "a"), 0.5_f32);
+    let b = Array2::from_elem((inner, columns).set_f(transposed == "b"), 0.25_f32);
+    let rate = |multiply: &(dyn Fn() + Sync)| {
+        let time = |_| {
+            let started = Instant::now();
+            multiply();
+            started.elapsed().as_secs_f64()
+        };
+        let mut seconds: Vec<f64> = rayon::scope(|_| (0..15).map(time).collect());
+        seconds.sort_by(f64::total_cmp);
+        2e-9 * (rows * inner * columns) as f64 / seconds[seconds.len() / 2]
+    };
+    // ndarray multiplies with `matrixmultiply`, on one thread for each share of the rows.
+    let shares: Vec<_> =
+        a.axis_chunks_iter(Axis(0), rows.div_ceil(rayon::current_num_threads())).collect();
+    let report = json!({
+        "ours": rate(&|| drop(black_box(Isa::best().multiply(a.view(), b.view())))),
+        "gemm": rate(&|| drop(black_box(Isa::available()[0].multiply(a.view(), b.view())))),
+        "matrixmultiply": rate(&|| shares.par_iter().for_each(|share| drop(black_box(share.dot(&b))))),
+    });
+    Outcome::new(&report, report.to_string())
+}
