@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import text, training
+from bench import learning, text, training
 from bench.commands import BIN
 
 BENCHMARKS = {
@@ -12,7 +12,9 @@ BENCHMARKS = {
     "shards": text.shards,
     "scale": text.scale,
     "loading": text.loading,
+    "matmul": training.matmul,
     "step": training.step,
+    "recipe": learning.recipe,
 }
 
 parser = argparse.ArgumentParser(prog="just bench")

@@ -28,7 +28,7 @@ class Measured:
 
 
 def argv(command: str, *arguments: object, **flags: object) -> list[str]:
-    """A command of ours with `--json`. A flag is a switch if it is a bool, and repeats if a list."""
+    """A command of ours with `--json`. A bool is a switch, and a list repeats its flag."""
     tool, *words = command.split()
     for name, values in flags.items():
         for value in values if isinstance(values, list) else [values]:

@@ -31,11 +31,6 @@ class Shape:
             "intermediate_size": self.intermediate,
         }
 
-    def flops_per_token(self) -> float:
-        """Forwards and backwards, with the head on 15% of the tokens."""
-        layer = self.hidden * (4 * self.hidden + 2 * self.intermediate + 2 * self.length)
-        return 6 * (self.layers * layer + 0.15 * self.hidden * (self.hidden + VOCABULARY))
-
 
 SCRATCH = Shape("256/4/8, intermediate 3072", 256, 4, 8, 3072, rows=8, steps=10)
 SHAPES = [
@@ -103,3 +98,36 @@ def step(work: Path) -> None:
 
     header = ["Shape", "Ours", "Transformers", "Tuned PyTorch", "Peak MB, in that order"]
     table("Training, in tokens per second", header, rows())
+
+
+def matmul(work: Path) -> None:
+    """The three products of a linear layer, for the feed-forward layers and the decoder."""
+
+    def rows() -> Iterator[list[str]]:
+        for tokens, inputs, outputs in [
+            (4096, 128, 512),
+            (1024, 256, 3072),
+            (154, 256, VOCABULARY),
+        ]:
+            for job in [
+                (tokens, inputs, outputs, "b"),
+                (tokens, outputs, inputs, "neither"),
+                (outputs, tokens, inputs, "a"),
+            ]:
+                results = alternate(
+                    {
+                        "rust": partial(ours, "bertsmith-dev matmul", *job),
+                        "torch": partial(peer, "training.matmul", *job),
+                    }
+                )
+                rates = [
+                    *(results["rust"][name] for name in ("ours", "gemm", "matrixmultiply")),
+                    results["torch"]["gflops"],
+                ]
+                yield [" × ".join(map(str, job[:3])), job[3], *(f"{rate:.0f}" for rate in rates)]
+
+    table(
+        "Matrix products, in GFLOP/s",
+        ["Size", "Transposed", "Ours", "`gemm`", "`matrixmultiply`", "PyTorch"],
+        rows(),
+    )

@@ -173,13 +173,24 @@ def test_muon_moves_the_weights_as_pytorchs_does(shards, vocab, tmp_path):
     model, folder = random_model(vocab, tmp_path / "start"), shards()
     start = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
     run(
-        "burn-bert-mlm train", train_data=folder, model_name_or_path=tmp_path / "start", optim="muon",
-        output_dir=tmp_path / "ours", max_steps=10, learning_rate=1e-3, weight_decay=0.5,
-        lr_scheduler_type="constant", **IN_ORDER,
+        "burn-bert-mlm train",
+        train_data=folder,
+        model_name_or_path=tmp_path / "start",
+        optim="muon",
+        output_dir=tmp_path / "ours",
+        max_steps=10,
+        learning_rate=1e-3,
+        weight_decay=0.5,
+        lr_scheduler_type="constant",
+        **IN_ORDER,
     )
 
     hidden = {n: p for n, p in model.named_parameters() if p.ndim == 2 and "embeddings" not in n}
-    rest = [{"params": p, "weight_decay": 0.5 * (p.ndim == 2)} for n, p in model.named_parameters() if n not in hidden]
+    rest = [
+        {"params": p, "weight_decay": 0.5 * (p.ndim == 2)}
+        for n, p in model.named_parameters()
+        if n not in hidden
+    ]
     optimizers = [
         torch.optim.Muon(hidden.values(), 1e-3, weight_decay=0.5, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, 1e-3),

@@ -14,6 +14,9 @@ use ureq::{Agent, Body};
 
 use crate::{At, Error, Progress, Result, console, files};
 
+/// Enough for BERT-large on a slow line. It ends a download that has stalled.
+const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(4 * 3600);
+
 /// One model repository, pinned to the commit that its main branch had when it was opened.
 pub(crate) struct Model {
     id: String,
@@ -123,6 +126,7 @@ impl Client {
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .timeout_connect(timeout)
             .timeout_recv_response(timeout)
+            .timeout_recv_body(Some(MAX_DOWNLOAD_TIME))
             .user_agent(concat!("bertsmith/", env!("CARGO_PKG_VERSION")));
         let token_file = variable("HF_TOKEN_PATH").map_or(home().join("token"), PathBuf::from);
         let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(token_file).ok());

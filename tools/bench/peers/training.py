@@ -61,3 +61,16 @@ def matmul(rows: int, inner: int, columns: int, transposed: str) -> dict[str, fl
         torch.mm(a, b, out=out)
         seconds.append(time.perf_counter() - started)
     return {"gflops": 2e-9 * rows * inner * columns / statistics.median(seconds)}
+
+
+def held_out_loss(folder: str, shards: str) -> dict[str, float]:
+    """A checkpoint's loss per target, on shards written with `--packing concat --no-gather`."""
+    model, total, targets = BertForMaskedLM.from_pretrained(folder), 0.0, 0
+    with torch.no_grad():
+        for ids, labels in stored_batches(shards, 8):
+            count = int((labels != -100).sum())
+            total, targets = (
+                total + count * loss_on_targets(model, ids, labels).item(),
+                targets + count,
+            )
+    return {"loss": total / targets}

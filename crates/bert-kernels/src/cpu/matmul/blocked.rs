@@ -22,6 +22,7 @@ const B_VALUES: usize = 1 << 16;
 /// Rows in a block of `a`; a multiple of every tile's.
 const A_ROWS: usize = 48;
 const MAX_TILE_COLUMNS: usize = 32;
+const LINES_PER_TILE: usize = 12;
 
 #[repr(C, align(64))]
 struct Buffers {
@@ -86,6 +87,10 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
         };
         for first_row in rows.clone().step_by(A_ROWS) {
             let end_row = rows.end.min(first_row + A_ROWS);
+            // The next block of `a` arrives a little with each tile, while the arithmetic goes on.
+            let mut upcoming = pack::cache_lines(
+                a.slice(s![end_row..rows.end.min(end_row + A_ROWS), steps.clone()]),
+            );
             let a = a.slice(s![first_row..end_row, steps.clone()]);
             match a_in_rows {
                 true => pack::rows(a, DEPTH, &mut buffers.a),
@@ -97,6 +102,7 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
                     [(row - first_row) * if a_in_rows { DEPTH } else { steps.len() }..]
                     .as_ptr();
                 for column in columns.clone().step_by(tile_columns) {
+                    upcoming.by_ref().take(LINES_PER_TILE).for_each(pack::prefetch);
                     let b = buffers.b[(column - columns.start) * steps.len()..].as_ptr();
                     let size = (ROWS.min(end_row - row), tile_columns.min(columns.end - column));
                     // SAFETY: the packed panels hold `steps` of a whole tile, and `size` keeps
@@ -111,7 +117,7 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
                             None => None,
                         };
                         for line in 0..size.0 {
-                            prefetch(to.0.add(line * to.1 + size.1 - 1));
+                            pack::prefetch(to.0.add(line * to.1 + size.1 - 1));
                         }
                         let sums = match a_in_rows {
                             true => tile::<V, ROWS>(a, (DEPTH, 1), b, steps.len()),
@@ -126,13 +132,6 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
             }
         }
     }
-}
-
-#[inline(always)]
-fn prefetch(address: *const f32) {
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    // SAFETY: every x86-64 processor has it, and it never faults.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 }
 
 /// The innermost loop. `a`'s value for a row and step is at their `strides`.

@@ -1,8 +1,14 @@
 //! Copies blocks of the factors into the order in which the innermost loop reads them.
 
+use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+
 use ndarray::ArrayView2;
 
 use super::lanes::transpose;
+
+const LINE_VALUES: usize = 16;
+/// How many rows ahead of its copying `panels` asks for memory.
+const ROWS_AHEAD: isize = 6;
 
 /// A view's row as a slice. Its values must be adjacent.
 #[inline(always)]
@@ -20,6 +26,24 @@ fn line<'a>(view: &ArrayView2<'a, f32>, index: usize) -> &'a [f32] {
 #[inline(always)]
 pub(super) fn is_row_major(view: &ArrayView2<f32>) -> bool {
     view.ncols() == 1 || view.strides()[1] == 1
+}
+
+/// Asks for a cache line. It is only a hint, so any address will do.
+#[inline(always)]
+pub(super) fn prefetch(address: *const f32) {
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+}
+
+/// An address in each cache line of a block. The processor does not foresee reads at such strides.
+#[inline(always)]
+pub(super) fn cache_lines(block: ArrayView2<f32>) -> impl Iterator<Item = *const f32> {
+    let block = if is_row_major(&block) { block } else { block.reversed_axes() };
+    let (start, stride, (rows, length)) = (block.as_ptr(), block.strides()[0], block.dim());
+    let starts = (0..rows as isize).map(move |row| start.wrapping_offset(row * stride));
+    starts.flat_map(move |row| {
+        (0..length.div_ceil(LINE_VALUES)).map(move |line| row.wrapping_add(line * LINE_VALUES))
+    })
 }
 
 /// Copies each row to its own `stride` values of `out`.
@@ -43,6 +67,9 @@ pub(super) unsafe fn panels(block: ArrayView2<f32>, width: usize, out: &mut [f32
     if is_row_major(&block) {
         for step in 0..depth {
             let (row, out) = (line(&block, step), &mut out[step * width..]);
+            let ahead = row.as_ptr().wrapping_offset(ROWS_AHEAD * block.strides()[0]);
+            (0..columns.div_ceil(LINE_VALUES))
+                .for_each(|line| prefetch(ahead.wrapping_add(line * LINE_VALUES)));
             for panel in 0..whole {
                 out[panel * width * depth..][..width]
                     .copy_from_slice(&row[panel * width..][..width]);
