@@ -2,18 +2,21 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from bench import learning, text, training
 from bench.commands import BIN
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "vocabulary": text.vocabulary,
     "shards": text.shards,
     "scale": text.scale,
     "loading": text.loading,
     "matmul": training.matmul,
-    "step": training.step,
+    "step": partial(training.step, [training.TINY, training.SCRATCH]),
+    "step-base": partial(training.step, [training.BASE]),
     "recipe": learning.recipe,
 }
 

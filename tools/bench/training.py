@@ -32,12 +32,9 @@ class Shape:
         }
 
 
-SCRATCH = Shape("256/4/8, intermediate 3072", 256, 4, 8, 3072, rows=8, steps=10)
-SHAPES = [
-    Shape("tiny", 128, 2, 2, 512, rows=32, steps=10),
-    SCRATCH,
-    Shape("base", 768, 12, 12, 3072, rows=8, steps=3),
-]
+TINY = Shape("tiny", 128, 2, 2, 512, rows=32, steps=6)
+SCRATCH = Shape("256/4/8, intermediate 3072", 256, 4, 8, 3072, rows=8, steps=8)
+BASE = Shape("base", 768, 12, 12, 3072, rows=8, steps=3)
 
 
 def shards(work: Path, length: int) -> Path:
@@ -76,9 +73,9 @@ def train(work: Path, shape: Shape, **flags: object) -> Measured:
     )
 
 
-def step(work: Path) -> None:
+def step(shapes: list[Shape], work: Path) -> None:
     def rows() -> Iterator[list[str]]:
-        for shape in SHAPES:
+        for shape in shapes:
             job = (shape.config(), shards(work, shape.length), shape.rows, shape.steps)
             results = alternate(
                 {
