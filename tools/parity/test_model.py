@@ -169,7 +169,7 @@ def test_schedules(shards, tmp_path, name):
     assert logged(tmp_path, "learning_rate") == pytest.approx(rates, abs=1e-12)
 
 
-def test_muon_moves_the_weights_as_pytorchs_does(shards, vocab, tmp_path):
+def test_muon_moves_the_weights_as_pytorchs_does(shards, vocab, tmp_path, monkeypatch):
     model, folder = random_model(vocab, tmp_path / "start"), shards()
     start = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
     run(
@@ -185,6 +185,8 @@ def test_muon_moves_the_weights_as_pytorchs_does(shards, vocab, tmp_path):
         **IN_ORDER,
     )
 
+    # PyTorch orthogonalizes in bf16, whose rounding would hide a small mistake.
+    monkeypatch.setattr(torch, "bfloat16", torch.float32)
     hidden = {n: p for n, p in model.named_parameters() if p.ndim == 2 and "embeddings" not in n}
     rest = [
         {"params": p, "weight_decay": 0.5 * (p.ndim == 2)}
@@ -204,8 +206,7 @@ def test_muon_moves_the_weights_as_pytorchs_does(shards, vocab, tmp_path):
             optimizer.step()
             optimizer.zero_grad()
         losses.append(loss.item())
-    # PyTorch orthogonalizes in bf16, with under three digits.
-    assert logged(tmp_path / "ours", "loss") == pytest.approx(losses, abs=2e-3)
+    assert logged(tmp_path / "ours", "loss") == pytest.approx(losses, abs=1e-4)
     ours = load_file(tmp_path / "ours/model.safetensors")
     for name, theirs in hidden.items():
-        assert (ours[name] - theirs).norm() < 0.03 * (theirs - start[name]).norm(), name
+        assert (ours[name] - theirs).norm() < 0.002 * (theirs - start[name]).norm(), name

@@ -98,7 +98,7 @@ fn likeliest(logits: &[f32], tokens: usize, count: usize) -> impl Iterator<Item 
     ids.into_iter().take(count).map(move |id| (id, weight(logits[id as usize]) / sum))
 }
 
-/// The first sentences of a dataset, each with its last one-token word hidden.
+/// The first sentences of a dataset, each with a late one-token word hidden.
 fn examples(dir: &Path, Loaded { model, tokenizer, .. }: &Loaded) -> Result<Vec<Text>> {
     let dataset = Dataset::open(dir)?.with_loaded_tokenizer(tokenizer)?;
     let rows = data::one_pass(&dataset, 64, 1, |Rows { rows, .. }| rows.to_vec())?.next();
@@ -118,7 +118,9 @@ fn examples(dir: &Path, Loaded { model, tokenizer, .. }: &Loaded) -> Result<Vec<
             tokenizer.token(sentence[at]).chars().all(char::is_alphabetic) && !goes_on
         };
         let mut shown = sentence[..sentence.len().min(longest)].to_vec();
-        let at = (2..shown.len()).rfind(is_word)?;
+        // At the end of a sentence that was cut short, any model would guess a full stop.
+        let margin = if shown.len() < sentence.len() { shown.len() / 3 } else { 0 };
+        let at = (2..shown.len() - margin).rfind(is_word)?;
         let hidden = tokenizer.token(std::mem::replace(&mut shown[at], special.mask));
         let text = format!("{}   (hidden: {hidden})", tokenizer.decode(&shown));
         Some(Text { text, ids: [&[special.cls], &shown[..], &[special.sep]].concat() })

@@ -280,3 +280,17 @@ fn what_does_not_fit_is_refused_before_the_first_step() {
     continued("shards").fails(&["model.safetensors", "truncated"]);
     assert!(sandbox.files("out").is_empty());
 }
+
+#[test]
+fn a_new_models_rate_falls_with_its_width_and_with_small_steps() {
+    let sandbox = Sandbox::with_shards(150, "");
+    for (flags, rate) in [
+        ("--per-device-train-batch-size 64", 3e-3),
+        ("--per-device-train-batch-size 1 --gradient-accumulation-steps 2", 7.5e-4),
+        ("--hidden-size 512 --num-hidden-layers 1", 3.75e-4),
+    ] {
+        let command = "burn-bert-mlm train --train-data shards --output-dir out --max-steps 1";
+        sandbox.run(&format!("{command} --overwrite-output-dir {flags}")).ok();
+        assert_eq!(sandbox.json("out/trainer_state.json")["settings"]["learning_rate"], rate);
+    }
+}

@@ -136,7 +136,7 @@ pub(super) struct OptimizerFlags {
     #[arg(long, value_enum)]
     pub(super) optim: Option<OptimizerName>,
 
-    /// The peak learning rate [default: by the model's size; pretrained: 5e-5]
+    /// The peak learning rate [default: by the model's width and the step's size; pretrained: 5e-5]
     #[arg(long, value_name = "F", value_parser = within(0.0, f64::from(f32::MAX)))]
     pub(super) learning_rate: Option<f64>,
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wordpiece::Tokenizer;
 
-use super::flags::{Flags, InitName, MaskingName, ModelFlags, OptimizerName, Size};
+use super::flags::{DataFlags, Flags, InitName, MaskingName, ModelFlags, OptimizerName, Size};
 use super::schedule::Shape;
 
 /// A run resumes only if these are unchanged. Most are named after their flags.
@@ -65,13 +65,18 @@ impl Defaults {
         warmup_ratio: 0.0,
     };
 
-    /// The fastest recipe that we have measured.
-    fn new_model(config: &Config) -> Self {
+    /// The recipe is measured on the tiny model at 4,096 tokens a step. A wider model or a smaller
+    /// step needs a lower rate, or its first updates wipe out the fast init.
+    fn new_model(config: &Config, data: &DataFlags) -> Self {
+        let batch_size = data.per_device_train_batch_size.unwrap_or(32);
+        let rows = (batch_size * data.gradient_accumulation_steps) as f64;
+        let for_step = (rows * config.max_position_embeddings as f64 / 4096.0).min(1.0).sqrt();
+        let for_width = (128.0 / config.hidden_size as f64).min(1.0).powf(1.5);
         Self {
             mlm_probability: 0.3,
-            batch_size: 32,
+            batch_size,
             optim: OptimizerName::Adamw,
-            learning_rate: 3e-3 * (128.0 / config.hidden_size.max(128) as f64).powf(1.5),
+            learning_rate: 3e-3 * for_width * for_step,
             weight_decay: 0.01,
             adam_beta2: 0.98,
             schedule: Shape::WarmupStableDecay,
@@ -86,7 +91,8 @@ impl Settings {
         config: &Config,
     ) -> Self {
         let is_new = model.model_name_or_path.is_none();
-        let defaults = if is_new { Defaults::new_model(config) } else { Defaults::PRETRAINED };
+        let defaults =
+            if is_new { Defaults::new_model(config, data) } else { Defaults::PRETRAINED };
         let batch_size = data.per_device_train_batch_size.unwrap_or(defaults.batch_size);
         Self {
             hidden_size: config.hidden_size,
