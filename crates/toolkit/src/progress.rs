@@ -23,7 +23,7 @@ impl Progress {
     /// A job of `total` units, of which `done` are already behind us.
     pub fn new(label: &'static str, done: u64, total: u64) -> Self {
         let bar = (!console::is_quiet() && std::io::stderr().is_terminal()).then(|| {
-            let style = ProgressStyle::with_template("{prefix} {bar:16} {wide_msg}");
+            let style = ProgressStyle::with_template("{prefix} {bar:10} {wide_msg}");
             let bar = ProgressBar::new(total).with_style(style.expect("a valid template"));
             console::BARS.add(bar.with_prefix(label))
         });

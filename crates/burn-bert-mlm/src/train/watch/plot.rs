@@ -51,7 +51,8 @@ fn render(
 ) -> Result<(), Box<dyn std::error::Error>> {
     let all = || training.iter().chain(held_out);
     let last_step = all().map(|point| point.0).fold(1.0, f64::max);
-    let top = 1.08 * all().map(|point| point.1).fold(baseline.max(0.1), f64::max);
+    // With room for the legend above the curves.
+    let top = 1.3 * all().map(|point| point.1).fold(baseline.max(0.1), f64::max);
     let area = SVGBackend::with_string(svg, (720, 400)).into_drawing_area();
     area.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&area)
@@ -88,7 +89,7 @@ fn render(
     }
     let mut legend = chart.configure_series_labels();
     legend
-        .position(SeriesLabelPosition::LowerLeft)
+        .position(SeriesLabelPosition::UpperRight)
         .label_font(("sans-serif", 16))
         .background_style(WHITE.mix(0.8))
         .draw()?;
