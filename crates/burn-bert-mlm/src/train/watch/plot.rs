@@ -88,10 +88,6 @@ fn render(
         }
     }
     let mut legend = chart.configure_series_labels();
-    legend
-        .position(SeriesLabelPosition::UpperRight)
-        .label_font(("sans-serif", 16))
-        .background_style(WHITE.mix(0.8))
-        .draw()?;
+    legend.position(SeriesLabelPosition::UpperRight).label_font(("sans-serif", 16)).draw()?;
     Ok(area.present()?)
 }
