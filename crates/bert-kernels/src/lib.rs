@@ -14,6 +14,7 @@ mod ops;
 use burn::tensor::{Device, Int, Tensor, TensorData};
 
 pub use crate::cpu::isa::Isa;
+pub use crate::cpu::memory;
 pub use crate::dropout::Dropout;
 pub use crate::ops::adamw::{AdamW, Moments};
 pub use crate::ops::decoder::Score;

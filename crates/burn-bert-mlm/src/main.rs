@@ -1,10 +1,11 @@
 //! The `burn-bert-mlm` command.
 
-/// A step allocates and frees hundreds of megabytes. The system's allocator hands large blocks
-/// back each time, and every page then faults in again.
+use bert_kernels::memory::{Allocator, keep_freed_memory};
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> std::process::ExitCode {
+    keep_freed_memory();
     toolkit::main(burn_bert_mlm::run)
 }

@@ -4,6 +4,7 @@ pub(crate) mod isa;
 pub(crate) mod math;
 pub(crate) mod matmul;
 mod matrix;
+pub mod memory;
 mod record;
 
 pub(crate) use matrix::{Matrix, ROWS_PER_TASK, sum_in_order};

@@ -35,6 +35,35 @@ pub struct Moments {
     pub second: Tensor<2>,
 }
 
+/// What is the same for every value in a step.
+#[derive(Clone, Copy)]
+struct Factors {
+    gradient_scale: f32,
+    /// For each moment: the shares of the old and of the new.
+    keep: [f32; 2],
+    take: [f32; 2],
+    step_size: f32,
+    unbias: f32,
+    shrink: f32,
+    epsilon: f32,
+}
+
+impl Factors {
+    fn new(settings: &AdamW) -> Self {
+        let AdamW { learning_rate, betas: (beta1, beta2), gradient_scale, .. } = *settings;
+        let correction = |beta: f64| 1.0 - beta.powf(settings.step as f64);
+        Self {
+            gradient_scale,
+            keep: [beta1 as f32, beta2 as f32],
+            take: [(1.0 - beta1) as f32, (1.0 - beta2) as f32],
+            step_size: (learning_rate / correction(beta1)) as f32,
+            unbias: correction(beta2).powf(-0.5) as f32,
+            shrink: (1.0 - learning_rate * settings.weight_decay) as f32,
+            epsilon: settings.epsilon as f32,
+        }
+    }
+}
+
 /// A moment whose gradient stays zero would decay into subnormal numbers, which are slow.
 #[inline(always)]
 pub(super) fn flush_tiny(value: f32) -> f32 {
@@ -63,18 +92,12 @@ impl Kernels {
         moments: Moments,
         settings: &AdamW,
     ) -> (Tensor<2>, Moments) {
-        let AdamW { learning_rate, betas: (beta1, beta2), gradient_scale, .. } = *settings;
-        let correction = |beta: f64| 1.0 - beta.powf(settings.step as f64);
-        let [keep1, take1, keep2, take2] =
-            [beta1, 1.0 - beta1, beta2, 1.0 - beta2].map(|x| x as f32);
-        let (step_size, unbias) =
-            ((learning_rate / correction(beta1)) as f32, correction(beta2).powf(-0.5) as f32);
-        let (shrink, epsilon) =
-            ((1.0 - learning_rate * settings.weight_decay) as f32, settings.epsilon as f32);
+        let factors = Factors::new(settings);
         let Self::Fused(isa) = self else {
-            let gradient = gradient * gradient_scale;
-            let first = moments.first * keep1 + gradient.clone() * take1;
-            let second = moments.second * keep2 + gradient.clone() * gradient * take2;
+            let Factors { keep, take, step_size, unbias, shrink, epsilon, .. } = factors;
+            let gradient = gradient * factors.gradient_scale;
+            let first = moments.first * keep[0] + gradient.clone() * take[0];
+            let second = moments.second * keep[1] + gradient.clone() * gradient * take[1];
             let update = first.clone() / (second.clone().sqrt() * unbias + epsilon);
             return (weight * shrink - update * step_size, Moments { first, second });
         };
@@ -86,34 +109,14 @@ impl Kernels {
         tasks.into_par_iter().for_each(|(weight, gradient, first, second)| {
             vectorized!(isa, {
                 // Copies, which the compiler knows that the writes below cannot change.
-                let constants = [
-                    gradient_scale,
-                    keep1,
-                    take1,
-                    keep2,
-                    take2,
-                    step_size,
-                    unbias,
-                    shrink,
-                    epsilon,
-                ];
-                let [
-                    gradient_scale,
-                    keep1,
-                    take1,
-                    keep2,
-                    take2,
-                    step_size,
-                    unbias,
-                    shrink,
-                    epsilon,
-                ] = constants;
+                let Factors { gradient_scale, keep, take, step_size, unbias, shrink, epsilon } =
+                    factors;
                 for (((weight, gradient), first), second) in
                     weight.iter_mut().zip(gradient).zip(first).zip(second)
                 {
                     let gradient = gradient * gradient_scale;
-                    *first = flush_tiny(*first * keep1 + gradient * take1);
-                    *second = flush_tiny(*second * keep2 + gradient * gradient * take2);
+                    *first = flush_tiny(*first * keep[0] + gradient * take[0]);
+                    *second = flush_tiny(*second * keep[1] + gradient * gradient * take[1]);
                     *weight =
                         *weight * shrink - *first / (second.sqrt() * unbias + epsilon) * step_size;
                 }

@@ -28,12 +28,12 @@ impl Kernels {
     }
 }
 
-fn affine(isa: Isa, x: &Matrix, weight: &Matrix, bias: &Matrix) -> Matrix {
-    Product::new(isa, x.view(), weight.view().t()).with_bias(bias.values()).into_matrix()
+fn affine<'a>(isa: Isa, x: &'a Matrix, weight: &'a Matrix, bias: &'a Matrix) -> Product<'a> {
+    Product::new(isa, x.view(), weight.view().reversed_axes()).with_bias(bias.values())
 }
 
 fn linear(isa: Isa, [x, weight, bias]: [Matrix; 3]) -> (Matrix, Backward<3>) {
-    let y = affine(isa, &x, &weight, &bias);
+    let y = affine(isa, &x, &weight, &bias).into_matrix();
     let backward = move |dy: Matrix| {
         gradients(isa, &x, &weight, &dy, column_sums(isa, dy.values(), dy.columns))
     };
@@ -41,21 +41,10 @@ fn linear(isa: Isa, [x, weight, bias]: [Matrix; 3]) -> (Matrix, Backward<3>) {
 }
 
 fn linear_gelu(isa: Isa, [x, weight, bias]: [Matrix; 3], tracked: bool) -> (Matrix, Backward<3>) {
-    let (mut y, width) = (affine(isa, &x, &weight, &bias), weight.rows);
-    let activate = |rows: &mut [f32]| {
-        let mut slopes = vec![0.0; rows.len()];
-        vectorized!(
-            isa,
-            for (value, slope) in rows.iter_mut().zip(&mut slopes) {
-                (*value, *slope) = math::gelu(*value);
-            }
-        );
-        if tracked { slopes } else { Vec::new() }
-    };
-    let slopes: Vec<Vec<f32>> =
-        y.values_mut().par_chunks_mut(ROWS_PER_TASK * width).map(activate).collect();
+    let ((y, slopes), width) = (affine(isa, &x, &weight, &bias).into_gelu(tracked), weight.rows);
     let backward = move |mut dy: Matrix| {
-        let tasks = dy.values_mut().par_chunks_mut(ROWS_PER_TASK * width).zip(slopes);
+        let task = ROWS_PER_TASK * width;
+        let tasks = dy.values_mut().par_chunks_mut(task).zip(slopes.par_chunks(task));
         let sums = tasks.map(|(rows, slopes)| {
             let mut sums = vec![0.0; width];
             vectorized!(
@@ -70,6 +59,7 @@ fn linear_gelu(isa: Isa, [x, weight, bias]: [Matrix; 3], tracked: bool) -> (Matr
             sums
         });
         let dbias = sum_in_order(sums.collect());
+        drop(slopes);
         gradients(isa, &x, &weight, &dy, dbias)
     };
     (y, Box::new(backward))

@@ -3,7 +3,7 @@
 //! bf16, and this in f32.
 
 use burn::tensor::Tensor;
-use ndarray::ArrayViewMut2;
+use ndarray::{ArrayView2, ArrayViewMut2};
 
 use super::adamw::flush_tiny;
 use crate::cpu::isa::vectorized;
@@ -64,7 +64,10 @@ impl Kernels {
             let norm = math::dot(update.values(), update.values()).sqrt().max(MIN_NORM);
             math::scale(update.values_mut(), 1.0 / norm);
         });
-        let update = (0..STEPS).fold(update, |x, _| newton_schulz(isa, &x));
+        // More steps on one Gram matrix would let its rounding errors grow too far.
+        let is_oblong = rows.max(columns) >= 2 * rows.min(columns);
+        let runs: &[usize] = if is_oblong { &[2, STEPS - 2] } else { &[1; STEPS] };
+        let update = runs.iter().fold(update, |x, &steps| newton_schulz(isa, &x, steps));
         vectorized!(
             isa,
             for (weight, update) in weight.values_mut().iter_mut().zip(update.values()) {
@@ -75,17 +78,31 @@ impl Kernels {
     }
 }
 
-/// The polynomial is built on the smaller of the two Gram matrices.
-fn newton_schulz(isa: Isa, x: &Matrix) -> Matrix {
+/// A step multiplies `x` by a polynomial of the smaller of its two Gram matrices. The next Gram
+/// matrix follows from those two alone, so several steps need only one product with `x` itself.
+fn newton_schulz(isa: Isa, x: &Matrix, steps: usize) -> Matrix {
+    let multiply = |a: ArrayView2<f32>, b: ArrayView2<f32>| Product::new(isa, a, b).into_matrix();
     let (is_tall, x) = (x.rows > x.columns, x.view());
-    let gram = if is_tall { Product::new(isa, x.t(), x) } else { Product::new(isa, x, x.t()) }
-        .into_matrix();
+    let mut gram = if is_tall { multiply(x.t(), x) } else { multiply(x, x.t()) };
+    let mut last = polynomial(isa, &gram);
+    let mut all = last.clone();
+    for _ in 1..steps {
+        gram = multiply(multiply(last.view(), gram.view()).view(), last.view());
+        last = polynomial(isa, &gram);
+        all = if is_tall {
+            multiply(all.view(), last.view())
+        } else {
+            multiply(last.view(), all.view())
+        };
+    }
+    if is_tall { multiply(x, all.view()) } else { multiply(all.view(), x) }
+}
+
+/// `A + B gram + C gram²`.
+fn polynomial(isa: Isa, gram: &Matrix) -> Matrix {
     let mut values: Vec<f32> = gram.values().iter().map(|value| value * B).collect();
-    let mut polynomial =
-        ArrayViewMut2::from_shape(gram.view().dim(), &mut values).expect("a copy of it");
-    polynomial.diag_mut().map_inplace(|value| *value += A);
-    Product::new(isa, gram.view(), gram.view()).scaled(C).add_to(polynomial.view_mut());
-    let polynomial = polynomial.view();
-    if is_tall { Product::new(isa, x, polynomial) } else { Product::new(isa, polynomial, x) }
-        .into_matrix()
+    let mut sum = ArrayViewMut2::from_shape(gram.view().dim(), &mut values).expect("a copy of it");
+    sum.diag_mut().map_inplace(|value| *value += A);
+    Product::new(isa, gram.view(), gram.view()).scaled(C).add_to(sum);
+    Matrix::new(values, gram.columns)
 }

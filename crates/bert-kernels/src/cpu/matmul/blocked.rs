@@ -17,8 +17,9 @@ use crate::cpu::isa::vectorized;
 
 /// Steps of the inner dimension in a block.
 const DEPTH: usize = 256;
-/// Values in a block of `b`: 256 kB.
-const B_VALUES: usize = 1 << 16;
+/// Values in a block of `b` for each lane of a vector: 256 kB with AVX2, and 512 kB with AVX-512,
+/// whose processors have larger second-level caches.
+const B_VALUES_PER_LANE: usize = 1 << 13;
 /// Rows in a block of `a`; a multiple of every tile's.
 const A_ROWS: usize = 48;
 const MAX_TILE_COLUMNS: usize = 32;
@@ -26,7 +27,7 @@ const LINES_PER_TILE: usize = 12;
 
 #[repr(C, align(64))]
 struct Buffers {
-    b: [f32; B_VALUES],
+    b: [f32; B_VALUES_PER_LANE * MAX_TILE_COLUMNS / 2],
     a: [f32; A_ROWS * DEPTH],
 }
 
@@ -40,7 +41,7 @@ thread_local! {
 pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(product: &Product, out: Output) {
     let ((rows, inner), columns) = (product.a.dim(), product.b.ncols());
     let depth = inner.div_ceil(inner.div_ceil(DEPTH));
-    let widest = B_VALUES / depth.max(64) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS;
+    let widest = B_VALUES_PER_LANE * V::WIDTH / depth.max(64) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS;
     let width = columns.div_ceil(columns.div_ceil(widest)).next_multiple_of(2 * V::WIDTH);
     let across = columns.div_ceil(width);
     // Cutting the rows makes several tasks pack the same `b`, so it is done only as far as it
@@ -71,7 +72,7 @@ pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(product: &Product, out: Ou
 /// As for [`run`], and nothing else may use this block of `out`.
 #[inline(always)]
 unsafe fn block<V: Lanes, const ROWS: usize>(
-    Product { a, b, scale, bias, .. }: &Product,
+    Product { a, b, scale, bias, gelu, .. }: &Product,
     out: &Output,
     rows: Range<usize>,
     columns: Range<usize>,
@@ -88,7 +89,7 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
         for first_row in rows.clone().step_by(A_ROWS) {
             let end_row = rows.end.min(first_row + A_ROWS);
             // The next block of `a` arrives a little with each tile, while the arithmetic goes on.
-            let mut upcoming = pack::cache_lines(
+            let mut upcoming = pack::Prefetcher::new(
                 a.slice(s![end_row..rows.end.min(end_row + A_ROWS), steps.clone()]),
             );
             let a = a.slice(s![first_row..end_row, steps.clone()]);
@@ -102,7 +103,7 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
                     [(row - first_row) * if a_in_rows { DEPTH } else { steps.len() }..]
                     .as_ptr();
                 for column in columns.clone().step_by(tile_columns) {
-                    upcoming.by_ref().take(LINES_PER_TILE).for_each(pack::prefetch);
+                    upcoming.advance(LINES_PER_TILE);
                     let b = buffers.b[(column - columns.start) * steps.len()..].as_ptr();
                     let size = (ROWS.min(end_row - row), tile_columns.min(columns.end - column));
                     // SAFETY: the packed panels hold `steps` of a whole tile, and `size` keeps
@@ -129,6 +130,10 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
                         }
                     }
                 }
+            }
+            if let Some(gelu) = gelu.filter(|_| steps.end == b.nrows()) {
+                // SAFETY: these rows of the block are complete, and the slopes have its shape.
+                unsafe { gelu.apply(out, first_row..end_row, columns.clone()) };
             }
         }
     }

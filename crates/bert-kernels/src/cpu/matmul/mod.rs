@@ -9,11 +9,14 @@ mod lanes;
 #[cfg(target_arch = "x86_64")]
 mod pack;
 
+use std::ops::Range;
+
 use gemm::Parallelism;
 use ndarray::{ArrayView2, ArrayViewMut2};
+use rayon::prelude::*;
 
-use super::Matrix;
 use super::isa::Level;
+use super::{Matrix, math};
 use crate::Isa;
 
 /// A product `scale × a × b + bias` that is yet to be computed. Each factor is row-major or the
@@ -25,6 +28,7 @@ pub(crate) struct Product<'a> {
     b: ArrayView2<'a, f32>,
     scale: f32,
     bias: Option<&'a [f32]>,
+    gelu: Option<Gelu>,
     parallel: bool,
 }
 
@@ -40,6 +44,38 @@ struct Output {
 // SAFETY: the threads that share one write to blocks that do not overlap.
 unsafe impl Sync for Output {}
 
+/// Replaces finished values by their GELU while they are still in the cache.
+#[derive(Clone, Copy)]
+struct Gelu {
+    /// Where the derivatives go, if they are wanted.
+    slopes: Option<Output>,
+}
+
+impl Gelu {
+    /// # Safety
+    /// The block must be initialized in `out` and valid in `slopes`, and be the caller's alone.
+    #[inline(always)]
+    unsafe fn apply(self, out: &Output, rows: Range<usize>, columns: Range<usize>) {
+        for row in rows {
+            let start = |of: &Output| of.start.wrapping_add(row * of.stride + columns.start);
+            // SAFETY: the caller's word.
+            let values = unsafe { std::slice::from_raw_parts_mut(start(out), columns.len()) };
+            let Some(slopes) = self.slopes.as_ref().map(start) else {
+                for value in values {
+                    *value = math::gelu(*value).0;
+                }
+                continue;
+            };
+            for (at, value) in values.iter_mut().enumerate() {
+                let slope;
+                (*value, slope) = math::gelu(*value);
+                // SAFETY: as above.
+                unsafe { slopes.add(at).write(slope) };
+            }
+        }
+    }
+}
+
 impl Isa {
     /// `a × b` in row-major order, on all threads. It is public for the benchmark.
     pub fn multiply(self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Vec<f32> {
@@ -54,7 +90,15 @@ impl<'a> Product<'a> {
         b: ArrayView2<'y, f32>,
     ) -> Self {
         assert!(a.ncols() == b.nrows() && !a.is_empty() && !b.is_empty());
-        Self { isa, a: a.reborrow(), b: b.reborrow(), scale: 1.0, bias: None, parallel: true }
+        Self {
+            isa,
+            a: a.reborrow(),
+            b: b.reborrow(),
+            scale: 1.0,
+            bias: None,
+            gelu: None,
+            parallel: true,
+        }
     }
 
     pub(crate) fn scaled(self, scale: f32) -> Self {
@@ -85,6 +129,19 @@ impl<'a> Product<'a> {
 
     pub(crate) fn into_matrix(self) -> Matrix {
         Matrix::new(self.into_vec(), self.b.ncols())
+    }
+
+    /// The product's GELU and, if `with_slopes`, its derivative at each value.
+    pub(crate) fn into_gelu(self, with_slopes: bool) -> (Matrix, Vec<f32>) {
+        let (stride, count) = (self.b.ncols(), self.a.nrows() * self.b.ncols());
+        let length = if with_slopes { count } else { 0 };
+        let mut slopes = Vec::with_capacity(length);
+        let place = Output { start: slopes.as_mut_ptr(), stride, accumulates: false };
+        let gelu = Some(Gelu { slopes: with_slopes.then_some(place) });
+        let values = Self { gelu, ..self }.into_matrix();
+        // SAFETY: a slope has been written for each value.
+        unsafe { slopes.set_len(length) };
+        (values, slopes)
     }
 
     pub(crate) fn write_to(self, out: ArrayViewMut2<f32>) {
@@ -144,6 +201,10 @@ impl<'a> Product<'a> {
                 b.as_ptr(), b_columns, b_rows,
                 1.0, scale, false, false, false, parallelism,
             );
+            if let Some(gelu) = &self.gelu {
+                let finish = |row| gelu.apply(&out, row..row + 1, 0..b.ncols());
+                (0..a.nrows()).into_par_iter().for_each(finish);
+            }
         }
     }
 }

@@ -35,15 +35,35 @@ pub(super) fn prefetch(address: *const f32) {
     unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 }
 
-/// An address in each cache line of a block. The processor does not foresee reads at such strides.
-#[inline(always)]
-pub(super) fn cache_lines(block: ArrayView2<f32>) -> impl Iterator<Item = *const f32> {
-    let block = if is_row_major(&block) { block } else { block.reversed_axes() };
-    let (start, stride, (rows, length)) = (block.as_ptr(), block.strides()[0], block.dim());
-    let starts = (0..rows as isize).map(move |row| start.wrapping_offset(row * stride));
-    starts.flat_map(move |row| {
-        (0..length.div_ceil(LINE_VALUES)).map(move |line| row.wrapping_add(line * LINE_VALUES))
-    })
+/// Asks for a block a little at a time. The processor does not foresee reads at such strides.
+pub(super) struct Prefetcher {
+    row: *const f32,
+    stride: isize,
+    rows_left: usize,
+    length: usize,
+}
+
+impl Prefetcher {
+    #[inline(always)]
+    pub(super) fn new(block: ArrayView2<f32>) -> Self {
+        let block = if is_row_major(&block) { block } else { block.reversed_axes() };
+        let (rows_left, length) = block.dim();
+        Self { row: block.as_ptr(), stride: block.strides()[0], rows_left, length }
+    }
+
+    /// Asks for whole rows, until that is at least `lines` cache lines.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, lines: usize) {
+        let mut asked = 0;
+        while asked < lines && self.rows_left > 0 {
+            for at in (0..self.length).step_by(LINE_VALUES) {
+                prefetch(self.row.wrapping_add(at));
+                asked += 1;
+            }
+            (self.row, self.rows_left) =
+                (self.row.wrapping_offset(self.stride), self.rows_left - 1);
+        }
+    }
 }
 
 /// Copies each row to its own `stride` values of `out`.
