@@ -38,12 +38,17 @@ impl Dropout {
         (rate > 0.0).then(|| Self { rate, site, keys: keys.clone() })
     }
 
+    /// What the elements that stay are multiplied by.
+    pub(crate) fn scale(&self) -> f32 {
+        1.0 / (1.0 - self.rate)
+    }
+
     /// `lane` separates a token's attention heads.
     pub(crate) fn mask(&self, token: usize, lane: usize) -> Mask {
         Mask {
             key: mix(self.keys[token] ^ mix(self.site << 12 | lane as u32)),
             threshold: (f64::from(self.rate) * 2_f64.powi(32)) as u32,
-            scale: 1.0 / (1.0 - self.rate),
+            scale: self.scale(),
         }
     }
 
@@ -64,8 +69,13 @@ impl Dropout {
 
 impl Mask {
     #[inline(always)]
+    pub(crate) fn keeps(self, element: u32) -> bool {
+        mix(self.key.wrapping_add(element)) >= self.threshold
+    }
+
+    #[inline(always)]
     fn factor(self, element: u32) -> f32 {
-        if mix(self.key.wrapping_add(element)) >= self.threshold { self.scale } else { 0.0 }
+        if self.keeps(element) { self.scale } else { 0.0 }
     }
 
     /// Drops and rescales. Doing the same to a gradient is the backward pass.

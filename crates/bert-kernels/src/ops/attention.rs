@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use burn::tensor::{Tensor, activation};
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
 use crate::cpu::isa::vectorized;
@@ -71,7 +71,7 @@ impl Plan {
             let weights = self.head(isa, task).forward(&qkv, context);
             tracked.then_some(weights)
         });
-        let weights: Vec<Option<Array2<f32>>> = weights.collect();
+        let weights: Vec<Option<Vec<f32>>> = weights.collect();
         let backward = move |dcontext: Matrix| {
             let mut gradients = [(); 3].map(|()| vec![0.0; tokens * width]);
             let [dq, dk, dv] = gradients.each_mut().map(|gradient| self.blocks(gradient));
@@ -136,70 +136,71 @@ impl Head<'_> {
         Product::new(self.isa, a, b).on_this_thread()
     }
 
-    fn square(&self, values: Vec<f32>) -> Array2<f32> {
-        Array2::from_shape_vec((self.span.len(), self.span.len()), values)
+    fn square<'v>(&self, values: &'v [f32]) -> ArrayView2<'v, f32> {
+        ArrayView2::from_shape((self.span.len(), self.span.len()), values)
             .expect("a row for each token")
     }
 
-    fn drop_out(&self, values: &mut [f32]) {
-        let Some(dropout) = &self.plan.dropout else { return };
-        vectorized!(
-            self.isa,
-            for (row, token) in values.chunks_exact_mut(self.span.len()).zip(self.span.clone()) {
-                dropout.mask(token, self.head).apply(row);
-            }
-        );
+    fn dropout_scale(&self) -> f32 {
+        self.plan.dropout.as_ref().map_or(1.0, Dropout::scale)
     }
 
-    /// The weights after dropout, if that changes them.
-    fn dropped(&self, weights: &Array2<f32>) -> Option<Array2<f32>> {
-        let mut dropped = self.plan.dropout.as_ref().map(|_| weights.clone())?;
-        self.drop_out(dropped.as_slice_mut()?);
-        Some(dropped)
-    }
-
-    /// Returns the attention weights before dropout.
-    fn forward(&self, qkv: &[Matrix; 3], context: ArrayViewMut2<f32>) -> Array2<f32> {
-        let [q, k, v] = qkv.each_ref().map(|all| self.part(all));
-        let mut scores = self.product(q, k.t()).scaled(self.plan.scale()).into_vec();
+    /// Returns the attention weights, with the dropped ones negated: the backward pass needs both
+    /// their size and their fate.
+    fn forward(&self, qkv: &[Matrix; 3], context: ArrayViewMut2<f32>) -> Vec<f32> {
+        let ([q, k, v], dropout) = (qkv.each_ref().map(|all| self.part(all)), &self.plan.dropout);
+        let mut weights = self.product(q, k.t()).scaled(self.plan.scale()).into_vec();
+        let mut kept = Vec::with_capacity(if dropout.is_some() { weights.len() } else { 0 });
         vectorized!(
             self.isa,
-            for row in scores.chunks_exact_mut(self.span.len()) {
-                let (_, sum) = math::exponentiate(row);
-                math::scale(row, 1.0 / sum);
+            for (row, token) in weights.chunks_exact_mut(self.span.len()).zip(self.span.clone()) {
+                let inverse = 1.0 / math::exponentiate(row).1;
+                let Some(dropout) = dropout else {
+                    math::scale(row, inverse);
+                    continue;
+                };
+                let (mask, start) = (dropout.mask(token, self.head), kept.len());
+                kept.extend_from_slice(row);
+                for (at, (weight, kept)) in row.iter_mut().zip(&mut kept[start..]).enumerate() {
+                    let size = *weight * inverse;
+                    (*weight, *kept) =
+                        if mask.keeps(at as u32) { (size, size) } else { (-size, 0.0) };
+                }
             }
         );
-        let weights = self.square(scores);
-        self.product(self.dropped(&weights).as_ref().unwrap_or(&weights).view(), v)
-            .write_to(context);
+        let kept = self.square(if dropout.is_some() { &kept } else { &weights });
+        self.product(kept, v).scaled(self.dropout_scale()).write_to(context);
         weights
     }
 
     fn backward(
         &self,
         qkv: &[Matrix; 3],
-        weights: Array2<f32>,
+        mut weights: Vec<f32>,
         dcontext: &Matrix,
         [dq, dk, dv]: [ArrayViewMut2<f32>; 3],
     ) {
         let ([q, k, v], dcontext) = (qkv.each_ref().map(|all| self.part(all)), self.part(dcontext));
-        self.product(self.dropped(&weights).as_ref().unwrap_or(&weights).t(), dcontext)
-            .write_to(dv);
-        let mut dscores = self.product(dcontext, v.t()).into_vec();
-        self.drop_out(&mut dscores);
-        let (length, weights) = (self.span.len(), weights.as_slice().expect("row-major"));
+        let mut dscores = self.product(dcontext, v.t()).scaled(self.dropout_scale()).into_vec();
+        let length = self.span.len();
         vectorized!(
             self.isa,
-            for (row, weights) in dscores.chunks_exact_mut(length).zip(weights.chunks_exact(length))
+            for (row, weights) in
+                dscores.chunks_exact_mut(length).zip(weights.chunks_exact_mut(length))
             {
+                for (value, weight) in row.iter_mut().zip(&*weights) {
+                    *value = if *weight < 0.0 { 0.0 } else { *value };
+                }
                 let mean = math::dot(row, weights);
                 for (value, weight) in row.iter_mut().zip(weights) {
-                    *value = (*value - mean) * weight;
+                    *value = (*value - mean) * weight.abs();
+                    *weight = if *weight < 0.0 { 0.0 } else { *weight };
                 }
             }
         );
-        let dscores = self.square(dscores);
-        self.product(dscores.view(), k).scaled(self.plan.scale()).write_to(dq);
+        let (kept, dscores) = (self.square(&weights), self.square(&dscores));
+        self.product(kept.t(), dcontext).scaled(self.dropout_scale()).write_to(dv);
+        self.product(dscores, k).scaled(self.plan.scale()).write_to(dq);
         self.product(dscores.t(), q).scaled(self.plan.scale()).write_to(dk);
     }
 }
