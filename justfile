@@ -1,13 +1,17 @@
 # Variables go before the recipes: `just corpus=my.txt recipe=scratch prep train`.
 
 # A file or folder of raw text
-corpus := justfile_directory() / "fixtures/corpus.txt"
+corpus := root / if mixture == "" { "fixtures/corpus.txt" } else { "fixtures/mixture" }
 # The name of a file in tools/recipes/, or the path of one
 recipe := "default"
 # A tokenizer to use instead of training one
 tokenizer := ""
 # A pretrained model to continue
 model := ""
+# 1 takes each entry of the corpus folder as a source of its own
+mixture := if file_stem(config) =~ '^mixture' { "1" } else { "" }
+# Processes to train in; more than 1 needs Open MPI
+ranks := "1"
 # 1 starts the training again
 overwrite := ""
 # Where everything is written
@@ -22,33 +26,57 @@ root := justfile_directory()
 target := env("CARGO_TARGET_DIR", root / "target")
 PATH := target / "release" + ":" + env("PATH")
 config := if recipe =~ '^[\w-]+$' { root / "tools/recipes" / recipe + ".toml" } else { recipe }
+with_mpi := "--features=burn-bert-mlm/mpi"
+features := if ranks == "1" { "" } else { with_mpi }
 
 _list:
     @{{ quote(just_executable()) }} --list --unsorted
 
 # Build the six tools into target/release/
-build:
-    @cargo build --release --locked --workspace
+build: (_build features)
+
+_build flags:
+    @cargo build --release --locked --workspace {{ flags }}
 
 # Split the corpus, train and check a vocabulary, and write the shards
 [no-cd]
 prep: build
     #!/usr/bin/env bash
     set -euo pipefail
-    corpus-split --config="$config" --output-dir="$out/split" -- "$corpus"
+    export LC_COLLATE=C
+    sources=("$corpus") texts=() held_out=()
+    if [ -n "$mixture" ] && [ -d "$corpus" ]; then sources=("${corpus%/}"/*); fi
+    # Sets `name`, the subfolder of the source in $1, and `task`.
+    identify() {
+        name=${mixture:+/${1##*/}} task=mlm
+        if [ -d "$1" ] && [[ ${name,,} =~ ^/(relevance|ranking) ]]; then task=${BASH_REMATCH[1]}; fi
+    }
+    rm -f -- "$out/shards/sources.txt"
+    for source in "${sources[@]}"; do
+        identify "$source"
+        [ $task = mlm ] || continue
+        corpus-split --config="$config" --output-dir="$out/split$name" -- "$source"
+        texts+=("$out/split$name/train.txt") held_out=(--corpus="$out/split$name/validation.txt")
+    done
     tokenizer=${tokenizer:-$(shard-writer --config="$config" --recipe-value tokenizer)}
     if [ -z "$tokenizer$(vocab-train --config="$config" --recipe-value extend)" ]; then
         tokenizer=${model:-$(burn-bert-mlm --config="$config" --recipe-value model-name-or-path)}
     fi
     if [ -z "$tokenizer" ]; then
         tokenizer=$out/vocab
-        vocab-train --config="$config" --output-dir="$tokenizer" -- "$out/split/train.txt"
+        vocab-train --config="$config" --output-dir="$tokenizer" -- "${texts[@]}"
     fi
-    vocab-check --config="$config" --corpus="$out/split/validation.txt" -- "$tokenizer"
-    for part in train validation; do
-        shard-writer --config="$config" --tokenizer="$tokenizer" \
-            --output-dir="$out/shards/$part" -- "$out/split/$part.txt"
+    vocab-check --config="$config" "${held_out[@]}" -- "$tokenizer"
+    for source in "${sources[@]}"; do
+        identify "$source"
+        for part in train validation; do
+            inputs=(-- "$out/split$name/$part.txt")
+            [ $task = mlm ] || inputs=(--task=$task -- "$source/$part"*)
+            shard-writer --config="$config" --tokenizer="$tokenizer" \
+                --output-dir="$out/shards$name/$part" "${inputs[@]}"
+        done
     done
+    [ -z "$mixture" ] || printf '%s\n' "${sources[@]##*/}" > "$out/shards/sources.txt"
 
 # Train or resume, evaluate, and fill a few masks in held-out text
 [no-cd]
@@ -56,37 +84,52 @@ train: build
     #!/usr/bin/env bash
     set -euo pipefail
     case $overwrite in 1 | true | yes) ;; *) overwrite= ;; esac
-    burn-bert-mlm train --config="$config" --output-dir="$out/model" \
-        --train-data="$out/shards/train" --eval-data="$out/shards/validation" \
-        ${model:+--model-name-or-path="$model"} ${overwrite:+--overwrite-output-dir}
+    names=("") data=() examples= launch=() threads=()
+    [ ! -f "$out/shards/sources.txt" ] || mapfile -t names < "$out/shards/sources.txt"
+    for name in "${names[@]}"; do
+        shards=$out/shards${name:+/$name}
+        data+=(--train-data="$shards/train" --eval-data="$shards/validation")
+        [ ! -d "$out/split/$name" ] || examples=$shards/validation
+    done
+    if [ "$ranks" != 1 ]; then
+        [[ $ranks =~ ^[1-9][0-9]*$ ]] || { echo "error: ranks must be a number above 0" >&2; exit 2; }
+        launch=(mpirun -n "$ranks" --bind-to none --oversubscribe)
+        [ "$(id -u)" != 0 ] || launch+=(--allow-run-as-root)
+        each=$(burn-bert-mlm --config="$config" --recipe-value threads)
+        threads=(--threads="${each:-$(($(nproc) > ranks ? $(nproc) / ranks : 1))}")
+    fi
+    "${launch[@]}" burn-bert-mlm train --config="$config" --output-dir="$out/model" "${data[@]}" \
+        "${threads[@]}" ${model:+--model-name-or-path="$model"} ${overwrite:+--overwrite-output-dir}
+    [ -n "$examples" ] || exit 0
     echo
-    burn-bert-mlm fill-mask --model-name-or-path="$out/model" --top-k 3 \
-        --examples-from="$out/shards/validation"
+    burn-bert-mlm fill-mask --model-name-or-path="$out/model" --top-k 3 --examples-from="$examples"
 
 # Run the tests; they need neither Python nor the network
 test *filters:
-    cargo test --release --locked --workspace -- "$@"
+    cargo test --release --locked --workspace $features -- "$@"
 
 # Compare with PyTorch, Transformers, tokenizers and h5py
 parity *options: build _python
     "$target/python/bin/python" -m pytest tools/parity "$@"
 
 # Measure beside the peers; name benchmarks to run only those
-bench *names: build _python
+bench *names: (_build with_mpi) _python
     PYTHONPATH=tools "$target/python/bin/python" -m bench "$@"
 
 # Check formatting, lints and types
 lint: _python
     cargo fmt --check
     cargo clippy --locked --workspace --all-targets -- -D warnings
+    [ -z "$features" ] || cargo clippy --locked --workspace --all-targets $features -- -D warnings
     "$target/python/bin/ruff" check
     "$target/python/bin/ruff" format --check
     "$target/python/bin/mypy"
 
-# Write schemas/, the generated pages in docs/ and the default corpus again
+# Write schemas/, the generated pages in docs/ and the fixtures again
 generate: build
     bertsmith-dev generate .
     python3 fixtures/make_corpus.py > fixtures/corpus.txt
+    python3 -B fixtures/make_mixture.py
 
 _python:
     #!/usr/bin/env bash

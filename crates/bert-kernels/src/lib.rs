@@ -50,6 +50,18 @@ pub fn values(tensor: &Tensor<2>) -> Vec<f32> {
     tensor.to_data().try_into_vec_as().expect("a float tensor converts to f32")
 }
 
+/// Changes a tensor's values: on the CPU in place, unless a clone is alive.
+pub fn edit_values(own: Tensor<2>, edit: impl FnOnce(&mut [f32])) -> Tensor<2> {
+    if Kernels::for_device(&own.device()) == Kernels::Plain {
+        let mut copy = values(&own);
+        edit(&mut copy);
+        return tensor(copy, own.dims(), &own.device());
+    }
+    let mut matrix = cpu::Matrix::from_tensor(own);
+    edit(matrix.values_mut());
+    matrix.into_tensor()
+}
+
 /// Row numbers, as `select` takes them.
 pub fn indices(rows: &[u32], device: &Device) -> Tensor<1, Int> {
     let rows: Vec<i32> = rows.iter().map(|&row| row as i32).collect();

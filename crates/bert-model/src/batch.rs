@@ -2,6 +2,8 @@
 
 use toolkit::random::Random;
 
+use crate::Head;
+
 /// Tokens in units. Attention stays inside a unit, and positions restart in each.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
@@ -14,6 +16,10 @@ pub struct Batch {
     /// The targets' places in `ids`.
     pub(crate) targets: Vec<u32>,
     pub(crate) labels: Vec<u32>,
+    /// What judges whole units: their first tokens' places in `ids`, and their labels.
+    pub(crate) head: Option<Head>,
+    pub(crate) pooled: Vec<u32>,
+    pub(crate) pooled_labels: Vec<f32>,
 }
 
 impl Batch {
@@ -37,6 +43,23 @@ impl Batch {
         self.units.extend(units);
         self.positions.extend(units.iter().flat_map(|&length| 0..length as u32));
         self.keys.extend(ids.iter().map(|_| random.bits() as u32));
+    }
+
+    /// Lets `head` judge the last unit. A batch has one head.
+    pub fn label_last_unit(&mut self, head: Head, label: f32) {
+        assert_eq!(*self.head.get_or_insert(head), head);
+        self.pooled.push((self.ids.len() - self.units.last().expect("there is a unit")) as u32);
+        self.pooled_labels.push(label);
+    }
+
+    /// The labels of the units that a head judges.
+    pub fn unit_labels(&self) -> &[f32] {
+        &self.pooled_labels
+    }
+
+    /// Whether there is anything to predict.
+    pub fn is_labelled(&self) -> bool {
+        !self.labels.is_empty() || self.head.is_some()
     }
 
     /// Appends a text as one unit, for inference.

@@ -1,6 +1,6 @@
 //! Hugging Face checkpoints in and out, with every tensor accounted for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use bert_kernels::Kernels;
@@ -9,13 +9,16 @@ use toolkit::{At, Digest, Error, Repository, Result, files};
 
 use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
 use crate::tensor_file::{self, Source, Stored};
-use crate::{Config, Model, Weights};
+use crate::{Config, Head, Model, Parameter, Weights};
 
 /// The model's sizes and settings.
 pub const CONFIG_FILE: &str = "config.json";
 /// The model's weights.
 pub const WEIGHTS_FILE: &str = "model.safetensors";
+/// The heads of the pair tasks.
+pub const HEADS_FILE: &str = "heads.safetensors";
 const PYTORCH_FILE: &str = "pytorch_model.bin";
+const FORMAT: (&str, &str) = ("format", "pt");
 
 /// Today's name for a tensor of an older or a bare checkpoint.
 fn canonical(name: &str) -> String {
@@ -30,6 +33,10 @@ fn canonical(name: &str) -> String {
         }
         _ => name,
     }
+}
+
+fn is_in_pair_head(name: &str) -> bool {
+    Head::PAIRS.iter().any(|head| name.split('.').next() == Some(head.module()))
 }
 
 impl Config {
@@ -97,6 +104,12 @@ impl Model {
             true => tensor_file::read_pytorch(&path, place)?,
             false => drop(tensor_file::read(&path, place)?),
         }
+        if let Some(path) = repository.get(HEADS_FILE)? {
+            tensor_file::read(&path, |name, stored| {
+                carried.extend(is_in_pair_head(&name).then_some((name, stored)));
+                Ok(())
+            })?;
+        }
         match parameters.iter().find(|parameter| !weights.contains_key(&parameter.name)) {
             Some(missing) if missing.name.starts_with("cls.") => Err(Error::at(
                 repository.name(),
@@ -105,24 +118,77 @@ impl Model {
             .help("use the checkpoint that this model was finetuned from")),
             Some(missing) => Err(Error::at(&path, format!("{} is missing", missing.name))
                 .help(format!("check that it belongs with its {CONFIG_FILE}"))),
-            None => Ok(Self { config, weights, kernels: Kernels::for_device(device), carried }),
+            None => Ok(Self {
+                config,
+                heads: BTreeSet::new(),
+                weights,
+                kernels: Kernels::for_device(device),
+                carried,
+            }),
         }
     }
 
-    /// Writes [`CONFIG_FILE`] and [`WEIGHTS_FILE`] into `dir`.
-    pub fn save(&self, dir: &Path) -> Result<[(String, Digest); 2]> {
-        let parameters = self.config.parameters();
-        let live = parameters.iter().map(|parameter| {
-            (parameter.name.clone(), Source::Live(parameter, &self.weights[&parameter.name]))
-        });
+    /// Brings as much of a head into use as the checkpoint has, and says whether that is all.
+    pub fn load_head(&mut self, head: Head, origin: &Path) -> Result<bool> {
+        let (device, parameters) =
+            (self.weights[WORD_EMBEDDINGS].device(), head.parameters(&self.config));
+        let is_there = |Parameter { name, .. }: &Parameter| {
+            self.weights.contains_key(name) || self.carried.contains_key(name)
+        };
+        let is_whole = parameters.iter().all(is_there);
+        for parameter in parameters {
+            if let Some(stored) = self.carried.remove(&parameter.name) {
+                let weight = stored.into_tensor(&parameter, &device).at(origin)?;
+                self.weights.insert(parameter.name, weight);
+            }
+        }
+        self.heads.extend(is_whole.then_some(head));
+        Ok(is_whole)
+    }
+
+    /// Writes [`CONFIG_FILE`], [`WEIGHTS_FILE`] and, with a pair head, [`HEADS_FILE`] into `dir`.
+    pub fn save(&self, dir: &Path) -> Result<BTreeMap<String, Digest>> {
+        let parameters = self.parameters();
+        let live =
+            parameters.iter().map(|parameter| (parameter.name.clone(), self.live(parameter)));
         let carried =
             self.carried.iter().map(|(name, stored)| (name.clone(), Source::Stored(stored)));
-        let weights = tensor_file::write(
-            &dir.join(WEIGHTS_FILE),
-            ("format", "pt"),
-            live.chain(carried).collect(),
-        )?;
-        let config = files::write_json(&dir.join(CONFIG_FILE), &self.config.to_json())?;
-        Ok([(WEIGHTS_FILE.into(), weights), (CONFIG_FILE.into(), config)])
+        let (heads, stock): (Vec<_>, _) =
+            live.chain(carried).partition(|(name, _)| is_in_pair_head(name));
+        let mut written = self.write(dir, stock, None)?;
+        if !heads.is_empty() {
+            let digest = tensor_file::write(&dir.join(HEADS_FILE), FORMAT, heads)?;
+            written.insert(HEADS_FILE.into(), digest);
+        }
+        Ok(written)
+    }
+
+    /// Writes the encoder and one of its pair heads as a `BertForSequenceClassification`.
+    pub fn save_classifier(&self, dir: &Path, head: Head) -> Result<BTreeMap<String, Digest>> {
+        let parameters = self.parameters();
+        let tensors = parameters.iter().filter_map(|parameter| {
+            let name = match parameter.name.split_once('.')? {
+                ("bert", _) => parameter.name.clone(),
+                (module, part) if module == head.module() => format!("classifier.{part}"),
+                _ => return None,
+            };
+            Some((name, self.live(parameter)))
+        });
+        self.write(dir, tensors.collect(), Some(head))
+    }
+
+    fn live<'a>(&'a self, parameter: &'a Parameter) -> Source<'a> {
+        Source::Live(parameter, &self.weights[&parameter.name])
+    }
+
+    fn write(
+        &self,
+        dir: &Path,
+        tensors: Vec<(String, Source)>,
+        classifier: Option<Head>,
+    ) -> Result<BTreeMap<String, Digest>> {
+        let weights = tensor_file::write(&dir.join(WEIGHTS_FILE), FORMAT, tensors)?;
+        let config = files::write_json(&dir.join(CONFIG_FILE), &self.config.to_json(classifier))?;
+        Ok([(WEIGHTS_FILE.into(), weights), (CONFIG_FILE.into(), config)].into())
     }
 }

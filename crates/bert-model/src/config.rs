@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolkit::{At, Error, Result, files};
 
+use crate::Head;
+
 pub(crate) const WORD_EMBEDDINGS: &str = "bert.embeddings.word_embeddings.weight";
 pub(crate) const POSITION_EMBEDDINGS: &str = "bert.embeddings.position_embeddings.weight";
 pub(crate) const TOKEN_TYPE_EMBEDDINGS: &str = "bert.embeddings.token_type_embeddings.weight";
@@ -66,6 +68,8 @@ pub enum Role {
     Embedding,
     /// The matrix of a linear layer, `[out, in]`.
     Linear,
+    /// A head's last matrix, with a row for each class.
+    Classifier,
     /// A vector that is added.
     Bias,
     /// A `LayerNorm`'s weight.
@@ -84,12 +88,14 @@ pub struct Parameter {
 }
 
 impl Parameter {
+    /// Whether it is a matrix, and so starts at random and decays.
+    pub fn is_matrix(&self) -> bool {
+        !matches!(self.role, Role::Bias | Role::Gain)
+    }
+
     /// Its shape in a file, where a vector has one dimension.
     pub fn stored_shape(&self) -> &[usize] {
-        match self.role {
-            Role::Embedding | Role::Linear => &self.shape,
-            Role::Bias | Role::Gain => &self.shape[1..],
-        }
+        if self.is_matrix() { &self.shape } else { &self.shape[1..] }
     }
 }
 
@@ -123,7 +129,8 @@ impl Config {
         Ok(config)
     }
 
-    pub(crate) fn to_json(&self) -> Value {
+    /// With a `classifier`, the file is that of a `BertForSequenceClassification`.
+    pub(crate) fn to_json(&self, classifier: Option<Head>) -> Value {
         let mut config = self.clone();
         config.other.retain(|key, _| {
             !["torch_dtype", "transformers_version", "_name_or_path"].contains(&&**key)
@@ -132,6 +139,18 @@ impl Config {
         config.other.extend(
             architecture().into_iter().chain(export).map(|(key, value)| (key.into(), value)),
         );
+        if let Some(head) = classifier {
+            // With one label, the second of these is Transformers' binary cross-entropy.
+            let problem =
+                if head == Head::Ranking { "regression" } else { "multi_label_classification" };
+            config.other.extend([
+                ("architectures".into(), json!(["BertForSequenceClassification"])),
+                ("problem_type".into(), json!(problem)),
+                ("id2label".into(), json!({ "0": head.module() })),
+                ("label2id".into(), json!({ head.module(): 0 })),
+            ]);
+            config.other.remove("num_labels");
+        }
         json!(config)
     }
 
@@ -169,7 +188,7 @@ impl Config {
         self.parameters().iter().map(|parameter| parameter.shape[0] * parameter.shape[1]).sum()
     }
 
-    /// Every tensor. The decoder's weight is the word embeddings.
+    /// Every tensor of a `BertForMaskedLM`. The decoder's weight is the word embeddings.
     pub fn parameters(&self) -> Vec<Parameter> {
         let (hidden, inner) = (self.hidden_size, self.intermediate_size);
         let one = |name: &str, shape, role| Parameter { name: name.into(), shape, role };

@@ -8,19 +8,23 @@
 mod batch;
 mod checkpoint;
 mod config;
+mod head;
 mod init;
+mod neighbours;
 mod network;
 pub mod tensor_file;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bert_kernels::Kernels;
 use burn::tensor::Tensor;
 
 pub use crate::batch::Batch;
-pub use crate::checkpoint::{CONFIG_FILE, WEIGHTS_FILE};
+pub use crate::checkpoint::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
 pub use crate::config::{Config, Parameter, Role};
+pub use crate::head::Head;
 pub use crate::init::Init;
+pub use crate::network::{Judgement, Losses, Scores};
 use crate::tensor_file::Stored;
 
 /// Tensors by Hugging Face name: weights, or their gradients.
@@ -30,11 +34,31 @@ pub type Weights = BTreeMap<String, Tensor<2>>;
 pub struct Model {
     /// Its `config.json`.
     pub config: Config,
-    /// One tensor for each of [`Config::parameters`].
+    /// The heads in use beside the masked language model's.
+    heads: BTreeSet<Head>,
+    /// One tensor for each of [`Model::parameters`].
     pub weights: Weights,
     /// What computes it.
     pub kernels: Kernels,
-    /// Tensors of the checkpoint that masked language modelling does not use, such as the pooler.
+    /// Tensors of the checkpoint that no head in use needs, such as the pooler.
     /// They are written out again unchanged.
     carried: BTreeMap<String, Stored>,
+}
+
+impl Model {
+    /// Every tensor in use.
+    pub fn parameters(&self) -> Vec<Parameter> {
+        let mut all = self.config.parameters();
+        for parameter in self.heads.iter().flat_map(|head| head.parameters(&self.config)) {
+            if all.iter().all(|known| known.name != parameter.name) {
+                all.push(parameter);
+            }
+        }
+        all
+    }
+
+    /// The heads in use.
+    pub fn heads(&self) -> &BTreeSet<Head> {
+        &self.heads
+    }
 }

@@ -1,39 +1,81 @@
 //! The forward and backward passes. The methods of `Pass` follow the modules of Transformers'
 //! `modeling_bert.py`.
 //!
-//! Dimensions: `T` tokens, `N` targets, `H` hidden size, `V` vocabulary.
+//! Dimensions: `T` tokens, `N` targets, `U` judged units, `H` hidden size, `V` vocabulary.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use bert_kernels::{Dropout, Norm, Score, indices, values};
+use bert_kernels::{Dropout, Norm, Score, indices, tensor, values};
 use burn::tensor::{IndexingUpdateOp, Tensor};
 
 use crate::config::{
     DECODER_BIAS, POSITION_EMBEDDINGS, TOKEN_TYPE_EMBEDDINGS, WORD_EMBEDDINGS, layer_module,
 };
-use crate::{Batch, Model, Weights};
+use crate::head::POOLER;
+use crate::{Batch, Head, Model, Weights};
+
+/// What a head made of one unit.
+#[derive(Clone, Copy, Debug)]
+pub struct Judgement {
+    /// A logit, or for ranking the score.
+    pub output: f32,
+    /// Its loss.
+    pub loss: f32,
+}
+
+/// How well a batch is predicted.
+#[derive(Default)]
+pub struct Scores {
+    /// One for each target.
+    pub targets: Vec<Score>,
+    /// One for each unit that has a label.
+    pub units: Vec<Judgement>,
+}
+
+/// A training pass's losses.
+#[derive(Default)]
+pub struct Losses {
+    /// The sum over the targets.
+    pub targets: f64,
+    /// One for each unit that has a label.
+    pub units: Vec<Judgement>,
+}
 
 impl Model {
     /// The logits of the targets, `[N, V]`, without dropout. There must be a target.
     pub fn logits(&self, batch: &Batch) -> Tensor<2> {
-        let [states, weight, bias] = Pass::new(self, batch, Mode::Inference).decoder_inputs();
+        let pass = Pass::new(self, batch, Mode::Inference);
+        let [states, weight, bias] = pass.predictions(pass.encode());
         self.kernels.linear(states, weight, bias)
     }
 
-    /// How well each target is predicted, without dropout.
-    pub fn scores(&self, batch: &Batch) -> Vec<Score> {
-        if batch.labels.is_empty() {
-            return Vec::new();
+    /// How well each target and label is predicted, without dropout.
+    pub fn scores(&self, batch: &Batch) -> Scores {
+        let (pass, mut scores) = (Pass::new(self, batch, Mode::Inference), Scores::default());
+        if !batch.is_labelled() {
+            return scores;
         }
-        self.kernels
-            .decoder_scores(Pass::new(self, batch, Mode::Inference).decoder_inputs(), &batch.labels)
+        let states = pass.encode();
+        if let Some(head) = batch.head {
+            scores.units = pass.judge(head, states.clone()).0;
+        }
+        if !batch.labels.is_empty() {
+            scores.targets = self.kernels.decoder_scores(pass.predictions(states), &batch.labels);
+        }
+        scores
     }
 
-    /// `scale` times the sum of the targets' losses, and its gradient for every weight. There
-    /// must be a target. With `checkpointing`, only each layer's input is kept, and the layer is
-    /// computed again when its turn comes.
-    pub fn gradients(&self, batch: &Batch, scale: f32, checkpointing: bool) -> (f32, Weights) {
+    /// The gradient of the targets' summed losses over `counts[0]` plus the units' over
+    /// `counts[1]`, for every weight that the batch uses. The batch must be labelled. With
+    /// `checkpointing`, only each layer's input is kept, and the layer is computed again when its
+    /// turn comes.
+    pub fn gradients(
+        &self,
+        batch: &Batch,
+        counts: [f64; 2],
+        checkpointing: bool,
+    ) -> (Losses, Weights) {
         let stages = self.config.num_hidden_layers + 1;
         let group = if checkpointing { 1 } else { stages };
         let untracked = Pass::new(self, batch, Mode::Untracked);
@@ -42,7 +84,8 @@ impl Model {
             inputs.push(untracked.stage(stage, inputs[stage].clone()));
         }
 
-        let (mut loss, mut gradients, mut upstream) = (0.0, Weights::new(), None::<Tensor<2>>);
+        let (mut losses, mut gradients, mut upstream) =
+            (Losses::default(), Weights::new(), None::<Tensor<2>>);
         while let Some(input) = inputs.pop() {
             let (pass, input) =
                 (Pass::new(self, batch, Mode::Tracked), input.autodiff().require_grad());
@@ -50,12 +93,7 @@ impl Model {
                 .fold(input.clone(), |x, stage| pass.stage(stage, x));
             let mut found = match upstream {
                 Some(upstream) => (output * upstream.autodiff()).sum().backward(),
-                None => {
-                    let output =
-                        self.kernels.decoder_loss(pass.predictions(output), &batch.labels, scale);
-                    loss = values(&output)[0];
-                    output.backward()
-                }
+                None => pass.loss(output, counts, &mut losses).backward(),
             };
             upstream = input.grad_remove(&mut found);
             let leaves = pass.leaves.into_inner().into_iter();
@@ -74,7 +112,7 @@ impl Model {
                 sum.select_assign(0, rows, upstream.clone(), IndexingUpdateOp::Add),
             );
         }
-        (loss, gradients)
+        (losses, gradients)
     }
 }
 
@@ -142,6 +180,10 @@ impl<'a> Pass<'a> {
         Dropout::new(rate as f32, site as u32, keys).filter(|_| self.mode != Mode::Inference)
     }
 
+    fn keys_of(&self, tokens: &[u32]) -> Arc<[u32]> {
+        tokens.iter().map(|&token| self.keys[token as usize]).collect()
+    }
+
     /// The sum of each token's three embeddings, `[T, H]`.
     fn lookup(&self) -> Tensor<2> {
         let [word, segment, position] = tables(self.batch).map(|(name, rows)| {
@@ -162,9 +204,9 @@ impl<'a> Pass<'a> {
         kernels.dropout(x, self.dropout(config.hidden_dropout_prob, 0, &self.keys))
     }
 
-    /// `BertLayer`: `[T, H]` to `[T, H]`, or to `[N, H]` in the last.
+    /// `BertLayer`: `[T, H]` to `[T, H]`, or to `[N + U, H]` in the last.
     fn layer(&self, layer: usize, mut x: Tensor<2>) -> Tensor<2> {
-        let (Model { config, kernels, .. }, Batch { units, targets, .. }) =
+        let (Model { config, kernels, .. }, Batch { units, targets, pooled, .. }) =
             (self.model, self.batch);
         let (module, site) = (|name: &str| layer_module(layer, name), 3 * layer + 1);
         let qkv = ["query", "key", "value"]
@@ -172,11 +214,13 @@ impl<'a> Pass<'a> {
         let dropout = self.dropout(config.attention_probs_dropout_prob, site, &self.keys);
         let mut context = kernels.attention(qkv, units, config.num_attention_heads, dropout);
 
-        // From here on no token looks at another, so after the last attention only targets matter.
+        // From here on no token looks at another, so after the last attention only those
+        // that a head reads matter.
         let mut keys = self.keys.clone();
         if layer + 1 == config.num_hidden_layers {
-            keys = targets.iter().map(|&target| keys[target as usize]).collect();
-            let rows = indices(targets, &x.device());
+            let read = [&targets[..], pooled].concat();
+            keys = self.keys_of(&read);
+            let rows = indices(&read, &x.device());
             (context, x) = (context.select(0, rows.clone()), x.select(0, rows));
         }
         let output = |name: &str, site, x, residual| {
@@ -190,13 +234,47 @@ impl<'a> Pass<'a> {
 
     /// `BertLMPredictionHead` up to the decoder: its input `[N, H]`, weight and bias.
     fn predictions(&self, x: Tensor<2>) -> [Tensor<2>; 3] {
+        let x =
+            if self.batch.head.is_some() { x.narrow(0, 0, self.batch.targets.len()) } else { x };
         let x = self.linear_gelu("cls.predictions.transform.dense", x);
         let x = self.model.kernels.layer_norm(x, self.norm("cls.predictions.transform"));
         [x, self.weight(WORD_EMBEDDINGS), self.weight(DECODER_BIAS)]
     }
 
-    fn decoder_inputs(&self) -> [Tensor<2>; 3] {
+    /// `BertPooler` and a head. Also returns the units' losses as a tensor, `[U, 1]`.
+    fn judge(&self, head: Head, x: Tensor<2>) -> (Vec<Judgement>, Tensor<2>) {
+        let (Model { config, kernels, .. }, Batch { targets, pooled, pooled_labels, .. }) =
+            (self.model, self.batch);
+        let x = self.linear(POOLER, x.narrow(0, targets.len(), pooled.len())).tanh();
+        let rate = if head == Head::NextSentence { 0.0 } else { config.hidden_dropout_prob };
+        let dropout = self.dropout(rate, 3 * config.num_hidden_layers + 1, &self.keys_of(pooled));
+        let outputs = head.outputs(self.linear(head.module(), kernels.dropout(x, dropout)));
+        let labels = tensor(pooled_labels.clone(), [pooled.len(), 1], &outputs.device());
+        let losses = head.losses(outputs.clone(), labels);
+        let judged = values(&outputs).into_iter().zip(values(&losses));
+        (judged.map(|(output, loss)| Judgement { output, loss }).collect(), losses)
+    }
+
+    /// What [`Model::gradients`] differentiates, `[1, 1]`.
+    fn loss(&self, x: Tensor<2>, [targets, units]: [f64; 2], losses: &mut Losses) -> Tensor<2> {
+        let Batch { labels, head, .. } = self.batch;
+        let masked = (!labels.is_empty()).then(|| {
+            let inputs = self.predictions(x.clone());
+            let loss = self.model.kernels.decoder_loss(inputs, labels, 1.0 / targets as f32);
+            losses.targets = f64::from(values(&loss)[0]) * targets;
+            loss
+        });
+        let judged = head.map(|head| {
+            let each;
+            (losses.units, each) = self.judge(head, x);
+            each.sum_dim(0) / units as f32
+        });
+        masked.into_iter().chain(judged).reduce(|a, b| a + b).expect("the batch is labelled")
+    }
+
+    /// The last layer's states of the targets, and then of the judged units: `[N + U, H]`.
+    fn encode(&self) -> Tensor<2> {
         let stages = 0..=self.model.config.num_hidden_layers;
-        self.predictions(stages.fold(self.lookup(), |x, stage| self.stage(stage, x)))
+        stages.fold(self.lookup(), |x, stage| self.stage(stage, x))
     }
 }

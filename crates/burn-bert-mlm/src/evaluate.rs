@@ -8,10 +8,13 @@ use clap::Args;
 use hdf5_loader::{Dataset, Rows};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use shard_format::Row;
 use toolkit::console::count;
 use toolkit::{Error, Outcome, Progress, Result, parse};
 
 use crate::data;
+use crate::ranks::Ranks;
+use crate::tally::{Subject, Tally, Task, TaskResult};
 use crate::unigram::{self, Unigram};
 use crate::using::{Loaded, Using};
 
@@ -29,42 +32,79 @@ pub(crate) struct Flags {
     pub(crate) using: Using,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Evaluation {
-    /// The mean loss of a target.
+    /// The mean loss of a masked target. With pairs alone, `validation_loss`.
     pub(crate) eval_loss: f64,
-    /// `e` to the power of the loss.
-    pub(crate) perplexity: f64,
-    /// The share of targets whose label is the likeliest token.
-    pub(crate) eval_accuracy: f64,
+    /// `e` to the power of that loss. Null with pairs alone.
+    pub(crate) perplexity: Option<f64>,
+    /// The share of targets whose label is the likeliest token. With pairs alone, that of the
+    /// relevance pairs that are judged right.
+    pub(crate) eval_accuracy: Option<f64>,
     /// The loss, on the same targets, of guessing by token frequency alone.
-    pub(crate) unigram_loss: f64,
-    /// The number of targets.
+    pub(crate) unigram_loss: Option<f64>,
+    /// The number of masked targets.
     pub(crate) eval_targets: u64,
+    /// The sum of the tasks' mean losses. The best checkpoint has the lowest.
+    pub(crate) validation_loss: f64,
+    /// For each folder and task.
+    pub(crate) tasks: Vec<TaskResult>,
+}
+
+impl Evaluation {
+    fn new(tally: &Tally) -> Self {
+        let (masked, overall) = (tally.total(Task::Mlm), tally.overall_loss().unwrap_or(0.0));
+        let judged = if masked.count > 0.0 { masked } else { tally.total(Task::Relevance) };
+        Self {
+            eval_loss: masked.mean(masked.loss).unwrap_or(overall),
+            perplexity: masked.mean(masked.loss).map(|loss| loss.exp().min(f64::MAX)),
+            eval_accuracy: judged.mean(judged.correct),
+            unigram_loss: masked.mean(masked.unigram_loss),
+            eval_targets: masked.count as u64,
+            validation_loss: overall,
+            tasks: tally.results(true),
+        }
+    }
+
+    /// A line for the whole, and one for each folder and task unless it says the same.
+    pub(crate) fn lines(&self) -> Vec<String> {
+        let mut whole = format!("held-out loss {:.3}", self.eval_loss);
+        if let (Some(unigram), Some(perplexity), Some(accuracy)) =
+            (self.unigram_loss, self.perplexity, self.eval_accuracy)
+        {
+            let accuracy = 100.0 * accuracy;
+            whole += &format!(
+                " (unigram {unigram:.3}), perplexity {perplexity:.2}, accuracy {accuracy:.1}%"
+            );
+            if self.tasks.len() == 1 {
+                return vec![whole];
+            }
+        }
+        [whole].into_iter().chain(self.tasks.iter().map(|task| format!("  {task}"))).collect()
+    }
 }
 
 impl fmt::Display for Evaluation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { eval_loss, perplexity, eval_accuracy, unigram_loss, .. } = self;
-        let accuracy = 100.0 * eval_accuracy;
-        write!(
-            f,
-            "held-out loss {eval_loss:.3} (unigram {unigram_loss:.3}), perplexity {perplexity:.2}, accuracy {accuracy:.1}%"
-        )
+        f.write_str(&self.lines().join("\n"))
     }
 }
 
 pub(crate) fn run(
     flags: &Flags,
-    Loaded { repository, model, tokenizer }: &Loaded,
+    Loaded { repository, mut model, tokenizer }: Loaded,
+    ranks: &Ranks,
 ) -> Result<Outcome> {
-    let datasets = data::open(&flags.eval_data, tokenizer)?;
+    let datasets = data::open(&flags.eval_data, &tokenizer)?;
     data::require_fit(&flags.eval_data, &datasets, &model.config)?;
-    require_targets(&datasets)?;
-    let unigram = Unigram::saved_with(repository, tokenizer)?
-        .map_or_else(|| Unigram::count(&datasets, tokenizer), Ok)?;
-    let size = flags.per_device_eval_batch_size;
-    let evaluation = evaluate(model, &datasets, size, &unigram.log_probabilities(), || false)?;
+    data::load_heads(&mut model, repository.name(), &flags.eval_data, &datasets)?;
+    let unigram = ranks.lead(|| {
+        require_targets(&datasets)?;
+        Unigram::saved_with(&repository, &tokenizer)?
+            .map_or_else(|| Unigram::count(&datasets, &tokenizer), Ok)
+    })?;
+    let (size, unigram) = (flags.per_device_eval_batch_size, unigram.log_probabilities());
+    let evaluation = evaluate(&model, &datasets, size, &unigram, ranks, || false)?;
     let evaluation = evaluation.expect("nothing stops it");
     Ok(Outcome::new(&evaluation, evaluation.to_string()))
 }
@@ -82,7 +122,9 @@ pub(crate) fn require_finite(outputs: impl IntoIterator<Item = f32>) -> Result<(
 pub(crate) fn require_targets(datasets: &[Dataset]) -> Result<()> {
     let mut targets = 0;
     for dataset in datasets {
-        let count = |rows: Rows| rows.rows.iter().map(|row| row.targets.len()).sum::<usize>();
+        let is_masked = data::is_masked(dataset);
+        let labels = move |row: &Row| if is_masked { row.targets.len() } else { row.units.len() };
+        let count = move |rows: Rows| rows.rows.iter().map(labels).sum::<usize>();
         targets += data::one_pass(dataset, 512, rayon::current_num_threads(), count)?
             .sum::<Result<usize>>()?;
     }
@@ -93,43 +135,48 @@ pub(crate) fn require_targets(datasets: &[Dataset]) -> Result<()> {
     }
 }
 
-/// `None` if `should_stop` said so before the end.
+/// The ranks share the rows, and all get the result. `None` if `should_stop` said so on any of
+/// them before the end.
 pub(crate) fn evaluate(
     model: &Model,
     datasets: &[Dataset],
     batch_size: usize,
     unigram: &[f32],
+    ranks: &Ranks,
     should_stop: impl Fn() -> bool,
 ) -> Result<Option<Evaluation>> {
-    let total = datasets.iter().map(|dataset| dataset.rows().div_ceil(batch_size as u64)).sum();
-    let mut progress = Progress::new("evaluating", 0, total);
-    let (mut loss, mut unigram_loss, mut correct, mut targets, mut done) = (0.0, 0.0, 0, 0, 0);
-    for dataset in datasets {
-        for batches in
-            data::one_pass(dataset, batch_size, 1, move |rows| data::batches(rows, batch_size, 0))?
-        {
-            if should_stop() {
+    let at_once = (batch_size * ranks.count) as u64;
+    let total = datasets.iter().map(|dataset| dataset.rows().div_ceil(at_once)).sum();
+    let (mut progress, mut done) = (Progress::new("evaluating", 0, total), 0);
+    let mut tally = Tally::new(data::all_subjects(datasets));
+    for (source, dataset) in datasets.iter().enumerate() {
+        let head = data::head_of(dataset.layout()).filter(|head| model.heads().contains(head));
+        let cut = move |rows: Rows| data::batches(rows, batch_size, head, 0);
+        for batches in data::share_of_pass(dataset, batch_size, ranks, cut)? {
+            if ranks.any(should_stop()) {
                 return Ok(None);
             }
             for batch in batches? {
-                unigram_loss += unigram::loss(unigram, batch.labels());
-                for score in model.scores(&batch) {
-                    loss += f64::from(score.loss);
-                    correct += u64::from(score.is_top);
-                    targets += 1;
+                let scores = model.scores(&batch);
+                if let Some(head) = head {
+                    tally.of(Subject::new(Some(source), head)).add_units(&scores.units, &batch);
+                }
+                if !scores.targets.is_empty() {
+                    let sums = tally.of(Subject::new(Some(source), Task::Mlm));
+                    sums.unigram_loss += unigram::loss(unigram, batch.labels());
+                    for score in scores.targets {
+                        sums.count += 1.0;
+                        sums.loss += f64::from(score.loss);
+                        sums.correct += f64::from(score.is_top);
+                    }
                 }
             }
             done += 1;
             progress.update(done, || format!("batch {} of {}", count(done), count(total)));
         }
     }
-    require_finite([loss as f32])?;
-    let mean = |sum: f64| sum / targets as f64;
-    Ok(Some(Evaluation {
-        eval_loss: mean(loss),
-        perplexity: mean(loss).exp().min(f64::MAX),
-        eval_accuracy: mean(correct as f64),
-        unigram_loss: mean(unigram_loss),
-        eval_targets: targets,
-    }))
+    tally.sum_over(ranks);
+    let evaluation = Evaluation::new(&tally);
+    require_finite([evaluation.validation_loss as f32]).map_err(|error| ranks.together(error))?;
+    Ok(Some(evaluation))
 }

@@ -7,7 +7,9 @@ mod compute;
 mod data;
 mod evaluate;
 mod fill_mask;
+mod ranks;
 mod score;
+mod tally;
 mod texts;
 mod train;
 mod unigram;
@@ -16,6 +18,8 @@ mod using;
 use clap::{Parser, Subcommand};
 use schemars::{Schema, schema_for};
 use toolkit::{Outcome, Result};
+
+use crate::ranks::Ranks;
 
 /// Train, evaluate and run BERT masked language models
 #[doc(hidden)]
@@ -50,10 +54,14 @@ enum Command {
 #[doc(hidden)]
 pub fn run(cli: Cli) -> Result<Outcome> {
     match cli.command {
-        Command::Train(flags) => flags.compute.run(|device| train::run(&flags, device)),
-        Command::Eval(flags) => flags.using.run(|loaded| evaluate::run(&flags, loaded)),
-        Command::FillMask(flags) => flags.using.run(|loaded| fill_mask::run(&flags, loaded)),
-        Command::Score(flags) => flags.using.run(|loaded| score::run(&flags, loaded)),
+        Command::Train(flags) => {
+            flags.compute.run(|device| Ranks::run(|ranks| train::run(&flags, ranks, device)))
+        }
+        Command::Eval(flags) => {
+            flags.using.run(|loaded| Ranks::run(|ranks| evaluate::run(&flags, loaded, ranks)))
+        }
+        Command::FillMask(flags) => flags.using.run(|loaded| fill_mask::run(&flags, &loaded)),
+        Command::Score(flags) => flags.using.run(|loaded| score::run(&flags, &loaded)),
     }
 }
 

@@ -80,7 +80,9 @@ fn losses(texts: &[Text], Loaded { model, tokenizer, .. }: &Loaded) -> Vec<f32> 
         masked[at] = tokenizer.special().mask;
         batch.push_text(&masked, [(at, ids[at])]);
         if batch.tokens() >= TOKENS_PER_BATCH || losses.len() + batch.labels().len() == total {
-            losses.extend(model.scores(&std::mem::take(&mut batch)).iter().map(|score| score.loss));
+            losses.extend(
+                model.scores(&std::mem::take(&mut batch)).targets.iter().map(|score| score.loss),
+            );
             progress.update(losses.len() as u64, || format!("{} tokens", count(losses.len())));
         }
     }

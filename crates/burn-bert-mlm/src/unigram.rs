@@ -20,6 +20,9 @@ pub(crate) struct Unigram {
 
 impl Unigram {
     pub(crate) fn count(datasets: &[Dataset], tokenizer: &Tokenizer) -> Result<Self> {
+        // Pairs count only where there is no text.
+        let has_text = datasets.iter().any(data::is_masked);
+        let datasets = Vec::from_iter(datasets.iter().filter(|d| data::is_masked(d) == has_text));
         let unmasked = |Rows { rows, .. }: Rows| {
             let restored = rows.iter().cloned().flat_map(|mut row| {
                 row.restore();
@@ -29,7 +32,7 @@ impl Unigram {
         };
         let (mut counts, mut done) = (vec![0; tokenizer.tokens().len()], 0);
         let mut progress =
-            Progress::new("counting tokens", 0, datasets.iter().map(Dataset::rows).sum());
+            Progress::new("counting tokens", 0, datasets.iter().map(|d| d.rows()).sum());
         for dataset in datasets {
             for batch in
                 data::one_pass(dataset, ROWS_AT_ONCE, rayon::current_num_threads(), unmasked)?

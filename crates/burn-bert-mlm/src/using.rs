@@ -34,7 +34,7 @@ pub(crate) struct Loaded {
 impl Using {
     pub(crate) fn run(
         &self,
-        job: impl FnOnce(&Loaded) -> Result<Outcome> + Send,
+        job: impl FnOnce(Loaded) -> Result<Outcome> + Send,
     ) -> Result<Outcome> {
         self.compute.run(|device| {
             let repository = Repository::open(&self.model_name_or_path)?;
@@ -55,7 +55,7 @@ impl Using {
             })?;
             require_rows_for(&tokenizer, &config, repository.name())?;
             let model = Model::load(&repository, device)?;
-            job(&Loaded { repository, model, tokenizer: Arc::new(tokenizer) })
+            job(Loaded { repository, model, tokenizer: Arc::new(tokenizer) })
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use testkit::{Ran, Sandbox};
+use testkit::{Ran, Sandbox, assert_close};
 use toolkit::random::Random;
 
 const TRAIN: &str = "burn-bert-mlm train --train-data shards --hidden-size 32 --threads 2";
@@ -13,21 +13,6 @@ const BUSY: &str = "--eval-data shards --dropout 0.1 --per-device-train-batch-si
 
 fn train(sandbox: &Sandbox, dir: &str, flags: &str) -> Ran {
     sandbox.run(&format!("{TRAIN} --output-dir {dir} {flags}"))
-}
-
-fn column(sandbox: &Sandbox, dir: &str, name: &str) -> Vec<f64> {
-    let text = sandbox.read(&format!("{dir}/metrics.csv"));
-    let index = text.lines().next().unwrap().split(',').position(|column| column == name).unwrap();
-    text.lines().skip(1).filter_map(|line| line.split(',').nth(index)?.parse().ok()).collect()
-}
-
-fn checkpoints(sandbox: &Sandbox, dir: &str) -> Vec<u64> {
-    let names =
-        sandbox.path(dir).read_dir().into_iter().flatten().map(|entry| entry.unwrap().file_name());
-    let mut steps: Vec<u64> =
-        names.filter_map(|name| name.to_str()?.strip_prefix("checkpoint-")?.parse().ok()).collect();
-    steps.sort_unstable();
-    steps
 }
 
 #[track_caller]
@@ -50,7 +35,7 @@ fn how_a_step_is_cut_up_changes_neither_loss_nor_gradient() {
             &format!("--dropout 0.1 --max-steps 20 --logging-steps 1 --learning-rate 1e-3 {flags}"),
         )
         .ok();
-        [column(&sandbox, dir, "loss"), column(&sandbox, dir, "grad_norm")].concat()
+        [sandbox.column(dir, "loss"), sandbox.column(dir, "grad_norm")].concat()
     };
     let whole = run("whole", "--per-device-train-batch-size 8");
     assert_eq!(whole.len(), 40);
@@ -58,9 +43,7 @@ fn how_a_step_is_cut_up_changes_neither_loss_nor_gradient() {
         ("accumulated", "--per-device-train-batch-size 2 --gradient-accumulation-steps 4"),
         ("recomputed", "--per-device-train-batch-size 8 --gradient-checkpointing"),
     ] {
-        for (found, expected) in run(dir, flags).into_iter().zip(&whole) {
-            assert!((found - expected).abs() < 1e-5, "{dir}: {found} against {expected}");
-        }
+        assert_close(&run(dir, flags), &whole, 1e-5);
     }
 }
 
@@ -73,12 +56,12 @@ fn a_run_that_is_killed_again_and_again_ends_bit_equal() {
     let flags = format!("{BUSY} --max-steps {}", 40 * wanted);
     train(&sandbox, "unbroken", &flags).ok();
     for kill in 0..wanted {
-        let newest = checkpoints(&sandbox, "killed").pop();
+        let newest = sandbox.checkpoints("killed").pop();
         let mut child =
             sandbox.command(&format!("{TRAIN} --output-dir killed {flags}")).spawn().unwrap();
         // Two kills in three come after some progress, and the rest while it starts or resumes.
         while kill % 3 > 0
-            && checkpoints(&sandbox, "killed").pop() <= newest
+            && sandbox.checkpoints("killed").pop() <= newest
             && child.try_wait().unwrap().is_none()
         {
             std::thread::sleep(Duration::from_micros(200));
@@ -90,7 +73,7 @@ fn a_run_that_is_killed_again_and_again_ends_bit_equal() {
     }
     train(&sandbox, "killed", &flags).exits(0, &["resuming"]);
     assert_same_result(&sandbox, "killed", "unbroken");
-    assert_eq!(checkpoints(&sandbox, "killed"), checkpoints(&sandbox, "unbroken"));
+    assert_eq!(sandbox.checkpoints("killed"), sandbox.checkpoints("unbroken"));
 }
 
 #[test]
@@ -124,7 +107,7 @@ fn signals_save_and_a_second_run_is_refused() {
         send(signal);
         send("-CONT");
         Ran::from(child.wait_with_output().unwrap()).fails(&["interrupted", "saved"]);
-        assert_eq!(checkpoints(&sandbox, "out").pop(), Some(logged() as u64 - 1));
+        assert_eq!(sandbox.checkpoints("out").pop(), Some(logged() as u64 - 1));
     }
     train(&sandbox, "out", flags).ok();
     assert_same_result(&sandbox, "out", "unbroken");
@@ -155,7 +138,7 @@ fn a_rerun_is_up_to_date_goes_on_or_names_the_change() {
     sandbox
         .limited("-f 40", &format!("{TRAIN} --output-dir out {}", flags("--max-steps 20")))
         .fails(&["checkpoint-10 is damaged", "cannot write"]);
-    assert_eq!(checkpoints(&sandbox, "out"), [5]);
+    assert_eq!(sandbox.checkpoints("out"), [5]);
     sandbox.run("burn-bert-mlm fill-mask --model-name-or-path out [MASK]").fails(&["unfinished"]);
     train(&sandbox, "out", &flags("--max-steps 20")).exits(0, &["resuming from out/checkpoint-5"]);
     assert_same_result(&sandbox, "out", "long");
@@ -165,7 +148,7 @@ fn a_rerun_is_up_to_date_goes_on_or_names_the_change() {
     sandbox.write("out/notes.txt", "mine");
     sandbox.write("out/checkpoint-15/notes.txt", "mine too");
     train(&sandbox, "out", "--max-steps 2 --overwrite-output-dir").ok();
-    assert_eq!(checkpoints(&sandbox, "out"), [2, 15]);
+    assert_eq!(sandbox.checkpoints("out"), [2, 15]);
     assert!(
         sandbox.read("out/notes.txt") == "mine" && sandbox.files("out/checkpoint-15").len() == 1
     );
@@ -194,9 +177,9 @@ fn rotation_spares_the_best_which_can_be_exported() {
     let flags = "--eval-data odd --init normal --max-steps 120 --eval-steps 10 --save-steps 10 --save-total-limit 3";
     let report =
         train(&sandbox, "out", &format!("{flags} --load-best-model-at-end --json")).ok().json();
-    let losses = column(&sandbox, "out", "eval_loss");
+    let losses = sandbox.column("out", "eval_loss");
     let best = (0..12).min_by(|&a, &b| losses[a].total_cmp(&losses[b])).unwrap();
-    assert_eq!(checkpoints(&sandbox, "out"), [10 * best as u64 + 10, 110, 120]);
+    assert_eq!(sandbox.checkpoints("out"), [10 * best as u64 + 10, 110, 120]);
     let exported = sandbox
         .run("burn-bert-mlm eval --model-name-or-path out --eval-data odd --json")
         .ok()
@@ -227,7 +210,7 @@ fn max_time_fits_the_schedule_into_the_time() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
     sandbox.write("r.toml", "[burn-bert-mlm]\nmax-steps = 1\nlearning-rate = 0.001\ntop-k = 2");
     train(&sandbox, "out", "--config r.toml --max-time 2s --logging-steps 1").ok();
-    let rates = column(&sandbox, "out", "learning_rate");
+    let rates = sandbox.column("out", "learning_rate");
     assert!(rates[0] == 0.0 && rates.contains(&0.001) && *rates.last().unwrap() < 0.001);
     assert!(sandbox.json("out/trainer_state.json")["seconds"].as_f64().unwrap() >= 2.0);
 }
@@ -282,15 +265,19 @@ fn what_does_not_fit_is_refused_before_the_first_step() {
 }
 
 #[test]
-fn a_new_models_rate_falls_with_its_width_and_with_small_steps() {
+fn a_new_models_optimizer_and_rate_follow_its_width_and_its_steps() {
     let sandbox = Sandbox::with_shards(150, "");
-    for (flags, rate) in [
-        ("--per-device-train-batch-size 64", 3e-3),
-        ("--per-device-train-batch-size 1 --gradient-accumulation-steps 2", 7.5e-4),
-        ("--hidden-size 512 --num-hidden-layers 1", 3.75e-4),
+    for (flags, optimizer, rate) in [
+        ("--per-device-train-batch-size 64", "muon", 6e-3),
+        ("--optim adamw", "adamw", 3e-3),
+        ("--per-device-train-batch-size 1 --gradient-accumulation-steps 2", "adamw", 7.5e-4),
+        ("--hidden-size 512 --num-hidden-layers 1", "muon", 1.5e-3),
+        ("--hidden-size 512 --num-hidden-layers 1 --optim adamw", "adamw", 3.75e-4),
     ] {
         let command = "burn-bert-mlm train --train-data shards --output-dir out --max-steps 1";
         sandbox.run(&format!("{command} --overwrite-output-dir {flags}")).ok();
-        assert_eq!(sandbox.json("out/trainer_state.json")["settings"]["learning_rate"], rate);
+        let settings = &sandbox.json("out/trainer_state.json")["settings"];
+        assert_eq!(settings["optim"], optimizer, "{flags}");
+        assert_eq!(settings["learning_rate"], rate, "{flags}");
     }
 }

@@ -21,4 +21,5 @@ mod walk;
 pub use blocks::{Block, Blocks};
 pub use counts::ReadCounts;
 pub use reading::Reading;
+pub use table::pairs::{Columns, Pair, Pairs};
 pub use walk::Corpus;

@@ -7,7 +7,7 @@ use crate::Rows;
 
 /// Arrays with one row per example, under Cerebras's feature names. Which of the optional ones
 /// are there depends on the shards' layout.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Batch {
     /// The place of the first row in the stream, over all ranks and epochs.
@@ -31,6 +31,8 @@ pub struct Batch {
     pub token_type_ids: Option<Array2<i32>>,
     /// With sentence pairs, one column: 1 if the second sentence is a random one.
     pub next_sentence_label: Option<Array2<i32>>,
+    /// With relevance or ranking pairs, one column: the label. `labels` then holds no target.
+    pub pair_labels: Option<Array2<f32>>,
 }
 
 fn array(rows: &[Row], layout: &Layout, feature: Feature) -> Array2<i32> {
@@ -43,7 +45,7 @@ fn array(rows: &[Row], layout: &Layout, feature: Feature) -> Array2<i32> {
 }
 
 impl Batch {
-    pub(crate) fn new(Rows { position, layout, rows }: Rows) -> Self {
+    pub(crate) fn new(Rows { position, layout, rows, .. }: Rows) -> Self {
         let always = |feature| array(rows, &layout, feature);
         let optional =
             |feature| layout.features().any(|has| has == feature).then(|| always(feature));
@@ -58,6 +60,9 @@ impl Batch {
             position_ids: optional(Feature::PositionIds),
             token_type_ids: optional(Feature::TokenTypeIds),
             next_sentence_label: optional(Feature::NextSentenceLabel),
+            pair_labels: layout
+                .pair_task()
+                .map(|_| Array2::from_shape_fn((rows.len(), 1), |(row, _)| rows[row].pair_label)),
         }
     }
 }

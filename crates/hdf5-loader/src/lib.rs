@@ -26,6 +26,7 @@ mod command;
 mod dataset;
 mod loader;
 mod order;
+mod picker;
 mod reader;
 mod settings;
 mod state;

@@ -9,6 +9,7 @@ use toolkit::random::Random;
 use toolkit::{Error, Result, ordered_map};
 
 use crate::order::Order;
+use crate::picker::{Pick, Picker};
 use crate::reader::Reader;
 use crate::{Batch, Dataset, LastBatch, Masking, Settings, State};
 
@@ -23,7 +24,10 @@ pub struct Loader {
     reader: Reader,
     /// One for each dataset, with dynamic masking.
     maskers: Vec<Masker>,
-    layout: Layout,
+    /// One for each dataset.
+    layouts: Vec<Layout>,
+    /// Where each batch has one dataset.
+    picker: Option<Picker>,
     state: State,
 }
 
@@ -32,6 +36,8 @@ pub struct Loader {
 pub struct Rows<'a> {
     pub position: u64,
     pub layout: Layout,
+    /// The dataset, unless the batch mixes several.
+    pub source: Option<usize>,
     pub rows: &'a [Row],
 }
 
@@ -39,19 +45,50 @@ impl Loader {
     /// A stream that stands at its start. Batches mix the datasets, which must have one layout.
     pub fn new(datasets: Vec<Dataset>, settings: Settings) -> Result<Self> {
         settings.check(datasets.len())?;
-        require_alike(&datasets)?;
-        let (mut layout, mut maskers) = (datasets[0].layout(), Vec::new());
+        require_one_layout(&datasets)?;
+        Self::with_picker(datasets, settings, None)
+    }
+
+    /// A stream in which each global batch has one dataset, for `bucket_steps` batches running.
+    /// Its positions hold for one size of the global batch only.
+    #[doc(hidden)]
+    pub fn by_source(
+        datasets: Vec<Dataset>,
+        settings: Settings,
+        bucket_steps: u64,
+    ) -> Result<Self> {
+        settings.check(datasets.len())?;
+        let sizes = datasets.iter().map(Dataset::rows).collect();
+        let picker = Picker::new(sizes, bucket_steps, &settings);
+        Self::with_picker(datasets, settings, Some(picker))
+    }
+
+    fn with_picker(
+        datasets: Vec<Dataset>,
+        settings: Settings,
+        picker: Option<Picker>,
+    ) -> Result<Self> {
+        require_one_tokenizer(&datasets)?;
+        let (mut layouts, mut maskers) =
+            (Vec::from_iter(datasets.iter().map(Dataset::layout)), Vec::new());
         if let Masking::Dynamic(rate) = settings.masking {
-            let slots = Layout::slots_for(rate, layout.seq_length);
-            layout.gathered = layout.gathered.map(|_| slots);
-            for dataset in &datasets {
+            for (dataset, layout) in datasets.iter().zip(&mut layouts) {
+                let slots = Layout::slots_for(rate, layout.seq_length);
+                layout.gathered = layout.gathered.map(|_| slots);
                 let whole_word = dataset.params.as_ref().is_some_and(|params| params.whole_word);
                 maskers.push(Masker::new(dataset.tokenizer()?, rate, slots, whole_word));
             }
         }
         let order = Arc::new(Order::new(datasets.iter().map(Dataset::rows).collect(), &settings));
-        let state = State::start(&datasets, &settings);
-        Ok(Self { settings, order, reader: Reader::new(datasets.into()), maskers, layout, state })
+        let (state, reader) = (State::start(&datasets, &settings), Reader::new(datasets.into()));
+        Ok(Self { settings, order, reader, maskers, layouts, picker, state })
+    }
+
+    /// The global batches in an epoch, if its last may be short.
+    #[doc(hidden)]
+    pub fn epoch_steps(&self) -> u64 {
+        let rows = (self.settings.batch_size * self.settings.world_size) as u64;
+        self.picker.as_ref().map_or(self.epoch_rows().div_ceil(rows), Picker::epoch_steps)
     }
 
     /// The rows in an epoch, over all ranks.
@@ -94,35 +131,56 @@ impl Loader {
         &self,
         map: impl Fn(Rows) -> T + Send + Sync + 'static,
     ) -> Batches<T> {
-        let Settings { batch_size, world_size, last_batch, num_workers, prefetch_factor, .. } =
-            self.settings;
-        let epoch = if last_batch == LastBatch::Carry { u64::MAX } else { self.epoch_rows() };
-        let global_batch = move |start: u64| {
-            let rows = (epoch - start % epoch).min((batch_size * world_size) as u64);
-            Some(start..start.checked_add(rows)?)
-        };
-        let spans =
-            successors(global_batch(self.state.position), move |last| global_batch(last.end));
+        let Settings { num_workers, prefetch_factor, .. } = self.settings;
         let (mut loader, map, mut rows) = (self.clone(), Arc::new(map), Vec::new());
-        let work = move |span: Range<u64>| {
-            let position = loader.read(&span, &mut rows)?;
-            Ok((span.end, map(Rows { position, layout: loader.layout, rows: &rows })))
+        let work = move |(span, pick): (Range<u64>, Option<Pick>)| {
+            let position = loader.read(&span, pick, &mut rows)?;
+            let only = (loader.layouts.len() == 1).then_some(0);
+            let source = pick.map(|pick| pick.source).or(only);
+            let layout = loader.layouts[source.unwrap_or(0)];
+            Ok((span.end, map(Rows { position, layout, source, rows: &rows })))
         };
         Batches {
-            results: Box::new(ordered_map(spans, num_workers, prefetch_factor, work)),
+            results: Box::new(ordered_map(self.spans(), num_workers, prefetch_factor, work)),
             state: self.state.clone(),
         }
     }
 
+    /// The positions of each global batch from here on, and its dataset if it has only one.
+    fn spans(&self) -> Box<dyn Iterator<Item = (Range<u64>, Option<Pick>)> + Send> {
+        let (Settings { batch_size, world_size, last_batch, .. }, here) =
+            (&self.settings, self.state.position);
+        if let Some(picker) = self.picker.clone() {
+            // Picking again from the start reads nothing, and takes nanoseconds a step.
+            let spans = picker.scan(0, |end, pick| {
+                Some((std::mem::replace(end, *end + pick.rows)..*end, Some(pick)))
+            });
+            return Box::new(spans.skip_while(move |(span, _)| span.start < here));
+        }
+        let epoch = if *last_batch == LastBatch::Carry { u64::MAX } else { self.epoch_rows() };
+        let rows = (batch_size * world_size) as u64;
+        let global_batch =
+            move |start: u64| Some(start..start.checked_add(rows.min(epoch - start % epoch))?);
+        let spans = successors(global_batch(here), move |last| global_batch(last.end));
+        Box::new(spans.map(|span| (span, None)))
+    }
+
     /// Reads this rank's part of a global batch, and returns its position.
-    fn read(&mut self, span: &Range<u64>, rows: &mut Vec<Row>) -> Result<u64> {
+    fn read(&mut self, span: &Range<u64>, pick: Option<Pick>, rows: &mut Vec<Row>) -> Result<u64> {
         let Settings { batch_size, rank, seed, last_batch, .. } = self.settings;
         let start = span.start.saturating_add((rank * batch_size) as u64).min(span.end);
         rows.resize_with(batch_size.min((span.end - start) as usize), Row::default);
         for (row, position) in rows.iter_mut().zip(start..) {
-            let (source, index) = self.order.at(position);
+            let (source, index) = match pick {
+                Some(Pick { source, drawn, .. }) => {
+                    (source, self.order.row(source, drawn + position - span.start))
+                }
+                None => self.order.at(position),
+            };
             self.reader.read(source, index, row)?;
-            if let Some(masker) = self.maskers.get_mut(source) {
+            if let Some(masker) = self.maskers.get_mut(source)
+                && self.layouts[source].pair_task().is_none()
+            {
                 masker.mask(row, Random::new(&[seed, MASK_STREAM, position]));
             }
         }
@@ -135,30 +193,27 @@ impl Loader {
     }
 }
 
-fn require_alike(datasets: &[Dataset]) -> Result<()> {
-    let first = &datasets[0];
-    let with_tokenizer =
-        datasets.iter().find_map(|dataset| Some((dataset, dataset.tokenizer.as_ref()?)));
-    for dataset in &datasets[1..] {
-        if dataset.layout() != first.layout() {
-            let cause = format!(
-                "holds {}, but {} holds {}",
-                dataset.layout(),
-                first.dir.display(),
-                first.layout()
-            );
-            return Err(
-                Error::at(&dataset.dir, cause).help("datasets that share a batch need one shape")
-            );
+fn require_one_layout(datasets: &[Dataset]) -> Result<()> {
+    let (name, layout) = (datasets[0].dir.display(), datasets[0].layout());
+    match datasets.iter().find(|dataset| dataset.layout() != layout) {
+        Some(odd) => {
+            Err(Error::at(&odd.dir, format!("holds {}, but {name} holds {layout}", odd.layout()))
+                .help("datasets that share a batch need one shape"))
         }
-        if let (Some((other, theirs)), Some(own)) = (with_tokenizer, &dataset.tokenizer)
-            && let Some(difference) = own.difference(theirs)
-        {
-            let cause = format!("has another tokenizer than {}: {difference}", other.dir.display());
-            return Err(Error::at(&dataset.dir, cause).help("write all shards with one tokenizer"));
-        }
+        None => Ok(()),
     }
-    Ok(())
+}
+
+fn require_one_tokenizer(datasets: &[Dataset]) -> Result<()> {
+    let mut known = datasets.iter().filter_map(|data| Some((&data.dir, data.tokenizer.as_ref()?)));
+    let Some((first, theirs)) = known.next() else { return Ok(()) };
+    match known.find_map(|(dir, own)| Some((dir, own.difference(theirs)?))) {
+        Some((dir, difference)) => {
+            let cause = format!("has another tokenizer than {}: {difference}", first.display());
+            Err(Error::at(dir, cause).help("write all shards with one tokenizer"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// An endless iterator of batches, which ends only after an error. Dropping it stops the workers.

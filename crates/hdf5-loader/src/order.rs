@@ -27,12 +27,14 @@ impl Order {
     /// The dataset and the row in it. Each dataset goes through all its rows before it repeats one.
     pub(crate) fn at(&self, position: u64) -> (usize, u64) {
         let (source, drawn) = self.interleave(position);
+        (source, self.row(source, drawn))
+    }
+
+    /// The row that a dataset gives after `drawn` others.
+    pub(crate) fn row(&self, source: usize, drawn: u64) -> u64 {
         let size = self.sizes[source];
         let (pass, index) = (drawn / size, drawn % size);
-        (
-            source,
-            self.seed.map_or(index, |seed| permute(key(&[seed, source as u64, pass]), index, size)),
-        )
+        self.seed.map_or(index, |seed| permute(key(&[seed, source as u64, pass]), index, size))
     }
 
     /// Spreads the datasets evenly, as a line is drawn on a grid: each takes its share of the

@@ -97,5 +97,6 @@ impl Settings {
             "weights must be finite and not negative",
         )?;
         require(sum > 0.0, "the weights sum to zero")
+            .map_err(|error| error.help("give --weights with at least one above 0"))
     }
 }

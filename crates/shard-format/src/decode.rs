@@ -18,6 +18,7 @@ impl Decoder {
         row.units.clear();
         row.targets.clear();
         row.segments.clear();
+        (row.next_sentence_label, row.pair_label) = (0, 0.0);
         match (self.layout.family, arrays) {
             (Family::Nvidia, [ids, segments, positions, labels, next_sentence, mask @ ..]) => {
                 // MLPerf's variable-length rows have no padding and no mask.
@@ -26,18 +27,24 @@ impl Decoder {
                 row.units.extend(Some(length).filter(|&length| length > 0));
                 let segments =
                     segments.get(..length).ok_or("segment_ids is shorter than the row")?;
-                for &value in segments.iter().chain(next_sentence) {
-                    if !(0..=1).contains(&value) {
-                        return Err(format!(
-                            "a segment id or sentence label is {value}, not 0 or 1"
-                        ));
-                    }
-                }
-                row.segments.extend(segments.iter().map(|&segment| segment as u32));
-                row.next_sentence_label = next_sentence[0] as u32;
+                row.segments.extend(zeros_and_ones(segments, "a segment id")?);
+                row.next_sentence_label = zeros_and_ones(next_sentence, "a sentence label")?.sum();
                 let slots =
                     positions.iter().zip(labels).take_while(|(position, _)| **position != 0);
                 self.targets(slots.map(|(&position, &label)| (position, label)), row)
+            }
+            (Family::Pairs(task), [data, label]) => {
+                let (ids, rest) = data.split_at(self.layout.seq_length);
+                let (mask, segments) = rest.split_at(self.layout.seq_length);
+                let length = self.length(mask)?;
+                self.tokens(ids, length, row)?;
+                row.units.extend(Some(length).filter(|&length| length > 0));
+                row.segments.extend(zeros_and_ones(&segments[..length], "a segment id")?);
+                row.pair_label = f32::from_bits(label[0] as u32);
+                match task.labels().contains(&row.pair_label) {
+                    true => Ok(()),
+                    false => Err(format!("{} is no {} label", row.pair_label, task.name())),
+                }
             }
             (_, [data, labels]) => self.cerebras(data, labels, row),
             _ => unreachable!("a shard opens the datasets of its family"),
@@ -124,6 +131,13 @@ impl Decoder {
             Some(slots) => Err(format!("{} targets for {slots} slots", row.targets.len())),
             None => Ok(()),
         }
+    }
+}
+
+fn zeros_and_ones(values: &[i32], what: &str) -> Checked<impl Iterator<Item = u32>> {
+    match values.iter().find(|value| !(0..=1).contains(*value)) {
+        Some(value) => Err(format!("{what} is {value}, not 0 or 1")),
+        None => Ok(values.iter().map(|&value| value as u32)),
     }
 }
 

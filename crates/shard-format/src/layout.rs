@@ -1,6 +1,7 @@
 //! Which arrays a row has, and how wide they are.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 /// The label of a position that is not a target.
 pub const IGNORED: i32 = -100;
@@ -47,6 +48,33 @@ impl Feature {
     }
 }
 
+/// What the number that goes with a query and a passage means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PairTask {
+    /// The probability that the passage is relevant.
+    Relevance,
+    /// A score on any scale.
+    Ranking,
+}
+
+impl PairTask {
+    /// Its `training_objective` in `data_params.json`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Relevance => "relevance",
+            Self::Ranking => "ranking",
+        }
+    }
+
+    /// The labels that make sense.
+    pub fn labels(self) -> RangeInclusive<f32> {
+        match self {
+            Self::Relevance => 0.0..=1.0,
+            Self::Ranking => f32::MIN..=f32::MAX,
+        }
+    }
+}
+
 /// Whose layout a file has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -56,6 +84,8 @@ pub enum Family {
     CerebrasVsl,
     /// NVIDIA's and MLPerf's six datasets of sentence pairs.
     Nvidia,
+    /// Our own: `data` with a query and a passage, and one `f32` in `labels`.
+    Pairs(PairTask),
 }
 
 /// The shape of a row.
@@ -75,6 +105,11 @@ impl Layout {
         (rate * seq_length as f64).ceil() as usize
     }
 
+    /// The task of rows that have one label instead of targets.
+    pub fn pair_task(&self) -> Option<PairTask> {
+        if let Family::Pairs(task) = self.family { Some(task) } else { None }
+    }
+
     /// Axis 1 of Cerebras's `data`; for NVIDIA, what stands in for it.
     pub fn data_features(&self) -> &'static [Feature] {
         use Feature::*;
@@ -82,6 +117,7 @@ impl Layout {
             Family::Cerebras => &[InputIds, AttentionMask],
             Family::CerebrasVsl => &[InputIds, AttentionMask, AttentionSpan, PositionIds],
             Family::Nvidia => &[InputIds, AttentionMask, TokenTypeIds, NextSentenceLabel],
+            Family::Pairs(_) => &[InputIds, AttentionMask, TokenTypeIds],
         }
     }
 
@@ -89,6 +125,7 @@ impl Layout {
     pub fn label_features(&self) -> &'static [Feature] {
         match self.gathered {
             Some(_) => &[Feature::Labels, Feature::MaskedLmPositions, Feature::MaskedLmMask],
+            None if self.pair_task().is_some() => &[],
             None => &[Feature::Labels],
         }
     }
@@ -97,6 +134,11 @@ impl Layout {
     pub fn features(&self) -> impl Iterator<Item = Feature> + use<> {
         let (first, last) = self.data_features().split_at(2);
         first.iter().chain(self.label_features()).chain(last).copied()
+    }
+
+    /// Their names, and that of a pair's label.
+    pub fn feature_names(&self) -> Vec<&'static str> {
+        self.features().map(Feature::name).chain(self.pair_task().map(|_| "pair_labels")).collect()
     }
 
     /// The number of values that a row has of `feature`.
@@ -112,7 +154,8 @@ impl Layout {
 
     /// The size of a row in a shard of ours, before compression.
     pub fn row_bytes(&self) -> usize {
-        self.features().map(|feature| self.width(feature)).sum::<usize>() * size_of::<i32>()
+        let values: usize = self.features().map(|feature| self.width(feature)).sum();
+        (values + usize::from(self.pair_task().is_some())) * size_of::<i32>()
     }
 }
 
@@ -122,6 +165,9 @@ impl fmt::Display for Layout {
             Family::Cerebras => "Cerebras",
             Family::CerebrasVsl => "Cerebras VSL",
             Family::Nvidia => "NVIDIA/MLPerf",
+            Family::Pairs(task) => {
+                return write!(f, "{} pairs of up to {} tokens", task.name(), self.seq_length);
+            }
         };
         write!(f, "{family} rows of {} tokens", self.seq_length)?;
         match self.gathered {

@@ -12,6 +12,6 @@ mod row;
 
 pub use folder::Folder;
 pub use h5::{OpenShard, Scratch, Shard, ShardWriter};
-pub use layout::{Family, Feature, IGNORED, Layout, MAX_SEQ_LENGTH};
+pub use layout::{Family, Feature, IGNORED, Layout, MAX_SEQ_LENGTH, PairTask};
 pub use masking::Masker;
 pub use row::{Row, Target};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolkit::{At, Digest, Error, Result, read_versioned};
 
-use crate::{Family, Feature, IGNORED, Layout};
+use crate::{Family, IGNORED, Layout, PairTask};
 
 /// The file's name.
 pub const FILE: &str = "data_params.json";
@@ -18,6 +18,7 @@ pub const FORMAT_VERSION: u32 = 1;
 /// What a reader needs from the file, whoever wrote it.
 #[derive(Clone, Debug)]
 pub struct Params {
+    pub(crate) pair_task: Option<PairTask>,
     pub(crate) gathered: bool,
     pub(crate) vsl: Option<bool>,
     pub(crate) inverted_mask: bool,
@@ -39,16 +40,18 @@ impl Params {
         let (dataset, processing, counters) =
             (&json["dataset"], &json["processing"], &json["post-process"]);
         let objective = &dataset["training_objective"];
-        if objective != "mlm" {
+        let pair_task = [PairTask::Relevance, PairTask::Ranking];
+        let pair_task = pair_task.into_iter().find(|task| objective == task.name());
+        if objective != "mlm" && pair_task.is_none() {
             let cause = format!("dataset.training_objective is {objective}, not \"mlm\"");
-            return Err(
-                Error::at(path, cause).help("write the shards for masked language modelling")
-            );
+            return Err(Error::at(path, cause)
+                .help("write the shards for masked language modelling, relevance or ranking"));
         }
         let vocab_size = processing["vocab_size"].as_u64().or(counters["vocab_size"].as_u64());
         let outputs =
             json.get("format_version").map(|_| Deserialize::deserialize(&json["outputs"]));
         Ok(Self {
+            pair_task,
             gathered: dataset["mlm_with_gather"] == true,
             vsl: dataset["use_vsl"].as_bool(),
             inverted_mask: dataset["inverted_mask"] == true || processing["inverted_mask"] == true,
@@ -139,7 +142,9 @@ pub struct Totals {
     pub characters: u64,
     /// The tokens of the text. Each is in a row.
     pub tokens: u64,
-    /// How many of them are the unknown token.
+    /// Further tokens that were cut off, because a pair is longer than a row. Text loses none.
+    pub truncated_tokens: u64,
+    /// How many of `tokens` are the unknown token.
     pub unknown_tokens: u64,
     /// `[CLS]` and `[SEP]` that were added.
     pub special_tokens: u64,
@@ -157,6 +162,25 @@ pub struct Totals {
     pub targets: u64,
 }
 
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.documents += other.documents;
+        self.empty_documents += other.empty_documents;
+        self.bytes += other.bytes;
+        self.characters += other.characters;
+        self.tokens += other.tokens;
+        self.truncated_tokens += other.truncated_tokens;
+        self.unknown_tokens += other.unknown_tokens;
+        self.special_tokens += other.special_tokens;
+        self.repeated_tokens += other.repeated_tokens;
+        self.padding += other.padding;
+        self.slots += other.slots;
+        self.units += other.units;
+        self.rows += other.rows;
+        self.targets += other.targets;
+    }
+}
+
 impl Cerebras {
     /// Describes shards written with `tokenizer`, which Transformers finds under `name`.
     pub fn new(
@@ -167,10 +191,10 @@ impl Cerebras {
         totals: &Totals,
     ) -> Self {
         let (pad_id, vocab_size) = (tokenizer.special().pad, tokenizer.tokens().len());
-        let features: Vec<String> = layout.features().map(Feature::name).map(Into::into).collect();
+        let features: Vec<String> = layout.feature_names().into_iter().map(Into::into).collect();
         Self {
             dataset: Dataset {
-                training_objective: "mlm".into(),
+                training_objective: layout.pair_task().map_or("mlm", PairTask::name).into(),
                 mlm_with_gather: layout.gathered.is_some(),
                 use_vsl: layout.family == Family::CerebrasVsl,
                 mlm_fraction: rate,

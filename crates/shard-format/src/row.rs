@@ -12,7 +12,7 @@ pub struct Target {
 }
 
 /// A row without its padding.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
     /// The ids, after masking.
     pub ids: Vec<u32>,
@@ -24,6 +24,8 @@ pub struct Row {
     pub segments: Vec<u32>,
     /// 1 if the second sentence of a pair is a random one.
     pub next_sentence_label: u32,
+    /// The label of a query and its passage.
+    pub pair_label: f32,
     /// The id that fills the rest of the row.
     pub pad_id: u32,
 }

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
-use corpus_reader::Reading;
+use corpus_reader::{Columns, Reading};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shard_format::{Family, Layout, MAX_SEQ_LENGTH};
+use shard_format::{Family, Layout, MAX_SEQ_LENGTH, PairTask};
 use toolkit::{Error, Result, Threads, parse};
+
+/// Half a row for the query, three special tokens, and a token of the passage.
+const MIN_PAIR_LENGTH: usize = 7;
 
 /// Tokenize, pack and mask text into HDF5 shards in the Cerebras sample format
 #[derive(Parser)]
@@ -36,6 +39,14 @@ pub struct Cli {
 
 #[derive(Args, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
+    /// What the rows are for; pairs are neither packed nor masked
+    #[arg(long, value_enum, default_value = "mlm")]
+    pub(crate) task: Task,
+
+    /// For pairs: the query's, passage's and label's columns, by index from 0 or by name
+    #[arg(long, value_name = "Q,P,L", default_value = "0,1,2", value_parser = columns)]
+    pub(crate) columns: String,
+
     /// Tokens in a row, with [CLS] and [SEP]
     #[arg(long, value_name = "N", default_value_t = 128)]
     #[arg(value_parser = parse::within(3, MAX_SEQ_LENGTH))]
@@ -81,6 +92,21 @@ pub(crate) struct Settings {
     pub(crate) reading: Reading,
 }
 
+fn columns(text: &str) -> Result<String, &'static str> {
+    text.parse::<Columns>().map(|_| text.into())
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Task {
+    /// Masked language modelling, from text
+    Mlm,
+    /// Whether a passage answers a query, from a table with labels from 0 to 1
+    Relevance,
+    /// A score for a query and an instance, from a table; <sep> in an instance becomes [SEP]
+    Ranking,
+}
+
 #[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Packing {
@@ -112,9 +138,25 @@ impl Settings {
         self.max_predictions_per_seq.unwrap_or(needed)
     }
 
+    pub(crate) fn rows_per_shard(&self, layout: &Layout) -> usize {
+        (self.max_shard_size * 1_000_000 / layout.row_bytes()).max(1)
+    }
+
     /// The layout that these settings ask for, if they agree with each other.
     pub(crate) fn layout(&self) -> Result<Layout> {
         let (seq_length, slots, window) = (self.max_seq_length, self.max_targets(), self.window());
+        let pair_task = match self.task {
+            Task::Mlm => None,
+            Task::Relevance => Some(PairTask::Relevance),
+            Task::Ranking => Some(PairTask::Ranking),
+        };
+        if let Some(task) = pair_task {
+            if seq_length < MIN_PAIR_LENGTH {
+                return Err(Error::new(format!("rows of {seq_length} tokens cannot hold a pair"))
+                    .help(format!("use --max-seq-length {MIN_PAIR_LENGTH} or more")));
+            }
+            return Ok(Layout { family: Family::Pairs(task), seq_length, gathered: None });
+        }
         if self.stride.is_some() && self.packing != Packing::Pad {
             return Err(
                 Error::new("--stride applies to --packing pad only").help("add --packing pad")

@@ -6,6 +6,7 @@
 mod cli;
 mod journal;
 mod packing;
+mod pairs;
 mod pool;
 mod shards;
 mod windows;
@@ -23,7 +24,7 @@ use wordpiece::{PREFIX, Tokenizer};
 
 #[doc(hidden)]
 pub use crate::cli::Cli;
-use crate::cli::{Compression, Settings};
+use crate::cli::{Compression, Settings, Task};
 use crate::journal::Journal;
 use crate::packing::Packer;
 use crate::shards::Writer;
@@ -69,7 +70,9 @@ pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) 
     }
 
     let windows = || Windows::new(&corpus, &tokenizer, &settings, threads);
-    if settings.stride.is_some_and(|stride| stride < settings.window()) {
+    if layout.pair_task().is_none()
+        && settings.stride.is_some_and(|stride| stride < settings.window())
+    {
         announce_size(windows().count()?, &layout);
     }
     output.invalidate()?;
@@ -91,7 +94,12 @@ pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) 
         seed: settings.seed,
         finished: finished.into(),
     };
-    let packer = Packer::new(windows(), &settings, tokenizer.special(), layout.row_bytes());
+    let packer: Box<dyn Iterator<Item = _> + Send> = match layout.pair_task() {
+        Some(task) => {
+            Box::new(pairs::shards(&corpus, &tokenizer, &settings, (task, layout), threads)?)
+        }
+        None => Box::new(Packer::new(windows(), &settings, tokenizer.special(), &layout)),
+    };
     let progress = Progress::new("writing", 0, corpus.bytes());
     let (mut outputs, tally) =
         writer.write_all(packer, threads, &mut output, &mut journal, progress)?;
@@ -147,7 +155,15 @@ fn warn_of_poor_fit(
             "{unknown:.1}% of the tokens are unknown; `vocab-check --corpus` says why"
         ));
     }
+    if totals.truncated_tokens > 0 {
+        console::warn(format_args!(
+            "{} of {} tokens are cut off, since some pairs are longer than --max-seq-length",
+            count(totals.truncated_tokens),
+            count(totals.tokens + totals.truncated_tokens),
+        ));
+    }
     if settings.whole_word
+        && settings.task == Task::Mlm
         && let Some(sample) = corpus.blocks().next()
     {
         let ids = tokenizer.encoder().encode(&sample?.text)?.ids;

@@ -1,6 +1,7 @@
 //! Turns windows into rows, a shard's worth at a time.
 
 use corpus_reader::ReadCounts;
+use shard_format::Layout;
 use shard_format::params::Totals;
 use toolkit::Result;
 use wordpiece::Special;
@@ -19,9 +20,22 @@ pub(crate) struct Rows {
     units: Vec<usize>,
     /// Where each row ends in `ids` and in `units`.
     ends: Vec<(usize, usize)>,
+    /// For pairs: the length of each row's first segment, and its label.
+    pub(crate) pairs: Vec<(usize, f32)>,
 }
 
 impl Rows {
+    pub(crate) fn new(shard: usize, first_row: u64) -> Self {
+        Self { shard, first_row, ..Self::default() }
+    }
+
+    pub(crate) fn push_pair(&mut self, ids: &[u32], first_segment: usize, label: f32) {
+        self.ids.extend(ids);
+        self.units.push(ids.len());
+        self.ends.push((self.ids.len(), self.units.len()));
+        self.pairs.push((first_segment, label));
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.ends.len()
     }
@@ -61,14 +75,14 @@ impl Packer {
         windows: Windows,
         settings: &Settings,
         special: Special<u32>,
-        row_bytes: usize,
+        layout: &Layout,
     ) -> Self {
         Self {
             windows,
             packing: settings.packing,
             special,
             seq_length: settings.max_seq_length,
-            rows_per_shard: (settings.max_shard_size * 1_000_000 / row_bytes).max(1),
+            rows_per_shard: settings.rows_per_shard(layout),
             shards: 0,
             pool: Pool::new(settings.max_seq_length),
             joined: Vec::new(),
@@ -116,8 +130,7 @@ impl Packer {
     }
 
     fn take_shard(&mut self) -> Result<(Rows, Tally)> {
-        let mut rows =
-            Rows { shard: self.shards, first_row: self.windows.totals.rows, ..Rows::default() };
+        let mut rows = Rows::new(self.shards, self.windows.totals.rows);
         rows.ids.reserve(self.rows_per_shard * self.seq_length);
         while rows.len() < self.rows_per_shard {
             let before = rows.ids.len();

@@ -10,7 +10,7 @@ use toolkit::random::Random;
 use toolkit::{At, Digest, OutputDir, Progress, Result, console, ordered_map};
 
 use crate::journal::{Finished, Journal};
-use crate::packing::{Packer, Rows, Tally};
+use crate::packing::{Rows, Tally};
 
 /// Each holds a shard's tokens in memory, and a disk takes no more than these give.
 const MAX_WRITERS: usize = 6;
@@ -48,11 +48,17 @@ impl Writer {
         let path = temporary_name(&path);
         let mut file = ShardWriter::create(&path, self.layout, rows.len(), self.gzip)?;
         let (mut row, mut targets) = (Row { pad_id: self.pad_id, ..Row::default() }, 0);
-        for ((ids, units), index) in rows.iter().zip(rows.first_row..) {
+        for (index, (ids, units)) in rows.iter().enumerate() {
             ids.clone_into(&mut row.ids);
             units.clone_into(&mut row.units);
             row.targets.clear();
-            self.masker.mask(&mut row, Random::new(&[self.seed, index]));
+            if let Some(&(first_segment, label)) = rows.pairs.get(index) {
+                row.segments = (0..ids.len()).map(|at| u32::from(at >= first_segment)).collect();
+                row.pair_label = label;
+            } else {
+                self.masker
+                    .mask(&mut row, Random::new(&[self.seed, rows.first_row + index as u64]));
+            }
             targets += row.targets.len() as u64;
             file.push(&row)?;
         }
@@ -63,7 +69,7 @@ impl Writer {
     /// Returns the shards by name, and the final counts.
     pub(crate) fn write_all(
         mut self,
-        packer: Packer,
+        packer: impl Iterator<Item = Result<(Rows, Tally)>> + Send + 'static,
         threads: usize,
         output: &mut OutputDir,
         journal: &mut Journal,

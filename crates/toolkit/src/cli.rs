@@ -77,7 +77,7 @@ pub fn command<Cli: Parser>() -> Command {
 /// Runs a tool: 0 when done, 1 for findings, 2 when it could not do the job.
 pub fn main<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> ExitCode {
     let outcome = run(tool).unwrap_or_else(|error| Outcome::printed().with_failures(vec![error]));
-    outcome.failures.iter().for_each(|error| console::to_stderr(format_args!("error: {error}")));
+    outcome.failures.iter().for_each(console::report);
     ExitCode::from(if outcome.failures.is_empty() { outcome.findings.into() } else { 2 })
 }
 

@@ -14,12 +14,19 @@ use crate::{Error, Result};
 
 /// Libraries stay silent until a command's `main` says otherwise.
 static QUIET: AtomicBool = AtomicBool::new(true);
+static SILENT: AtomicBool = AtomicBool::new(false);
 static JSON: AtomicBool = AtomicBool::new(false);
 pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub(crate) fn configure(quiet: bool, json: bool) {
     QUIET.store(quiet, Ordering::Relaxed);
     JSON.store(json, Ordering::Relaxed);
+}
+
+/// Drops progress, notes and warnings, for a process whose peer prints the same ones.
+pub fn silence() {
+    QUIET.store(true, Ordering::Relaxed);
+    SILENT.store(true, Ordering::Relaxed);
 }
 
 pub(crate) fn is_quiet() -> bool {
@@ -40,7 +47,14 @@ pub fn note(message: impl Display) {
 
 /// One line on standard error, even under `--quiet`: the result may not be what was meant.
 pub fn warn(message: impl Display) {
-    to_stderr(format_args!("warning: {}", escape(&message.to_string())));
+    if !SILENT.load(Ordering::Relaxed) {
+        to_stderr(format_args!("warning: {}", escape(&message.to_string())));
+    }
+}
+
+/// Prints an [`Error`], which escapes itself.
+pub fn report(error: impl Display) {
+    to_stderr(format_args!("error: {error}"));
 }
 
 pub(crate) fn to_stderr(line: impl Display) {

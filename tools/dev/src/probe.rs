@@ -40,7 +40,9 @@ pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
         batch.push(&row.ids, &row.segments, &row.units, targets, Random::new(&[]));
     }
 
-    let (loss, mut tensors) = model.gradients(&batch, 1.0 / batch.labels().len() as f32, false);
+    let targets = batch.labels().len() as f64;
+    let (losses, mut tensors) = model.gradients(&batch, [targets, 0.0], false);
+    let loss = losses.targets / targets;
     let (logits, mut parameters) = (model.logits(&batch), model.config.parameters());
     parameters.push(Parameter { name: "logits".into(), shape: logits.dims(), role: Role::Linear });
     tensors.insert("logits".into(), logits);

@@ -51,6 +51,22 @@ fn prep_and_train_take_any_path_as_text() {
 }
 
 #[test]
+fn the_mixture_recipe_takes_each_entry_as_a_source() {
+    let sandbox = Sandbox::default();
+    let recipe = std::fs::read_to_string(repository("tools/recipes/mixture.toml")).unwrap();
+    sandbox.write("mixture-short.toml", recipe.replace("max-steps = 800", "max-steps = 4"));
+    let words =
+        ["source 1, mlm", "source 2, ranking", "source 3, relevance", "source 4, mlm", "hidden:"];
+    just(&sandbox, &["recipe=mixture-short.toml", "prep", "train"]).exits(0, &words);
+
+    sandbox.write("-my $sources/it's one.txt", corpus(200));
+    let arguments =
+        ["recipe=mixture-short.toml", "corpus=-my $sources/", "overwrite=1", "prep", "train"];
+    assert!(!just(&sandbox, &arguments).ok().stdout.contains("source 2"));
+    assert_eq!(sandbox.read("work/shards/sources.txt"), "it's one.txt\n");
+}
+
+#[test]
 fn prep_stops_at_the_first_fault() {
     let sandbox = Sandbox::default();
     sandbox.write("empty.txt", "");

@@ -32,6 +32,15 @@ pub fn tool(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name)
 }
 
+/// Asserts that two lists have one length, and differ nowhere by `tolerance` or more.
+#[track_caller]
+pub fn assert_close(found: &[f64], expected: &[f64], tolerance: f64) {
+    assert_eq!(found.len(), expected.len());
+    for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!((found - expected).abs() < tolerance, "value {index}: {found} against {expected}");
+    }
+}
+
 /// A temporary working folder.
 pub struct Sandbox(tempfile::TempDir);
 
@@ -53,6 +62,34 @@ impl Sandbox {
             ))
             .ok();
         sandbox
+    }
+
+    /// Writes the first `rows` of a fixture of pairs as shards in `dir`, with the tokenizer in `vocab`.
+    pub fn add_pairs(&self, task: &str, dir: &str, rows: usize) {
+        let table = fs::read_to_string(repository(&format!("fixtures/mixture/{task}/train.tsv")));
+        self.write("pairs.tsv", String::from_iter(table.unwrap().split_inclusive('\n').take(rows)));
+        let flags = format!("--task {task} --output-dir {dir} --max-seq-length 40");
+        self.run(&format!("shard-writer pairs.tsv --tokenizer vocab {flags}")).ok();
+    }
+
+    /// The values in a column of a model's `metrics.csv`.
+    #[track_caller]
+    pub fn column(&self, dir: &str, name: &str) -> Vec<f64> {
+        let text = self.read(&format!("{dir}/metrics.csv"));
+        let index =
+            text.lines().next().unwrap().split(',').position(|column| column == name).unwrap();
+        text.lines().skip(1).filter_map(|line| line.split(',').nth(index)?.parse().ok()).collect()
+    }
+
+    /// The steps of a model's checkpoints, in order.
+    pub fn checkpoints(&self, dir: &str) -> Vec<u64> {
+        let names =
+            self.path(dir).read_dir().into_iter().flatten().map(|entry| entry.unwrap().file_name());
+        let mut steps: Vec<u64> = names
+            .filter_map(|name| name.to_str()?.strip_prefix("checkpoint-")?.parse().ok())
+            .collect();
+        steps.sort_unstable();
+        steps
     }
 
     /// The full path of `name`.
@@ -115,6 +152,16 @@ impl Sandbox {
         let mut command = Command::new(tool(words.next().unwrap()));
         command.args(words);
         self.confine(command)
+    }
+
+    /// The same under `mpirun`, which is kept to shared memory and loopback.
+    pub fn on_ranks(&self, ranks: usize, line: &str) -> Command {
+        let (inner, mut launcher) = (self.command(line), Command::new("mpirun"));
+        let options = "--allow-run-as-root --oversubscribe --bind-to none --timeout 300 --mca pml ob1 \
+                       --mca btl self,vader --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 -n";
+        launcher.args(options.split_whitespace()).arg(ranks.to_string());
+        launcher.arg(inner.get_program()).args(inner.get_args());
+        self.confine(launcher)
     }
 
     /// The same under a shell's `ulimit` with these options. Past a size limit, writes fail as

@@ -108,7 +108,7 @@ pub(super) struct DataFlags {
     #[arg(long, value_name = "F", value_parser = parse::rate)]
     pub(super) mlm_probability: Option<f64>,
 
-    /// Rows in one pass through the model [default: 32; pretrained: 8]
+    /// Rows in one pass through the model, on each rank [default: 32; pretrained: 8]
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
     pub(super) per_device_train_batch_size: Option<usize>,
 
@@ -124,7 +124,12 @@ pub(super) struct DataFlags {
     #[arg(long, value_name = "W,...", value_delimiter = ',', allow_hyphen_values = true)]
     pub(super) weights: Vec<f64>,
 
-    /// Keep the stored order
+    /// Draw each step from one folder, for this many steps running [default: 1 if the folders
+    /// differ in task or shape; else batches mix them]
+    #[arg(long, value_name = "N", value_parser = within(1_u64, 1 << 30))]
+    pub(super) refresh_bucket_size: Option<u64>,
+
+    /// Keep the stored order, and let the folders take turns
     #[arg(long)]
     pub(super) no_shuffle: bool,
 }
@@ -132,7 +137,7 @@ pub(super) struct DataFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Optimizer")]
 pub(super) struct OptimizerFlags {
-    /// The optimizer [default: adamw]
+    /// The optimizer [default: adamw; muon for a new model up to size small, with large enough steps]
     #[arg(long, value_enum)]
     pub(super) optim: Option<OptimizerName>,
 

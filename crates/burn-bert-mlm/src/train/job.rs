@@ -1,8 +1,10 @@
 //! Opens and checks everything that a run is made from, before anything is written.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
-use bert_model::{Config, Init, Model};
+use bert_model::{Config, Head, Init, Model};
 use burn::tensor::Device;
 use hdf5_loader::{Dataset, LastBatch, Loader, Masking};
 use toolkit::{Digest, Error, Input, Repository, Result, console};
@@ -13,11 +15,14 @@ use super::schedule::Length;
 use super::settings::{Settings, new_config};
 use super::state::State;
 use crate::data;
+use crate::ranks::Ranks;
+use crate::tally::Subject;
 use crate::unigram::Unigram;
 use crate::using::{require_rows_for, tokenizer_of};
 
 pub(super) struct Job<'a> {
     pub(super) flags: &'a Flags,
+    pub(super) ranks: &'a Ranks,
     pub(super) settings: Settings,
     pub(super) tokenizer: Arc<Tokenizer>,
     pub(super) train: Vec<Dataset>,
@@ -34,7 +39,7 @@ struct Pretrained {
 }
 
 impl<'a> Job<'a> {
-    pub(super) fn open(flags: &'a Flags) -> Result<Self> {
+    pub(super) fn open(flags: &'a Flags, ranks: &'a Ranks) -> Result<Self> {
         let train = flags.train_data.iter().map(Dataset::open).collect::<Result<Vec<_>>>()?;
         let pretrained = Pretrained::open(flags)?;
         let own = pretrained.as_ref().and_then(|(pretrained, _)| pretrained.tokenizer.as_ref());
@@ -61,10 +66,11 @@ impl<'a> Job<'a> {
         data::require_fit(&flags.train_data, &train, &config)?;
         data::require_fit(&flags.eval_data, &eval, &config)?;
 
-        let settings = Settings::resolve(flags, &config);
-        let loader = loader(&train, &settings)?;
+        let settings = Settings::resolve(flags, &config, &train, ranks.count);
+        let loader = loader(&train, &settings, ranks)?;
         let mut job = Self {
             flags,
+            ranks,
             settings,
             tokenizer,
             train,
@@ -75,7 +81,7 @@ impl<'a> Job<'a> {
             pretrained,
         };
         let by_epochs =
-            (flags.length.num_train_epochs * job.steps_per_epoch() as f64).ceil() as u64;
+            (flags.length.num_train_epochs * job.loader.epoch_steps() as f64).ceil() as u64;
         job.length = match flags.length.max_time {
             Some(time) => Length::MaxSeconds(time.as_secs_f64()),
             None => Length::MaxSteps(flags.length.max_steps.unwrap_or(by_epochs)),
@@ -89,9 +95,42 @@ impl<'a> Job<'a> {
         Ok(job)
     }
 
-    /// The last step of an epoch may have fewer rows, as in Transformers.
-    pub(super) fn steps_per_epoch(&self) -> u64 {
-        self.loader.epoch_rows().div_ceil(self.settings.global_batch_size as u64)
+    /// The training folders that are drawn from.
+    fn sources(&self) -> impl Iterator<Item = &Dataset> {
+        let is_drawn = |at: usize| self.settings.weights.as_ref().is_none_or(|all| all[at] > 0.0);
+        self.train.iter().enumerate().filter(move |(at, _)| is_drawn(*at)).map(|(_, data)| data)
+    }
+
+    pub(super) fn has_mlm(&self) -> bool {
+        self.sources().any(data::is_masked)
+    }
+
+    /// The heads that are trained beside the masked language model's.
+    pub(super) fn heads(&self) -> BTreeSet<Head> {
+        self.sources().filter_map(|data| data::head_of(data.layout())).collect()
+    }
+
+    /// What the training loss is told apart by.
+    pub(super) fn subjects(&self) -> Vec<Subject> {
+        match self.settings.refresh_bucket_size.is_some() || self.train.len() == 1 {
+            true => data::all_subjects(&self.train),
+            false => data::subjects(self.train[0].layout(), None).collect(),
+        }
+    }
+
+    /// The model in one of this run's checkpoints.
+    pub(super) fn saved_model(&self, dir: &Path, device: &Device) -> Result<Model> {
+        self.with_heads(Model::load(&Repository::open(dir)?, device)?, dir)
+    }
+
+    fn with_heads(&self, mut model: Model, origin: &Path) -> Result<Model> {
+        for head in self.heads() {
+            if !model.load_head(head, origin)? {
+                model.add_head(head, self.settings.seed);
+            }
+        }
+        data::load_heads(&mut model, origin, &self.flags.eval_data, &self.eval)?;
+        Ok(model)
     }
 
     pub(super) fn is_pretrained(&self) -> bool {
@@ -105,7 +144,7 @@ impl<'a> Job<'a> {
             None => intervals.eval_steps,
             Some(EvalStrategy::No) => None,
             Some(EvalStrategy::Steps) => intervals.eval_steps.or(Some(intervals.logging_steps)),
-            Some(EvalStrategy::Epoch) => Some(self.steps_per_epoch()),
+            Some(EvalStrategy::Epoch) => Some(self.loader.epoch_steps()),
         }
     }
 
@@ -134,7 +173,8 @@ impl<'a> Job<'a> {
             } else {
                 Init::Normal
             };
-            return Ok(Model::new(self.config.clone(), init, self.settings.seed, device));
+            let model = Model::new(self.config.clone(), init, self.settings.seed, device);
+            return self.with_heads(model, &self.flags.output_dir);
         };
         let mut model = Model::load(repository, device)?;
         model.config = self.config.clone();
@@ -157,7 +197,7 @@ impl<'a> Job<'a> {
             ));
             model.grow_vocabulary(first, &pieces);
         }
-        Ok(model)
+        self.with_heads(model, repository.name())
     }
 }
 
@@ -206,12 +246,17 @@ impl Pretrained {
     }
 }
 
-fn loader(train: &[Dataset], settings: &Settings) -> Result<Loader> {
-    let mut loading = hdf5_loader::Settings::new(settings.global_batch_size);
+fn loader(train: &[Dataset], settings: &Settings, ranks: &Ranks) -> Result<Loader> {
+    let mut loading = hdf5_loader::Settings::new(settings.global_batch_size / ranks.count);
+    (loading.rank, loading.world_size) = (ranks.rank, ranks.count);
     loading.shuffle = !settings.no_shuffle;
     loading.seed = settings.seed;
     loading.weights.clone_from(&settings.weights);
+    // The last step of an epoch may have fewer rows, as in Transformers.
     loading.last_batch = LastBatch::Short;
     loading.masking = settings.mlm_probability.map_or(Masking::Stored, Masking::Dynamic);
-    Loader::new(train.to_vec(), loading)
+    match settings.refresh_bucket_size {
+        Some(steps) => Loader::by_source(train.to_vec(), loading, steps),
+        None => Loader::new(train.to_vec(), loading),
+    }
 }

@@ -1,6 +1,7 @@
 //! `train`: find out where the run stands, carry it to its end, and report.
 
 mod flags;
+mod gradients;
 mod job;
 mod optimizer;
 mod schedule;
@@ -14,7 +15,7 @@ use std::time::Instant;
 
 use burn::tensor::Device;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use toolkit::console::{self, count};
 use toolkit::{Error, Outcome, Result};
 
@@ -25,6 +26,8 @@ pub(crate) use self::state::State;
 use self::store::Store;
 use self::trainer::{Timing, Trainer};
 use crate::evaluate::Evaluation;
+use crate::ranks::Ranks;
+use crate::tally::TaskResult;
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Report {
@@ -37,52 +40,80 @@ pub(crate) struct Report {
     train_tokens_per_second: f64,
     /// The share of the steps' time that went into waiting for data.
     data_wait_fraction: f64,
-    /// These four describe the exported model, and are null without `--eval-data`.
+    /// The share that rank 0 spent summing gradients with the others, or waiting for them.
+    communication_fraction: f64,
+    /// The bytes of gradients that each rank contributed to the last step's sum.
+    gradient_bytes: u64,
+    /// These six describe the exported model as `eval` does, and are null or empty without
+    /// `--eval-data`.
     eval_loss: Option<f64>,
     perplexity: Option<f64>,
     eval_accuracy: Option<f64>,
     unigram_loss: Option<f64>,
+    validation_loss: Option<f64>,
+    tasks: Vec<TaskResult>,
     /// A pretrained model's evaluation before the first step.
     before: Option<Evaluation>,
 }
 
-pub(crate) fn run(flags: &Flags, device: &Device) -> Result<Outcome> {
+/// Where the output folder leaves a run.
+#[derive(Serialize, Deserialize)]
+enum Standing {
+    Finished(State),
+    GoesOnFrom(State),
+}
+
+pub(crate) fn run(flags: &Flags, ranks: &Ranks, device: &Device) -> Result<Outcome> {
     let started = Instant::now();
-    let job = Job::open(flags)?;
-    let (mut store, wanted) = (Store::open(&flags.output_dir)?, job.initial_state()?);
-    let mut resumed = None;
-    if !flags.overwrite_output_dir {
-        let finished = store.finished()?;
-        if let Some(state) = &finished {
-            state.require_continued_by(&wanted, &flags.output_dir)?;
-            let steps = store.steps();
-            let best = state
-                .best_step(|step| steps.contains(&step))
-                .filter(|_| flags.intervals.load_best_model_at_end);
-            let is_same_export =
-                state.exported_step == best.or(Some(state.global_step)) || steps.is_empty();
-            if state.length == wanted.length
-                && is_same_export
-                && state.manifest.is_intact(&flags.output_dir)
-            {
-                return Ok(report(flags, state, Timing::default(), started, "up to date: "));
-            }
+    let job = Job::open(flags, ranks)?;
+    let wanted = job.initial_state()?;
+    ranks.require_same(&wanted, "their data or settings")?;
+    let mut store = None;
+    match ranks.lead(|| {
+        standing(flags, store.insert(Store::open(&flags.output_dir, &job.heads())?), wanted)
+    })? {
+        Standing::Finished(state) => {
+            Ok(report(flags, &state, Timing::default(), started, "up to date: "))
         }
-        resumed = store.newest_whole()?;
-        resumed
-            .iter()
-            .try_for_each(|state| state.require_continued_by(&wanted, &flags.output_dir))?;
-        if finished.is_some() && resumed.is_none() {
-            return Err(Error::at(
-                &flags.output_dir,
-                "holds a finished model, but no checkpoint to go on from",
-            )
-            .help(START_AGAIN));
+        Standing::GoesOnFrom(state) => {
+            let (state, timing) = Trainer::new(&job, store, state, started, device)?.run(device)?;
+            Ok(report(flags, &state, timing, started, ""))
         }
     }
-    let (state, timing) =
-        Trainer::new(&job, &mut store, resumed.unwrap_or(wanted), started, device)?.run(device)?;
-    Ok(report(flags, &state, timing, started, ""))
+}
+
+fn standing(flags: &Flags, store: &Store, wanted: State) -> Result<Standing> {
+    if flags.overwrite_output_dir {
+        return Ok(Standing::GoesOnFrom(wanted));
+    }
+    let finished = store.finished()?;
+    if let Some(state) = &finished {
+        state.require_continued_by(&wanted, &flags.output_dir)?;
+        let steps = store.steps();
+        let best = state
+            .best_step(|step| steps.contains(&step))
+            .filter(|_| flags.intervals.load_best_model_at_end);
+        let is_same_export =
+            state.exported_step == best.or(Some(state.global_step)) || steps.is_empty();
+        if state.length == wanted.length
+            && is_same_export
+            && state.manifest.is_intact(&flags.output_dir)
+        {
+            return Ok(Standing::Finished(state.clone()));
+        }
+    }
+    match store.newest_whole()? {
+        Some(state) => {
+            state.require_continued_by(&wanted, &flags.output_dir)?;
+            Ok(Standing::GoesOnFrom(state))
+        }
+        None if finished.is_some() => Err(Error::at(
+            &flags.output_dir,
+            "holds a finished model, but no checkpoint to go on from",
+        )
+        .help(START_AGAIN)),
+        None => Ok(Standing::GoesOnFrom(wanted)),
+    }
 }
 
 fn report(flags: &Flags, state: &State, timing: Timing, started: Instant, status: &str) -> Outcome {
@@ -92,12 +123,16 @@ fn report(flags: &Flags, state: &State, timing: Timing, started: Instant, status
         global_step: state.global_step,
         train_runtime: started.elapsed().as_secs_f64(),
         train_tokens_per_second: timing.tokens_per_second(),
-        data_wait_fraction: timing.waiting.as_secs_f64() / timing.stepping.as_secs_f64().max(1e-9),
+        data_wait_fraction: timing.share(timing.waiting),
+        communication_fraction: timing.share(timing.exchanging),
+        gradient_bytes: timing.gradient_bytes,
         eval_loss: after.map(|after| after.eval_loss),
-        perplexity: after.map(|after| after.perplexity),
-        eval_accuracy: after.map(|after| after.eval_accuracy),
-        unigram_loss: after.map(|after| after.unigram_loss),
-        before,
+        perplexity: after.and_then(|after| after.perplexity),
+        eval_accuracy: after.and_then(|after| after.eval_accuracy),
+        unigram_loss: after.and_then(|after| after.unigram_loss),
+        validation_loss: after.map(|after| after.validation_loss),
+        tasks: after.map(|after| after.tasks.clone()).unwrap_or_default(),
+        before: before.cloned(),
     };
     let (dir, steps, tokens) = (
         console::path(&flags.output_dir),

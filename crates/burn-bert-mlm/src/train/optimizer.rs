@@ -10,7 +10,7 @@ use burn::tensor::Tensor;
 use toolkit::{At, Digest, Error, Result};
 
 use super::flags::OptimizerName;
-use super::settings::Settings;
+use super::state::State;
 
 pub(super) const FILE: &str = "optimizer.safetensors";
 const VERSION: (&str, &str) = ("format_version", "1");
@@ -29,7 +29,7 @@ fn take(tensors: &mut Weights, name: &str) -> Tensor<2> {
 
 impl Optimizer {
     fn without_state(model: &Model, kind: OptimizerName) -> Self {
-        Self { parameters: model.config.parameters(), kind, state: Weights::new() }
+        Self { parameters: model.parameters(), kind, state: Weights::new() }
     }
 
     pub(super) fn new(model: &Model, kind: OptimizerName) -> Self {
@@ -56,23 +56,28 @@ impl Optimizer {
         self.parameters.iter().flat_map(named).collect()
     }
 
-    /// Takes step number `step`, with the gradients multiplied by `gradient_scale`.
+    /// Takes the step that `state` has counted, with the gradients multiplied by `gradient_scale`.
+    /// As in PyTorch, a weight without a gradient stays as it is, and so does its step number.
     pub(super) fn step(
         &mut self,
         model: &mut Model,
         mut gradients: Weights,
-        settings: &Settings,
-        step: u64,
+        State { manifest, global_step, steps_without_gradient, .. }: &mut State,
         learning_rate: f64,
         gradient_scale: f32,
     ) {
+        let settings = &manifest.settings;
         let (betas, epsilon) = ((settings.adam_beta1, settings.adam_beta2), settings.adam_epsilon);
         for parameter in &self.parameters {
-            let decays = matches!(parameter.role, Role::Embedding | Role::Linear);
-            let weight_decay = if decays { settings.weight_decay } else { 0.0 };
-            // Taken out of the maps, so that no clone is alive and they are updated in place.
             let (name, buffers) = (&parameter.name, self.buffers(parameter));
-            let (weight, gradient) = (take(&mut model.weights, name), take(&mut gradients, name));
+            let Some(gradient) = gradients.remove(name) else {
+                *steps_without_gradient.entry(name.clone()).or_default() += 1;
+                continue;
+            };
+            let step = *global_step - steps_without_gradient.get(name).unwrap_or(&0);
+            let weight_decay = if parameter.is_matrix() { settings.weight_decay } else { 0.0 };
+            // Taken out of the maps, so that no clone is alive and they are updated in place.
+            let weight = take(&mut model.weights, name);
             let first = take(&mut self.state, &buffers[0]);
             let (weight, state) = match buffers.get(1).map(|second| take(&mut self.state, second)) {
                 Some(second) => {

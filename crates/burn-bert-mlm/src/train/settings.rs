@@ -1,11 +1,12 @@
 //! Everything that decides the weights at a given step, with the defaults filled in.
 
 use bert_model::Config;
+use hdf5_loader::Dataset;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wordpiece::Tokenizer;
 
-use super::flags::{DataFlags, Flags, InitName, MaskingName, ModelFlags, OptimizerName, Size};
+use super::flags::{Flags, InitName, MaskingName, ModelFlags, OptimizerName, Size};
 use super::schedule::Shape;
 
 /// A run resumes only if these are unchanged. Most are named after their flags.
@@ -23,9 +24,11 @@ pub(crate) struct Settings {
     /// Null with stored masks.
     pub(super) mlm_probability: Option<f64>,
     pub(super) seed: u64,
-    /// Rows in a step: the batch size times the accumulation steps.
+    /// Rows in a step: the batch size times the accumulation steps and the ranks.
     pub(super) global_batch_size: usize,
     pub(super) weights: Option<Vec<f64>>,
+    /// Null where batches mix the sources.
+    pub(super) refresh_bucket_size: Option<u64>,
     pub(super) no_shuffle: bool,
     pub(super) optim: OptimizerName,
     pub(super) learning_rate: f64,
@@ -65,18 +68,30 @@ impl Defaults {
         warmup_ratio: 0.0,
     };
 
-    /// The recipe is measured on the tiny model at 4,096 tokens a step. A wider model or a smaller
-    /// step needs a lower rate, or its first updates wipe out the fast init.
-    fn new_model(config: &Config, data: &DataFlags) -> Self {
+    /// A wider model or a smaller step needs a lower rate, or its first updates wipe out the fast
+    /// init. Muon's work for each step grows with the cube of the width, whatever the batch, so it
+    /// pays only where a step has many tokens.
+    fn new_model(config: &Config, Flags { data, optimizer, .. }: &Flags, ranks: usize) -> Self {
         let batch_size = data.per_device_train_batch_size.unwrap_or(32);
-        let rows = (batch_size * data.gradient_accumulation_steps) as f64;
-        let for_step = (rows * config.max_position_embeddings as f64 / 4096.0).min(1.0).sqrt();
-        let for_width = (128.0 / config.hidden_size as f64).min(1.0).powf(1.5);
+        let rows = (batch_size * data.gradient_accumulation_steps * ranks) as f64;
+        let (tokens, width) =
+            (rows * config.max_position_embeddings as f64, config.hidden_size as f64);
+        let muon_pays = width <= 512.0 && tokens >= 8.0 * width;
+        let optim = optimizer.optim.unwrap_or(if muon_pays {
+            OptimizerName::Muon
+        } else {
+            OptimizerName::Adamw
+        });
+        let narrowness = (128.0 / width).min(1.0);
+        let for_width = match optim {
+            OptimizerName::Muon => 6e-3 * narrowness,
+            OptimizerName::Adamw => 3e-3 * narrowness.powf(1.5),
+        };
         Self {
             mlm_probability: 0.3,
             batch_size,
-            optim: OptimizerName::Adamw,
-            learning_rate: 3e-3 * for_width * for_step,
+            optim,
+            learning_rate: for_width * (tokens / 4096.0).min(1.0).sqrt(),
             weight_decay: 0.01,
             adam_beta2: 0.98,
             schedule: Shape::WarmupStableDecay,
@@ -87,12 +102,15 @@ impl Defaults {
 
 impl Settings {
     pub(super) fn resolve(
-        Flags { model, data, optimizer, seed, .. }: &Flags,
+        flags @ Flags { model, data, optimizer, seed, .. }: &Flags,
         config: &Config,
+        train: &[Dataset],
+        ranks: usize,
     ) -> Self {
+        let are_unlike = train.iter().any(|data| data.layout() != train[0].layout());
         let is_new = model.model_name_or_path.is_none();
         let defaults =
-            if is_new { Defaults::new_model(config, data) } else { Defaults::PRETRAINED };
+            if is_new { Defaults::new_model(config, flags, ranks) } else { Defaults::PRETRAINED };
         let batch_size = data.per_device_train_batch_size.unwrap_or(defaults.batch_size);
         Self {
             hidden_size: config.hidden_size,
@@ -105,8 +123,9 @@ impl Settings {
             mlm_probability: (data.masking == MaskingName::Dynamic)
                 .then(|| data.mlm_probability.unwrap_or(defaults.mlm_probability)),
             seed: *seed,
-            global_batch_size: batch_size * data.gradient_accumulation_steps,
+            global_batch_size: batch_size * data.gradient_accumulation_steps * ranks,
             weights: Some(data.weights.clone()).filter(|weights| !weights.is_empty()),
+            refresh_bucket_size: data.refresh_bucket_size.or(are_unlike.then_some(1)),
             no_shuffle: data.no_shuffle,
             optim: optimizer.optim.unwrap_or(defaults.optim),
             learning_rate: optimizer.learning_rate.unwrap_or(defaults.learning_rate),

@@ -1,5 +1,6 @@
 //! `trainer_state.json`: the manifest of a checkpoint and of the finished model.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use schemars::JsonSchema;
@@ -10,6 +11,7 @@ use toolkit::{Error, Input, Manifest, Result};
 use super::schedule::Length;
 use super::settings::Settings;
 use crate::evaluate::Evaluation;
+use crate::tally::{Tally, TaskResult};
 
 pub(super) const FILE: &str = "trainer_state.json";
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -28,12 +30,14 @@ pub(crate) struct State {
     #[serde(flatten)]
     pub(super) manifest: Manifest<Settings, Seen>,
     /// What has been trained on since the last logged loss.
-    pub(super) unlogged: Unlogged,
+    pub(super) unlogged: Tally,
+    /// For each weight that some steps' tasks did not use, how many those were.
+    pub(super) steps_without_gradient: BTreeMap<String, u64>,
     pub(super) log_history: Vec<Record>,
 }
 
 /// What has been trained on.
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub(super) struct Seen {
     pub(super) rows: u64,
     /// Without padding.
@@ -41,32 +45,16 @@ pub(super) struct Seen {
     pub(super) targets: u64,
 }
 
-/// Sums over targets.
-#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
-pub(super) struct Unlogged {
-    pub(super) targets: u64,
-    pub(super) loss: f64,
-    pub(super) unigram_loss: f64,
-}
-
-impl std::ops::AddAssign for Unlogged {
+impl std::ops::AddAssign for Seen {
     fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.tokens += other.tokens;
         self.targets += other.targets;
-        self.loss += other.loss;
-        self.unigram_loss += other.unigram_loss;
-    }
-}
-
-impl Unlogged {
-    /// The model's and the unigram's loss per target.
-    pub(super) fn means(&self) -> (f64, f64) {
-        let targets = self.targets.max(1) as f64;
-        (self.loss / targets, self.unigram_loss / targets)
     }
 }
 
 /// What was measured at a step: the training loss, or an evaluation.
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(super) struct Record {
     pub(super) step: u64,
     pub(super) epoch: f64,
@@ -75,45 +63,59 @@ pub(super) struct Record {
     pub(super) measured: Measured,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub(super) enum Measured {
     Training {
-        /// The mean over the targets since the last such record.
-        loss: f64,
+        /// The mean over the masked targets since the last such record, if there were any. In a
+        /// run on pairs alone, the sum of the tasks' means.
+        loss: Option<f64>,
         /// The loss of guessing those targets by frequency.
-        unigram_loss: f64,
+        unigram_loss: Option<f64>,
         /// At this step, before clipping.
         grad_norm: f64,
         /// At this step.
         learning_rate: f64,
+        /// For each source and task.
+        tasks: Vec<TaskResult>,
     },
     Evaluation(Evaluation),
 }
 
 impl Measured {
     /// Each figure under its name in `metrics.csv`.
-    pub(super) fn figures(self) -> [(&'static str, f64); 4] {
-        match self {
-            Self::Training { loss, unigram_loss, grad_norm, learning_rate } => [
-                ("loss", loss),
-                ("unigram_loss", unigram_loss),
-                ("grad_norm", grad_norm),
-                ("learning_rate", learning_rate),
-            ],
-            Self::Evaluation(Evaluation {
-                eval_loss,
-                perplexity,
-                eval_accuracy,
-                unigram_loss,
-                ..
-            }) => [
-                ("eval_loss", eval_loss),
-                ("unigram_loss", unigram_loss),
-                ("perplexity", perplexity),
-                ("eval_accuracy", eval_accuracy),
-            ],
-        }
+    pub(super) fn figures(&self) -> Vec<(String, f64)> {
+        let (group, whole, tasks) = match self {
+            Self::Training { loss, unigram_loss, grad_norm, learning_rate, tasks } => {
+                let whole = vec![
+                    ("loss", *loss),
+                    ("unigram_loss", *unigram_loss),
+                    ("grad_norm", Some(*grad_norm)),
+                    ("learning_rate", Some(*learning_rate)),
+                ];
+                ("train", whole, tasks)
+            }
+            Self::Evaluation(evaluation) => {
+                let whole = vec![
+                    ("eval_loss", Some(evaluation.eval_loss)),
+                    ("unigram_loss", evaluation.unigram_loss),
+                    ("perplexity", evaluation.perplexity),
+                    ("eval_accuracy", evaluation.eval_accuracy),
+                    ("validation_loss", Some(evaluation.validation_loss)),
+                ];
+                ("eval", whole, &evaluation.tasks)
+            }
+        };
+        let parts = tasks.iter().flat_map(|task| {
+            [
+                ("loss", Some(task.loss)),
+                ("accuracy", task.accuracy),
+                ("correlation", task.correlation),
+            ]
+            .map(|(figure, value)| (task.subject.column(group, figure), value))
+        });
+        let all = whole.into_iter().map(|(name, value)| (name.into(), value)).chain(parts);
+        all.filter_map(|(name, value)| Some((name, value?))).collect()
     }
 }
 
@@ -132,19 +134,20 @@ impl State {
                 inputs,
                 outputs,
             },
-            unlogged: Unlogged::default(),
+            unlogged: Tally::default(),
+            steps_without_gradient: BTreeMap::new(),
             log_history: Vec::new(),
         }
     }
 
-    pub(super) fn evaluations(&self) -> impl DoubleEndedIterator<Item = (u64, Evaluation)> {
-        self.log_history.iter().filter_map(|record| match record.measured {
+    pub(super) fn evaluations(&self) -> impl DoubleEndedIterator<Item = (u64, &Evaluation)> {
+        self.log_history.iter().filter_map(|record| match &record.measured {
             Measured::Evaluation(evaluation) => Some((record.step, evaluation)),
             Measured::Training { .. } => None,
         })
     }
 
-    pub(super) fn evaluation_at(&self, step: u64) -> Option<Evaluation> {
+    pub(super) fn evaluation_at(&self, step: u64) -> Option<&Evaluation> {
         self.evaluations()
             .rfind(|(at, _)| *at <= step)
             .filter(|(at, _)| *at == step)
@@ -154,7 +157,9 @@ impl State {
     /// Of the steps that pass `is_eligible`, the one with the lowest evaluation loss.
     pub(super) fn best_step(&self, is_eligible: impl Fn(u64) -> bool) -> Option<u64> {
         let eligible = self.evaluations().filter(|(step, _)| is_eligible(*step));
-        eligible.min_by(|a, b| a.1.eval_loss.total_cmp(&b.1.eval_loss)).map(|(step, _)| step)
+        eligible
+            .min_by(|a, b| a.1.validation_loss.total_cmp(&b.1.validation_loss))
+            .map(|(step, _)| step)
     }
 
     /// Fails, naming every difference, unless `wanted` is this run or a longer one.
@@ -194,7 +199,13 @@ impl State {
         if changes.is_empty() {
             return Ok(());
         }
-        Err(Error::at(dir, format!("holds another run: {}", changes.join("; "))).help(START_AGAIN))
+        let (rows, mut help) = (old.settings.global_batch_size, START_AGAIN.to_owned());
+        if rows != new.settings.global_batch_size {
+            help = format!(
+                "to resume, make ranks × batch size × accumulation steps {rows}; or {help}"
+            );
+        }
+        Err(Error::at(dir, format!("holds another run: {}", changes.join("; "))).help(help))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use bert_model::{CONFIG_FILE, Model, WEIGHTS_FILE};
+use bert_model::{CONFIG_FILE, HEADS_FILE, Head, Model, WEIGHTS_FILE};
 use toolkit::files::{self, write_error};
 use toolkit::{Digest, Error, OutputDir, Result, console, read_versioned};
 use wordpiece::Tokenizer;
@@ -15,9 +15,10 @@ use super::watch;
 use crate::unigram::{self, Unigram};
 
 const CHECKPOINT: &str = "checkpoint-";
-const MODEL_FILES: [&str; 7] = [
+const MODEL_FILES: [&str; 8] = [
     CONFIG_FILE,
     WEIGHTS_FILE,
+    HEADS_FILE,
     TOKENIZER_JSON,
     TOKENIZER_CONFIG,
     VOCAB_TXT,
@@ -36,27 +37,47 @@ pub(super) struct Parts<'a> {
 
 impl Parts<'_> {
     fn write(self, dir: &Path) -> Result<BTreeMap<String, Digest>> {
-        let mut outputs = BTreeMap::from(self.model.save(dir)?);
-        let counts = (unigram::FILE, serde_json::to_string(self.unigram).expect("JSON") + "\n");
-        for (name, text) in self
-            .tokenizer
-            .files(Some(self.model.config.max_position_embeddings))
-            .into_iter()
-            .chain([counts])
-        {
+        let mut outputs = self.model.save(dir)?;
+        let counts = serde_json::to_string(self.unigram).expect("JSON") + "\n";
+        outputs.insert(
+            unigram::FILE.into(),
+            files::write(&dir.join(unigram::FILE), counts.as_bytes())?,
+        );
+        self.add_tokenizer(dir, outputs)
+    }
+
+    fn write_classifier(self, dir: &Path, head: Head) -> Result<BTreeMap<String, Digest>> {
+        std::fs::create_dir_all(dir).map_err(|error| write_error(dir, error))?;
+        self.add_tokenizer(dir, self.model.save_classifier(dir, head)?)
+    }
+
+    fn add_tokenizer(
+        self,
+        dir: &Path,
+        mut outputs: BTreeMap<String, Digest>,
+    ) -> Result<BTreeMap<String, Digest>> {
+        for (name, text) in self.tokenizer.files(Some(self.model.config.max_position_embeddings)) {
             outputs.insert(name.into(), files::write(&dir.join(name), text.as_bytes())?);
         }
         Ok(outputs)
     }
 }
 
+pub(super) fn checkpoint_dir(output_dir: &Path, step: u64) -> PathBuf {
+    output_dir.join(format!("{CHECKPOINT}{step}"))
+}
+
 pub(super) struct Store {
     pub(super) output: OutputDir,
+    /// The heads that are also exported alone, each in a folder of its name.
+    classifiers: Vec<Head>,
 }
 
 impl Store {
     /// Locks the folder, and fails now if a stranger's file would be in the way at the end.
-    pub(super) fn open(dir: &Path) -> Result<Self> {
+    pub(super) fn open(dir: &Path, heads: &BTreeSet<Head>) -> Result<Self> {
+        let classifiers = Vec::from_iter(Head::PAIRS.into_iter().filter(|h| heads.contains(h)));
+        let folders = || classifiers.iter().map(|head| head.module());
         let mut output = OutputDir::claim(dir, state::FILE)?;
         // A run that was copied here without its hidden ledger is known by its manifests.
         for entry in dir.read_dir().into_iter().flatten().flatten() {
@@ -65,16 +86,17 @@ impl Store {
                 if files::read_json::<State>(&entry.path().join(state::FILE)).is_err() {
                     output.require_free(&name)?;
                 }
-                watch::FILES.into_iter().chain([&*name]).for_each(|name| output.adopt(name));
+                watch::FILES.into_iter().chain(folders()).for_each(|name| output.adopt(name));
+                output.adopt(&name);
             }
         }
-        let mut names = MODEL_FILES.iter().chain(&watch::FILES).chain(&[EVAL_RESULTS]);
-        names.try_for_each(|name| output.require_free(name))?;
-        Ok(Self { output })
+        let names = MODEL_FILES.into_iter().chain(watch::FILES).chain([EVAL_RESULTS]);
+        names.chain(folders()).try_for_each(|name| output.require_free(name))?;
+        Ok(Self { output, classifiers })
     }
 
     pub(super) fn checkpoint_dir(&self, step: u64) -> PathBuf {
-        self.output.path().join(format!("{CHECKPOINT}{step}"))
+        checkpoint_dir(self.output.path(), step)
     }
 
     fn recorded_steps(&self) -> BTreeSet<u64> {
@@ -141,8 +163,16 @@ impl Store {
         }
         if step == 0 {
             self.output.remove_folder(watch::RUNS, watch::is_events_file)?;
+            let folders = Head::PAIRS.map(Head::module);
+            for name in folders {
+                if self.output.owned().contains(name) {
+                    self.output.remove_folder(name, |name| MODEL_FILES.contains(&name))?;
+                }
+            }
             self.output.remove_where(|name| {
-                name != state::FILE && name != watch::RUNS && step_of(name).is_none()
+                ![state::FILE, watch::RUNS].contains(&name)
+                    && !folders.contains(&name)
+                    && step_of(name).is_none()
             })?;
         }
         Ok(())
@@ -192,8 +222,13 @@ impl Store {
     pub(super) fn export(&mut self, parts: Parts, state: &mut State) -> Result<()> {
         MODEL_FILES.iter().try_for_each(|name| self.output.reserve(name).map(drop))?;
         state.manifest.outputs = parts.write(self.output.path())?;
+        for &head in &self.classifiers {
+            let written = parts.write_classifier(&self.output.reserve(head.module())?, head)?;
+            let inside = |(name, digest)| (format!("{}/{name}", head.module()), digest);
+            state.manifest.outputs.extend(written.into_iter().map(inside));
+        }
         if let Some(evaluation) = state.exported_step.and_then(|step| state.evaluation_at(step)) {
-            let digest = files::write_json(&self.output.reserve(EVAL_RESULTS)?, &evaluation)?;
+            let digest = files::write_json(&self.output.reserve(EVAL_RESULTS)?, evaluation)?;
             state.manifest.outputs.insert(EVAL_RESULTS.into(), digest);
         }
         watch::write_card(&self.output.reserve(watch::CARD)?, state, &parts.model.config)?;

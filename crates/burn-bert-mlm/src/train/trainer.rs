@@ -4,45 +4,58 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use bert_model::{Batch, Model, Weights};
+use bert_model::Model;
 use burn::tensor::Device;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use toolkit::{Error, Repository, Result, console};
+use hdf5_loader::Rows;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use toolkit::{Error, Result, console};
 
+use super::gradients::{Share, Summed};
 use super::job::Job;
 use super::optimizer::{self, Optimizer};
 use super::schedule::{self, Length};
-use super::state::{Measured, Record, State, Unlogged};
-use super::store::{Parts, Store};
+use super::state::{Measured, Record, State};
+use super::store::{Parts, Store, checkpoint_dir};
 use super::watch::Watch;
-use crate::data;
 use crate::evaluate::{evaluate, require_finite, require_targets};
+use crate::tally::Task;
 use crate::unigram::{self, Unigram};
 
 /// This process's steps, without evaluation and saving.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Timing {
     pub(super) tokens: u64,
-    pub(super) stepping: Duration,
-    /// The part of `stepping` in which no batch was ready.
+    stepping: Duration,
+    /// The parts of `stepping` in which no batch was ready, and in which the ranks talked.
     pub(super) waiting: Duration,
+    pub(super) exchanging: Duration,
+    pub(super) gradient_bytes: u64,
 }
 
 impl Timing {
     pub(super) fn tokens_per_second(&self) -> f64 {
         self.tokens as f64 / self.stepping.as_secs_f64().max(1e-9)
     }
+
+    pub(super) fn share(&self, part: Duration) -> f64 {
+        part.as_secs_f64() / self.stepping.as_secs_f64().max(1e-9)
+    }
+}
+
+/// What only rank 0 has.
+struct Output {
+    store: Store,
+    watch: Watch,
 }
 
 pub(super) struct Trainer<'a> {
     job: &'a Job<'a>,
-    store: &'a mut Store,
+    output: Option<Output>,
     state: State,
     model: Model,
     optimizer: Optimizer,
     unigram: Unigram,
     log_frequencies: Vec<f32>,
-    watch: Watch,
     timing: Timing,
     /// When this process started, and the seconds that earlier ones used.
     clock: (Instant, f64),
@@ -53,61 +66,64 @@ impl<'a> Trainer<'a> {
     /// Goes on from `state`'s checkpoint, or from the start if it has taken no step.
     pub(super) fn new(
         job: &'a Job,
-        store: &'a mut Store,
+        store: Option<Store>,
         mut state: State,
         started: Instant,
         device: &Device,
     ) -> Result<Self> {
         let (model, optimizer, unigram);
         if state.global_step == 0 {
-            require_targets(&job.eval)?;
-            unigram = Unigram::count(&job.train, &job.tokenizer)?;
+            unigram = job.ranks.lead(|| {
+                require_targets(&job.eval)?;
+                Unigram::count(&job.train, &job.tokenizer)
+            })?;
             model = job.initial_model(&unigram, device)?;
             optimizer = Optimizer::new(&model, job.settings.optim);
         } else {
-            let dir = store.checkpoint_dir(state.global_step);
+            let dir = checkpoint_dir(&job.flags.output_dir, state.global_step);
             console::note(format_args!("resuming from {}", dir.display()));
             unigram = toolkit::files::read_json(&dir.join(unigram::FILE))?;
-            model = Model::load(&Repository::open(&dir)?, device)?;
+            model = job.saved_model(&dir, device)?;
             optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model, job.settings.optim)?;
         }
         let interrupted = catch_signals()?;
         state.length = job.length;
-        store.cut_back_to(state.global_step)?;
-        let watch = Watch::start(job, &model, &unigram, &state, &mut store.output)?;
-        let (log_frequencies, clock) =
-            (unigram.log_probabilities(), (started, state.seconds.unwrap_or(0.0)));
+        let open = |mut store: Store| {
+            store.cut_back_to(state.global_step)?;
+            let watch = Watch::start(job, &model, &unigram, &state, &mut store.output)?;
+            Result::<_>::Ok(Output { store, watch })
+        };
         Ok(Self {
             job,
-            store,
+            output: store.map(open).transpose()?,
+            clock: (started, state.seconds.unwrap_or(0.0)),
             state,
             model,
             optimizer,
+            log_frequencies: unigram.log_probabilities(),
             unigram,
-            log_frequencies,
-            watch,
             timing: Timing::default(),
-            clock,
             interrupted,
         })
     }
 
     pub(super) fn run(mut self, device: &Device) -> Result<(State, Timing)> {
         let (settings, intervals) = (&self.job.settings, &self.job.flags.intervals);
-        let (size, seed) = (
-            settings.global_batch_size / self.job.flags.data.gradient_accumulation_steps,
-            settings.seed,
-        );
+        let passes = self.job.flags.data.gradient_accumulation_steps * self.job.ranks.count;
+        let (size, seed) = (settings.global_batch_size / passes, settings.seed);
         let loader = self.job.loader.seek(self.state.manifest.counts.rows);
-        let mut steps =
-            loader.map_rows(move |rows| (rows.rows.len(), data::batches(rows, size, seed)));
+        let mut shares = loader.map_rows(move |rows: Rows| Share::new(rows, size, seed));
         loop {
             let (step, is_last) = (self.state.global_step, self.is_over());
             let is_due = |interval: u64| step > 0 && step.is_multiple_of(interval);
             if is_last {
                 // No further step will show whether the last update went wrong.
-                let (_, batches) = steps.next().expect("the stream is endless")?;
-                require_finite(self.model.scores(&batches[0]).iter().map(|score| score.loss))?;
+                if let Some(batch) = shares.next().expect("the stream is endless")?.batches.first()
+                {
+                    let scores = self.model.scores(batch);
+                    let targets = scores.targets.iter().map(|target| target.loss);
+                    require_finite(targets.chain(scores.units.iter().map(|unit| unit.loss)))?;
+                }
             }
             if is_last
                 || self.job.eval_interval().is_some_and(is_due)
@@ -117,7 +133,7 @@ impl<'a> Trainer<'a> {
             }
             let is_best = intervals.load_best_model_at_end
                 && self.state.best_step(|step| step > 0) == Some(step);
-            let is_interrupted = self.interrupted.load(Ordering::Relaxed);
+            let is_interrupted = self.job.ranks.any(self.interrupted.load(Ordering::Relaxed));
             if step > 0 && (is_last || is_due(intervals.save_steps) || is_best || is_interrupted) {
                 self.save()?;
             }
@@ -129,17 +145,19 @@ impl<'a> Trainer<'a> {
                     }
                     false => "to go on, run the same command again",
                 };
-                return Err(Error::new(format!("interrupted at step {step}{saved}")).help(help));
+                let error = Error::new(format!("interrupted at step {step}{saved}")).help(help);
+                return Err(self.job.ranks.together(error));
             }
             if is_last {
                 self.rotate()?;
                 return self.finish(device);
             }
             let asked = Instant::now();
-            let (rows, batches) = steps.next().expect("the stream is endless")?;
+            let share = shares.next().expect("the stream is endless")?;
             self.timing.waiting += asked.elapsed();
-            self.step(rows, &batches, asked)?;
-            if self.store.checkpoint_dir(step).exists() {
+            self.step(&share, asked)?;
+            if self.output.as_ref().is_some_and(|output| output.store.checkpoint_dir(step).exists())
+            {
                 self.rotate()?;
             }
         }
@@ -154,132 +172,120 @@ impl<'a> Trainer<'a> {
         self.state.global_step > 0 && done >= total
     }
 
-    fn step(&mut self, rows: usize, batches: &[Batch], started: Instant) -> Result<()> {
-        let (settings, step) = (&self.job.settings, self.state.global_step + 1);
-        let learning_rate =
-            schedule::learning_rate(settings, self.job.length, step - 1, self.seconds());
-        let (sums, gradients) = self.gradients(batches);
-        let grad_norm = gradients
-            .values()
-            .map(|gradient| self.model.kernels.squared_norm(gradient))
-            .sum::<f64>()
-            .sqrt();
-        if !(sums.loss + grad_norm).is_finite() {
-            // The weights that this step used may be the fault, even if they were saved.
-            let good = self
-                .store
-                .steps()
-                .range(..step - 1)
-                .last()
-                .map(|good| format!("; checkpoint-{good} is the last good one"));
-            return Err(Error::new(format!("the loss or its gradient is not finite at step {step}{}", good.unwrap_or_default()))
-                .help("start a new run with a lower --learning-rate; --model-name-or-path can be a good checkpoint"));
+    fn step(&mut self, share: &Share, started: Instant) -> Result<()> {
+        let (Job { settings, ranks, flags, length, .. }, done) = (self.job, self.state.global_step);
+        let learning_rate = schedule::learning_rate(settings, *length, done, self.seconds());
+        let checkpointing = flags.model.gradient_checkpointing;
+        let Summed { seen, tally, gradients, exchanging } =
+            share.differentiate(&self.model, ranks, &self.log_frequencies, checkpointing);
+        let squares = gradients.values().map(|gradient| self.model.kernels.squared_norm(gradient));
+        let grad_norm = squares.sum::<f64>().sqrt();
+        if !(tally.overall_loss().unwrap_or(0.0) + grad_norm).is_finite() {
+            return Err(ranks.together(self.diverged()));
         }
-        if sums.targets > 0 {
-            let limit = Some(settings.max_grad_norm).filter(|&limit| limit > 0.0);
-            let clipping = limit.map_or(1.0, |limit| (limit / (grad_norm + 1e-6)).min(1.0));
-            self.optimizer.step(
-                &mut self.model,
-                gradients,
-                settings,
-                step,
-                learning_rate,
-                clipping as f32,
-            );
-        }
+        let limit = Some(settings.max_grad_norm).filter(|&limit| limit > 0.0);
+        let clipping = limit.map_or(1.0, |limit| (limit / (grad_norm + 1e-6)).min(1.0)) as f32;
+        let values = gradients.values().map(|gradient| gradient.dims().iter().product::<usize>());
+        self.timing.gradient_bytes = (values.sum::<usize>() * size_of::<f32>()) as u64;
+        self.state.global_step += 1;
+        self.optimizer.step(&mut self.model, gradients, &mut self.state, learning_rate, clipping);
 
-        let (tokens, seen) = (
-            batches.iter().map(Batch::tokens).sum::<usize>() as u64,
-            &mut self.state.manifest.counts,
-        );
-        (seen.rows, seen.tokens, seen.targets) =
-            (seen.rows + rows as u64, seen.tokens + tokens, seen.targets + sums.targets);
-        self.state.global_step = step;
-        self.state.unlogged += sums;
-        if let Length::MaxSeconds(_) = self.job.length {
-            self.state.seconds = Some(self.clock.1 + self.clock.0.elapsed().as_secs_f64());
+        self.state.manifest.counts += seen;
+        self.state.unlogged.add(&tally);
+        if let Length::MaxSeconds(_) = length {
+            let seconds = self.clock.1 + self.clock.0.elapsed().as_secs_f64();
+            self.state.seconds = Some(ranks.lead(|| Ok(seconds))?);
         }
-        self.timing.tokens += tokens;
+        self.timing.tokens += seen.tokens;
+        self.timing.exchanging += exchanging;
         self.timing.stepping += started.elapsed();
-        self.watch.step(&self.state, sums, learning_rate, self.timing.tokens_per_second());
-        if (step.is_multiple_of(self.job.flags.intervals.logging_steps) || self.is_over())
-            && self.state.unlogged.targets > 0
-        {
-            let (loss, unigram_loss) = std::mem::take(&mut self.state.unlogged).means();
-            self.record(Measured::Training { loss, unigram_loss, grad_norm, learning_rate })?;
+        if let Some(Output { watch, .. }) = &mut self.output {
+            watch.step(&self.state, &tally, learning_rate, self.timing.tokens_per_second());
+        }
+        let is_due = (done + 1).is_multiple_of(flags.intervals.logging_steps) || self.is_over();
+        if is_due && self.state.unlogged.overall_loss().is_some() {
+            let tally = std::mem::take(&mut self.state.unlogged);
+            let masked = tally.total(Task::Mlm);
+            self.record(Measured::Training {
+                loss: tally.headline(self.job.has_mlm()),
+                unigram_loss: masked.mean(masked.unigram_loss),
+                grad_norm,
+                learning_rate,
+                tasks: tally.results(false),
+            })?;
         }
         Ok(())
     }
 
-    /// The loss is divided by the targets of the whole step, so how it is cut into batches does
-    /// not matter.
-    fn gradients(&self, batches: &[Batch]) -> (Unlogged, Weights) {
-        let targets: usize = batches.iter().map(|batch| batch.labels().len()).sum();
-        let (mut sums, mut total) =
-            (Unlogged { targets: targets as u64, ..Unlogged::default() }, Weights::new());
-        for batch in batches.iter().filter(|batch| !batch.labels().is_empty()) {
-            let (loss, gradients) = self.model.gradients(
-                batch,
-                1.0 / targets as f32,
-                self.job.flags.model.gradient_checkpointing,
-            );
-            sums.loss += f64::from(loss) * targets as f64;
-            sums.unigram_loss += unigram::loss(&self.log_frequencies, batch.labels());
-            for (name, gradient) in gradients {
-                let sum =
-                    total.remove(&name).into_iter().fold(gradient, |sum, earlier| sum + earlier);
-                total.insert(name, sum);
-            }
-        }
-        (sums, total)
+    fn diverged(&self) -> Error {
+        // The weights that this step used may be the fault, even if they were saved.
+        let (done, saved) =
+            (self.state.global_step, self.output.iter().flat_map(|o| o.store.steps()));
+        let good = saved.filter(|&step| step < done).max();
+        let good = good.map(|good| format!("; checkpoint-{good} is the last good one"));
+        let (step, good) = (done + 1, good.unwrap_or_default());
+        Error::new(format!("the loss or its gradient is not finite at step {step}{good}")).help(
+            "start a new run with a lower --learning-rate; --model-name-or-path can be a good checkpoint",
+        )
     }
 
     fn record(&mut self, measured: Measured) -> Result<()> {
         let seen = &self.state.manifest.counts;
         let epoch = seen.rows as f64 / self.job.loader.epoch_rows() as f64;
         let record = Record { step: self.state.global_step, epoch, tokens: seen.tokens, measured };
+        self.output.iter_mut().try_for_each(|output| output.watch.record(&record))?;
         self.state.log_history.push(record);
-        self.watch.record(&record)
+        Ok(())
     }
 
     /// An interrupted evaluation is not recorded, so the resumed run does it again.
     fn evaluate(&mut self) -> Result<()> {
-        if self.job.eval.is_empty() || self.state.evaluation_at(self.state.global_step).is_some() {
+        let (Job { eval, flags, ranks, .. }, step) = (self.job, self.state.global_step);
+        if eval.is_empty() || self.state.evaluation_at(step).is_some() {
             return Ok(());
         }
-        let (size, stop) = (self.job.flags.data.per_device_eval_batch_size, || {
-            self.interrupted.load(Ordering::Relaxed)
-        });
+        let (size, stop) =
+            (flags.data.per_device_eval_batch_size, || self.interrupted.load(Ordering::Relaxed));
         let Some(evaluation) =
-            evaluate(&self.model, &self.job.eval, size, &self.log_frequencies, stop)?
+            evaluate(&self.model, eval, size, &self.log_frequencies, ranks, stop)?
         else {
             return Ok(());
         };
         if !self.is_over() {
-            console::note(format_args!(
-                "step {}: {evaluation}",
-                console::count(self.state.global_step)
-            ));
+            let lines = evaluation.lines().into_iter();
+            lines.for_each(|line| {
+                console::note(format_args!("step {}: {line}", console::count(step)))
+            });
         }
         self.record(Measured::Evaluation(evaluation))
     }
 
     fn save(&mut self) -> Result<()> {
+        if self.job.ranks.count > 1 {
+            let weights = self.model.weights.values();
+            let norms =
+                Vec::from_iter(weights.map(|weight| self.model.kernels.squared_norm(weight)));
+            self.job
+                .ranks
+                .require_same(&(norms, &self.state.log_history), "their weights or results")?;
+        }
+        let Some(Output { store, watch }) = &mut self.output else { return Ok(()) };
         let parts =
             Parts { model: &self.model, tokenizer: &self.job.tokenizer, unigram: &self.unigram };
-        self.store.save(parts, &self.optimizer, &mut self.state)?;
-        self.watch.plot(&self.state)
+        store.save(parts, &self.optimizer, &mut self.state)?;
+        watch.plot(&self.state)
     }
 
     /// Older checkpoints go only once the newest one's weights have given a finite loss.
     fn rotate(&mut self) -> Result<()> {
-        self.store
-            .rotate(self.job.flags.intervals.save_total_limit.unwrap_or(usize::MAX), &self.state)
+        let limit = self.job.flags.intervals.save_total_limit.unwrap_or(usize::MAX);
+        self.output.iter_mut().try_for_each(|output| output.store.rotate(limit, &self.state))
     }
 
     fn finish(self, device: &Device) -> Result<(State, Timing)> {
-        let Self { job, store, mut state, mut model, optimizer, unigram, timing, .. } = self;
+        let Self { job, output, mut state, mut model, optimizer, unigram, timing, .. } = self;
         drop(optimizer);
+        let Some(Output { mut store, .. }) = output else { return Ok((state, timing)) };
         let steps = store.steps();
         let best = state
             .best_step(|step| steps.contains(&step))
@@ -290,7 +296,7 @@ impl<'a> Trainer<'a> {
                 return Err(Error::at(dir, "the best checkpoint is damaged")
                     .help("delete it to export the next best"));
             }
-            model = Model::load(&Repository::open(&dir)?, device)?;
+            model = job.saved_model(&dir, device)?;
         }
         state.exported_step = best.or(Some(state.global_step));
         store.export(
@@ -302,10 +308,10 @@ impl<'a> Trainer<'a> {
 }
 
 /// A signal asks for a checkpoint. Repeats change nothing, since a terminal and a job runner may
-/// each pass on the same one.
+/// each pass on the same one. `mpirun` passes on SIGUSR1, but kills its ranks soon after the others.
 fn catch_signals() -> Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
+    for signal in [SIGINT, SIGTERM, SIGUSR1] {
         signal_hook::flag::register(signal, interrupted.clone()).map_err(Error::new)?;
     }
     Ok(interrupted)

@@ -22,7 +22,12 @@ pub(super) struct Layout {
     pub(super) text_column: usize,
 }
 
-fn cells(line: &[u8], delimiter: u8) -> Fields<'_> {
+/// The delimiters that a table may have.
+pub(super) fn delimiters(reading: &Reading) -> Vec<u8> {
+    reading.delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given as u8])
+}
+
+pub(super) fn cells(line: &[u8], delimiter: u8) -> Fields<'_> {
     match fields::quoted(line, delimiter) {
         Split::Fields(fields) => fields,
         Split::Open | Split::Malformed => fields::literal(line, delimiter),
@@ -35,7 +40,7 @@ pub(super) fn find(
     format: Format,
     reading: &Reading,
 ) -> Result<Layout> {
-    let delimiters = reading.delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given as u8]);
+    let delimiters = delimiters(reading);
     match reading.text_column.parse() {
         Ok(index) => by_index(first, file, format, &delimiters, index),
         Err(_) => by_name(first, file, reading, &delimiters),

@@ -2,18 +2,19 @@
 
 mod fields;
 mod layout;
+pub(crate) mod pairs;
 
 use std::collections::VecDeque;
 
 use toolkit::{Error, Result};
 
-use self::fields::Split;
+use self::fields::{Fields, Split};
 use self::layout::{FIRST_LINES, Layout};
-use crate::Reading;
 use crate::counts::Fate;
 use crate::documents::{Documents, Records};
 use crate::lines::{Lines, MAX_ROW_BYTES};
 use crate::source::Format;
+use crate::{ReadCounts, Reading};
 
 pub(crate) struct Table {
     lines: Lines,
@@ -50,11 +51,15 @@ impl Table {
         Ok(true)
     }
 
-    /// `None` for a file of blank lines.
-    fn find_layout(&mut self, documents: &mut Documents) -> Result<Option<Layout>> {
+    /// Lets `find` look at the first lines, and passes the header. `None` for a blank file.
+    fn find_layout(
+        &mut self,
+        counts: &mut ReadCounts,
+        find: impl FnOnce(&[&[u8]], &Self) -> Result<Layout>,
+    ) -> Result<Option<Layout>> {
         while self.look_ahead(0)? && self.ahead[0].trim_ascii().is_empty() {
             self.ahead.pop_front();
-            documents.counts.record(Fate::Blank);
+            counts.record(Fate::Blank);
         }
         let mut bytes = 0;
         while self.ahead.len() < FIRST_LINES
@@ -67,7 +72,7 @@ impl Table {
             return Ok(None);
         }
         let first: Vec<&[u8]> = self.ahead.iter().map(Vec::as_slice).collect();
-        let layout = layout::find(&first, &self.lines, self.format, &self.reading)?;
+        let layout = find(&first, self)?;
         self.header = self
             .ahead
             .iter()
@@ -75,7 +80,7 @@ impl Table {
             .next_back()
             .filter(|_| layout.columns > 1)
             .cloned();
-        self.ahead.drain(..layout.header_lines).for_each(|_| documents.counts.record(Fate::Header));
+        self.ahead.drain(..layout.header_lines).for_each(|_| counts.record(Fate::Header));
         Ok(Some(layout))
     }
 
@@ -132,8 +137,24 @@ impl Table {
         Ok(Ok(self.ahead.pop_front().unwrap_or_default()))
     }
 
+    /// The next row and its line's number, or `None` at the end of the file.
+    fn next_row(
+        &mut self,
+        layout: Layout,
+        counts: &mut ReadCounts,
+    ) -> Result<Option<(u64, Result<Vec<u8>>)>> {
+        while self.look_ahead(0)? {
+            let number = self.lines.number + 1 - self.ahead.len() as u64;
+            if self.ahead.pop_front_if(|line| self.header.as_ref() == Some(line)).is_none() {
+                return Ok(Some((number, self.take_row(layout, number)?)));
+            }
+            counts.record(Fate::Header);
+        }
+        Ok(None)
+    }
+
     /// `None` for a row of empty cells.
-    fn text(&mut self, row: &[u8], layout: Layout, number: u64) -> Result<Option<String>> {
+    fn cells<'a>(&self, row: &'a [u8], layout: Layout, number: u64) -> Result<Option<Fields<'a>>> {
         self.lines.text(row, number)?;
         let may_be_unquoted = self.may_be_unquoted(layout);
         let cells = match fields::quoted(row, layout.delimiter) {
@@ -149,9 +170,19 @@ impl Table {
             let cause = format!("{cells} fields in a table of {columns} columns");
             return Err(self.malformed(number, &cause));
         }
-        if cells.len() != layout.columns {
+        Ok(Some(cells))
+    }
+
+    fn doubt_width(&mut self, cells: usize, layout: Layout, number: u64) {
+        if cells != layout.columns {
             self.doubt(number, "this row has another number of fields than the first; if an unquoted delimiter or line break is why, text is lost");
         }
+    }
+
+    /// `None` for a row of empty cells.
+    fn text(&mut self, row: &[u8], layout: Layout, number: u64) -> Result<Option<String>> {
+        let Some(cells) = self.cells(row, layout, number)? else { return Ok(None) };
+        self.doubt_width(cells.len(), layout, number);
         let text = cells.get(layout.text_column).map(|cell| String::from_utf8_lossy(cell));
         Ok(Some(text.unwrap_or_default().into()))
     }
@@ -178,15 +209,15 @@ impl Table {
 impl Records for Table {
     fn read(&mut self, documents: &mut Documents) -> Result<bool> {
         if self.layout.is_none() {
-            self.layout = self.find_layout(documents)?;
+            self.layout = self.find_layout(&mut documents.counts, |first, table| {
+                layout::find(first, &table.lines, table.format, &table.reading)
+            })?;
         }
-        let (Some(layout), true) = (self.layout, self.look_ahead(0)?) else { return Ok(false) };
-        let number = self.lines.number + 1 - self.ahead.len() as u64;
-        if self.ahead.pop_front_if(|line| self.header.as_ref() == Some(line)).is_some() {
-            documents.counts.record(Fate::Header);
-            return Ok(true);
-        }
-        match self.take_row(layout, number)?.and_then(|row| self.text(&row, layout, number)) {
+        let Some(layout) = self.layout else { return Ok(false) };
+        let Some((number, row)) = self.next_row(layout, &mut documents.counts)? else {
+            return Ok(false);
+        };
+        match row.and_then(|row| self.text(&row, layout, number)) {
             Ok(Some(text)) => documents.row(&text),
             Ok(None) => documents.counts.record(Fate::Blank),
             Err(error) => documents.invalid(error)?,

@@ -19,16 +19,19 @@ pub(super) struct Dumped {
     /// The row's arrays, under Cerebras's feature names.
     #[serde(flatten)]
     features: BTreeMap<&'static str, Vec<i32>>,
+    /// With relevance or ranking pairs: the label, alone in a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pair_labels: Option<[f32; 1]>,
 }
 
 pub(super) fn run(flags: &Flags) -> Result<Outcome> {
     let datasets = flags.datasets()?;
     let tokenizer = datasets.iter().find_map(|dataset| dataset.tokenizer.clone());
     let (loader, as_json) = (flags.loader(datasets)?, console::wants_json());
-    let lines = move |Rows { position, layout, rows }: Rows| -> Vec<String> {
+    let lines = move |Rows { position, layout, rows, .. }: Rows| -> Vec<String> {
         let line = |(row, position)| match as_json {
             true => json(row, position, &layout),
-            false => text(row, position, tokenizer.as_ref()),
+            false => text(row, position, &layout, tokenizer.as_ref()),
         };
         rows.iter().zip(position..).map(line).collect()
     };
@@ -53,11 +56,13 @@ fn json(row: &Row, position: u64, layout: &Layout) -> String {
         row.write(layout, feature, &mut values);
         (feature.name(), values)
     });
-    serde_json::to_string(&Dumped { position, features: features.collect() }).expect("JSON")
+    let pair_labels = layout.pair_task().map(|_| [row.pair_label]);
+    serde_json::to_string(&Dumped { position, features: features.collect(), pair_labels })
+        .expect("JSON")
 }
 
 /// A target shows as `{what the model sees→what it must predict}`.
-fn text(row: &Row, position: u64, tokenizer: Option<&Arc<Tokenizer>>) -> String {
+fn text(row: &Row, position: u64, layout: &Layout, tokenizer: Option<&Arc<Tokenizer>>) -> String {
     let spell =
         |id: u32| tokenizer.map_or_else(|| id.to_string(), |tokenizer| tokenizer.token(id).into());
     let mut tokens: Vec<String> = row.ids.iter().copied().map(spell).collect();
@@ -65,5 +70,6 @@ fn text(row: &Row, position: u64, tokenizer: Option<&Arc<Tokenizer>>) -> String 
         tokens[target.position] =
             format!("{{{}→{}}}", tokens[target.position], spell(target.label));
     }
+    tokens.extend(layout.pair_task().map(|_| format!("→ {}", row.pair_label)));
     format!("{position}: {}", console::escape(&tokens.join(" ")))
 }

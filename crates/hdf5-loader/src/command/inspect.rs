@@ -70,7 +70,7 @@ fn inspect(dir: &Path, flags: &Flags) -> Result<Folder> {
     let mut folder = Folder {
         path: dir.to_string_lossy().into(),
         layout: layout.to_string(),
-        features: layout.features().map(|feature| feature.name()).collect(),
+        features: layout.feature_names(),
         shards: dataset.shards.len(),
         n_examples: rows,
         recorded_n_examples: dataset.params.as_ref().and_then(|params| params.n_examples),

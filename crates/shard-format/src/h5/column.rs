@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use flate2::{Decompress, FlushDecompress, Status};
 use hdf5_metno::datatype::ByteOrder;
 use hdf5_metno::filters::Filter;
-use hdf5_metno::types::{TypeDescriptor, VarLenArray};
+use hdf5_metno::types::{FloatSize, TypeDescriptor, VarLenArray};
 use hdf5_metno::{Dataset, Hyperslab, Result, SliceOrIndex};
 use ndarray::IxDyn;
 
@@ -52,6 +52,8 @@ pub(super) struct Column {
     /// The bytes in a value.
     size: usize,
     storage: Storage,
+    /// Its values are passed on as the bits of an `f32`.
+    pub(super) is_float: bool,
 }
 
 impl Column {
@@ -60,8 +62,14 @@ impl Column {
         let is_native = dtype.byte_order() == ByteOrder::LittleEndian;
         let one_row =
             |chunk: Vec<usize>| chunk.first() == Some(&1) && chunk.get(1..) == shape.get(1..);
-        let storage = match (dtype.to_descriptor()?, dataset.offset(), &dataset.filters()[..]) {
+        let descriptor = dtype.to_descriptor()?;
+        let is_float = matches!(descriptor, TypeDescriptor::Float(_));
+        let storage = match (descriptor, dataset.offset(), &dataset.filters()[..]) {
             (TypeDescriptor::VarLenArray(_), ..) => Storage::Ragged,
+            (TypeDescriptor::Float(FloatSize::U4), Some(offset), _) if is_native => {
+                Storage::Contiguous { offset }
+            }
+            (TypeDescriptor::Float(_), ..) => Storage::General,
             (TypeDescriptor::Integer(_), Some(offset), _) if is_native => {
                 Storage::Contiguous { offset }
             }
@@ -75,7 +83,7 @@ impl Column {
                 return Err(format!("the dataset \"{name}\" holds {other}, not integers").into());
             }
         };
-        Ok(Self { name, shape, size: dtype.size(), storage })
+        Ok(Self { name, shape, size: dtype.size(), storage, is_float })
     }
 
     pub(super) fn is_ragged(&self) -> bool {
@@ -139,7 +147,13 @@ impl Column {
             Storage::Contiguous { .. } | Storage::General => {
                 let mut selection = vec![SliceOrIndex::from(..); self.shape.len()];
                 selection[0] = (row..row + 1).into();
-                values.extend(dataset.read_slice::<i32, _, IxDyn>(Hyperslab::from(selection))?);
+                let selection = Hyperslab::from(selection);
+                if self.is_float {
+                    let floats = dataset.read_slice::<f32, _, IxDyn>(selection)?;
+                    values.extend(floats.iter().map(|value| value.to_bits() as i32));
+                } else {
+                    values.extend(dataset.read_slice::<i32, _, IxDyn>(selection)?);
+                }
             }
         }
         Ok(())

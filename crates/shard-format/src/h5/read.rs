@@ -9,7 +9,7 @@ use super::column::{Column, Scratch};
 use super::without_locks;
 use crate::decode::Decoder;
 use crate::params::Params;
-use crate::{Family, Layout, MAX_SEQ_LENGTH, Row};
+use crate::{Family, Layout, MAX_SEQ_LENGTH, PairTask, Row};
 
 const CEREBRAS: [&str; 2] = ["data", "labels"];
 /// MLPerf's variable-length files lack the last.
@@ -83,7 +83,17 @@ impl Shard {
             Column::describe(name, &dataset).map_err(|error| damaged(path, error))
         };
         let columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
-        let layout = if is_cerebras { cerebras(&columns) } else { nvidia(&columns) };
+        let pair_task = params.and_then(|params| params.pair_task).filter(|_| is_cerebras);
+        let may_be_float = |column: &Column| pair_task.is_some() && column.name == "labels";
+        if let Some(odd) = columns.iter().find(|column| column.is_float != may_be_float(column)) {
+            let kind = if odd.is_float { "floats, not integers" } else { "integers, not floats" };
+            return Err(damaged(path, format!("the dataset \"{}\" holds {kind}", odd.name)));
+        }
+        let layout = match pair_task {
+            Some(task) => pairs(&columns, task),
+            None if is_cerebras => cerebras(&columns),
+            None => nvidia(&columns),
+        };
         let sizes = 1..=MAX_SEQ_LENGTH;
         let layout = layout.filter(|layout| {
             sizes.contains(&layout.seq_length)
@@ -193,6 +203,12 @@ fn cerebras(columns: &[Column]) -> Option<Layout> {
     };
     let is_regular = labels[0] == rows && !columns.iter().any(Column::is_ragged);
     is_regular.then_some(Layout { family, seq_length, gathered })
+}
+
+fn pairs(columns: &[Column], task: PairTask) -> Option<Layout> {
+    let &[rows, 3, seq_length] = &columns[0].shape[..] else { return None };
+    let is_regular = columns[1].shape == [rows, 1] && !columns[0].is_ragged();
+    is_regular.then_some(Layout { family: Family::Pairs(task), seq_length, gathered: None })
 }
 
 fn nvidia(columns: &[Column]) -> Option<Layout> {

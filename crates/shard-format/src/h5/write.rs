@@ -14,7 +14,7 @@ use crate::{Feature, Layout, Row};
 const GZIP_LEVEL: u8 = 4;
 const BUFFER_VALUES: usize = 1 << 16;
 
-/// One of the two datasets, with the rows that wait to go into it.
+/// A dataset of integers, with the rows that wait to go into it.
 struct Sink {
     dataset: Dataset,
     features: &'static [Feature],
@@ -28,7 +28,8 @@ struct Sink {
 pub struct ShardWriter {
     path: PathBuf,
     layout: Layout,
-    sinks: [Sink; 2],
+    sinks: Vec<Sink>,
+    pair_labels: Vec<f32>,
     gzip: Option<Compress>,
     file: File,
 }
@@ -48,10 +49,12 @@ impl ShardWriter {
                 let dataset = dataset.shape((rows, features.len(), width)).create(name)?;
                 Ok(Sink { dataset, features, width, waiting: Vec::new(), written: 0 })
             };
-            let sinks =
-                [sink("data", layout.data_features())?, sink("labels", layout.label_features())?];
+            let mut sinks = vec![sink("data", layout.data_features())?];
+            if layout.pair_task().is_none() {
+                sinks.push(sink("labels", layout.label_features())?);
+            }
             let gzip = gzip.then(|| Compress::new(Compression::new(GZIP_LEVEL.into()), true));
-            Ok(Self { path: path.into(), layout, sinks, gzip, file })
+            Ok(Self { path: path.into(), layout, sinks, pair_labels: Vec::new(), gzip, file })
         };
         create().map_err(|error| write_error(path, error))
     }
@@ -65,6 +68,7 @@ impl ShardWriter {
                 row.write(&self.layout, feature, &mut sink.waiting[start..]);
             }
         }
+        self.pair_labels.extend(self.layout.pair_task().map(|_| row.pair_label));
         if self.sinks[0].waiting.len() >= BUFFER_VALUES { self.flush() } else { Ok(()) }
     }
 
@@ -73,10 +77,18 @@ impl ShardWriter {
         flushed.map_err(|error| write_error(&self.path, error))
     }
 
+    fn write_pair_labels(&self) -> hdf5_metno::Result<()> {
+        if self.layout.pair_task().is_none() {
+            return Ok(());
+        }
+        let dataset = self.file.new_dataset::<f32>().obj_track_times(false).no_chunk();
+        dataset.shape((self.pair_labels.len(), 1)).create("labels")?.write_raw(&self.pair_labels)
+    }
+
     /// Closes the file. A full disk may show only here.
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        let flushed = self.file.flush();
+        let flushed = self.write_pair_labels().and_then(|()| self.file.flush());
         drop(self.sinks);
         flushed.and_then(|()| self.file.close()).map_err(|error| write_error(&self.path, error))
     }

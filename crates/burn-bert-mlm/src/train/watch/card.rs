@@ -28,9 +28,9 @@ pub(crate) fn write_card(path: &Path, state: &State, config: &Config) -> Result<
 
 fn card(state: &State, config: &Config) -> String {
     let (manifest, step) = (&state.manifest, state.exported_step.unwrap_or(state.global_step));
-    let results = state.evaluation_at(step).map_or("It was not evaluated.".into(), |evaluation| {
-        format!("On {} targets: {evaluation}.", count(evaluation.eval_targets))
-    });
+    let results = state
+        .evaluation_at(step)
+        .map_or("It was not evaluated.".into(), |evaluation| format!("```text\n{evaluation}\n```"));
     let inputs = manifest.inputs.iter().map(|input| {
         format!("| {} | {} | `{}` |\n", input.name, count(input.digest.bytes), input.digest.blake3)
     });

@@ -8,39 +8,33 @@ use toolkit::files::{self, write_error};
 
 use crate::train::state::Record;
 
-const FIGURES: [&str; 7] = [
-    "loss",
-    "grad_norm",
-    "learning_rate",
-    "eval_loss",
-    "perplexity",
-    "eval_accuracy",
-    "unigram_loss",
-];
-
 pub(super) struct Metrics {
     path: PathBuf,
     file: csv::Writer<File>,
 }
 
-fn cells(record: &Record) -> impl Iterator<Item = String> {
+fn cells(record: &Record, columns: &[String]) -> Vec<String> {
     let figures = record.measured.figures();
-    let cell = move |column| {
-        figures.iter().find(|(name, _)| *name == column).map(|(_, value)| value.to_string())
+    let cell = |column| {
+        figures.iter().find(|(name, _)| name == column).map(|(_, value)| value.to_string())
     };
     let place =
         [record.step.to_string(), format!("{:.4}", record.epoch), record.tokens.to_string()];
-    place.into_iter().chain(FIGURES.map(|column| cell(column).unwrap_or_default()))
+    place.into_iter().chain(columns.iter().map(|name| cell(name).unwrap_or_default())).collect()
 }
 
 impl Metrics {
     /// Writes the file afresh from `history`, which drops whatever a killed run logged after its
     /// last checkpoint.
-    pub(super) fn create(path: PathBuf, history: &[Record]) -> Result<Self> {
+    pub(super) fn create(path: PathBuf, columns: &[String], history: &[Record]) -> Result<Self> {
         let mut text = csv::Writer::from_writer(Vec::new());
-        let written = text.write_record(["step", "epoch", "tokens"].iter().chain(&FIGURES));
+        let header =
+            ["step", "epoch", "tokens"].into_iter().chain(columns.iter().map(String::as_str));
+        let written = text.write_record(header);
         written
-            .and_then(|()| history.iter().try_for_each(|record| text.write_record(cells(record))))
+            .and_then(|()| {
+                history.iter().try_for_each(|record| text.write_record(cells(record, columns)))
+            })
             .expect("in memory");
         files::write(&path, &text.into_inner().expect("in memory"))?;
         let file =
@@ -48,8 +42,9 @@ impl Metrics {
         Ok(Self { path, file: csv::Writer::from_writer(file) })
     }
 
-    pub(super) fn append(&mut self, record: &Record) -> Result<()> {
-        let written = self.file.write_record(cells(record)).and_then(|()| Ok(self.file.flush()?));
+    pub(super) fn append(&mut self, record: &Record, columns: &[String]) -> Result<()> {
+        let written =
+            self.file.write_record(cells(record, columns)).and_then(|()| Ok(self.file.flush()?));
         written.map_err(|error| write_error(&self.path, error))
     }
 }

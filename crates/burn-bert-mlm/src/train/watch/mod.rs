@@ -20,7 +20,10 @@ use self::tensorboard::Events;
 pub(super) use self::tensorboard::is_events_file;
 use super::job::Job;
 use super::schedule::Length;
-use super::state::{Record, State, Unlogged};
+use super::state::{Record, State};
+use crate::data;
+use crate::data::is_masked;
+use crate::tally::{Tally, Task};
 use crate::unigram::Unigram;
 
 pub(super) const CARD: &str = "README.md";
@@ -29,11 +32,25 @@ const METRICS: &str = "metrics.csv";
 const PLOT: &str = "loss.svg";
 pub(super) const FILES: [&str; 4] = [CARD, RUNS, METRICS, PLOT];
 
+const FIGURES: [&str; 8] = [
+    "loss",
+    "grad_norm",
+    "learning_rate",
+    "eval_loss",
+    "perplexity",
+    "eval_accuracy",
+    "unigram_loss",
+    "validation_loss",
+];
+
 pub(super) struct Watch {
     progress: Progress,
     /// The loss, smoothed over about ten steps.
     recent_loss: Option<f64>,
+    has_mlm: bool,
     plateau: Plateau,
+    /// The figures that are logged.
+    columns: Vec<String>,
     metrics: Metrics,
     events: Events,
     plot: PathBuf,
@@ -57,29 +74,32 @@ impl Watch {
     ) -> Result<Self> {
         summarize(job, model, unigram);
         let (done, total) = progress_units(state);
+        let columns = columns(job);
         Ok(Self {
-            metrics: Metrics::create(output.reserve(METRICS)?, &state.log_history)?,
+            metrics: Metrics::create(output.reserve(METRICS)?, &columns, &state.log_history)?,
             events: Events::create(&output.reserve(RUNS)?, state.global_step)?,
             plot: output.reserve(PLOT)?,
             progress: Progress::new("training", done, total),
             recent_loss: None,
+            has_mlm: job.has_mlm(),
             plateau: Plateau::default(),
+            columns,
         })
     }
 
     pub(super) fn step(
         &mut self,
         state: &State,
-        sums: Unlogged,
+        tally: &Tally,
         learning_rate: f64,
         tokens_per_second: f64,
     ) {
-        if sums.targets > 0 {
-            let (loss, _) = sums.means();
+        if let Some(loss) = tally.headline(self.has_mlm) {
             self.recent_loss =
                 Some(self.recent_loss.map_or(loss, |recent| 0.9 * recent + 0.1 * loss));
         }
-        self.plateau.observe(sums, learning_rate).into_iter().for_each(console::warn);
+        let warning = self.plateau.observe(tally.total(Task::Mlm), learning_rate);
+        warning.into_iter().for_each(console::warn);
         let (done, total) = progress_units(state);
         self.progress.update(done, || {
             let of = if let Length::MaxSteps(_) = state.length {
@@ -93,13 +113,29 @@ impl Watch {
     }
 
     pub(super) fn record(&mut self, record: &Record) -> Result<()> {
-        self.metrics.append(record)?;
-        self.events.append(record)
+        self.metrics.append(record, &self.columns)?;
+        self.events.append(record, &self.columns)
     }
 
     pub(super) fn plot(&self, state: &State) -> Result<()> {
         files::write(&self.plot, plot::draw(&state.log_history).as_bytes()).map(drop)
     }
+}
+
+/// Sources and tasks have columns of their own only where there are several, or pairs.
+fn columns(job: &Job) -> Vec<String> {
+    let mut columns = Vec::from(FIGURES.map(String::from));
+    let (trained, evaluated) = (job.subjects(), data::all_subjects(&job.eval));
+    if trained.len() > 1 {
+        columns.extend(trained.iter().map(|subject| subject.column("train", "loss")));
+    }
+    if evaluated.len() > 1 || !job.eval.iter().all(data::is_masked) {
+        columns.extend(evaluated.iter().flat_map(|subject| {
+            let quality = if subject.task == Task::Ranking { "correlation" } else { "accuracy" };
+            ["loss", quality].map(|figure| subject.column("eval", figure))
+        }));
+    }
+    columns
 }
 
 fn summarize(job: &Job, Model { config, kernels, .. }: &Model, unigram: &Unigram) {
@@ -114,16 +150,26 @@ fn summarize(job: &Job, Model { config, kernels, .. }: &Model, unigram: &Unigram
         config.num_attention_heads,
         count(config.vocab_size),
     ));
+    // Beside text, the tokens of pairs are not counted.
+    let is_counted = job.train.iter().all(|source| is_masked(source) == job.has_mlm());
+    let tokens = is_counted.then(|| format!("{} tokens in ", count(unigram.tokens())));
     console::note(format_args!(
-        "data:  {} tokens in {} rows of {}; {} rows a step, {} steps an epoch",
-        count(unigram.tokens()),
+        "data:  {}{} rows of up to {}; {} rows a step, {} steps an epoch",
+        tokens.unwrap_or_default(),
         count(rows),
-        job.train[0].max_seq_length(),
+        job.train.iter().map(|data| data.max_seq_length()).max().unwrap_or(0),
         settings.global_batch_size,
-        count(job.steps_per_epoch()),
+        count(job.loader.epoch_steps()),
     ));
+    let sources = job.flags.train_data.iter().zip(&job.train).zip(1..);
+    for ((dir, data), number) in sources.filter(|_| job.train.len() > 1) {
+        let (dir, rows, layout) = (dir.display(), count(data.rows()), data.layout());
+        console::note(format_args!("       source {number}, {dir}: {rows} {layout}"));
+    }
+    let ranks = job.ranks.count;
+    let ranks = if ranks > 1 { format!("{ranks} ranks of ") } else { String::new() };
     console::note(format_args!(
-        "run:   {} at a peak rate of {:.1e}, on {} CPU threads with {kernels}",
+        "run:   {} at a peak rate of {:.1e}, on {ranks}{} CPU threads with {kernels}",
         job.length,
         settings.learning_rate,
         rayon::current_num_threads(),

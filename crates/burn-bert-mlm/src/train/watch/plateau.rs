@@ -1,6 +1,6 @@
 //! Notices a loss that has stopped falling while it is still near the unigram baseline.
 
-use crate::train::state::Unlogged;
+use crate::tally::Sums;
 
 const WINDOW_STEPS: u32 = 100;
 /// A model that knows only frequencies and topics gets about this far below the baseline.
@@ -9,7 +9,7 @@ const MIN_PROGRESS: f64 = 0.03;
 
 #[derive(Default)]
 pub(super) struct Plateau {
-    window: Unlogged,
+    window: Sums,
     steps: u32,
     /// The last window's lead over the baseline, which cancels most of the batches' noise.
     last_lead: Option<f64>,
@@ -19,9 +19,11 @@ pub(super) struct Plateau {
 
 impl Plateau {
     /// Returns a warning, at most once.
-    pub(super) fn observe(&mut self, step: Unlogged, learning_rate: f64) -> Option<String> {
+    pub(super) fn observe(&mut self, step: Sums, learning_rate: f64) -> Option<String> {
         // Slow progress is to be expected while the rate is still warming up.
-        if std::mem::replace(&mut self.last_rate, learning_rate) < learning_rate {
+        if std::mem::replace(&mut self.last_rate, learning_rate) < learning_rate
+            || step.count == 0.0
+        {
             return None;
         }
         self.window += step;
@@ -29,7 +31,8 @@ impl Plateau {
         if self.steps != 0 || self.has_warned {
             return None;
         }
-        let (loss, unigram) = std::mem::take(&mut self.window).means();
+        let window = std::mem::take(&mut self.window);
+        let (loss, unigram) = (window.mean(window.loss)?, window.mean(window.unigram_loss)?);
         let progress = unigram - loss - self.last_lead.replace(unigram - loss)?;
         self.has_warned = progress < MIN_PROGRESS && loss > CONTEXT_FREE_SHARE * unigram;
         self.has_warned.then(|| {

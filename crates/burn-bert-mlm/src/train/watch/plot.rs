@@ -14,20 +14,21 @@ type Points = Vec<(f64, f64)>;
 pub(super) fn draw(history: &[Record]) -> String {
     let (mut training, mut held_out, mut baselines) =
         (Points::new(), Points::new(), (Vec::new(), None));
-    for &Record { step, measured, .. } in history {
+    for Record { step, measured, .. } in history {
+        let step = *step as f64;
         match measured {
             Measured::Training { loss, unigram_loss, .. } => {
-                training.push((step as f64, loss));
-                baselines.0.push(unigram_loss);
+                training.extend(loss.map(|loss| (step, loss)));
+                baselines.0.extend(*unigram_loss);
             }
             Measured::Evaluation(evaluation) => {
-                held_out.push((step as f64, evaluation.eval_loss));
-                baselines.1 = Some(evaluation.unigram_loss);
+                held_out.push((step, evaluation.eval_loss));
+                baselines.1 = evaluation.unigram_loss;
             }
         }
     }
-    let baseline =
-        baselines.1.unwrap_or(baselines.0.iter().sum::<f64>() / baselines.0.len().max(1) as f64);
+    let mean = baselines.0.iter().sum::<f64>() / baselines.0.len() as f64;
+    let baseline = baselines.1.or((!baselines.0.is_empty()).then_some(mean));
     let mut svg = String::new();
     render(&mut svg, &thin(&training), &thin(&held_out), baseline)
         .expect("drawing into a string cannot fail");
@@ -47,12 +48,12 @@ fn render(
     svg: &mut String,
     training: &Points,
     held_out: &Points,
-    baseline: f64,
+    baseline: Option<f64>,
 ) -> Result<(), Box<dyn std::error::Error>> {
     let all = || training.iter().chain(held_out);
     let last_step = all().map(|point| point.0).fold(1.0, f64::max);
     // With room for the legend above the curves.
-    let top = 1.3 * all().map(|point| point.1).fold(baseline.max(0.1), f64::max);
+    let top = 1.3 * all().map(|point| point.1).fold(baseline.unwrap_or(0.0).max(0.1), f64::max);
     let area = SVGBackend::with_string(svg, (720, 400)).into_drawing_area();
     area.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&area)
@@ -70,8 +71,8 @@ fn render(
         .x_desc("step")
         .y_desc("loss")
         .draw()?;
-    let level = vec![(0.0, baseline), (1.02 * last_step, baseline)];
-    let baseline = format!("unigram baseline {baseline:.2}");
+    let level = Points::from_iter(baseline.iter().flat_map(|&y| [(0.0, y), (1.02 * last_step, y)]));
+    let baseline = format!("unigram baseline {:.2}", baseline.unwrap_or(0.0));
     for (name, points, colour, dots) in [
         (&*baseline, &level, BASELINE, false),
         ("training", training, TRAINING, training.len() < 20),

@@ -61,11 +61,15 @@ impl Events {
         Ok(events)
     }
 
-    /// The tags are those of Transformers' `Trainer`.
-    pub(super) fn append(&mut self, record: &Record) -> Result<()> {
+    /// The tags are those of Transformers' `Trainer`, and bing_bert's for the overall loss.
+    pub(super) fn append(&mut self, record: &Record, columns: &[String]) -> Result<()> {
         let group = if let Measured::Training { .. } = record.measured { "train" } else { "eval" };
-        let values = record.measured.figures().map(|(name, value)| {
-            let tag = format!("{group}/{}", name.trim_start_matches("eval_"));
+        let figures = record.measured.figures().into_iter();
+        let values = figures.filter(|(name, _)| columns.contains(name)).map(|(name, value)| {
+            let tag = match name.as_str() {
+                "validation_loss" => "Validation/Loss".into(),
+                name => format!("{group}/{}", name.trim_start_matches(&format!("{group}_"))),
+            };
             // `value { tag, simple_value }`
             delimited(
                 1,
@@ -73,7 +77,7 @@ impl Events {
                     .concat(),
             )
         });
-        self.write(record.step, &delimited(5, &values.concat()))
+        self.write(record.step, &delimited(5, &Vec::from_iter(values.flatten())))
     }
 
     /// An `Event` with its `wall_time` and `step`, framed as a TFRecord.

@@ -1,0 +1,129 @@
+//! The processes of a data-parallel job. A process on its own is a job of one rank.
+//!
+//! Every method that talks must be called by all ranks, in the same order.
+
+#[cfg_attr(feature = "mpi", path = "mpi.rs")]
+#[cfg_attr(not(feature = "mpi"), path = "without_mpi.rs")]
+mod world;
+
+use std::cell::Cell;
+
+use bert_kernels::edit_values;
+use bert_model::Weights;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use toolkit::{Error, Outcome, Result, console};
+
+use self::world::World;
+
+/// How Open MPI, MPICH and Slurm tell a process the size of its job.
+const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+/// Gradients with fewer values travel together, since each message costs a round trip.
+const SMALL_GRADIENT: usize = 1 << 16;
+/// Values in a message: few enough that the sum is taken in the cache.
+const MESSAGE_VALUES: usize = 1 << 20;
+
+pub(crate) struct Ranks {
+    /// From 0. Rank 0 writes and reports.
+    pub(crate) rank: usize,
+    pub(crate) count: usize,
+    world: Option<World>,
+    /// Whether all ranks are failing at the same point, so that none is left waiting.
+    fail_together: Cell<bool>,
+}
+
+impl Ranks {
+    /// Joins the other ranks, if a launcher started several, and runs `job`. A rank that fails
+    /// alone ends them all.
+    pub(crate) fn run(job: impl FnOnce(&Self) -> Result<Outcome>) -> Result<Outcome> {
+        let size = SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+        let world = size.filter(|&size: &usize| size > 1).map(World::join).transpose()?;
+        let (rank, count) = world.as_ref().map_or((0, 1), World::rank_and_size);
+        if rank > 0 {
+            console::silence();
+        }
+        let ranks = Self { rank, count, world, fail_together: Cell::new(false) };
+        let result = job(&ranks);
+        match (&result, &ranks.world) {
+            (Err(error), Some(world)) if !ranks.fail_together.get() => {
+                console::report(format_args!("rank {rank}: {error}"));
+                world.abort()
+            }
+            _ if rank > 0 => Ok(Outcome::printed()),
+            _ => result,
+        }
+    }
+
+    pub(crate) fn leads(&self) -> bool {
+        self.rank == 0
+    }
+
+    /// Marks an error that every rank meets here, so that it is reported once.
+    pub(crate) fn together(&self, error: Error) -> Error {
+        self.fail_together.set(true);
+        error
+    }
+
+    /// Replaces each value by its sum over the ranks.
+    pub(crate) fn sum(&self, values: &mut [f64]) {
+        self.world.iter().for_each(|world| world.sum(values));
+    }
+
+    /// Whether it holds on any rank.
+    pub(crate) fn any(&self, holds: bool) -> bool {
+        let mut votes = [f64::from(holds)];
+        self.sum(&mut votes);
+        votes[0] > 0.0
+    }
+
+    /// What rank 0 alone computes.
+    pub(crate) fn lead<T: Serialize + DeserializeOwned>(
+        &self,
+        compute: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let Some(world) = &self.world else { return compute() };
+        let mut bytes = Vec::new();
+        if self.leads() {
+            bytes = serde_json::to_vec(&compute()?).map_err(Error::new)?;
+        }
+        world.broadcast(&mut bytes);
+        serde_json::from_slice(&bytes).map_err(Error::new)
+    }
+
+    /// Fails unless every rank has the same `value`.
+    pub(crate) fn require_same(&self, value: &impl Serialize, what: &str) -> Result<()> {
+        if self.count == 1 {
+            return Ok(());
+        }
+        let own = toolkit::Digest::of(&serde_json::to_vec(value).map_err(Error::new)?);
+        match self.any(self.lead(|| Ok(own.clone()))? != own) {
+            true => {
+                Err(self
+                    .together(Error::new(format!("the ranks differ in {what}")).help(
+                        "give every rank the same build, flags, files and kind of processor",
+                    )))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// Replaces each gradient by its sum over the ranks. Large ones are summed where they lie,
+    /// which saves copying them to a flat buffer and back.
+    pub(crate) fn sum_gradients(&self, gradients: Weights) -> Weights {
+        let Some(world) = &self.world else { return gradients };
+        let sum = |values: &mut [f32]| {
+            values.chunks_mut(MESSAGE_VALUES).for_each(|message| world.sum(message));
+        };
+        let (small, large): (Weights, Weights) = (gradients.into_iter())
+            .partition(|(_, gradient)| gradient.dims().iter().product::<usize>() < SMALL_GRADIENT);
+        let mut flat: Vec<f32> = small.values().flat_map(bert_kernels::values).collect();
+        sum(&mut flat);
+        let mut sums = flat.into_iter();
+        let mut fill = |values: &mut [f32]| {
+            values.iter_mut().zip(&mut sums).for_each(|(value, sum)| *value = sum);
+        };
+        let small = small.into_iter().map(|(name, own)| (name, edit_values(own, &mut fill)));
+        let large = large.into_iter().map(|(name, own)| (name, edit_values(own, sum)));
+        small.chain(large).collect()
+    }
+}

@@ -1,0 +1,93 @@
+//! One step's losses and gradients, summed over its batches and over the ranks.
+
+use std::time::{Duration, Instant};
+
+use bert_model::{Batch, Head, Model, Weights};
+use hdf5_loader::Rows;
+use shard_format::Layout;
+
+use super::state::Seen;
+use crate::ranks::Ranks;
+use crate::tally::{Subject, Tally, Task};
+use crate::{data, unigram};
+
+/// One rank's rows of a step.
+pub(super) struct Share {
+    source: Option<usize>,
+    layout: Layout,
+    rows: usize,
+    pub(super) batches: Vec<Batch>,
+}
+
+/// The same on every rank, but for the time.
+pub(super) struct Summed {
+    pub(super) seen: Seen,
+    pub(super) tally: Tally,
+    /// Only for the weights that the step's tasks use.
+    pub(super) gradients: Weights,
+    /// The time that went into summing the gradients, and into waiting for slower ranks.
+    pub(super) exchanging: Duration,
+}
+
+impl Share {
+    pub(super) fn new(rows: Rows, batch_size: usize, seed: u64) -> Self {
+        let Rows { source, layout, .. } = rows;
+        let count = rows.rows.len();
+        let batches = data::batches(rows, batch_size, data::head_of(layout), seed);
+        Self { source, layout, rows: count, batches }
+    }
+
+    /// Each loss is divided by its count in the whole step, so how that is cut into batches and
+    /// ranks does not matter.
+    pub(super) fn differentiate(
+        &self,
+        model: &Model,
+        ranks: &Ranks,
+        log_frequencies: &[f32],
+        checkpointing: bool,
+    ) -> Summed {
+        let total = |count: fn(&Batch) -> usize| self.batches.iter().map(count).sum::<usize>();
+        let (targets, units) = (total(|b| b.labels().len()), total(|b| b.unit_labels().len()));
+        let mut counts = [self.rows, total(Batch::tokens), targets, units].map(|n| n as f64);
+        ranks.sum(&mut counts);
+        let [rows, tokens, targets, units] = counts;
+
+        let head = data::head_of(self.layout);
+        let (mut tally, mut sum) =
+            (Tally::new(data::subjects(self.layout, self.source)), Weights::new());
+        for batch in self.batches.iter().filter(|batch| batch.is_labelled()) {
+            let (losses, gradients) = model.gradients(batch, [targets, units], checkpointing);
+            if !batch.labels().is_empty() {
+                let sums = tally.of(Subject::new(self.source, Task::Mlm));
+                sums.count += batch.labels().len() as f64;
+                sums.loss += losses.targets;
+                sums.unigram_loss += unigram::loss(log_frequencies, batch.labels());
+            }
+            if let Some(head) = head {
+                tally.of(Subject::new(self.source, head)).add_units(&losses.units, batch);
+            }
+            for (name, gradient) in gradients {
+                let earlier = sum.remove(&name);
+                sum.insert(name, earlier.into_iter().fold(gradient, |sum, more| sum + more));
+            }
+        }
+
+        let started = Instant::now();
+        // A rank may have had no rows, or none with a target.
+        for name in in_use(model, targets > 0.0, head.filter(|_| units > 0.0)) {
+            sum.entry(name).or_insert_with_key(|name| model.weights[name].zeros_like());
+        }
+        tally.sum_over(ranks);
+        let gradients = ranks.sum_gradients(sum);
+        let seen = Seen { rows: rows as u64, tokens: tokens as u64, targets: targets as u64 };
+        Summed { seen, tally, gradients, exchanging: started.elapsed() }
+    }
+}
+
+fn in_use(model: &Model, has_targets: bool, head: Option<Head>) -> impl Iterator<Item = String> {
+    let stock = model.config.parameters().into_iter().filter(move |parameter| {
+        has_targets || (head.is_some() && parameter.name.starts_with("bert."))
+    });
+    let own = head.map(|head| head.parameters(&model.config));
+    stock.chain(own.into_iter().flatten()).map(|parameter| parameter.name)
+}

@@ -1,0 +1,132 @@
+//! Data-parallel runs under `mpirun`, on shared memory and loopback only.
+
+#[cfg(not(feature = "mpi"))]
+#[test]
+fn a_build_without_mpi_refuses_several_ranks() {
+    let sandbox = testkit::Sandbox::default();
+    let mut command = sandbox.command("burn-bert-mlm train --train-data shards --output-dir out");
+    let output = command.env("OMPI_COMM_WORLD_SIZE", "2").output().unwrap();
+    testkit::Ran::from(output).fails(&["2 processes", "no MPI"]);
+}
+
+#[cfg(feature = "mpi")]
+mod with_mpi {
+    use std::process::{Child, Command};
+    use std::time::Duration;
+
+    use testkit::{Ran, Sandbox, assert_close};
+
+    const TRAIN: &str = "burn-bert-mlm train --train-data shards --hidden-size 32 --threads 1 \
+                         --dropout 0.1 --learning-rate 1e-3 --logging-steps 1";
+
+    fn run(sandbox: &Sandbox, ranks: usize, line: &str) -> Ran {
+        Ran::from(sandbox.on_ranks(ranks, line).output().unwrap())
+    }
+
+    #[test]
+    fn any_split_of_a_batch_over_ranks_gives_the_same_run() {
+        // One sentence a row, so the targets differ; an epoch's last step leaves a rank idle.
+        let sandbox = Sandbox::with_shards(43, "--max-seq-length 40 --packing pad");
+        sandbox.add_pairs("relevance", "pairs", 19);
+        assert_eq!(sandbox.json("shards/data_params.json")["counts"]["rows"], 43);
+        for (name, data) in [("text", ""), ("mixed", "--train-data pairs --eval-data pairs")] {
+            let losses = |ranks: usize, batch: usize, passes: usize| {
+                let dir = format!("{name}-{ranks}-{batch}");
+                let flags = format!(
+                    "--eval-data shards {data} --output-dir {dir} --max-steps 20 \
+                     --per-device-train-batch-size {batch} --gradient-accumulation-steps {passes}"
+                );
+                run(&sandbox, ranks, &format!("{TRAIN} {flags}")).ok();
+                let figures = ["loss", "grad_norm", "validation_loss"];
+                figures.map(|figure| sandbox.column(&dir, figure)).concat()
+            };
+            let alone = losses(1, 8, 1);
+            assert!(alone.len() > 30);
+            assert_close(&losses(2, 4, 1), &alone, 1e-5);
+            assert_close(&losses(4, 1, 2), &alone, 1e-5);
+        }
+    }
+
+    #[test]
+    fn validation_counts_every_row_once_on_any_number_of_ranks() {
+        let sandbox = Sandbox::with_shards(43, "--max-seq-length 40 --packing pad");
+        sandbox.add_pairs("ranking", "pairs", 2);
+        sandbox.run(&format!("{TRAIN} --train-data pairs --output-dir model --max-steps 4")).ok();
+        let results = [1, 2, 3].map(|ranks| {
+            let line = "burn-bert-mlm eval --model-name-or-path model --eval-data shards pairs \
+                        --per-device-eval-batch-size 4 --threads 1 --json";
+            let report = run(&sandbox, ranks, line).ok().json();
+            let targets = &sandbox.json("shards/data_params.json")["counts"]["targets"];
+            assert!(report["tasks"][0]["count"] == *targets && report["tasks"][1]["count"] == 2);
+            ["eval_loss", "eval_accuracy", "validation_loss"]
+                .map(|key| report[key].as_f64().unwrap())
+        });
+        results.iter().for_each(|result| assert_close(result, &results[0], 1e-6));
+    }
+
+    /// Starts two ranks, and returns once they have saved a step after `past`.
+    fn start(sandbox: &Sandbox, line: &str, past: Option<u64>) -> (Child, Vec<String>) {
+        let mut job = sandbox.on_ranks(2, line).spawn().unwrap();
+        while sandbox.checkpoints("out").pop() <= past {
+            assert!(job.try_wait().unwrap().is_none(), "{:?}", job.wait_with_output());
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", job.id())).unwrap();
+        let lists =
+            tasks.map(|task| std::fs::read_to_string(task.unwrap().path().join("children")));
+        let ranks = Vec::from_iter(lists.flatten()).join(" ");
+        (job, ranks.split_whitespace().map(String::from).collect())
+    }
+
+    fn signal(name: &str, process: &str) {
+        let sent = Command::new("bash").args(["-c", &format!("kill -{name} {process}")]).status();
+        assert!(sent.unwrap().success());
+    }
+
+    #[test]
+    fn a_killed_rank_ends_the_job_which_resumes_on_any_number_of_ranks() {
+        let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+        let line = |dir: &str, batch: usize| {
+            format!(
+                "{TRAIN} --eval-data shards --output-dir {dir} --max-steps 300 --save-steps 5 \
+                 --save-total-limit 2 --per-device-train-batch-size {batch}"
+            )
+        };
+        run(&sandbox, 2, &line("unbroken", 3)).ok();
+        for victim in [0, 1] {
+            let (job, ranks) = start(&sandbox, &line("out", 3), sandbox.checkpoints("out").pop());
+            signal("KILL", &ranks[victim]);
+            assert!(!job.wait_with_output().unwrap().status.success());
+            assert!(!sandbox.path("out/trainer_state.json").exists());
+        }
+        let (job, ranks) = start(&sandbox, &line("out", 3), sandbox.checkpoints("out").pop());
+        signal("USR1", &ranks[1]);
+        let stopped = Ran::from(job.wait_with_output().unwrap()).fails(&["which is saved"]);
+        assert!(!stopped.stderr.contains("damaged"), "{}", stopped.stderr);
+
+        let newest = format!("checkpoint-{}", sandbox.checkpoints("out").pop().unwrap());
+        for (ranks, batch) in [(1, 6), (3, 2)] {
+            let dir = format!("on-{ranks}");
+            sandbox.copy(&format!("out/{newest}"), &format!("{dir}/{newest}"));
+            run(&sandbox, ranks, &line(&dir, batch)).exits(0, &["resuming", &newest]);
+            assert_close(&sandbox.column(&dir, "loss"), &sandbox.column("unbroken", "loss"), 1e-3);
+        }
+        run(&sandbox, 3, &line("out", 3)).fails(&["global-batch-size was 6 and is 9"]);
+        run(&sandbox, 2, &line("out", 3)).exits(0, &["resuming"]);
+        assert!(sandbox.files("out") == sandbox.files("unbroken"));
+    }
+
+    #[test]
+    fn ranks_that_disagree_or_fail_alone_end_the_job() {
+        let sandbox = Sandbox::with_shards(50, "");
+        let (line, tool) = (format!("{TRAIN} --output-dir out"), testkit::tool("burn-bert-mlm"));
+        for (odd, cause) in [
+            ("--seed 1", "the ranks differ in their data or settings"),
+            ("--eval-data nowhere", "rank 1: nowhere"),
+        ] {
+            let mut job = sandbox.on_ranks(1, &line);
+            job.args([":", "-n", "1"]).arg(&tool).args(line.split_whitespace().skip(1));
+            Ran::from(job.args(odd.split(' ')).output().unwrap()).fails(&[cause]);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Tables of labelled pairs: a query, a passage and a number in each row.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use toolkit::{Error, Result};
+
+use super::Table;
+use super::layout::{self, Layout};
+use crate::counts::Fate;
+use crate::lines::Lines;
+use crate::source::Format;
+use crate::{Corpus, ReadCounts, Reading};
+
+/// Where columns are given by index, one of these in the label's place marks a header.
+const LABEL_NAMES: [&str; 6] = ["label", "labels", "score", "relevance", "rating", "target"];
+
+/// The columns of the query, the passage and the label.
+#[derive(Clone)]
+pub enum Columns {
+    /// Counted from 0.
+    Indices([usize; 3]),
+    /// As in the header.
+    Names([String; 3]),
+}
+
+impl FromStr for Columns {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts: Vec<String> = text.split(',').map(|part| part.trim().to_lowercase()).collect();
+        let [a, b, c]: [String; 3] =
+            parts.try_into().map_err(|_| "expected three columns: query,passage,label")?;
+        match [&a, &b, &c].map(|part| part.parse::<u16>().ok().map(usize::from)) {
+            _ if a == b || b == c || a == c => Err("a column is given twice"),
+            [Some(a), Some(b), Some(c)] => Ok(Self::Indices([a, b, c])),
+            [None, None, None] => Ok(Self::Names([a, b, c])),
+            _ => Err("expected three indices or three names"),
+        }
+    }
+}
+
+/// One row. Its texts hold no line breaks.
+pub struct Pair {
+    /// The first text.
+    pub query: String,
+    /// The second text.
+    pub passage: String,
+    /// The number to predict.
+    pub label: f32,
+}
+
+/// The rows of every table in a [`Corpus`].
+pub struct Pairs {
+    corpus: Corpus,
+    columns: Columns,
+    labels: RangeInclusive<f32>,
+    /// The file being read, or the next to open.
+    index: usize,
+    file: Option<(Table, Layout, [usize; 3])>,
+    position: Arc<AtomicU64>,
+    /// The counts so far.
+    pub counts: ReadCounts,
+}
+
+impl Corpus {
+    /// Reads the files as tables of pairs, whose labels must be in `labels`.
+    pub fn pairs(&self, columns: Columns, labels: RangeInclusive<f32>) -> Pairs {
+        let (position, counts) = Default::default();
+        Pairs { corpus: self.clone(), columns, labels, index: 0, file: None, position, counts }
+    }
+}
+
+impl Pairs {
+    /// How much of [`Corpus::bytes`] has been read.
+    pub fn position(&self) -> u64 {
+        self.position.load(Ordering::Relaxed)
+    }
+
+    /// The next pair, or `None` at the end.
+    pub fn read(&mut self) -> Result<Option<Pair>> {
+        while self.index < self.corpus.sources.len() {
+            if self.file.is_none() {
+                self.file = Some(self.open()?);
+            }
+            let (table, layout, at) = self.file.as_mut().expect("opened above");
+            let Some((number, row)) = table.next_row(*layout, &mut self.counts)? else {
+                (self.file, self.index) = (None, self.index + 1);
+                self.counts.files += 1;
+                continue;
+            };
+            match row.and_then(|row| pair(table, &row, *layout, *at, &self.labels, number)) {
+                Ok(None) => self.counts.record(Fate::Blank),
+                Ok(Some(pair)) if pair.query.is_empty() || pair.passage.is_empty() => {
+                    self.counts.record(Fate::WithoutText);
+                }
+                Ok(Some(pair)) => {
+                    self.counts.record(Fate::Kept);
+                    self.counts.documents += 1;
+                    return Ok(Some(pair));
+                }
+                Err(_) if self.corpus.reading.skip_invalid => self.counts.record(Fate::Invalid),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    fn open(&mut self) -> Result<(Table, Layout, [usize; 3])> {
+        let (source, reading) = (&self.corpus.sources[self.index], &self.corpus.reading);
+        let format = match source.format {
+            Format::Csv => Format::Csv,
+            Format::Tsv | Format::Text => Format::Tsv,
+            Format::JsonLines | Format::Parquet => {
+                return Err(Error::at(&source.path, "pairs are read from CSV and TSV only")
+                    .help("save the query, passage and label as a table"));
+            }
+        };
+        let lines = Lines::new(&source.path, source.open(self.position.clone())?, reading)?;
+        let (mut table, mut at) = (Table::new(lines, format, reading), [0; 3]);
+        let find = |first: &[&[u8]], table: &Table| {
+            let layout;
+            (layout, at) = match &self.columns {
+                Columns::Indices(at) => (by_indices(first, format, reading, at[2]), *at),
+                Columns::Names(names) => by_names(first, table, names)?,
+            };
+            Ok(layout)
+        };
+        let layout = table.find_layout(&mut self.counts, find)?.ok_or_else(|| {
+            Error::at(&source.path, "is empty").help("check the path, or leave this input out")
+        })?;
+        Ok((table, layout, at))
+    }
+}
+
+fn by_names(first: &[&[u8]], table: &Table, names: &[String; 3]) -> Result<(Layout, [usize; 3])> {
+    let find = |name: &String| {
+        let reading = Reading { text_column: name.clone(), ..table.reading.clone() };
+        layout::find(first, &table.lines, table.format, &reading)
+            .map_err(|error| error.help("give the columns' names or indices with --columns"))
+    };
+    let found = [find(&names[0])?, find(&names[1])?, find(&names[2])?];
+    let header = |layout: Layout| (layout.header_lines, layout.delimiter);
+    if found.iter().any(|&layout| header(layout) != header(found[0])) {
+        let cause = format!("no one line names all of {}", names.join(", "));
+        return Err(Error::at(table.lines.path(), cause).help("check the header and --columns"));
+    }
+    Ok((found[0], found.map(|layout| layout.text_column)))
+}
+
+/// The delimiter is the one that puts a number in the label's place most often.
+fn by_indices(first: &[&[u8]], format: Format, reading: &Reading, label: usize) -> Layout {
+    let usual = if format == Format::Csv { b',' } else { b'\t' };
+    let cell = |line: &[u8], delimiter| {
+        let cells = layout::cells(line, delimiter);
+        String::from_utf8_lossy(cells.get(label).map_or(&[], |cell| cell)).trim().to_lowercase()
+    };
+    let is_row = |line: &[u8], delimiter| number(&cell(line, delimiter)).is_some();
+    let merit = |&delimiter: &u8| {
+        (first.iter().filter(|line| is_row(line, delimiter)).count(), delimiter == usual)
+    };
+    let delimiter = layout::delimiters(reading).into_iter().max_by_key(merit).unwrap_or(usual);
+    let mut above = first.iter().take_while(|line| !is_row(line, delimiter));
+    let header = above.position(|line| LABEL_NAMES.contains(&&*cell(line, delimiter)));
+    let widths = first.iter().filter(|line| is_row(line, delimiter));
+    let mut widths: Vec<usize> = widths.map(|line| layout::cells(line, delimiter).len()).collect();
+    widths.sort_unstable();
+    let columns = match header {
+        Some(header) => layout::cells(first[header], delimiter).len(),
+        None => widths.get(widths.len().saturating_sub(1) / 2).map_or(label + 1, |&width| width),
+    };
+    Layout { header_lines: header.map_or(0, |at| at + 1), delimiter, columns, text_column: label }
+}
+
+/// A decimal comma is read too, except where it may group thousands, as in `1,250`.
+fn number(text: &str) -> Option<f32> {
+    let is_ambiguous = text.split_once(',').is_some_and(|(whole, fraction)| {
+        fraction.len() == 3 && whole.trim_start_matches('-') != "0"
+    });
+    text.replace(',', ".").parse().ok().filter(|value: &f32| value.is_finite() && !is_ambiguous)
+}
+
+/// `None` for a row of empty cells.
+fn pair(
+    table: &mut Table,
+    row: &[u8],
+    layout: Layout,
+    at: [usize; 3],
+    labels: &RangeInclusive<f32>,
+    line: u64,
+) -> Result<Option<Pair>> {
+    let Some(cells) = table.cells(row, layout, line)? else { return Ok(None) };
+    let needed = at.into_iter().fold(layout.columns, |needed, at| needed.max(at + 1));
+    if at.iter().any(|&at| at >= cells.len()) {
+        let cause = format!("too few columns: {} of {needed}", cells.len());
+        return Err(table.lines.error(line, cause).help(
+            "--columns counts from 0; check it and --delimiter, or drop such rows with --skip-invalid",
+        ));
+    }
+    let [query, passage, label] =
+        at.map(|at| String::from_utf8_lossy(&cells[at]).trim().replace(['\n', '\r'], " "));
+    let Some(value) = number(&label) else {
+        let shown: String = label.chars().take(40).collect();
+        let cause = format!("the label \"{shown}\" in column {} is not a number", at[2]);
+        return Err(table.lines.error(line, cause).help(
+            "--columns takes the query's, passage's and label's indices from 0, or their names \
+             if there is a header; --skip-invalid drops such rows",
+        ));
+    };
+    if !labels.contains(&value) {
+        let cause = format!("the label {label} is not from {} to {}", labels.start(), labels.end());
+        return Err(table.lines.error(line, cause).help("--task ranking takes any number"));
+    }
+    table.doubt_width(cells.len(), layout, line);
+    Ok(Some(Pair { query, passage, label: value }))
+}

@@ -1,0 +1,145 @@
+//! Turns labelled pairs into rows of `[CLS] query [SEP] passage [SEP]`, a shard's worth at a time.
+
+use corpus_reader::{Corpus, Pair, ReadCounts};
+use shard_format::params::Totals;
+use shard_format::{Layout, PairTask};
+use toolkit::{Error, Result, ordered_map};
+use wordpiece::{Encoded, Special, Tokenizer};
+
+use crate::cli::Settings;
+use crate::packing::{Rows, Tally};
+
+/// In a ranking instance this text stands for `[SEP]`.
+const SEPARATOR: &str = "<sep>";
+const CHUNK_BYTES: usize = 1 << 18;
+
+/// Pairs that are encoded together, and how far the tables had been read after them.
+struct Chunk<T> {
+    pairs: Vec<T>,
+    read: ReadCounts,
+    position: u64,
+}
+
+struct Example {
+    ids: Vec<u32>,
+    /// The tokens in the first segment, with `[CLS]` and `[SEP]`.
+    first: usize,
+    label: f32,
+    /// What it adds to the counts of text and tokens.
+    totals: Totals,
+}
+
+/// The last item is a shard that is not full, possibly without rows, and has the final tally.
+pub(crate) fn shards(
+    corpus: &Corpus,
+    tokenizer: &Tokenizer,
+    settings: &Settings,
+    (task, layout): (PairTask, Layout),
+    threads: usize,
+) -> Result<impl Iterator<Item = Result<(Rows, Tally)>> + Send + use<>> {
+    let (mut encoder, special) = (tokenizer.encoder(), tokenizer.special());
+    let encode = move |chunk: Result<Chunk<Pair>>| {
+        let Chunk { pairs, read, position } = chunk?;
+        let examples = pairs.iter().map(|pair| {
+            let passage = match task {
+                PairTask::Ranking => pair.passage.replace(SEPARATOR, "\n"),
+                PairTask::Relevance => pair.passage.clone(),
+            };
+            let encoded = encoder.encode(&format!("{}\n{passage}\n", pair.query))?;
+            Ok(example(pair, &encoded, special, layout.seq_length))
+        });
+        Ok(Chunk { pairs: examples.collect::<Result<_>>()?, read, position })
+    };
+    let mut chunks = ordered_map(chunks(corpus, settings, task)?, threads.min(12), 1, encode);
+    let (per_shard, mut waiting) = (settings.rows_per_shard(&layout), Vec::new().into_iter());
+    let (mut tally, mut shard, mut done) = (Tally::default(), 0, false);
+    Ok(std::iter::from_fn(move || {
+        if done {
+            return None;
+        }
+        let mut rows = Rows::new(shard, tally.totals.rows);
+        shard += 1;
+        while rows.len() < per_shard && !done {
+            if let Some(Example { ids, first, label, totals }) = waiting.next() {
+                rows.push_pair(&ids, first, label);
+                tally.totals += totals;
+                continue;
+            }
+            match chunks.next() {
+                Some(Ok(Chunk { pairs, read, position })) => {
+                    (waiting, tally.read, tally.position) = (pairs.into_iter(), read, position);
+                }
+                Some(Err(error)) => {
+                    done = true;
+                    return Some(Err(error));
+                }
+                None => done = true,
+            }
+        }
+        Some(Ok((rows, tally)))
+    }))
+}
+
+fn chunks(
+    corpus: &Corpus,
+    settings: &Settings,
+    task: PairTask,
+) -> Result<impl Iterator<Item = Result<Chunk<Pair>>> + Send + use<>> {
+    let columns = settings.columns.parse().map_err(Error::new)?;
+    let (mut tables, mut done) = (corpus.pairs(columns, task.labels()), false);
+    Ok(std::iter::from_fn(move || {
+        let (mut pairs, mut bytes) = (Vec::new(), 0);
+        if done {
+            return None;
+        }
+        while bytes < CHUNK_BYTES && !done {
+            match tables.read() {
+                Ok(Some(pair)) => {
+                    bytes += pair.query.len() + pair.passage.len();
+                    pairs.push(pair);
+                }
+                Ok(None) => done = true,
+                Err(error) => {
+                    done = true;
+                    return Some(Err(error));
+                }
+            }
+        }
+        Some(Ok(Chunk { pairs, read: tables.counts, position: tables.position() }))
+    }))
+}
+
+/// The query keeps at most half the row, and the passage what still fits. `encoded` has the query
+/// on its first line, and the passage's parts on the others.
+fn example(pair: &Pair, encoded: &Encoded, special: Special<u32>, seq_length: usize) -> Example {
+    let Encoded { ids: text, line_ends } = encoded;
+    let query = &text[..line_ends[0].min(seq_length / 2)];
+    let mut ids = [&[special.cls], query, &[special.sep]].concat();
+    let first = ids.len();
+    let parts = line_ends.windows(2).flat_map(|ends| {
+        let tokens = text[ends[0]..ends[1]].iter().copied().map(Some);
+        [None].into_iter().chain(tokens)
+    });
+    let mut special_tokens = 3;
+    for token in parts.skip(1).take(seq_length - first - 1) {
+        special_tokens += usize::from(token.is_none());
+        ids.push(token.unwrap_or(special.sep));
+    }
+    ids.push(special.sep);
+    let (tokens, texts) = (ids.len() - special_tokens, [&pair.query, &pair.passage]);
+    let totals = Totals {
+        documents: 1,
+        bytes: texts.iter().map(|text| text.len() as u64).sum(),
+        characters: texts.iter().map(|text| text.chars().count() as u64).sum(),
+        tokens: tokens as u64,
+        truncated_tokens: (text.len() - tokens) as u64,
+        unknown_tokens: ids.iter().filter(|&&id| id == special.unk).count() as u64,
+        special_tokens: special_tokens as u64,
+        padding: (seq_length - ids.len()) as u64,
+        slots: seq_length as u64,
+        units: 1,
+        rows: 1,
+        ..Totals::default()
+    };
+    Example { ids, first, label: pair.label, totals }
+}
