@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bench import learning, text, training
+from bench import learning, race, scaling, text, training
 from bench.commands import BIN
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
@@ -17,7 +17,12 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "matmul": training.matmul,
     "step": partial(training.step, [training.TINY, training.SCRATCH]),
     "step-base": partial(training.step, [training.BASE]),
+    "threads": scaling.threads,
+    "ranks": scaling.ranks,
     "recipe": learning.recipe,
+    "sizes": learning.sizes,
+    "stability": learning.stability,
+    "race": race.race,
 }
 
 parser = argparse.ArgumentParser(prog="just bench")

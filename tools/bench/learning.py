@@ -1,15 +1,15 @@
 """What a new model learns from a fixed number of tokens."""
 
+import csv
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from bench.commands import peer, run
 from bench.harness import english, table
 
-STEPS = 2_000_000 // (32 * 128)
 
-
-def prepare(work: Path) -> tuple[Path, Path]:
+def prepare(work: Path, packing: str = "concat") -> tuple[Path, Path]:
     """The 19 MB corpus at eight lines to a document, with its own vocabulary of 8,192."""
     lines = [line for line in english(work).read_text().split("\n") if line.strip()]
     documents = (" ".join(lines[at : at + 8]) + "\n" for at in range(0, len(lines), 8))
@@ -17,36 +17,73 @@ def prepare(work: Path) -> tuple[Path, Path]:
     run("corpus-split", work / "documents.txt", output_dir=work / "split", validation_fraction=0.02)
     run("vocab-train", work / "split/train.txt", output_dir=work / "vocab", vocab_size=8192)
     for part in ("train", "validation"):
-        flags = {"tokenizer": work / "vocab", "packing": "concat", "no_gather": True}
-        run("shard-writer", work / f"split/{part}.txt", output_dir=work / part, **flags)
-    return work / "train", work / "validation"
+        flags = {"tokenizer": work / "vocab", "packing": packing, "no_gather": True}
+        run("shard-writer", work / f"split/{part}.txt", output_dir=work / packing / part, **flags)
+    return work / packing / "train", work / packing / "validation"
+
+
+def train(work: Path, shards: tuple[Path, Path], **flags: object) -> Any:
+    """Trains into `work / "model"`."""
+    return run(
+        "burn-bert-mlm train",
+        train_data=shards[0],
+        eval_data=shards[1],
+        output_dir=work / "model",
+        overwrite_output_dir=True,
+        **flags,
+    )
+
+
+def logged(work: Path, column: str) -> list[float]:
+    with (work / "model/metrics.csv").open() as file:
+        return [float(row[column]) for row in csv.DictReader(file) if row[column]]
 
 
 def recipe(work: Path) -> None:
-    train, validation = prepare(work)
+    shards = prepare(work)
 
     def rows() -> Iterator[list[str]]:
-        for flags in ({}, {"optim": "muon"}, {"init": "normal"}):
-            report = run(
-                "burn-bert-mlm train",
-                train_data=train,
-                eval_data=validation,
-                max_steps=STEPS,
-                output_dir=work / "model",
-                overwrite_output_dir=True,
-                **flags,
-            )
-            loss = peer("training.held_out_loss", work / "model", validation).report["loss"]
+        for flags in ({}, {"optim": "adamw"}, {"init": "normal"}):
+            report = train(work, shards, max_steps=2_000_000 // (32 * 128), **flags)
+            loss = peer("training.held_out_loss", work / "model", shards[1]).report["loss"]
             name = "".join(f"`--{flag} {value}`" for flag, value in flags.items()) or "Defaults"
-            yield [
-                name,
-                f"{loss:.2f}",
-                f"{report['unigram_loss']:.2f}",
-                f"{report['train_runtime']:.0f}",
-            ]
+            yield [name, f"{loss:.2f}", f"{report['unigram_loss']:.2f}"]
+
+    header = ["Settings", "Held-out loss", "Unigram loss"]
+    table("The tiny model after 2 million tokens", header, rows())
+
+
+def sizes(work: Path) -> None:
+    def rows() -> Iterator[list[str]]:
+        packings = {packing: prepare(work, packing) for packing in ("concat", "documents")}
+        for size, steps in [("tiny", 120), ("mini", 80), ("small", 60)]:
+            for packing, shards in packings.items():
+                fast, normal = (
+                    train(work, shards, model_size=size, max_steps=steps, init=init)
+                    for init in ("fast", "normal")
+                )
+                losses = fast["eval_loss"], normal["eval_loss"], fast["unigram_loss"]
+                yield [size, packing, str(steps), *(f"{loss:.2f}" for loss in losses)]
+
+    header = ["Size", "Packing", "Steps", "Defaults", "`--init normal`", "Unigram"]
+    table("Held-out loss at equal tokens", header, rows())
+
+
+def stability(work: Path) -> None:
+    flags = {"model_size": "base", "per_device_train_batch_size": 4, "logging_steps": 1}
+    train_data, _ = prepare(work)
+    output = {"output_dir": work / "model", "overwrite_output_dir": True}
+    run("burn-bert-mlm train", train_data=train_data, max_steps=200, **output, **flags)
+    losses, baselines, norms = (
+        logged(work, name) for name in ("loss", "unigram_loss", "grad_norm")
+    )
+
+    def row(part: slice) -> list[str]:
+        means = (f"{sum(values[part]) / 40:.2f}" for values in (losses, baselines))
+        return [f"{part.start + 1}–{part.stop}", *means, f"{max(norms[part]):.1f}"]
 
     table(
-        "The tiny model after 2 million tokens",
-        ["Settings", "Held-out loss", "Unigram loss", "Seconds"],
-        rows(),
+        "The base model's first steps",
+        ["Steps", "Training loss", "Unigram loss", "Largest gradient norm"],
+        (row(slice(start, start + 40)) for start in range(0, 200, 40)),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.commands import ROOT, Measured, ours, peer, run
+from bench.commands import ROOT, Measured, argv, measure, ours, peer, run
 from bench.harness import GOOGLE, alternate, table
 
 SPEED = "train_tokens_per_second"
@@ -30,6 +30,11 @@ class Shape:
             "num_attention_heads": self.heads,
             "intermediate_size": self.intermediate,
         }
+
+    def flop_per_token(self) -> float:
+        """In the matrix products of tuned PyTorch's forward and backward passes."""
+        layer = self.hidden * (4 * self.hidden + 2 * self.intermediate + 2 * self.length)
+        return 6 * (self.layers * layer + 0.15 * self.hidden * (self.hidden + VOCABULARY))
 
 
 TINY = Shape("tiny", 128, 2, 2, 512, rows=32, steps=6)
@@ -56,7 +61,11 @@ def shards(work: Path, length: int) -> Path:
 
 def train(work: Path, shape: Shape, **flags: object) -> Measured:
     """Our figure includes the first steps, which the peers' leaves out."""
-    return ours(
+    return measure(command(work, shape, **flags))
+
+
+def command(work: Path, shape: Shape, **flags: object) -> list[str]:
+    return argv(
         "burn-bert-mlm train",
         train_data=shards(work, shape.length),
         output_dir=work / "model",
@@ -82,18 +91,21 @@ def step(shapes: list[Shape], work: Path) -> None:
                     "ours": partial(train, work, shape),
                     "stock": partial(peer, "training.speed", False, *job),
                     "tuned": partial(peer, "training.speed", True, *job),
+                    "limit": partial(peer, "training.best_matmul"),
                 }
             )
+            limit = results.pop("limit")["gflops"] * 1e9 / shape.flop_per_token()
             speed, stock, tuned = (result[SPEED] for result in results.values())
             yield [
                 f"{shape.name}, batch {shape.rows}",
                 f"{speed:,.0f}",
                 f"{stock:,.0f} ({speed / stock:.2f}×)",
                 f"{tuned:,.0f} ({speed / tuned:.2f}×)",
+                f"{limit:,.0f} ({speed / limit:.0%})",
                 " / ".join(f"{result.peak_mb:,.0f}" for result in results.values()),
             ]
 
-    header = ["Shape", "Ours", "Transformers", "Tuned PyTorch", "Peak MB, in that order"]
+    header = ["Shape", "Ours", "Transformers", "Tuned PyTorch", "The limit", "Peak MB of the three"]
     table("Training, in tokens per second", header, rows())
 
 

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,25 +30,31 @@ def loss_on_targets(model: Any, ids: Any, labels: Any) -> Any:
 def speed(
     tuned: bool, shape: dict[str, int], shards: str, rows: int, steps: int
 ) -> dict[str, float]:
-    """Tokens per second with dropout 0.1, clipping and fused AdamW, as `Trainer` sets them."""
-    batches = stored_batches(shards, rows)
     model = BertForMaskedLM(BertConfig(**shape)).train()
+
+    def loss(ids: Any, labels: Any) -> Any:
+        if tuned:
+            return loss_on_targets(model, ids, labels)
+        return model(ids, torch.ones_like(ids), labels=labels).loss
+
+    return {"train_tokens_per_second": timed_steps(model, loss, shards, rows, steps)}
+
+
+def timed_steps(
+    model: Any, loss: Callable[[Any, Any], Any], shards: str, rows: int, steps: int
+) -> float:
+    """Tokens per second with clipping and fused AdamW, as `Trainer` sets them."""
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    tokens, seconds = 0, 0.0
+    tokens, seconds, batches = 0, 0.0, stored_batches(shards, rows)
     for step, (ids, labels) in zip(range(WARMUP_STEPS + steps), batches, strict=False):
         started = time.perf_counter()
-        loss = (
-            loss_on_targets(model, ids, labels)
-            if tuned
-            else model(ids, torch.ones_like(ids), labels=labels).loss
-        )
-        loss.backward()
+        loss(ids, labels).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
         if step >= WARMUP_STEPS:
             tokens, seconds = tokens + ids.numel(), seconds + time.perf_counter() - started
-    return {"train_tokens_per_second": tokens / seconds}
+    return tokens / seconds
 
 
 def matmul(rows: int, inner: int, columns: int, transposed: str) -> dict[str, float]:
@@ -63,9 +69,19 @@ def matmul(rows: int, inner: int, columns: int, transposed: str) -> dict[str, fl
     return {"gflops": 2e-9 * rows * inner * columns / statistics.median(seconds)}
 
 
+def best_matmul() -> dict[str, float]:
+    sizes = [(2048, 2048, 2048), (1024, 768, 3072), (1024, 3072, 768), (1024, 256, 3072)]
+    rates = (matmul(*size, which)["gflops"] for size in sizes for which in ("b", "neither"))
+    return {"gflops": max(rates)}
+
+
 def held_out_loss(folder: str, shards: str) -> dict[str, float]:
-    """A checkpoint's loss per target, on shards written with `--packing concat --no-gather`."""
-    model, total, targets = BertForMaskedLM.from_pretrained(folder), 0.0, 0
+    return {"loss": mean_loss(BertForMaskedLM.from_pretrained(folder), shards)}
+
+
+def mean_loss(model: Any, shards: str) -> float:
+    """The loss per target, on shards written with `--packing concat --no-gather`."""
+    total, targets = 0.0, 0
     with torch.no_grad():
         for ids, labels in stored_batches(shards, 8):
             count = int((labels != -100).sum())
@@ -73,4 +89,4 @@ def held_out_loss(folder: str, shards: str) -> dict[str, float]:
                 total + count * loss_on_targets(model, ids, labels).item(),
                 targets + count,
             )
-    return {"loss": total / targets}
+    return total / targets
