@@ -66,7 +66,7 @@ impl Plan {
     fn fused(self, isa: Isa, qkv: [Matrix; 3], tracked: bool) -> (Matrix, Backward<3>) {
         let (tokens, width) = (qkv[0].rows, qkv[0].columns);
         let mut context = vec![0.0; tokens * width];
-        let tasks = self.blocks(&mut context).into_par_iter().enumerate();
+        let tasks = self.blocks(&mut context).into_par_iter().with_max_len(1).enumerate();
         let weights = tasks.map(|(task, context)| {
             let weights = self.head(isa, task).forward(&qkv, context);
             tracked.then_some(weights)
@@ -75,7 +75,7 @@ impl Plan {
         let backward = move |dcontext: Matrix| {
             let mut gradients = [(); 3].map(|()| vec![0.0; tokens * width]);
             let [dq, dk, dv] = gradients.each_mut().map(|gradient| self.blocks(gradient));
-            (dq, dk, dv, weights).into_par_iter().enumerate().for_each(
+            (dq, dk, dv, weights).into_par_iter().with_max_len(1).enumerate().for_each(
                 |(task, (dq, dk, dv, weights))| {
                     let weights = weights.expect("kept for a tracked pass");
                     self.head(isa, task).backward(&qkv, weights, &dcontext, [dq, dk, dv]);

@@ -264,6 +264,17 @@ mod tests {
     }
 
     #[test]
+    fn a_long_inner_dimension_in_pieces_is_exact() {
+        for (inner, transposed) in [(1024, false), (1537, true), (9001, false)] {
+            let (a, b, bias) =
+                (matrix(13, inner, transposed), matrix(inner, 35, false), matrix(1, 35, false));
+            let product = Product::new(Isa::best(), a.view(), b.view()).scaled(0.5);
+            let found = product.with_bias(bias.as_slice().unwrap()).into_vec();
+            assert_eq!(found, Vec::from_iter(a.dot(&b) * 0.5 + &bias));
+        }
+    }
+
+    #[test]
     fn every_edge_transpose_and_tiling_is_exact_and_stays_in_its_block() {
         let shapes = [
             (1, 1, 1),

@@ -12,12 +12,17 @@ mod pack;
 use std::ops::Range;
 
 use gemm::Parallelism;
-use ndarray::{ArrayView2, ArrayViewMut2};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 use super::isa::Level;
-use super::{Matrix, math};
+use super::{Matrix, math, sum_in_order};
 use crate::Isa;
+
+/// A product with no more values than this is cut along its inner dimension, if that is long.
+const SMALL_OUTPUT: usize = 1 << 16;
+const MIN_PIECE: usize = 512;
+const MAX_PIECES: usize = 16;
 
 /// A product `scale × a × b + bias` that is yet to be computed. Each factor is row-major or the
 /// transpose of such a matrix, and may be part of a larger one.
@@ -117,6 +122,29 @@ impl<'a> Product<'a> {
     }
 
     pub(crate) fn into_vec(self) -> Vec<f32> {
+        let pieces = (self.a.ncols() / MIN_PIECE).min(MAX_PIECES);
+        let is_small = self.a.nrows() * self.b.ncols() <= SMALL_OUTPUT;
+        match pieces > 1 && is_small && self.parallel && self.gelu.is_none() {
+            true => self.in_pieces(pieces),
+            false => self.whole(),
+        }
+    }
+
+    /// Threads that shared out a small output would each pack the same large factor. The pieces do
+    /// not depend on the number of threads, so neither does the result.
+    fn in_pieces(self, pieces: usize) -> Vec<f32> {
+        let (Self { a, b, .. }, steps) = (self, self.a.ncols().div_ceil(pieces));
+        let factors = a.axis_chunks_iter(Axis(1), steps).zip(b.axis_chunks_iter(Axis(0), steps));
+        let parallel = pieces < rayon::current_num_threads();
+        let tasks = Vec::from_iter(factors).into_par_iter().with_max_len(1).enumerate();
+        let parts = tasks.map(|(index, (a, b))| {
+            let (whole, bias) = (Product::new(self.isa, a, b), self.bias.filter(|_| index == 0));
+            Product { scale: self.scale, bias, parallel, ..whole }.whole()
+        });
+        sum_in_order(parts.collect())
+    }
+
+    fn whole(self) -> Vec<f32> {
         let (rows, columns) = (self.a.nrows(), self.b.ncols());
         let mut values = Vec::with_capacity(rows * columns);
         // SAFETY: the buffer has room for the product, which fills it before reading any of it.
