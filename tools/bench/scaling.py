@@ -13,7 +13,8 @@ from bench.training import SCRATCH, SPEED, TINY, command, shards, train
 
 def threads(work: Path) -> None:
     def rows() -> Iterator[list[str]]:
-        for shape in (TINY, SCRATCH):
+        # Long enough that the first step's page faults do not decide the ratios.
+        for shape in (replace(TINY, steps=18), replace(SCRATCH, steps=12)):
             long = replace(shape, rows=shape.rows // 4, length=512)
             results = alternate(
                 {

@@ -104,7 +104,10 @@ pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) 
     let (mut outputs, tally) =
         writer.write_all(packer, threads, &mut output, &mut journal, progress)?;
     let (totals, read) = (tally.totals, tally.read);
-    if totals.rows == 0 {
+    if totals.rows == 0 && layout.pair_task().is_some() {
+        return Err(Error::new("no row has a query, a passage and a label")
+            .help("check the table and --columns"));
+    } else if totals.rows == 0 {
         return Err(Error::new("the corpus is empty once it is normalized: it gives no token")
             .help("check the text and the tokenizer"));
     }

@@ -17,6 +17,9 @@ use crate::{Corpus, ReadCounts, Reading};
 /// Where columns are given by index, one of these in the label's place marks a header.
 const LABEL_NAMES: [&str; 6] = ["label", "labels", "score", "relevance", "rating", "target"];
 
+/// A header with these names overrules the default indices.
+const USUAL_NAMES: [&str; 3] = ["query", "passage", "label"];
+
 /// The columns of the query, the passage and the label.
 #[derive(Clone)]
 pub enum Columns {
@@ -123,6 +126,11 @@ impl Pairs {
         let find = |first: &[&[u8]], table: &Table| {
             let layout;
             (layout, at) = match &self.columns {
+                Columns::Indices([0, 1, 2])
+                    if let Ok(found) = by_names(first, table, &USUAL_NAMES.map(String::from)) =>
+                {
+                    found
+                }
                 Columns::Indices(at) => (by_indices(first, format, reading, at[2]), *at),
                 Columns::Names(names) => by_names(first, table, names)?,
             };
