@@ -11,7 +11,7 @@ from bench.harness import table
 from bench.learning import prepare, train
 
 SECONDS = float(os.environ.get("BERTSMITH_RACE_SECONDS", 20 * 60))
-RATES = [1e-3, 5e-4, 2e-3]
+RATES = [2e-3, 1e-3, 4e-3]
 OUR_SECONDS = [1, 2, 4, 8, 16, 32, 64]
 # `Trainer`'s and `run_mlm.py`'s defaults, as flags of ours.
 STANDARD = {
