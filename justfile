@@ -1,7 +1,7 @@
 # Variables go before the recipes: `just corpus=my.txt recipe=scratch prep train`.
 
 # A file or folder of raw text
-corpus := root / if mixture == "" { "fixtures/corpus.txt" } else { "fixtures/mixture" }
+corpus := root / if is_mixture == "" { "fixtures/corpus.txt" } else { "fixtures/mixture" }
 # The name of a file in tools/recipes/, or the path of one
 recipe := "default"
 # A tokenizer to use instead of training one
@@ -26,6 +26,9 @@ root := justfile_directory()
 target := env("CARGO_TARGET_DIR", root / "target")
 PATH := target / "release" + ":" + env("PATH")
 config := if recipe =~ '^[\w-]+$' { root / "tools/recipes" / recipe + ".toml" } else { recipe }
+yes := '^(1|true|yes)$'
+is_mixture := if mixture =~ yes { "1" } else { "" }
+overwrite_flag := if overwrite =~ yes { "--overwrite-output-dir" } else { "" }
 with_mpi := "--features=burn-bert-mlm/mpi"
 features := if ranks == "1" { "" } else { with_mpi }
 
@@ -45,10 +48,10 @@ prep: build
     set -euo pipefail
     export LC_COLLATE=C
     sources=("$corpus") texts=() held_out=()
-    if [ -n "$mixture" ] && [ -d "$corpus" ]; then sources=("${corpus%/}"/*); fi
+    if [ -n "$is_mixture" ] && [ -d "$corpus" ]; then sources=("${corpus%/}"/*); fi
     # Sets `name`, the subfolder of the source in $1, and `task`.
     identify() {
-        name=${mixture:+/${1##*/}} task=mlm
+        name=${is_mixture:+/${1##*/}} task=mlm
         if [ -d "$1" ] && [[ ${name,,} =~ ^/(relevance|ranking) ]]; then task=${BASH_REMATCH[1]}; fi
     }
     rm -f -- "$out/shards/sources.txt"
@@ -76,14 +79,13 @@ prep: build
                 --output-dir="$out/shards$name/$part" "${inputs[@]}"
         done
     done
-    [ -z "$mixture" ] || printf '%s\n' "${sources[@]##*/}" > "$out/shards/sources.txt"
+    [ -z "$is_mixture" ] || printf '%s\n' "${sources[@]##*/}" > "$out/shards/sources.txt"
 
 # Train or resume, evaluate, and fill a few masks in held-out text
 [no-cd]
 train: build
     #!/usr/bin/env bash
     set -euo pipefail
-    case $overwrite in 1 | true | yes) ;; *) overwrite= ;; esac
     names=("") data=() examples= launch=() threads=()
     [ ! -f "$out/shards/sources.txt" ] || mapfile -t names < "$out/shards/sources.txt"
     for name in "${names[@]}"; do
@@ -99,7 +101,7 @@ train: build
         threads=(--threads="${each:-$(($(nproc) > ranks ? $(nproc) / ranks : 1))}")
     fi
     "${launch[@]}" burn-bert-mlm train --config="$config" --output-dir="$out/model" "${data[@]}" \
-        "${threads[@]}" ${model:+--model-name-or-path="$model"} ${overwrite:+--overwrite-output-dir}
+        "${threads[@]}" ${model:+--model-name-or-path="$model"} $overwrite_flag
     [ -n "$examples" ] || exit 0
     echo
     burn-bert-mlm fill-mask --model-name-or-path="$out/model" --top-k 3 --examples-from="$examples"

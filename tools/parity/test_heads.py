@@ -128,6 +128,18 @@ def test_next_sentence_loss_and_gradients(vocab, tmp_path):
     _, loading = BertForPreTraining.from_pretrained(tmp_path / "ours", output_loading_info=True)
     assert not any(loading.values())
 
+    # Without its last layer the head is not used, and its pooler is written out as it was.
+    start = load_file(tmp_path / "start/model.safetensors")
+    del start["cls.seq_relationship.weight"], start["cls.seq_relationship.bias"]
+    save_file(start, tmp_path / "start/model.safetensors")
+    (tmp_path / "text.txt").write_text("the owl lives in the forest\n" * 9)
+    flags = {"tokenizer": vocab, "max_seq_length": 24}
+    run("shard-writer", tmp_path / "text.txt", output_dir=tmp_path / "text", **flags)
+    flags = {"eval_data": tmp_path / "shards"}
+    first_gradients(tmp_path / "start", tmp_path / "text", tmp_path / "on-text", 2, **flags)
+    saved, name = load_file(tmp_path / "on-text/model.safetensors"), "bert.pooler.dense.weight"
+    assert torch.equal(saved[name], start[name])
+
 
 def test_a_head_rests_while_another_task_trains(vocab, tmp_path):
     """Two tasks in turns: as in PyTorch, an unused head neither decays nor counts the step."""

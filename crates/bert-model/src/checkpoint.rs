@@ -128,22 +128,29 @@ impl Model {
         }
     }
 
-    /// Brings as much of a head into use as the checkpoint has, and says whether that is all.
+    /// Brings a head into use if the checkpoint has all of it, and says whether it does.
     pub fn load_head(&mut self, head: Head, origin: &Path) -> Result<bool> {
-        let (device, parameters) =
-            (self.weights[WORD_EMBEDDINGS].device(), head.parameters(&self.config));
         let is_there = |Parameter { name, .. }: &Parameter| {
             self.weights.contains_key(name) || self.carried.contains_key(name)
         };
-        let is_whole = parameters.iter().all(is_there);
-        for parameter in parameters {
+        let is_whole = head.parameters(&self.config).iter().all(is_there);
+        if is_whole {
+            self.adopt_head(head, origin)?;
+        }
+        Ok(is_whole)
+    }
+
+    /// Brings a head into use with those of its tensors that the checkpoint has.
+    pub(crate) fn adopt_head(&mut self, head: Head, origin: &Path) -> Result<()> {
+        let device = self.weights[WORD_EMBEDDINGS].device();
+        for parameter in head.parameters(&self.config) {
             if let Some(stored) = self.carried.remove(&parameter.name) {
                 let weight = stored.into_tensor(&parameter, &device).at(origin)?;
                 self.weights.insert(parameter.name, weight);
             }
         }
-        self.heads.extend(is_whole.then_some(head));
-        Ok(is_whole)
+        self.heads.insert(head);
+        Ok(())
     }
 
     /// Writes [`CONFIG_FILE`], [`WEIGHTS_FILE`] and, with a pair head, [`HEADS_FILE`] into `dir`.

@@ -1,10 +1,12 @@
 //! Initial weights: BERT's own, the fast start, and new rows for a vocabulary that has grown.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use bert_kernels::{Kernels, tensor, values};
 use burn::tensor::Device;
 use rayon::prelude::*;
+use toolkit::Result;
 use toolkit::random::{Random, key};
 
 use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
@@ -68,7 +70,8 @@ impl Model {
     }
 
     /// Brings a head into use, with new weights for the parts that the model does not have.
-    pub fn add_head(&mut self, head: Head, seed: u64) {
+    pub fn add_head(&mut self, head: Head, seed: u64, origin: &Path) -> Result<()> {
+        self.adopt_head(head, origin)?;
         let (device, deviation) =
             (self.weights[WORD_EMBEDDINGS].device(), self.config.initializer_range as f32);
         for (parameter, index) in head.parameters(&self.config).into_iter().zip(0..) {
@@ -77,7 +80,7 @@ impl Model {
             let weight = self.weights.entry(parameter.name.clone());
             weight.or_insert_with(|| tensor(values(), parameter.shape, &device));
         }
-        self.heads.insert(head);
+        Ok(())
     }
 
     /// Gives the ids from `first` on new embeddings and biases, each the mean of the old tokens

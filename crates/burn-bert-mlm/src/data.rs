@@ -87,7 +87,7 @@ pub(crate) fn load_heads(
                 dir,
                 format!("holds {task} pairs, but the model has no {task} head"),
             )
-            .help("train one, with such pairs in --train-data"));
+            .help("train one, with such pairs in --train-data and a weight above 0"));
         }
     }
     Ok(())

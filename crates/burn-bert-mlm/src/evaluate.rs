@@ -98,6 +98,9 @@ pub(crate) fn run(
     let datasets = data::open(&flags.eval_data, &tokenizer)?;
     data::require_fit(&flags.eval_data, &datasets, &model.config)?;
     data::load_heads(&mut model, repository.name(), &flags.eval_data, &datasets)?;
+    let identities = Vec::from_iter(datasets.iter().map(Dataset::identity));
+    ranks
+        .require_same(&(identities, flags.per_device_eval_batch_size), "their data or settings")?;
     let unigram = ranks.lead(|| {
         require_targets(&datasets)?;
         Unigram::saved_with(&repository, &tokenizer)?
@@ -178,5 +181,6 @@ pub(crate) fn evaluate(
     tally.sum_over(ranks);
     let evaluation = Evaluation::new(&tally);
     require_finite([evaluation.validation_loss as f32]).map_err(|error| ranks.together(error))?;
+    ranks.require_same(&evaluation, "their evaluations")?;
     Ok(Some(evaluation))
 }

@@ -122,6 +122,7 @@ mod with_mpi {
         let (line, tool) = (format!("{TRAIN} --output-dir out"), testkit::tool("burn-bert-mlm"));
         for (odd, cause) in [
             ("--seed 1", "the ranks differ in their data or settings"),
+            ("--save-steps 2", "the ranks differ in their data or settings"),
             ("--eval-data nowhere", "rank 1: nowhere"),
         ] {
             let mut job = sandbox.on_ranks(1, &line);

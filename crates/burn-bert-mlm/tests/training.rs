@@ -267,7 +267,12 @@ fn what_does_not_fit_is_refused_before_the_first_step() {
 #[test]
 fn a_new_models_optimizer_and_rate_follow_its_width_and_its_steps() {
     let sandbox = Sandbox::with_shards(150, "");
+    sandbox
+        .run("shard-writer text.txt --tokenizer vocab --output-dir long --max-seq-length 512")
+        .ok();
     for (flags, optimizer, rate) in [
+        ("--per-device-train-batch-size 2 --eval-data long", "adamw", 7.5e-4),
+        ("--per-device-train-batch-size 2 --train-data long", "adamw", 7.5e-4),
         ("--per-device-train-batch-size 64", "muon", 6e-3),
         ("--optim adamw", "adamw", 3e-3),
         ("--per-device-train-batch-size 1 --gradient-accumulation-steps 2", "adamw", 7.5e-4),

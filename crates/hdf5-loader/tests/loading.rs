@@ -129,6 +129,28 @@ fn a_state_saved_anywhere_continues_with_the_same_batches() {
 }
 
 #[test]
+fn a_stream_by_source_resumes_at_every_step() {
+    let (_sandbox, datasets) = numbered(&[23, 2, 9]);
+    for seed in 0..24 {
+        let mut random = Random::new(&[seed]);
+        let mut settings = Settings::new(1 + random.below(6));
+        (settings.seed, settings.shuffle) = (seed, seed % 3 > 0);
+        let weights = Vec::from_iter((0..3).map(|_| 1.0 + random.below(5) as f64));
+        settings.weights = Some(weights).filter(|_| seed % 2 > 0);
+        let bucket = 1 + random.below(4) as u64;
+        let loader = Loader::by_source(datasets.clone(), settings, bucket).unwrap();
+        let steps = |loader: &Loader, count| {
+            Vec::from_iter(loader.map_batches(numbers).map(Result::unwrap).take(count))
+        };
+        let (expected, mut position) = (steps(&loader, 40), 0);
+        for following in expected.windows(5) {
+            assert_eq!(steps(&loader.seek(position), 5), following, "seed {seed}, row {position}");
+            position += following[0].len() as u64;
+        }
+    }
+}
+
+#[test]
 fn a_far_position_is_a_seek_and_changes_are_refused_by_name() {
     let (_sandbox, datasets) = numbered(&[50, 50]);
     let far = loader(&datasets[..1], 4, |_| {}).seek(1_000_000_000_000);

@@ -44,8 +44,9 @@ pub(crate) struct Settings {
     pub(crate) task: Task,
 
     /// For pairs: the query's, passage's and label's columns, by index from 0 or by name
-    #[arg(long, value_name = "Q,P,L", default_value = "0,1,2", value_parser = columns)]
-    pub(crate) columns: String,
+    /// [default: by the header's names, else 0,1,2]
+    #[arg(long, value_name = "Q,P,L", value_parser = columns)]
+    pub(crate) columns: Option<String>,
 
     /// Tokens in a row, with [CLS] and [SEP]
     #[arg(long, value_name = "N", default_value_t = 128)]

@@ -85,8 +85,8 @@ fn chunks(
     settings: &Settings,
     task: PairTask,
 ) -> Result<impl Iterator<Item = Result<Chunk<Pair>>> + Send + use<>> {
-    let columns = settings.columns.parse().map_err(Error::new)?;
-    let (mut tables, mut done) = (corpus.pairs(columns, task.labels()), false);
+    let columns = settings.columns.as_deref().map(str::parse).transpose().map_err(Error::new)?;
+    let (mut tables, mut done) = (corpus.pairs(columns.unwrap_or_default(), task.labels()), false);
     Ok(std::iter::from_fn(move || {
         let (mut pairs, mut bytes) = (Vec::new(), 0);
         if done {

@@ -55,6 +55,9 @@ fn a_table_as_people_save_it_reads_like_the_clean_one() {
         ("t.csv", "My pairs\n\nQuery;Passage;Label\na;b, c;0.5\nd;a;1\n", ""),
         ("t.csv", "Passage;Query;Label\nb, c;a;0.5\na;d;1\n", ""),
         ("t.csv", "id;label;query;passage\n7;0.5;a;b, c\n8;1;d;a\n", ""),
+        ("t.csv", "passage;query;Score\nb, c;a;0.5\na;d;1\n", ""),
+        ("t.csv", "query;passage;score;label\na;b, c;17;0.5\nd;a;3;1\n", ""),
+        ("t.csv", "passage;query;label\na;b, c;0.5\nd;a;1\n", "--columns 0,1,2"),
         ("part-0", "a\t7\tb, c\t8\t0.5\nd\t9\ta\t10\t1\n", "--columns 0,2,4"),
         ("t.csv", "Export\nok,Text,ID,q\n0.5,\"b, c\",1,a\n1,a,2,d\n", "--columns q,text,OK"),
     ] {
@@ -68,7 +71,7 @@ fn a_bad_row_is_named_with_its_line_or_skipped() {
         ("a\tb\tyes", "the label \"yes\" in column 2 is not a number"),
         ("a\tb\tNaN", "not a number"),
         ("a\tb\t", "not a number"),
-        ("a\tb\t1,000", "not a number"),
+        ("a\tb\t1,000", "may group thousands"),
         ("a\tb\t3", "the label 3 is not from 0 to 1"),
         ("a\tb", "too few columns: 2 of 3"),
         ("a\tb\tc\t1", "4 fields in a table of 3"),
@@ -82,6 +85,7 @@ fn a_bad_row_is_named_with_its_line_or_skipped() {
     write("t.tsv", "q\tp\tgrade\na\tb\t1", task).1.fails(&["t.tsv:1: ", "if there is a header"]);
     write("t.tsv", "a\tb\t1", "--task ranking --columns 0,2,4").1.fails(&["t.tsv:1: too few"]);
     write("t.tsv", "a\tb\t1", "--task ranking --columns 0,1").1.fails(&["three columns"]);
+    write("t.csv", "query,passage,rating,score\na,b,1,2", task).1.fails(&["`score` or `rating`"]);
     write("t.tsv", "\n", task).1.fails(&["t.tsv: is empty"]);
     write("t.tsv", "\ta\t1\n", task).1.fails(&["no row has a query"]);
     write("t.jsonl", "{}", task).1.fails(&["CSV and TSV only"]);

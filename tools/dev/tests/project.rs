@@ -64,6 +64,8 @@ fn the_mixture_recipe_takes_each_entry_as_a_source() {
         ["recipe=mixture-short.toml", "corpus=-my $sources/", "overwrite=1", "prep", "train"];
     assert!(!just(&sandbox, &arguments).ok().stdout.contains("source 2"));
     assert_eq!(sandbox.read("work/shards/sources.txt"), "it's one.txt\n");
+    just(&sandbox, &[&arguments[..2], &["mixture=0", "prep"]].concat()).ok();
+    assert!(!sandbox.path("work/shards/sources.txt").exists());
 }
 
 #[test]

@@ -195,7 +195,7 @@ pub(super) struct LengthFlags {
     pub(super) max_time: Option<Duration>,
 }
 
-#[derive(Args)]
+#[derive(Args, Serialize)]
 #[command(next_help_heading = "Logging and saving")]
 pub(super) struct Intervals {
     /// Steps between lines of metrics.csv
@@ -265,7 +265,7 @@ pub(super) enum OptimizerName {
     Adamw,
 }
 
-#[derive(ValueEnum, Clone, Copy, PartialEq)]
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize)]
 pub(super) enum EvalStrategy {
     No,
     Steps,

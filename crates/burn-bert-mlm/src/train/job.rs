@@ -125,9 +125,7 @@ impl<'a> Job<'a> {
 
     fn with_heads(&self, mut model: Model, origin: &Path) -> Result<Model> {
         for head in self.heads() {
-            if !model.load_head(head, origin)? {
-                model.add_head(head, self.settings.seed);
-            }
+            model.add_head(head, self.settings.seed, origin)?;
         }
         data::load_heads(&mut model, origin, &self.flags.eval_data, &self.eval)?;
         Ok(model)

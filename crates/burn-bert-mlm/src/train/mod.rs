@@ -67,7 +67,9 @@ pub(crate) fn run(flags: &Flags, ranks: &Ranks, device: &Device) -> Result<Outco
     let started = Instant::now();
     let job = Job::open(flags, ranks)?;
     let wanted = job.initial_state()?;
-    ranks.require_same(&wanted, "their data or settings")?;
+    // These may change on resuming, but they decide when the ranks talk.
+    let rhythm = (&flags.intervals, flags.data.per_device_eval_batch_size);
+    ranks.require_same(&(&wanted, rhythm), "their data or settings")?;
     let mut store = None;
     match ranks.lead(|| {
         standing(flags, store.insert(Store::open(&flags.output_dir, &job.heads())?), wanted)

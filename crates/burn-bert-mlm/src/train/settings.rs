@@ -71,11 +71,16 @@ impl Defaults {
     /// A wider model or a smaller step needs a lower rate, or its first updates wipe out the fast
     /// init. Muon's work for each step grows with the cube of the width, whatever the batch, so it
     /// pays only where a step has many tokens.
-    fn new_model(config: &Config, Flags { data, optimizer, .. }: &Flags, ranks: usize) -> Self {
+    fn new_model(
+        config: &Config,
+        Flags { data, optimizer, .. }: &Flags,
+        train: &[Dataset],
+        ranks: usize,
+    ) -> Self {
         let batch_size = data.per_device_train_batch_size.unwrap_or(32);
         let rows = (batch_size * data.gradient_accumulation_steps * ranks) as f64;
-        let (tokens, width) =
-            (rows * config.max_position_embeddings as f64, config.hidden_size as f64);
+        let length = train.iter().map(Dataset::max_seq_length).min().expect("there is a source");
+        let (tokens, width) = (rows * length as f64, config.hidden_size as f64);
         let muon_pays = width <= 512.0 && tokens >= 8.0 * width;
         let optim = optimizer.optim.unwrap_or(if muon_pays {
             OptimizerName::Muon
@@ -109,8 +114,11 @@ impl Settings {
     ) -> Self {
         let are_unlike = train.iter().any(|data| data.layout() != train[0].layout());
         let is_new = model.model_name_or_path.is_none();
-        let defaults =
-            if is_new { Defaults::new_model(config, flags, ranks) } else { Defaults::PRETRAINED };
+        let defaults = if is_new {
+            Defaults::new_model(config, flags, train, ranks)
+        } else {
+            Defaults::PRETRAINED
+        };
         let batch_size = data.per_device_train_batch_size.unwrap_or(defaults.batch_size);
         Self {
             hidden_size: config.hidden_size,

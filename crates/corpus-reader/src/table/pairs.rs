@@ -14,15 +14,15 @@ use crate::lines::Lines;
 use crate::source::Format;
 use crate::{Corpus, ReadCounts, Reading};
 
-/// Where columns are given by index, one of these in the label's place marks a header.
+/// What a header usually calls the label.
 const LABEL_NAMES: [&str; 6] = ["label", "labels", "score", "relevance", "rating", "target"];
 
-/// A header with these names overrules the default indices.
-const USUAL_NAMES: [&str; 3] = ["query", "passage", "label"];
-
 /// The columns of the query, the passage and the label.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub enum Columns {
+    /// Where a header has their usual names, or else the first three.
+    #[default]
+    Usual,
     /// Counted from 0.
     Indices([usize; 3]),
     /// As in the header.
@@ -126,11 +126,8 @@ impl Pairs {
         let find = |first: &[&[u8]], table: &Table| {
             let layout;
             (layout, at) = match &self.columns {
-                Columns::Indices([0, 1, 2])
-                    if let Ok(found) = by_names(first, table, &USUAL_NAMES.map(String::from)) =>
-                {
-                    found
-                }
+                Columns::Usual => by_usual_names(first, table)?
+                    .unwrap_or_else(|| (by_indices(first, format, reading, 2), [0, 1, 2])),
                 Columns::Indices(at) => (by_indices(first, format, reading, at[2]), *at),
                 Columns::Names(names) => by_names(first, table, names)?,
             };
@@ -140,6 +137,19 @@ impl Pairs {
             Error::at(&source.path, "is empty").help("check the path, or leave this input out")
         })?;
         Ok((table, layout, at))
+    }
+}
+
+fn by_usual_names(first: &[&[u8]], table: &Table) -> Result<Option<(Layout, [usize; 3])>> {
+    let mut found = LABEL_NAMES.into_iter().filter_map(|label| {
+        Some((label, by_names(first, table, &["query", "passage", label].map(String::from)).ok()?))
+    });
+    match (found.next(), found.next()) {
+        (Some((one, _)), Some((other, _))) if one != "label" => {
+            Err(Error::at(table.lines.path(), format!("the label may be `{one}` or `{other}`"))
+                .help(format!("choose one, as in --columns query,passage,{one}")))
+        }
+        (best, _) => Ok(best.map(|(_, columns)| columns)),
     }
 }
 
@@ -182,12 +192,16 @@ fn by_indices(first: &[&[u8]], format: Format, reading: &Reading, label: usize) 
     Layout { header_lines: header.map_or(0, |at| at + 1), delimiter, columns, text_column: label }
 }
 
-/// A decimal comma is read too, except where it may group thousands, as in `1,250`.
+/// With a decimal point or comma.
 fn number(text: &str) -> Option<f32> {
-    let is_ambiguous = text.split_once(',').is_some_and(|(whole, fraction)| {
+    text.replace(',', ".").parse().ok().filter(|value: &f32| value.is_finite())
+}
+
+/// As in `1,250`.
+fn may_group_thousands(number: &str) -> bool {
+    number.split_once(',').is_some_and(|(whole, fraction)| {
         fraction.len() == 3 && whole.trim_start_matches('-') != "0"
-    });
-    text.replace(',', ".").parse().ok().filter(|value: &f32| value.is_finite() && !is_ambiguous)
+    })
 }
 
 /// `None` for a row of empty cells.
@@ -217,6 +231,10 @@ fn pair(
              if there is a header; --skip-invalid drops such rows",
         ));
     };
+    if may_group_thousands(&label) {
+        let cause = format!("the comma in the label {label} may group thousands or mark decimals");
+        return Err(table.lines.error(line, cause).help("use a decimal point, and no grouping"));
+    }
     if !labels.contains(&value) {
         let cause = format!("the label {label} is not from {} to {}", labels.start(), labels.end());
         return Err(table.lines.error(line, cause).help("--task ranking takes any number"));
