@@ -115,7 +115,8 @@ impl Model {
                 repository.name(),
                 format!("has no masked language model (MLM) head: {} is missing", missing.name),
             )
-            .help("use the checkpoint that this model was finetuned from")),
+            .help("use the checkpoint that this model was finetuned from or, for a classifier that `train` \
+                 exported, the folder above it")),
             Some(missing) => Err(Error::at(&path, format!("{} is missing", missing.name))
                 .help(format!("check that it belongs with its {CONFIG_FILE}"))),
             None => Ok(Self {

@@ -41,6 +41,20 @@ fn an_epoch_has_every_row_of_every_source_and_each_has_its_metrics() {
 }
 
 #[test]
+fn a_missed_source_is_named_and_finetuning_keeps_the_baseline() {
+    let sandbox = sources();
+    let line = format!("{TRAIN} --train-data shards relevance --no-shuffle --weights 1,1");
+    let train = |flags: &str| sandbox.run(&format!("{line} --refresh-bucket-size 4 {flags}"));
+    train("--output-dir short --max-steps 4").exits(0, &["no step drew from relevance"]);
+    assert!(!train("--output-dir base --max-steps 5").ok().stderr.contains("no step drew"));
+
+    let line = "burn-bert-mlm train --train-data ranking --max-steps 1 --output-dir judge";
+    sandbox.run(&format!("{line} --model-name-or-path base/relevance")).fails(&["folder above"]);
+    sandbox.run(&format!("{line} --model-name-or-path base")).ok();
+    assert_eq!(sandbox.read("judge/token_counts.json"), sandbox.read("base/token_counts.json"));
+}
+
+#[test]
 fn a_mixture_resumes_bit_equal_from_any_step() {
     let sandbox = sources();
     for (case, flags) in ["--weights 2,1,1", "--no-shuffle", "--seed 7"].iter().enumerate() {

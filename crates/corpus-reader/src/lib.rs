@@ -21,5 +21,6 @@ mod walk;
 pub use blocks::{Block, Blocks};
 pub use counts::ReadCounts;
 pub use reading::Reading;
-pub use table::pairs::{Columns, Pair, Pairs};
+pub use table::pair_columns::Columns;
+pub use table::pairs::{Pair, Pairs};
 pub use walk::Corpus;

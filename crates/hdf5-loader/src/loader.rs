@@ -91,6 +91,13 @@ impl Loader {
         self.picker.as_ref().map_or(self.epoch_rows().div_ceil(rows), Picker::epoch_steps)
     }
 
+    /// Whether a stream [by source](Loader::by_source) leaves `source` out of its first `steps`.
+    #[doc(hidden)]
+    pub fn misses(&self, source: usize, steps: u64) -> bool {
+        let picks = self.picker.clone().map(|picker| picker.take(steps as usize));
+        picks.is_some_and(|mut picks| picks.all(|pick| pick.source != source))
+    }
+
     /// The rows in an epoch, over all ranks.
     pub fn epoch_rows(&self) -> u64 {
         self.settings

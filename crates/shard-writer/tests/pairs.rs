@@ -58,11 +58,22 @@ fn a_table_as_people_save_it_reads_like_the_clean_one() {
         ("t.csv", "passage;query;Score\nb, c;a;0.5\na;d;1\n", ""),
         ("t.csv", "query;passage;score;label\na;b, c;17;0.5\nd;a;3;1\n", ""),
         ("t.csv", "passage;query;label\na;b, c;0.5\nd;a;1\n", "--columns 0,1,2"),
+        ("t.csv", "document;query;label\nb, c;a;0.5\na;d;1\n", ""),
+        ("t.csv", "text;question;label\nb, c;a;0.5\na;d;1\n", ""),
+        ("t.csv", "text;text_pair;label\na;b, c;0.5\nd;a;True\n", ""),
+        ("t.csv", "id;question;label;answer\n7;a;0.5;b, c\n8;d;1;a\n", ""),
+        ("t.csv", ";first;second;label\n0;a;b, c;0.5\n1;d;a;1\n", ""),
+        ("t.csv", "0;1;2\na;b, c;0.5\nd;a;1\n", ""),
+        ("t.csv", "sep=;\na;b, c;0.5\nd;a;1\n", ""),
+        ("t.csv", "My pairs;;\n\na;b, c;0.5\nd;a;1\n", ""),
+        ("t.csv", "a;b, c;0.5;\nd;a;1;\n", ""),
         ("part-0", "a\t7\tb, c\t8\t0.5\nd\t9\ta\t10\t1\n", "--columns 0,2,4"),
         ("t.csv", "Export\nok,Text,ID,q\n0.5,\"b, c\",1,a\n1,a,2,d\n", "--columns q,text,OK"),
     ] {
         assert_eq!(rows(name, table, &format!("--task relevance {flags}")), clean, "{table:?}");
     }
+    // Cut at its commas, this row would end in a number too.
+    assert_eq!(rows("t.csv", "a;b, c;0,5\n", "--task relevance")[0], clean[0]);
 }
 
 #[test]
@@ -85,7 +96,10 @@ fn a_bad_row_is_named_with_its_line_or_skipped() {
     write("t.tsv", "q\tp\tgrade\na\tb\t1", task).1.fails(&["t.tsv:1: ", "if there is a header"]);
     write("t.tsv", "a\tb\t1", "--task ranking --columns 0,2,4").1.fails(&["t.tsv:1: too few"]);
     write("t.tsv", "a\tb\t1", "--task ranking --columns 0,1").1.fails(&["three columns"]);
-    write("t.csv", "query,passage,rating,score\na,b,1,2", task).1.fails(&["`score` or `rating`"]);
+    write("t.csv", "query,passage,rating,score\na,b,1,2", task).1.fails(&["`rating` or `score`"]);
+    write("t.csv", "query,passage,label,label\na,b,1,2", task).1.fails(&["`label` or `label`"]);
+    write("t.csv", "id,query,score,text\n1,a,1,b", task).1.fails(&["does not say", "--columns"]);
+    write("t.csv", "a,b,0,5\nc,d,0,75", task).1.fails(&["4 columns, and no header"]);
     write("t.tsv", "\n", task).1.fails(&["t.tsv: is empty"]);
     write("t.tsv", "\ta\t1\n", task).1.fails(&["no row has a query"]);
     write("t.jsonl", "{}", task).1.fails(&["CSV and TSV only"]);

@@ -95,10 +95,30 @@ impl<'a> Job<'a> {
         Ok(job)
     }
 
-    /// The training folders that are drawn from.
+    /// The indices of the training folders that are drawn from.
+    fn drawn(&self) -> impl Iterator<Item = usize> {
+        let weights = self.settings.weights.as_ref();
+        (0..self.train.len()).filter(move |&at| weights.is_none_or(|all| all[at] > 0.0))
+    }
+
     fn sources(&self) -> impl Iterator<Item = &Dataset> {
-        let is_drawn = |at: usize| self.settings.weights.as_ref().is_none_or(|all| all[at] > 0.0);
-        self.train.iter().enumerate().filter(move |(at, _)| is_drawn(*at)).map(|(_, data)| data)
+        self.drawn().map(|at| &self.train[at])
+    }
+
+    pub(super) fn warn_of_missed_sources(&self, steps: u64) {
+        for at in self.drawn().filter(|&at| self.loader.misses(at, steps)) {
+            console::warn(format_args!(
+                "no step drew from {}: train for longer, or lower --refresh-bucket-size",
+                self.flags.train_data[at].display()
+            ));
+        }
+    }
+
+    /// Pairs alone train no masked token, so they leave a pretrained model's counts as they are.
+    pub(super) fn unigram(&self) -> Result<Unigram> {
+        let kept = self.pretrained.as_ref().filter(|_| !self.train.iter().any(data::is_masked));
+        let kept = kept.map(|model| Unigram::saved_with(&model.repository, &self.tokenizer));
+        kept.transpose()?.flatten().map_or_else(|| Unigram::count(&self.train, &self.tokenizer), Ok)
     }
 
     pub(super) fn has_mlm(&self) -> bool {

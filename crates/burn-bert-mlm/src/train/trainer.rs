@@ -75,7 +75,7 @@ impl<'a> Trainer<'a> {
         if state.global_step == 0 {
             unigram = job.ranks.lead(|| {
                 require_targets(&job.eval)?;
-                Unigram::count(&job.train, &job.tokenizer)
+                job.unigram()
             })?;
             model = job.initial_model(&unigram, device)?;
             optimizer = Optimizer::new(&model, job.settings.optim);
@@ -149,6 +149,7 @@ impl<'a> Trainer<'a> {
                 return Err(self.job.ranks.together(error));
             }
             if is_last {
+                self.job.warn_of_missed_sources(step);
                 self.rotate()?;
                 return self.finish(device);
             }

@@ -2,6 +2,7 @@
 
 mod fields;
 mod layout;
+pub(crate) mod pair_columns;
 pub(crate) mod pairs;
 
 use std::collections::VecDeque;

@@ -1,49 +1,18 @@
 //! Tables of labelled pairs: a query, a passage and a number in each row.
 
 use std::ops::RangeInclusive;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use toolkit::{Error, Result};
 
 use super::Table;
-use super::layout::{self, Layout};
+use super::layout::Layout;
+use super::pair_columns::{Columns, number};
 use crate::counts::Fate;
 use crate::lines::Lines;
 use crate::source::Format;
-use crate::{Corpus, ReadCounts, Reading};
-
-/// What a header usually calls the label.
-const LABEL_NAMES: [&str; 6] = ["label", "labels", "score", "relevance", "rating", "target"];
-
-/// The columns of the query, the passage and the label.
-#[derive(Clone, Default)]
-pub enum Columns {
-    /// Where a header has their usual names, or else the first three.
-    #[default]
-    Usual,
-    /// Counted from 0.
-    Indices([usize; 3]),
-    /// As in the header.
-    Names([String; 3]),
-}
-
-impl FromStr for Columns {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts: Vec<String> = text.split(',').map(|part| part.trim().to_lowercase()).collect();
-        let [a, b, c]: [String; 3] =
-            parts.try_into().map_err(|_| "expected three columns: query,passage,label")?;
-        match [&a, &b, &c].map(|part| part.parse::<u16>().ok().map(usize::from)) {
-            _ if a == b || b == c || a == c => Err("a column is given twice"),
-            [Some(a), Some(b), Some(c)] => Ok(Self::Indices([a, b, c])),
-            [None, None, None] => Ok(Self::Names([a, b, c])),
-            _ => Err("expected three indices or three names"),
-        }
-    }
-}
+use crate::{Corpus, ReadCounts};
 
 /// One row. Its texts hold no line breaks.
 pub struct Pair {
@@ -125,12 +94,7 @@ impl Pairs {
         let (mut table, mut at) = (Table::new(lines, format, reading), [0; 3]);
         let find = |first: &[&[u8]], table: &Table| {
             let layout;
-            (layout, at) = match &self.columns {
-                Columns::Usual => by_usual_names(first, table)?
-                    .unwrap_or_else(|| (by_indices(first, format, reading, 2), [0, 1, 2])),
-                Columns::Indices(at) => (by_indices(first, format, reading, at[2]), *at),
-                Columns::Names(names) => by_names(first, table, names)?,
-            };
+            (layout, at) = self.columns.find(first, table)?;
             Ok(layout)
         };
         let layout = table.find_layout(&mut self.counts, find)?.ok_or_else(|| {
@@ -138,63 +102,6 @@ impl Pairs {
         })?;
         Ok((table, layout, at))
     }
-}
-
-fn by_usual_names(first: &[&[u8]], table: &Table) -> Result<Option<(Layout, [usize; 3])>> {
-    let mut found = LABEL_NAMES.into_iter().filter_map(|label| {
-        Some((label, by_names(first, table, &["query", "passage", label].map(String::from)).ok()?))
-    });
-    match (found.next(), found.next()) {
-        (Some((one, _)), Some((other, _))) if one != "label" => {
-            Err(Error::at(table.lines.path(), format!("the label may be `{one}` or `{other}`"))
-                .help(format!("choose one, as in --columns query,passage,{one}")))
-        }
-        (best, _) => Ok(best.map(|(_, columns)| columns)),
-    }
-}
-
-fn by_names(first: &[&[u8]], table: &Table, names: &[String; 3]) -> Result<(Layout, [usize; 3])> {
-    let find = |name: &String| {
-        let reading = Reading { text_column: name.clone(), ..table.reading.clone() };
-        layout::find(first, &table.lines, table.format, &reading)
-            .map_err(|error| error.help("give the columns' names or indices with --columns"))
-    };
-    let found = [find(&names[0])?, find(&names[1])?, find(&names[2])?];
-    let header = |layout: Layout| (layout.header_lines, layout.delimiter);
-    if found.iter().any(|&layout| header(layout) != header(found[0])) {
-        let cause = format!("no one line names all of {}", names.join(", "));
-        return Err(Error::at(table.lines.path(), cause).help("check the header and --columns"));
-    }
-    Ok((found[0], found.map(|layout| layout.text_column)))
-}
-
-/// The delimiter is the one that puts a number in the label's place most often.
-fn by_indices(first: &[&[u8]], format: Format, reading: &Reading, label: usize) -> Layout {
-    let usual = if format == Format::Csv { b',' } else { b'\t' };
-    let cell = |line: &[u8], delimiter| {
-        let cells = layout::cells(line, delimiter);
-        String::from_utf8_lossy(cells.get(label).map_or(&[], |cell| cell)).trim().to_lowercase()
-    };
-    let is_row = |line: &[u8], delimiter| number(&cell(line, delimiter)).is_some();
-    let merit = |&delimiter: &u8| {
-        (first.iter().filter(|line| is_row(line, delimiter)).count(), delimiter == usual)
-    };
-    let delimiter = layout::delimiters(reading).into_iter().max_by_key(merit).unwrap_or(usual);
-    let mut above = first.iter().take_while(|line| !is_row(line, delimiter));
-    let header = above.position(|line| LABEL_NAMES.contains(&&*cell(line, delimiter)));
-    let widths = first.iter().filter(|line| is_row(line, delimiter));
-    let mut widths: Vec<usize> = widths.map(|line| layout::cells(line, delimiter).len()).collect();
-    widths.sort_unstable();
-    let columns = match header {
-        Some(header) => layout::cells(first[header], delimiter).len(),
-        None => widths.get(widths.len().saturating_sub(1) / 2).map_or(label + 1, |&width| width),
-    };
-    Layout { header_lines: header.map_or(0, |at| at + 1), delimiter, columns, text_column: label }
-}
-
-/// With a decimal point or comma.
-fn number(text: &str) -> Option<f32> {
-    text.replace(',', ".").parse().ok().filter(|value: &f32| value.is_finite())
 }
 
 /// As in `1,250`.

@@ -18,6 +18,7 @@ use self::metrics::Metrics;
 use self::plateau::Plateau;
 use self::tensorboard::Events;
 pub(super) use self::tensorboard::is_events_file;
+use super::flags::OptimizerName;
 use super::job::Job;
 use super::schedule::Length;
 use super::state::{Record, State};
@@ -150,8 +151,7 @@ fn summarize(job: &Job, Model { config, kernels, .. }: &Model, unigram: &Unigram
         config.num_attention_heads,
         count(config.vocab_size),
     ));
-    // Beside text, the tokens of pairs are not counted.
-    let is_counted = job.train.iter().all(|source| is_masked(source) == job.has_mlm());
+    let is_counted = job.train.iter().all(is_masked);
     let tokens = is_counted.then(|| format!("{} tokens in ", count(unigram.tokens())));
     console::note(format_args!(
         "data:  {}{} rows of up to {}; {} rows a step, {} steps an epoch",
@@ -166,10 +166,11 @@ fn summarize(job: &Job, Model { config, kernels, .. }: &Model, unigram: &Unigram
         let (dir, rows, layout) = (dir.display(), count(data.rows()), data.layout());
         console::note(format_args!("       source {number}, {dir}: {rows} {layout}"));
     }
+    let optimizer = if settings.optim == OptimizerName::Muon { "Muon" } else { "AdamW" };
     let ranks = job.ranks.count;
     let ranks = if ranks > 1 { format!("{ranks} ranks of ") } else { String::new() };
     console::note(format_args!(
-        "run:   {} at a peak rate of {:.1e}, on {ranks}{} CPU threads with {kernels}",
+        "run:   {} of {optimizer} at a peak rate of {:.1e}, on {ranks}{} CPU threads with {kernels}",
         job.length,
         settings.learning_rate,
         rayon::current_num_threads(),
