@@ -12,6 +12,8 @@ model := ""
 mixture := if file_stem(config) =~ '^mixture' { "1" } else { "" }
 # Processes to train in; more than 1 needs Open MPI
 ranks := "1"
+# cuda or wgpu builds for a GPU
+gpu := ""
 # 1 starts the training again
 overwrite := ""
 # Where everything is written
@@ -30,7 +32,8 @@ yes := '^(1|true|yes)$'
 is_mixture := if mixture =~ yes { "1" } else { "" }
 overwrite_flag := if overwrite =~ yes { "--overwrite-output-dir" } else { "" }
 with_mpi := "--features=burn-bert-mlm/mpi"
-features := if ranks == "1" { "" } else { with_mpi }
+with_gpu := if gpu == "" { "" } else if gpu =~ '^(cuda|wgpu)$' { "--features=burn-bert-mlm/" + gpu } else { error("gpu must be cuda or wgpu") }
+features := trim(if ranks == "1" { with_gpu } else { with_gpu + " " + with_mpi })
 
 _list:
     @{{ quote(just_executable()) }} --list --unsorted
@@ -109,6 +112,10 @@ train: build
 # Run the tests; they need neither Python nor the network
 test *filters:
     cargo test --release --locked --workspace $features -- "$@"
+
+# Compare the GPU kernels with the CPU's, on a card or on a software Vulkan device
+test-gpu *filters:
+    cargo test --locked --workspace --features=burn-bert-mlm/wgpu --test twins --test devices -- "$@"
 
 # Compare with PyTorch, Transformers, tokenizers and h5py
 parity *options: build _python

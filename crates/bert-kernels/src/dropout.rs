@@ -3,16 +3,16 @@
 //! No mask is stored and no generator advances, so the result does not depend on the threads, on
 //! how a batch is cut up, or on whether the run was resumed.
 
-use std::sync::Arc;
-
 use burn::tensor::{Device, Tensor};
+
+use crate::Indices;
 
 /// One application of dropout to a batch.
 #[derive(Clone)]
 pub struct Dropout {
     rate: f32,
-    site: u32,
-    keys: Arc<[u32]>,
+    pub(crate) site: u32,
+    pub(crate) keys: Indices,
 }
 
 /// One token's part of a [`Dropout`].
@@ -34,7 +34,7 @@ fn mix(mut x: u32) -> u32 {
 impl Dropout {
     /// `keys` has a random number for each token, and `site` tells this place in the network from
     /// the others. `None` if nothing would be dropped.
-    pub fn new(rate: f32, site: u32, keys: &Arc<[u32]>) -> Option<Self> {
+    pub fn new(rate: f32, site: u32, keys: &Indices) -> Option<Self> {
         (rate > 0.0).then(|| Self { rate, site, keys: keys.clone() })
     }
 
@@ -43,11 +43,16 @@ impl Dropout {
         1.0 / (1.0 - self.rate)
     }
 
+    /// An element whose hash is lower is dropped.
+    pub(crate) fn threshold(&self) -> u32 {
+        (f64::from(self.rate) * 2_f64.powi(32)).ceil() as u32
+    }
+
     /// `lane` separates a token's attention heads.
     pub(crate) fn mask(&self, token: usize, lane: usize) -> Mask {
         Mask {
             key: mix(self.keys[token] ^ mix(self.site << 12 | lane as u32)),
-            threshold: (f64::from(self.rate) * 2_f64.powi(32)) as u32,
+            threshold: self.threshold(),
             scale: self.scale(),
         }
     }
@@ -93,7 +98,7 @@ mod tests {
 
     #[test]
     fn the_rate_holds_and_sites_lanes_and_tokens_are_independent() {
-        let keys: Arc<[u32]> = [7, 8].into();
+        let keys = Indices::from_iter([7, 8]);
         let dropped = |site, token, lane| {
             let mut row = vec![1.0; 100_000];
             Dropout::new(0.1, site, &keys).unwrap().mask(token, lane).apply(&mut row);

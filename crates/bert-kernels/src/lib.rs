@@ -1,6 +1,8 @@
-//! The operations of a BERT training step. Each comes twice, in one file: fused for the CPU with
-//! a hand-written backward pass, and as a plain burn twin that serves other devices and checks
-//! the fused one.
+//! The operations of a BERT training step. Each comes fused for the CPU and for a GPU, with a
+//! hand-written backward pass, and as a plain burn twin that checks both.
+//!
+//! An operation's output has the precision of its activations. Weights and their gradients are
+//! f32, and so is the arithmetic of norms, softmax and the loss.
 //!
 //! Every tensor has two dimensions; a vector is one row. Dimension names: `T` tokens, `H` hidden
 //! size, `V` vocabulary, `N` targets.
@@ -9,15 +11,21 @@
 
 mod cpu;
 mod dropout;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod indices;
 mod ops;
+mod record;
 
-use burn::tensor::{Device, Int, Tensor, TensorData};
+use burn::tensor::{Device, Tensor, TensorData};
 
 pub use crate::cpu::isa::Isa;
 pub use crate::cpu::memory;
 pub use crate::dropout::Dropout;
+pub use crate::indices::Indices;
 pub use crate::ops::adamw::{AdamW, Moments};
-pub use crate::ops::decoder::Score;
+pub use crate::ops::attention::Units;
+pub use crate::ops::decoder::{NO_LABEL, Score};
 pub use crate::ops::muon::Muon;
 pub use crate::ops::norm::Norm;
 
@@ -26,6 +34,9 @@ pub use crate::ops::norm::Norm;
 pub enum Kernels {
     /// Ours. The tensors must be on the CPU.
     Fused(Isa),
+    /// Ours. The tensors must be on a GPU.
+    #[cfg(feature = "gpu")]
+    Gpu,
     /// Plain burn operations, on any device.
     Plain,
 }
@@ -34,8 +45,19 @@ impl Kernels {
     /// The fastest for `device`.
     pub fn for_device(device: &Device) -> Self {
         match device.clone().without_autodiff() == Device::flex() {
-            true => Self::Fused(Isa::best()),
-            false => Self::Plain,
+            #[cfg(feature = "gpu")]
+            false => Self::Gpu,
+            _ => Self::Fused(Isa::best()),
+        }
+    }
+
+    /// How many tokens or targets to compute for `count` real ones. The rest are filler: tokens
+    /// outside every unit, and targets with [`NO_LABEL`].
+    pub fn rounded(self, count: usize) -> usize {
+        match self {
+            #[cfg(feature = "gpu")]
+            Self::Gpu => gpu::rounded(count),
+            _ => count,
         }
     }
 }
@@ -45,14 +67,14 @@ pub fn tensor(values: Vec<f32>, shape: [usize; 2], device: &Device) -> Tensor<2>
     Tensor::from_data(TensorData::new(values, shape), device)
 }
 
-/// A tensor's values in row-major order.
+/// A tensor's values in row-major order. This waits for the device.
 pub fn values(tensor: &Tensor<2>) -> Vec<f32> {
     tensor.to_data().try_into_vec_as().expect("a float tensor converts to f32")
 }
 
 /// Changes a tensor's values: on the CPU in place, unless a clone is alive.
 pub fn edit_values(own: Tensor<2>, edit: impl FnOnce(&mut [f32])) -> Tensor<2> {
-    if Kernels::for_device(&own.device()) == Kernels::Plain {
+    if own.device() != Device::flex() {
         let mut copy = values(&own);
         edit(&mut copy);
         return tensor(copy, own.dims(), &own.device());
@@ -60,11 +82,4 @@ pub fn edit_values(own: Tensor<2>, edit: impl FnOnce(&mut [f32])) -> Tensor<2> {
     let mut matrix = cpu::Matrix::from_tensor(own);
     edit(matrix.values_mut());
     matrix.into_tensor()
-}
-
-/// Row numbers, as `select` takes them.
-pub fn indices(rows: &[u32], device: &Device) -> Tensor<1, Int> {
-    let rows: Vec<i32> = rows.iter().map(|&row| row as i32).collect();
-    let shape = [rows.len()];
-    Tensor::from_data(TensorData::new(rows, shape), device)
 }

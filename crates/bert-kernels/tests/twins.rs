@@ -1,35 +1,69 @@
-//! Each fused operation against its plain twin: forwards and backwards, with and without dropout,
-//! at odd sizes, on every instruction set that this processor has.
+//! Each fused operation against its plain twin on the CPU: forwards and backwards, with and without
+//! dropout, at odd sizes. The fused ones run on every instruction set that this processor has and,
+//! with the feature `wgpu`, on a GPU.
 
-use std::sync::Arc;
-
-use bert_kernels::{AdamW, Dropout, Isa, Kernels, Moments, Muon, Norm, tensor, values};
-use burn::tensor::{Device, Tensor};
+use bert_kernels::{AdamW, Dropout, Indices, Isa, Kernels, Moments, Muon, Norm, tensor, values};
+use burn::tensor::{DType, Device, Tensor};
 use toolkit::random::Random;
 
-fn random(seed: u64, shape: [usize; 2]) -> Tensor<2> {
-    let mut random = Random::new(&[seed]);
-    tensor((0..shape[0] * shape[1]).map(|_| random.normal()).collect(), shape, &Device::flex())
+struct Contender {
+    kernels: Kernels,
+    device: Device,
+    precision: DType,
+}
+
+impl Contender {
+    fn on_cpu(kernels: Kernels) -> Self {
+        Self { kernels, device: Device::flex(), precision: DType::F32 }
+    }
+
+    fn random(&self, seed: u64, shape: [usize; 2]) -> Tensor<2> {
+        let mut random = Random::new(&[seed]);
+        tensor((0..shape[0] * shape[1]).map(|_| random.normal()).collect(), shape, &self.device)
+    }
+
+    fn scalar(&self, value: f32) -> Tensor<2> {
+        tensor(vec![value], [1, 1], &self.device)
+    }
+
+    fn activations(&self, x: Tensor<2>) -> Tensor<2> {
+        x.cast(self.precision)
+    }
+}
+
+/// With what each may differ by, as a share of the largest value.
+fn contenders() -> Vec<(Contender, f32)> {
+    let fused = Isa::available().into_iter().map(|isa| Contender::on_cpu(Kernels::Fused(isa)));
+    // wgpu has no bf16, so f16 tries the kernels' casts.
+    #[cfg(feature = "wgpu")]
+    let gpu = [(DType::F32, 2e-5), (DType::F16, 1e-2)].map(|(precision, tolerance)| {
+        let device = Device::wgpu(Default::default());
+        assert!(device.supports_dtype(precision), "the GPU has no {precision:?}");
+        (Contender { kernels: Kernels::Gpu, device, precision }, tolerance)
+    });
+    #[cfg(not(feature = "wgpu"))]
+    let gpu = [];
+    fused.map(|contender| (contender, 2e-5)).chain(gpu).collect()
 }
 
 fn dropouts(tokens: usize) -> [Option<Dropout>; 2] {
-    let keys: Arc<[u32]> = (0..tokens as u64).map(|n| Random::new(&[n]).bits() as u32).collect();
+    let keys: Indices = (0..tokens as u64).map(|n| Random::new(&[n]).bits() as u32).collect();
     [None, Dropout::new(0.3, 5, &keys)]
 }
 
 #[track_caller]
-fn assert_twins(label: &str, run: impl Fn(Kernels) -> Vec<Vec<f32>>) {
-    let expected = run(Kernels::Plain);
-    for isa in Isa::available() {
-        let found = run(Kernels::Fused(isa));
+fn assert_twins(label: &str, run: impl Fn(&Contender) -> Vec<Vec<f32>>) {
+    let expected = run(&Contender::on_cpu(Kernels::Plain));
+    for (contender @ Contender { kernels, precision, .. }, tolerance) in &contenders() {
+        let found = run(contender);
         assert_eq!(found.len(), expected.len());
         for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
             assert_eq!(found.len(), expected.len());
             let size = expected.iter().fold(1.0_f32, |size, value| size.max(value.abs()));
             for (a, b) in found.iter().zip(expected) {
                 assert!(
-                    (a - b).abs() <= 2e-5 * size,
-                    "{label}, {isa}, result {index}: {a} against {b}"
+                    (a - b).abs() <= tolerance * size,
+                    "{label}, {kernels:?} in {precision:?}, result {index}: {a} against {b}"
                 );
             }
         }
@@ -40,16 +74,16 @@ fn assert_twins(label: &str, run: impl Fn(Kernels) -> Vec<Vec<f32>>) {
 #[track_caller]
 fn assert_op<const N: usize>(
     shapes: [[usize; 2]; N],
-    op: impl Fn(Kernels, [Tensor<2>; N]) -> Tensor<2>,
+    op: impl Fn(&Contender, [Tensor<2>; N]) -> Tensor<2>,
 ) {
-    assert_twins(&format!("{shapes:?}"), |kernels| {
+    assert_twins(&format!("{shapes:?}"), |on| {
         let inputs: [Tensor<2>; N] =
-            std::array::from_fn(|index| random(index as u64, shapes[index]));
+            std::array::from_fn(|index| on.random(index as u64, shapes[index]));
         let leaves = inputs.clone().map(|input| input.autodiff().require_grad());
-        let output = op(kernels, leaves.clone());
-        let gradients = (output.clone() * random(99, output.dims()).autodiff()).sum().backward();
+        let output = op(on, leaves.clone()).cast(DType::F32);
+        let gradients = (output.clone() * on.random(99, output.dims()).autodiff()).sum().backward();
         let gradients = leaves.map(|leaf| leaf.grad(&gradients).unwrap());
-        [output, op(kernels, inputs)].iter().chain(&gradients).map(values).collect()
+        [output, op(on, inputs)].iter().chain(&gradients).map(values).collect()
     });
 }
 
@@ -59,8 +93,12 @@ const SIZES: [[usize; 3]; 5] = [[1, 3, 1], [7, 5, 3], [33, 37, 67], [70, 64, 96]
 fn linear_with_and_without_gelu() {
     for [tokens, inputs, outputs] in SIZES {
         let shapes = [[tokens, inputs], [outputs, inputs], [1, outputs]];
-        assert_op(shapes, |kernels, [x, weight, bias]| kernels.linear(x, weight, bias));
-        assert_op(shapes, |kernels, [x, weight, bias]| kernels.linear_gelu(x, weight * 0.3, bias));
+        assert_op(shapes, |on, [x, weight, bias]| {
+            on.kernels.linear(on.activations(x), weight, bias)
+        });
+        assert_op(shapes, |on, [x, weight, bias]| {
+            on.kernels.linear_gelu(on.activations(x), weight * 0.3, bias)
+        });
     }
 }
 
@@ -69,11 +107,16 @@ fn norms_and_dropout() {
     for [tokens, width, _] in SIZES {
         let (rows, vector) = ([tokens, width], [1, width]);
         let norm = |weight, bias| Norm { weight, bias, epsilon: 1e-12 };
-        assert_op([rows, vector, vector], |kernels, [x, w, b]| kernels.layer_norm(x, norm(w, b)));
+        assert_op([rows, vector, vector], |on, [x, w, b]| {
+            on.kernels.layer_norm(on.activations(x), norm(w, b))
+        });
         for dropout in dropouts(tokens) {
-            assert_op([rows], |kernels, [x]| kernels.dropout(x * 1.0, dropout.clone()));
-            assert_op([rows, rows, vector, vector], |kernels, [x, residual, w, b]| {
-                kernels.residual_norm(x, dropout.clone(), residual, norm(w, b))
+            assert_op([rows], |on, [x]| {
+                on.kernels.dropout(on.activations(x * 1.0), dropout.clone())
+            });
+            assert_op([rows, rows, vector, vector], |on, [x, residual, w, b]| {
+                let [x, residual] = [x, residual].map(|x| on.activations(x));
+                on.kernels.residual_norm(x, dropout.clone(), residual, norm(w, b))
             });
         }
     }
@@ -86,10 +129,28 @@ fn attention_over_units() {
     {
         let tokens = units.iter().sum();
         for dropout in dropouts(tokens) {
-            assert_op([[tokens, heads * head_size]; 3], |kernels, qkv| {
-                kernels.attention(qkv, units, heads, dropout.clone())
+            assert_op([[tokens, heads * head_size]; 3], |on, qkv| {
+                on.kernels.attention(
+                    qkv.map(|x| on.activations(x)),
+                    &units.into(),
+                    heads,
+                    dropout.clone(),
+                )
             });
         }
+    }
+}
+
+#[test]
+fn picking_rows_and_adding_to_them() {
+    // In the last, one row is named more often than a GPU's thread adds up.
+    for [height, width, count] in SIZES.into_iter().chain([[3, 5, 301]]) {
+        let rows: Indices = (0..count).map(|n| (n * n % height) as u32).collect();
+        assert_op([[height, width]], |on, [x]| on.kernels.pick_rows(on.activations(x), &rows));
+        assert_twins("adding", |on| {
+            let (table, x) = (on.random(0, [height, width]), on.random(1, [count, width]));
+            vec![values(&on.kernels.add_to_rows(table, &rows, on.activations(x)))]
+        });
     }
 }
 
@@ -97,14 +158,14 @@ fn attention_over_units() {
 fn decoder_with_cross_entropy() {
     // The last size takes several blocks.
     for [targets, width, vocabulary] in SIZES.into_iter().chain([[301, 5, 70_001]]) {
-        let labels: Vec<u32> = (0..targets).map(|n| (n * n % vocabulary) as u32).collect();
+        let labels: Indices = (0..targets).map(|n| (n * n % vocabulary) as u32).collect();
         let shapes = [[targets, width], [vocabulary, width], [1, vocabulary]];
-        assert_op(shapes, |kernels, [x, weight, bias]| {
-            kernels.decoder_loss([x * 0.3, weight, bias], &labels, 0.25)
+        assert_op(shapes, |on, [x, weight, bias]| {
+            on.kernels.decoder_loss([on.activations(x * 0.3), weight, bias], &labels, 0.25)
         });
-        assert_twins("scores", |kernels| {
-            let inputs = std::array::from_fn(|index| random(index as u64, shapes[index]));
-            let scores = kernels.decoder_scores(inputs, &labels);
+        assert_twins("scores", |on| {
+            let [x, weight, bias] = [0, 1, 2].map(|index| on.random(index as u64, shapes[index]));
+            let scores = on.kernels.decoder_scores([on.activations(x), weight, bias], &labels);
             let (losses, tops) =
                 scores.iter().map(|score| (score.loss, f32::from(score.is_top))).unzip();
             vec![losses, tops]
@@ -115,8 +176,8 @@ fn decoder_with_cross_entropy() {
 #[test]
 fn adamw_and_the_gradient_norm() {
     for [rows, columns, _] in SIZES {
-        assert_twins("adamw", |kernels| {
-            let mut weight = random(0, [rows, columns]);
+        assert_twins("adamw", |on| {
+            let mut weight = on.random(0, [rows, columns]);
             let mut moments = Moments { first: weight.zeros_like(), second: weight.zeros_like() };
             for step in 1..5 {
                 let settings = AdamW {
@@ -125,12 +186,12 @@ fn adamw_and_the_gradient_norm() {
                     epsilon: 1e-3,
                     weight_decay: 0.2,
                     step,
-                    gradient_scale: 1.0 / step as f32,
+                    gradient_scale: &on.scalar(1.0 / step as f32),
                 };
                 (weight, moments) =
-                    kernels.adamw(weight, random(step, [rows, columns]), moments, &settings);
+                    on.kernels.adamw(weight, on.random(step, [rows, columns]), moments, &settings);
             }
-            let norm = vec![kernels.squared_norm(&weight) as f32];
+            let norm = values(&on.kernels.norm(&[&weight, &moments.first]));
             vec![values(&weight), values(&moments.first), values(&moments.second), norm]
         });
     }
@@ -139,15 +200,15 @@ fn adamw_and_the_gradient_norm() {
 #[test]
 fn muon_on_tall_and_wide_matrices() {
     for [rows, columns, _] in SIZES {
-        assert_twins("muon", |kernels| {
-            let start = [random(0, [rows, columns]), random(0, [rows, columns]).zeros_like()];
+        assert_twins("muon", |on| {
+            let start = [on.random(0, [rows, columns]), on.random(0, [rows, columns]).zeros_like()];
             let end = (1..4).fold(start, |[weight, momentum], step| {
                 let settings = Muon {
                     learning_rate: 0.1,
                     weight_decay: 0.2,
-                    gradient_scale: 1.0 / step as f32,
+                    gradient_scale: &on.scalar(1.0 / step as f32),
                 };
-                kernels.muon(weight, random(step, [rows, columns]), momentum, &settings)
+                on.kernels.muon(weight, on.random(step, [rows, columns]), momentum, &settings)
             });
             end.iter().map(values).collect()
         });

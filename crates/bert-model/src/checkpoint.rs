@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use bert_kernels::Kernels;
-use burn::tensor::Device;
+use burn::tensor::{DType, Device};
 use toolkit::{At, Digest, Error, Repository, Result, files};
 
 use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
@@ -124,6 +124,7 @@ impl Model {
                 heads: BTreeSet::new(),
                 weights,
                 kernels: Kernels::for_device(device),
+precision: DType::F32,
                 carried,
             }),
         }

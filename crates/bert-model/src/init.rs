@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use bert_kernels::{Kernels, tensor, values};
-use burn::tensor::Device;
+use burn::tensor::{DType, Device};
 use rayon::prelude::*;
 use toolkit::Result;
 use toolkit::random::{Random, key};
@@ -65,6 +65,7 @@ impl Model {
             config,
             heads: Default::default(),
             kernels: Kernels::for_device(device),
+            precision: DType::F32,
             carried: BTreeMap::new(),
         }
     }

@@ -10,6 +10,7 @@ mod checkpoint;
 mod config;
 mod head;
 mod init;
+mod inputs;
 mod neighbours;
 mod network;
 pub mod tensor_file;
@@ -17,7 +18,7 @@ pub mod tensor_file;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bert_kernels::Kernels;
-use burn::tensor::Tensor;
+use burn::tensor::{DType, Tensor};
 
 pub use crate::batch::Batch;
 pub use crate::checkpoint::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
@@ -40,6 +41,8 @@ pub struct Model {
     pub weights: Weights,
     /// What computes it.
     pub kernels: Kernels,
+    /// That of the activations. The weights are f32.
+    precision: DType,
     /// Tensors of the checkpoint that no head in use needs, such as the pooler.
     /// They are written out again unchanged.
     carried: BTreeMap<String, Stored>,
@@ -55,6 +58,20 @@ impl Model {
             }
         }
         all
+    }
+
+    /// Computes the matrix products in `precision`. The CPU's fused kernels have only f32.
+    #[must_use]
+    pub fn with_precision(mut self, precision: DType) -> Self {
+        if precision != DType::F32 && matches!(self.kernels, Kernels::Fused(_)) {
+            self.kernels = Kernels::Plain;
+        }
+        Self { precision, ..self }
+    }
+
+    /// The number format of the activations.
+    pub fn precision(&self) -> DType {
+        self.precision
     }
 
     /// The heads in use.

@@ -4,15 +4,13 @@
 //! Dimensions: `T` tokens, `N` targets, `U` judged units, `H` hidden size, `V` vocabulary.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
-use bert_kernels::{Dropout, Norm, Score, indices, tensor, values};
-use burn::tensor::{IndexingUpdateOp, Tensor};
+use bert_kernels::{Dropout, Indices, Norm, Score, tensor, values};
+use burn::tensor::{DType, Tensor};
 
-use crate::config::{
-    DECODER_BIAS, POSITION_EMBEDDINGS, TOKEN_TYPE_EMBEDDINGS, WORD_EMBEDDINGS, layer_module,
-};
+use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS, layer_module};
 use crate::head::POOLER;
+use crate::inputs::Inputs;
 use crate::{Batch, Head, Model, Weights};
 
 /// What a head made of one unit.
@@ -33,35 +31,55 @@ pub struct Scores {
     pub units: Vec<Judgement>,
 }
 
-/// A training pass's losses.
+/// A training pass's losses. They stay on the device, and reading them waits for it.
 #[derive(Default)]
 pub struct Losses {
+    /// The targets' summed loss over a count, and that count.
+    targets: Option<(Tensor<2>, f64)>,
+    /// The judged units' outputs and losses.
+    units: Option<[Tensor<2>; 2]>,
+}
+
+impl Losses {
     /// The sum over the targets.
-    pub targets: f64,
+    pub fn targets(&self) -> f64 {
+        self.targets.as_ref().map_or(0.0, |(loss, count)| f64::from(values(loss)[0]) * count)
+    }
+
     /// One for each unit that has a label.
-    pub units: Vec<Judgement>,
+    pub fn units(&self) -> Vec<Judgement> {
+        self.units.iter().flat_map(judgements).collect()
+    }
+}
+
+fn judgements([outputs, losses]: &[Tensor<2>; 2]) -> Vec<Judgement> {
+    let judged = values(outputs).into_iter().zip(values(losses));
+    judged.map(|(output, loss)| Judgement { output, loss }).collect()
 }
 
 impl Model {
     /// The logits of the targets, `[N, V]`, without dropout. There must be a target.
     pub fn logits(&self, batch: &Batch) -> Tensor<2> {
-        let pass = Pass::new(self, batch, Mode::Inference);
+        let inputs = Inputs::new(batch, self.kernels);
+        let pass = Pass::new(self, &inputs, Mode::Inference);
         let [states, weight, bias] = pass.predictions(pass.encode());
-        self.kernels.linear(states, weight, bias)
+        let logits = self.kernels.linear(states.cast(DType::F32), weight, bias);
+        logits.narrow(0, 0, batch.labels.len())
     }
 
     /// How well each target and label is predicted, without dropout.
     pub fn scores(&self, batch: &Batch) -> Scores {
-        let (pass, mut scores) = (Pass::new(self, batch, Mode::Inference), Scores::default());
+        let inputs = Inputs::new(batch, self.kernels);
+        let (pass, mut scores) = (Pass::new(self, &inputs, Mode::Inference), Scores::default());
         if !batch.is_labelled() {
             return scores;
         }
         let states = pass.encode();
         if let Some(head) = batch.head {
-            scores.units = pass.judge(head, states.clone()).0;
+            scores.units = judgements(&pass.judge(head, states.clone()));
         }
         if !batch.labels.is_empty() {
-            scores.targets = self.kernels.decoder_scores(pass.predictions(states), &batch.labels);
+            scores.targets = self.kernels.decoder_scores(pass.predictions(states), &inputs.labels);
         }
         scores
     }
@@ -78,7 +96,8 @@ impl Model {
     ) -> (Losses, Weights) {
         let stages = self.config.num_hidden_layers + 1;
         let group = if checkpointing { 1 } else { stages };
-        let untracked = Pass::new(self, batch, Mode::Untracked);
+        let prepared = Inputs::new(batch, self.kernels);
+        let untracked = Pass::new(self, &prepared, Mode::Untracked);
         let mut inputs = vec![untracked.lookup()];
         for stage in 0..stages - group {
             inputs.push(untracked.stage(stage, inputs[stage].clone()));
@@ -88,7 +107,7 @@ impl Model {
             (Losses::default(), Weights::new(), None::<Tensor<2>>);
         while let Some(input) = inputs.pop() {
             let (pass, input) =
-                (Pass::new(self, batch, Mode::Tracked), input.autodiff().require_grad());
+                (Pass::new(self, &prepared, Mode::Tracked), input.autodiff().require_grad());
             let output = (inputs.len()..inputs.len() + group)
                 .fold(input.clone(), |x, stage| pass.stage(stage, x));
             let mut found = match upstream {
@@ -104,24 +123,12 @@ impl Model {
 
         // Through autodiff the lookup would make a second `[V, H]` gradient, nearly all zeros.
         let upstream = upstream.expect("the loss depends on the embeddings");
-        for (name, rows) in tables(batch) {
+        for &(name, ref rows) in &prepared.tables {
             let sum = gradients.remove(name).unwrap_or_else(|| self.weights[name].zeros_like());
-            let rows = indices(rows, &sum.device());
-            gradients.insert(
-                name.into(),
-                sum.select_assign(0, rows, upstream.clone(), IndexingUpdateOp::Add),
-            );
+            gradients.insert(name.into(), self.kernels.add_to_rows(sum, rows, upstream.clone()));
         }
         (losses, gradients)
     }
-}
-
-fn tables(batch: &Batch) -> [(&'static str, &[u32]); 3] {
-    [
-        (WORD_EMBEDDINGS, &batch.ids),
-        (TOKEN_TYPE_EMBEDDINGS, &batch.segments),
-        (POSITION_EMBEDDINGS, &batch.positions),
-    ]
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -135,16 +142,15 @@ enum Mode {
 
 struct Pass<'a> {
     model: &'a Model,
-    batch: &'a Batch,
+    inputs: &'a Inputs<'a>,
     mode: Mode,
-    keys: Arc<[u32]>,
     /// The weights that a tracked pass has used.
     leaves: RefCell<Vec<(String, Tensor<2>)>>,
 }
 
 impl<'a> Pass<'a> {
-    fn new(model: &'a Model, batch: &'a Batch, mode: Mode) -> Self {
-        Self { model, batch, mode, keys: batch.keys.as_slice().into(), leaves: RefCell::default() }
+    fn new(model: &'a Model, inputs: &'a Inputs, mode: Mode) -> Self {
+        Self { model, inputs, mode, leaves: RefCell::default() }
     }
 
     fn weight(&self, name: &str) -> Tensor<2> {
@@ -176,22 +182,16 @@ impl<'a> Pass<'a> {
         Norm { weight, bias, epsilon: self.model.config.layer_norm_eps as f32 }
     }
 
-    fn dropout(&self, rate: f64, site: usize, keys: &Arc<[u32]>) -> Option<Dropout> {
+    fn dropout(&self, rate: f64, site: usize, keys: &Indices) -> Option<Dropout> {
         Dropout::new(rate as f32, site as u32, keys).filter(|_| self.mode != Mode::Inference)
-    }
-
-    fn keys_of(&self, tokens: &[u32]) -> Arc<[u32]> {
-        tokens.iter().map(|&token| self.keys[token as usize]).collect()
     }
 
     /// The sum of each token's three embeddings, `[T, H]`.
     fn lookup(&self) -> Tensor<2> {
-        let [word, segment, position] = tables(self.batch).map(|(name, rows)| {
-            let table = self.model.weights[name].clone();
-            let rows = indices(rows, &table.device());
-            table.select(0, rows)
-        });
-        word + segment + position
+        let Model { weights, kernels, precision, .. } = self.model;
+        let pick = |(name, rows): &(&str, Indices)| kernels.pick_rows(weights[*name].clone(), rows);
+        let [word, segment, position] = self.inputs.tables.each_ref().map(pick);
+        (word + segment + position).cast(*precision)
     }
 
     /// Stage 0 finishes `BertEmbeddings`, and the others are the layers.
@@ -201,30 +201,28 @@ impl<'a> Pass<'a> {
         }
         let Model { config, kernels, .. } = self.model;
         let x = kernels.layer_norm(x, self.norm("bert.embeddings"));
-        kernels.dropout(x, self.dropout(config.hidden_dropout_prob, 0, &self.keys))
+        kernels.dropout(x, self.dropout(config.hidden_dropout_prob, 0, &self.inputs.keys))
     }
 
     /// `BertLayer`: `[T, H]` to `[T, H]`, or to `[N + U, H]` in the last.
     fn layer(&self, layer: usize, mut x: Tensor<2>) -> Tensor<2> {
-        let (Model { config, kernels, .. }, Batch { units, targets, pooled, .. }) =
-            (self.model, self.batch);
+        let (Model { config, kernels, .. }, Inputs { units, keys, read, read_keys, .. }) =
+            (self.model, self.inputs);
         let (module, site) = (|name: &str| layer_module(layer, name), 3 * layer + 1);
         let qkv = ["query", "key", "value"]
             .map(|part| self.linear(&module(&format!("attention.self.{part}")), x.clone()));
-        let dropout = self.dropout(config.attention_probs_dropout_prob, site, &self.keys);
+        let dropout = self.dropout(config.attention_probs_dropout_prob, site, keys);
         let mut context = kernels.attention(qkv, units, config.num_attention_heads, dropout);
 
         // From here on no token looks at another, so after the last attention only those
         // that a head reads matter.
-        let mut keys = self.keys.clone();
-        if layer + 1 == config.num_hidden_layers {
-            let read = [&targets[..], pooled].concat();
-            keys = self.keys_of(&read);
-            let rows = indices(&read, &x.device());
-            (context, x) = (context.select(0, rows.clone()), x.select(0, rows));
+        let is_last = layer + 1 == config.num_hidden_layers;
+        if is_last {
+            (context, x) = (kernels.pick_rows(context, read), kernels.pick_rows(x, read));
         }
+        let keys = if is_last { read_keys } else { keys };
         let output = |name: &str, site, x, residual| {
-            let dropout = self.dropout(config.hidden_dropout_prob, site, &keys);
+            let dropout = self.dropout(config.hidden_dropout_prob, site, keys);
             let x = self.linear(&module(&format!("{name}.dense")), x);
             kernels.residual_norm(x, dropout, residual, self.norm(&module(name)))
         };
@@ -234,39 +232,38 @@ impl<'a> Pass<'a> {
 
     /// `BertLMPredictionHead` up to the decoder: its input `[N, H]`, weight and bias.
     fn predictions(&self, x: Tensor<2>) -> [Tensor<2>; 3] {
-        let x =
-            if self.batch.head.is_some() { x.narrow(0, 0, self.batch.targets.len()) } else { x };
+        let Inputs { batch, labels, .. } = self.inputs;
+        let x = if batch.head.is_some() { x.narrow(0, 0, labels.len()) } else { x };
         let x = self.linear_gelu("cls.predictions.transform.dense", x);
         let x = self.model.kernels.layer_norm(x, self.norm("cls.predictions.transform"));
         [x, self.weight(WORD_EMBEDDINGS), self.weight(DECODER_BIAS)]
     }
 
-    /// `BertPooler` and a head. Also returns the units' losses as a tensor, `[U, 1]`.
-    fn judge(&self, head: Head, x: Tensor<2>) -> (Vec<Judgement>, Tensor<2>) {
-        let (Model { config, kernels, .. }, Batch { targets, pooled, pooled_labels, .. }) =
-            (self.model, self.batch);
-        let x = self.linear(POOLER, x.narrow(0, targets.len(), pooled.len())).tanh();
+    /// `BertPooler` and a head, in f32: the units' outputs and losses, each `[U, 1]`.
+    fn judge(&self, head: Head, x: Tensor<2>) -> [Tensor<2>; 2] {
+        let (Model { config, kernels, .. }, Inputs { batch, labels, pooled_keys, .. }) =
+            (self.model, self.inputs);
+        let x = x.narrow(0, labels.len(), batch.pooled.len()).cast(DType::F32);
+        let x = self.linear(POOLER, x).tanh();
         let rate = if head == Head::NextSentence { 0.0 } else { config.hidden_dropout_prob };
-        let dropout = self.dropout(rate, 3 * config.num_hidden_layers + 1, &self.keys_of(pooled));
+        let dropout = self.dropout(rate, 3 * config.num_hidden_layers + 1, pooled_keys);
         let outputs = head.outputs(self.linear(head.module(), kernels.dropout(x, dropout)));
-        let labels = tensor(pooled_labels.clone(), [pooled.len(), 1], &outputs.device());
-        let losses = head.losses(outputs.clone(), labels);
-        let judged = values(&outputs).into_iter().zip(values(&losses));
-        (judged.map(|(output, loss)| Judgement { output, loss }).collect(), losses)
+        let labels = tensor(batch.pooled_labels.clone(), outputs.dims(), &outputs.device());
+        [outputs.clone(), head.losses(outputs, labels)]
     }
 
     /// What [`Model::gradients`] differentiates, `[1, 1]`.
     fn loss(&self, x: Tensor<2>, [targets, units]: [f64; 2], losses: &mut Losses) -> Tensor<2> {
-        let Batch { labels, head, .. } = self.batch;
+        let Inputs { batch, labels, .. } = self.inputs;
         let masked = (!labels.is_empty()).then(|| {
             let inputs = self.predictions(x.clone());
             let loss = self.model.kernels.decoder_loss(inputs, labels, 1.0 / targets as f32);
-            losses.targets = f64::from(values(&loss)[0]) * targets;
+            losses.targets = Some((loss.clone().without_autodiff(), targets));
             loss
         });
-        let judged = head.map(|head| {
-            let each;
-            (losses.units, each) = self.judge(head, x);
+        let judged = batch.head.map(|head| {
+            let [outputs, each] = self.judge(head, x);
+            losses.units = Some([outputs, each.clone()].map(Tensor::without_autodiff));
             each.sum_dim(0) / units as f32
         });
         masked.into_iter().chain(judged).reduce(|a, b| a + b).expect("the batch is labelled")

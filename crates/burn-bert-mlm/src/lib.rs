@@ -55,7 +55,7 @@ enum Command {
 pub fn run(cli: Cli) -> Result<Outcome> {
     match cli.command {
         Command::Train(flags) => {
-            flags.compute.run(|device| Ranks::run(|ranks| train::run(&flags, ranks, device)))
+            flags.compute.run(|hardware| Ranks::run(|ranks| train::run(&flags, ranks, hardware)))
         }
         Command::Eval(flags) => {
             flags.using.run(|loaded| Ranks::run(|ranks| evaluate::run(&flags, loaded, ranks)))

@@ -36,7 +36,7 @@ impl Using {
         &self,
         job: impl FnOnce(Loaded) -> Result<Outcome> + Send,
     ) -> Result<Outcome> {
-        self.compute.run(|device| {
+        self.compute.run(|hardware| {
             let repository = Repository::open(&self.model_name_or_path)?;
             let config = Config::load(&repository)?;
             let given = self.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
@@ -54,7 +54,7 @@ impl Using {
                 Error::at(repository.name(), "brings no tokenizer").help("name it with --tokenizer")
             })?;
             require_rows_for(&tokenizer, &config, repository.name())?;
-            let model = Model::load(&repository, device)?;
+            let model = hardware.fit(Model::load(&repository, &hardware.device)?);
             job(Loaded { repository, model, tokenizer: Arc::new(tokenizer) })
         })
     }

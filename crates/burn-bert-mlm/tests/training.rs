@@ -241,7 +241,6 @@ fn what_does_not_fit_is_refused_before_the_first_step() {
         .ok();
     train(&sandbox, "out", "--eval-data unknown").fails(&["no target"]);
     train(&sandbox, "out", "--num-attention-heads 5").fails(&["not a multiple"]);
-    train(&sandbox, "out", "--device cuda").fails(&["no CUDA"]);
     std::fs::remove_file(sandbox.path("wide/data_params.json")).unwrap();
     continued("wide").fails(&["wide", "unfinished"]);
 

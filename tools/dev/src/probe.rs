@@ -42,7 +42,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
 
     let targets = batch.labels().len() as f64;
     let (losses, mut tensors) = model.gradients(&batch, [targets, 0.0], false);
-    let loss = losses.targets / targets;
+    let loss = losses.targets() / targets;
     let (logits, mut parameters) = (model.logits(&batch), model.config.parameters());
     parameters.push(Parameter { name: "logits".into(), shape: logits.dims(), role: Role::Linear });
     tensors.insert("logits".into(), logits);

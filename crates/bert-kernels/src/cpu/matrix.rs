@@ -5,6 +5,8 @@ use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::{Tensor, TensorData};
 use ndarray::ArrayView2;
 
+use crate::record::Value;
+
 /// The rows in one piece of parallel work. Being fixed, it makes sums over rows independent of
 /// the number of threads.
 pub(crate) const ROWS_PER_TASK: usize = 32;
@@ -17,13 +19,10 @@ pub(crate) struct Matrix {
     pub(crate) columns: usize,
 }
 
-impl Matrix {
-    pub(crate) fn new(values: Vec<f32>, columns: usize) -> Self {
-        let shape = [values.len() / columns, columns];
-        Self::from_primitive(FloatTensor::<Flex>::from_data(TensorData::new(values, shape)))
-    }
+impl Value for Matrix {
+    type Backend = Flex;
 
-    pub(crate) fn from_primitive(tensor: FloatTensor<Flex>) -> Self {
+    fn from_primitive(tensor: FloatTensor<Flex>) -> Self {
         let [rows, columns] = tensor.shape().dims();
         let tensor =
             if tensor.layout().contiguous_offsets() == Some((0, tensor.storage::<f32>().len())) {
@@ -34,8 +33,15 @@ impl Matrix {
         Self { tensor, rows, columns }
     }
 
-    pub(crate) fn into_primitive(self) -> FloatTensor<Flex> {
+    fn into_primitive(self) -> FloatTensor<Flex> {
         self.tensor
+    }
+}
+
+impl Matrix {
+    pub(crate) fn new(values: Vec<f32>, columns: usize) -> Self {
+        let shape = [values.len() / columns, columns];
+        Self::from_primitive(FloatTensor::<Flex>::from_data(TensorData::new(values, shape)))
     }
 
     /// Leaves autodiff behind.

@@ -5,7 +5,7 @@ pub(crate) mod math;
 pub(crate) mod matmul;
 mod matrix;
 pub mod memory;
-mod record;
 
 pub(crate) use matrix::{Matrix, ROWS_PER_TASK, sum_in_order};
-pub(crate) use record::{Backward, record};
+
+pub(crate) type Backward<const N: usize> = crate::record::Backward<Matrix, N>;

@@ -5,13 +5,13 @@ use rayon::prelude::*;
 
 use crate::cpu::isa::vectorized;
 use crate::cpu::{Matrix, math};
-use crate::{Kernels, values};
+use crate::{Isa, Kernels, tensor, values};
 
 const VALUES_PER_TASK: usize = 1 << 14;
 
 /// The settings of one step.
-#[derive(Clone, Copy, Debug)]
-pub struct AdamW {
+#[derive(Clone, Copy)]
+pub struct AdamW<'a> {
     /// The learning rate of this step.
     pub learning_rate: f64,
     /// The decay of the two moments.
@@ -22,8 +22,8 @@ pub struct AdamW {
     pub weight_decay: f64,
     /// The step's number, from 1.
     pub step: u64,
-    /// Multiplies the gradient first; this is how it is clipped.
-    pub gradient_scale: f32,
+    /// Multiplies the gradient first; this is how it is clipped. It is `[1, 1]`.
+    pub gradient_scale: &'a Tensor<2>,
 }
 
 /// The running means of a gradient and of its square.
@@ -37,23 +37,21 @@ pub struct Moments {
 
 /// What is the same for every value in a step.
 #[derive(Clone, Copy)]
-struct Factors {
-    gradient_scale: f32,
+pub(crate) struct Factors {
     /// For each moment: the shares of the old and of the new.
-    keep: [f32; 2],
-    take: [f32; 2],
-    step_size: f32,
-    unbias: f32,
-    shrink: f32,
-    epsilon: f32,
+    pub(crate) keep: [f32; 2],
+    pub(crate) take: [f32; 2],
+    pub(crate) step_size: f32,
+    pub(crate) unbias: f32,
+    pub(crate) shrink: f32,
+    pub(crate) epsilon: f32,
 }
 
 impl Factors {
     fn new(settings: &AdamW) -> Self {
-        let AdamW { learning_rate, betas: (beta1, beta2), gradient_scale, .. } = *settings;
+        let AdamW { learning_rate, betas: (beta1, beta2), .. } = *settings;
         let correction = |beta: f64| 1.0 - beta.powf(settings.step as f64);
         Self {
-            gradient_scale,
             keep: [beta1 as f32, beta2 as f32],
             take: [(1.0 - beta1) as f32, (1.0 - beta2) as f32],
             step_size: (learning_rate / correction(beta1)) as f32,
@@ -71,20 +69,24 @@ pub(super) fn flush_tiny(value: f32) -> f32 {
 }
 
 impl Kernels {
-    /// The sum of the squares.
-    pub fn squared_norm(self, x: &Tensor<2>) -> f64 {
-        let Self::Fused(isa) = self else {
-            return values(&(x.clone() * x.clone()).sum().reshape([1, 1]))[0].into();
-        };
-        let x = Matrix::from_tensor(x.clone());
-        let parts = x
-            .values()
-            .par_chunks(VALUES_PER_TASK)
-            .map(|part| vectorized!(isa, math::dot(part, part)));
-        parts.map(f64::from).collect::<Vec<_>>().iter().sum()
+    /// The root of the sum of all their squares, as `[1, 1]`.
+    pub fn norm(self, tensors: &[&Tensor<2>]) -> Tensor<2> {
+        match self {
+            Self::Plain => {
+                let sums = tensors.iter().map(|&x| x.clone().square().sum());
+                sums.reduce(|a, b| a + b).expect("there is a tensor").sqrt().reshape([1, 1])
+            }
+            #[cfg(feature = "gpu")]
+            Self::Gpu => crate::gpu::adamw::norm(tensors),
+            Self::Fused(isa) => {
+                let sum: f64 = tensors.iter().map(|x| sum_of_squares(isa, x)).sum();
+                tensor(vec![sum.sqrt() as f32], [1, 1], &tensors[0].device())
+            }
+        }
     }
 
-    /// Returns the new weight and moments. They are updated in place unless a clone is alive.
+    /// Returns the new weight and moments. On the CPU they are updated in place,
+    /// unless a clone is alive.
     pub fn adamw(
         self,
         weight: Tensor<2>,
@@ -93,14 +95,20 @@ impl Kernels {
         settings: &AdamW,
     ) -> (Tensor<2>, Moments) {
         let factors = Factors::new(settings);
+        #[cfg(feature = "gpu")]
+        if self == Self::Gpu {
+            let tensors = [&weight, &gradient, settings.gradient_scale];
+            return crate::gpu::adamw::adamw(tensors, &moments, factors);
+        }
         let Self::Fused(isa) = self else {
-            let Factors { keep, take, step_size, unbias, shrink, epsilon, .. } = factors;
-            let gradient = gradient * factors.gradient_scale;
+            let Factors { keep, take, step_size, unbias, shrink, epsilon } = factors;
+            let gradient = gradient * settings.gradient_scale.clone();
             let first = moments.first * keep[0] + gradient.clone() * take[0];
             let second = moments.second * keep[1] + gradient.clone() * gradient * take[1];
             let update = first.clone() / (second.clone().sqrt() * unbias + epsilon);
             return (weight * shrink - update * step_size, Moments { first, second });
         };
+        let gradient_scale = values(settings.gradient_scale)[0];
         let [mut weight, gradient, mut first, mut second] =
             [weight, gradient, moments.first, moments.second].map(Matrix::from_tensor);
         let [weights, firsts, seconds] = [&mut weight, &mut first, &mut second]
@@ -109,12 +117,12 @@ impl Kernels {
         tasks.into_par_iter().for_each(|(weight, gradient, first, second)| {
             vectorized!(isa, {
                 // Copies, which the compiler knows that the writes below cannot change.
-                let Factors { gradient_scale, keep, take, step_size, unbias, shrink, epsilon } =
-                    factors;
+                let (Factors { keep, take, step_size, unbias, shrink, epsilon }, scale) =
+                    (factors, gradient_scale);
                 for (((weight, gradient), first), second) in
                     weight.iter_mut().zip(gradient).zip(first).zip(second)
                 {
-                    let gradient = gradient * gradient_scale;
+                    let gradient = gradient * scale;
                     *first = flush_tiny(*first * keep[0] + gradient * take[0]);
                     *second = flush_tiny(*second * keep[1] + gradient * gradient * take[1]);
                     *weight =
@@ -124,4 +132,11 @@ impl Kernels {
         });
         (weight.into_tensor(), Moments { first: first.into_tensor(), second: second.into_tensor() })
     }
+}
+
+fn sum_of_squares(isa: Isa, x: &Tensor<2>) -> f64 {
+    let x = Matrix::from_tensor(x.clone());
+    let parts =
+        x.values().par_chunks(VALUES_PER_TASK).map(|part| vectorized!(isa, math::dot(part, part)));
+    parts.map(f64::from).collect::<Vec<_>>().iter().sum()
 }

@@ -3,33 +3,56 @@
 
 use std::ops::Range;
 
-use burn::tensor::{Tensor, activation};
+use burn::tensor::{DType, Tensor, activation};
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
 use crate::cpu::isa::vectorized;
 use crate::cpu::matmul::Product;
-use crate::cpu::{Backward, Matrix, math, record};
+use crate::cpu::{Backward, Matrix, math};
+use crate::record::record;
 use crate::{Dropout, Isa, Kernels};
 
+/// The lengths of a batch's units.
+pub struct Units {
+    pub(crate) lengths: Vec<usize>,
+    /// Made once, for all layers.
+    #[cfg(feature = "gpu")]
+    pub(crate) bins: std::sync::OnceLock<std::sync::Arc<crate::gpu::bins::Bins>>,
+}
+
+impl From<&[usize]> for Units {
+    fn from(lengths: &[usize]) -> Self {
+        Self {
+            lengths: lengths.into(),
+            #[cfg(feature = "gpu")]
+            bins: Default::default(),
+        }
+    }
+}
+
 impl Kernels {
-    /// `qkv` are the queries, keys and values, each `[T, H]`; `units` are lengths that add up to
-    /// `T`. `dropout` applies to the attention weights.
+    /// `qkv` are the queries, keys and values, each `[T, H]`; `units` add up to `T`, less any
+    /// [filler](Kernels::rounded). `dropout` applies to the attention weights.
     pub fn attention(
         self,
         qkv: [Tensor<2>; 3],
-        units: &[usize],
+        units: &Units,
         heads: usize,
         dropout: Option<Dropout>,
     ) -> Tensor<2> {
-        let spans =
-            units.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end));
+        let spans = units
+            .lengths
+            .iter()
+            .scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end));
         let plan =
             Plan { spans: spans.collect(), heads, head_size: qkv[0].dims()[1] / heads, dropout };
         match self {
             Self::Plain => {
                 Tensor::cat(plan.spans.iter().map(|span| plan.plain_unit(&qkv, span)).collect(), 0)
             }
+            #[cfg(feature = "gpu")]
+            Self::Gpu => crate::gpu::attention::attention(qkv, units, heads, plan.dropout),
             Self::Fused(isa) => record(qkv, |qkv, tracked| plan.fused(isa, qkv, tracked)),
         }
     }
@@ -54,13 +77,14 @@ impl Plan {
                 .reshape([length, heads, self.head_size])
                 .swap_dims(0, 1)
         });
-        let mut weights = activation::softmax(q.matmul(k.swap_dims(1, 2)) * self.scale(), 2);
+        let scores = q.matmul(k.swap_dims(1, 2)).cast(DType::F32);
+        let mut weights = activation::softmax(scores * self.scale(), 2);
         if let Some(dropout) = &self.dropout {
             let rows = (0..heads).flat_map(|head| span.clone().map(move |token| (token, head)));
             weights = weights
                 * dropout.factors(rows, length, &v.device()).reshape([heads, length, length]);
         }
-        weights.matmul(v).swap_dims(0, 1).reshape([length, heads * self.head_size])
+        weights.cast(v.dtype()).matmul(v).swap_dims(0, 1).reshape([length, heads * self.head_size])
     }
 
     fn fused(self, isa: Isa, qkv: [Matrix; 3], tracked: bool) -> (Matrix, Backward<3>) {

@@ -5,15 +5,19 @@ use burn::tensor::{Tensor, activation};
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
-use super::linear::column_sums;
+use super::linear::{self, column_sums};
 use crate::cpu::isa::vectorized;
 use crate::cpu::matmul::Product;
-use crate::cpu::{Backward, Matrix, math, record};
-use crate::{Isa, Kernels, indices, values};
+use crate::cpu::{Backward, Matrix, math};
+use crate::record::record;
+use crate::{Indices, Isa, Kernels, values};
 
 const BLOCK_LOGITS: usize = 8 << 20;
 /// With fewer, reading the weights again for each block would cost more than the arithmetic.
 const MIN_BLOCK_ROWS: usize = 128;
+
+/// The label of a [filler](Kernels::rounded) target.
+pub const NO_LABEL: u32 = u32::MAX;
 
 /// How well one target was predicted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,21 +31,27 @@ pub struct Score {
 impl Kernels {
     /// `scale` times the sum of the targets' losses, as `[1, 1]`. The inputs are the targets'
     /// states `[N, H]`, the weight `[V, H]` and the bias `[1, V]`.
-    pub fn decoder_loss(self, inputs: [Tensor<2>; 3], labels: &[u32], scale: f32) -> Tensor<2> {
+    pub fn decoder_loss(self, inputs: [Tensor<2>; 3], labels: &Indices, scale: f32) -> Tensor<2> {
         match self {
             Self::Plain => plain(inputs, labels).0.sum_dim(0) * -scale,
+            #[cfg(feature = "gpu")]
+            Self::Gpu => {
+                record(inputs, |inputs, _| crate::gpu::decoder::loss(inputs, labels, scale))
+            }
             Self::Fused(isa) => record(inputs, |inputs, _| fused_loss(isa, &inputs, labels, scale)),
         }
     }
 
     /// Each target's score, from the same inputs, without gradients.
-    pub fn decoder_scores(self, inputs: [Tensor<2>; 3], labels: &[u32]) -> Vec<Score> {
+    pub fn decoder_scores(self, inputs: [Tensor<2>; 3], labels: &Indices) -> Vec<Score> {
         match self {
             Self::Plain => {
                 let (own, all) = plain(inputs, labels);
                 let scores = values(&own).into_iter().zip(values(&all.max_dim(1)));
                 scores.map(|(own, best)| Score { loss: -own, is_top: own >= best }).collect()
             }
+            #[cfg(feature = "gpu")]
+            Self::Gpu => crate::gpu::decoder::scores(inputs, labels),
             Self::Fused(isa) => {
                 for_blocks(isa, &inputs.map(Matrix::from_tensor), labels, None, |_, _| {})
             }
@@ -50,9 +60,9 @@ impl Kernels {
 }
 
 /// The log-probabilities of the labels, `[N, 1]`, and of all tokens.
-fn plain([x, weight, bias]: [Tensor<2>; 3], labels: &[u32]) -> (Tensor<2>, Tensor<2>) {
-    let all = activation::log_softmax(Kernels::Plain.linear(x, weight, bias), 1);
-    (all.clone().gather(1, indices(labels, &all.device()).reshape([labels.len(), 1])), all)
+fn plain([x, weight, bias]: [Tensor<2>; 3], labels: &Indices) -> (Tensor<2>, Tensor<2>) {
+    let all = activation::log_softmax(linear::plain(x, weight, bias), 1);
+    (all.clone().gather(1, labels.tensor(&all.device()).reshape([labels.len(), 1])), all)
 }
 
 /// Scores the targets. With a `scale`, `finish` is given each block's states and the gradient of

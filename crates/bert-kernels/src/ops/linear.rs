@@ -1,18 +1,26 @@
 //! A linear layer, alone or with GELU.
 
-use burn::tensor::{Tensor, activation};
+use std::f32::consts::FRAC_1_SQRT_2;
+
+use burn::tensor::{DType, Tensor};
 use rayon::prelude::*;
 
 use crate::cpu::isa::vectorized;
 use crate::cpu::matmul::Product;
-use crate::cpu::{Backward, Matrix, ROWS_PER_TASK, math, record, sum_in_order};
+use crate::cpu::{Backward, Matrix, ROWS_PER_TASK, math, sum_in_order};
+use crate::record::record;
 use crate::{Isa, Kernels};
 
 impl Kernels {
     /// `x × weightᵀ + bias`. As in PyTorch, `weight` is `[out, in]`.
     pub fn linear(self, x: Tensor<2>, weight: Tensor<2>, bias: Tensor<2>) -> Tensor<2> {
         match self {
-            Self::Plain => x.matmul(weight.transpose()) + bias,
+            Self::Plain => {
+                let dtype = x.dtype();
+                plain(x, weight, bias).cast(dtype)
+            }
+            #[cfg(feature = "gpu")]
+            Self::Gpu => record([x, weight, bias], crate::gpu::linear::linear),
             Self::Fused(isa) => record([x, weight, bias], |inputs, _| linear(isa, inputs)),
         }
     }
@@ -20,12 +28,23 @@ impl Kernels {
     /// The exact GELU of [`Kernels::linear`].
     pub fn linear_gelu(self, x: Tensor<2>, weight: Tensor<2>, bias: Tensor<2>) -> Tensor<2> {
         match self {
-            Self::Plain => activation::gelu(self.linear(x, weight, bias)),
+            Self::Plain => {
+                let (dtype, z) = (x.dtype(), plain(x, weight, bias));
+                (((z.clone() * FRAC_1_SQRT_2).erf() + 1.0) * z * 0.5).cast(dtype)
+            }
+            #[cfg(feature = "gpu")]
+            Self::Gpu => record([x, weight, bias], crate::gpu::linear::linear_gelu),
             Self::Fused(isa) => {
                 record([x, weight, bias], |inputs, tracked| linear_gelu(isa, inputs, tracked))
             }
         }
     }
+}
+
+/// The product is in the precision of `x`, and the result in f32.
+pub(super) fn plain(x: Tensor<2>, weight: Tensor<2>, bias: Tensor<2>) -> Tensor<2> {
+    let weight = weight.cast(x.dtype());
+    x.matmul(weight.transpose()).cast(DType::F32) + bias
 }
 
 fn affine<'a>(isa: Isa, x: &'a Matrix, weight: &'a Matrix, bias: &'a Matrix) -> Product<'a> {

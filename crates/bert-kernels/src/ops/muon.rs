@@ -9,7 +9,7 @@ use super::adamw::flush_tiny;
 use crate::cpu::isa::vectorized;
 use crate::cpu::matmul::Product;
 use crate::cpu::{Matrix, math};
-use crate::{Isa, Kernels};
+use crate::{Isa, Kernels, values};
 
 const MOMENTUM: f32 = 0.95;
 /// Each Newton–Schulz step maps a singular value `s` to `A s + B s³ + C s⁵`.
@@ -20,14 +20,14 @@ const STEPS: usize = 5;
 const MIN_NORM: f32 = 1e-7;
 
 /// The settings of one step.
-#[derive(Clone, Copy, Debug)]
-pub struct Muon {
+#[derive(Clone, Copy)]
+pub struct Muon<'a> {
     /// The learning rate of this step, on AdamW's scale.
     pub learning_rate: f64,
     /// Decoupled decay, per unit of learning rate.
     pub weight_decay: f64,
-    /// Multiplies the gradient first; this is how it is clipped.
-    pub gradient_scale: f32,
+    /// Multiplies the gradient first; this is how it is clipped. It is `[1, 1]`.
+    pub gradient_scale: &'a Tensor<2>,
 }
 
 impl Kernels {
@@ -39,20 +39,22 @@ impl Kernels {
         momentum: Tensor<2>,
         settings: &Muon,
     ) -> [Tensor<2>; 2] {
-        let ([rows, columns], take) = (weight.dims(), (1.0 - MOMENTUM) * settings.gradient_scale);
+        let [rows, columns] = weight.dims();
         let step_size = (settings.learning_rate * 0.2 * (rows.max(columns) as f64).sqrt()) as f32;
         let shrink = (1.0 - settings.learning_rate * settings.weight_decay) as f32;
         let Self::Fused(isa) = self else {
-            let momentum = momentum * MOMENTUM + gradient.clone() * take;
-            let update = momentum.clone() * MOMENTUM + gradient * take;
-            let norm = (update.clone() * update.clone()).sum().sqrt().clamp_min(MIN_NORM);
+            let fresh = gradient * settings.gradient_scale.clone() * (1.0 - MOMENTUM);
+            let momentum = momentum * MOMENTUM + fresh.clone();
+            let update = momentum.clone() * MOMENTUM + fresh;
+            let norm = self.norm(&[&update]).clamp_min(MIN_NORM);
             let wide = |x: Tensor<2>| if rows > columns { x.transpose() } else { x };
-            let update = (0..STEPS).fold(wide(update / norm.reshape([1, 1])), |x, _| {
+            let update = (0..STEPS).fold(wide(update / norm), |x, _| {
                 let gram = x.clone().matmul(x.clone().transpose());
                 (gram.clone() * B + gram.clone().matmul(gram) * C).matmul(x.clone()) + x * A
             });
             return [weight * shrink - wide(update) * step_size, momentum];
         };
+        let take = (1.0 - MOMENTUM) * values(settings.gradient_scale)[0];
         let [mut weight, mut update, mut momentum] =
             [weight, gradient, momentum].map(Matrix::from_tensor);
         vectorized!(isa, {

@@ -1,10 +1,11 @@
 //! Layer normalization, with the dropout and the residual connection that come before it.
 
-use burn::tensor::Tensor;
+use burn::tensor::{DType, Tensor};
 use rayon::prelude::*;
 
 use crate::cpu::isa::vectorized;
-use crate::cpu::{Backward, Matrix, ROWS_PER_TASK, math, record, sum_in_order};
+use crate::cpu::{Backward, Matrix, ROWS_PER_TASK, math, sum_in_order};
+use crate::record::record;
 use crate::{Dropout, Isa, Kernels};
 
 /// A `LayerNorm`'s parameters.
@@ -23,7 +24,13 @@ impl Kernels {
         let Some(dropout) = dropout else { return x };
         let ([tokens, width], device) = (x.dims(), x.device());
         match self {
-            Self::Plain => x * dropout.factors((0..tokens).map(|token| (token, 0)), width, &device),
+            Self::Plain => {
+                let factors = dropout.factors((0..tokens).map(|token| (token, 0)), width, &device);
+                let dtype = x.dtype();
+                (x.cast(DType::F32) * factors).cast(dtype)
+            }
+            #[cfg(feature = "gpu")]
+            Self::Gpu => crate::gpu::dropout::dropout(x, dropout),
             Self::Fused(isa) => record([x], |[x], _| {
                 (dropped(isa, x, &dropout), Box::new(move |dy| [dropped(isa, dy, &dropout)]))
             }),
@@ -34,10 +41,13 @@ impl Kernels {
     pub fn layer_norm(self, x: Tensor<2>, Norm { weight, bias, epsilon }: Norm) -> Tensor<2> {
         match self {
             Self::Plain => {
+                let (dtype, x) = (x.dtype(), x.cast(DType::F32));
                 let centred = x.clone() - x.mean_dim(1);
                 let variance = (centred.clone() * centred.clone()).mean_dim(1);
-                centred / (variance + epsilon).sqrt() * weight + bias
+                (centred / (variance + epsilon).sqrt() * weight + bias).cast(dtype)
             }
+            #[cfg(feature = "gpu")]
+            Self::Gpu => crate::gpu::norm::layer_norm(x, Norm { weight, bias, epsilon }),
             Self::Fused(isa) => {
                 record([x, weight, bias], |inputs, _| normalize(isa, inputs, epsilon, |_, _| {}))
             }
@@ -52,29 +62,36 @@ impl Kernels {
         residual: Tensor<2>,
         norm: Norm,
     ) -> Tensor<2> {
-        let Self::Fused(isa) = self else {
-            return self.layer_norm(self.dropout(x, dropout) + residual, norm);
+        let isa = match self {
+            Self::Plain => return self.layer_norm(self.dropout(x, dropout) + residual, norm),
+            #[cfg(feature = "gpu")]
+            Self::Gpu => return crate::gpu::norm::residual_norm(x, dropout, residual, norm),
+            Self::Fused(isa) => isa,
         };
-        record([x, residual, norm.weight, norm.bias], |[x, residual, weight, bias], _| {
-            let (y, backward) = normalize(
-                isa,
-                [x, weight, bias],
-                norm.epsilon,
-                #[inline(always)]
-                |token, row| {
-                    if let Some(dropout) = &dropout {
-                        dropout.mask(token, 0).apply(row);
-                    }
-                    math::add(row, &residual.values()[token * row.len()..]);
-                },
-            );
-            let backward = move |dy| {
-                let [dsum, dweight, dbias] = backward(dy);
-                let dx = dropout.iter().fold(dsum.clone(), |dx, dropout| dropped(isa, dx, dropout));
-                [dx, dsum, dweight, dbias]
-            };
-            (y, Box::new(backward))
-        })
+        record(
+            [x, residual, norm.weight, norm.bias],
+            |[x, residual, weight, bias]: [Matrix; 4], _| {
+                let (y, backward) = normalize(
+                    isa,
+                    [x, weight, bias],
+                    norm.epsilon,
+                    #[inline(always)]
+                    |token, row| {
+                        if let Some(dropout) = &dropout {
+                            dropout.mask(token, 0).apply(row);
+                        }
+                        math::add(row, &residual.values()[token * row.len()..]);
+                    },
+                );
+                let backward = move |dy| {
+                    let [dsum, dweight, dbias] = backward(dy);
+                    let dx =
+                        dropout.iter().fold(dsum.clone(), |dx, dropout| dropped(isa, dx, dropout));
+                    [dx, dsum, dweight, dbias]
+                };
+                (y, Box::new(backward))
+            },
+        )
     }
 }
 

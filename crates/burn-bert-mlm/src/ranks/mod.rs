@@ -18,10 +18,22 @@ use self::world::World;
 
 /// How Open MPI, MPICH and Slurm tell a process the size of its job.
 const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+/// And its place among those of its machine.
+const LOCAL_RANK_VARIABLES: [&str; 3] =
+    ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
 /// Gradients with fewer values travel together, since each message costs a round trip.
 const SMALL_GRADIENT: usize = 1 << 16;
 /// Values in a message: few enough that the sum is taken in the cache.
 const MESSAGE_VALUES: usize = 1 << 20;
+
+fn from_launcher(variables: [&str; 3]) -> Option<usize> {
+    variables.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+}
+
+/// This process's number among the job's processes on this machine.
+pub(crate) fn local_rank() -> usize {
+    from_launcher(LOCAL_RANK_VARIABLES).unwrap_or(0)
+}
 
 pub(crate) struct Ranks {
     /// From 0. Rank 0 writes and reports.
@@ -36,8 +48,8 @@ impl Ranks {
     /// Joins the other ranks, if a launcher started several, and runs `job`. A rank that fails
     /// alone ends them all.
     pub(crate) fn run(job: impl FnOnce(&Self) -> Result<Outcome>) -> Result<Outcome> {
-        let size = SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
-        let world = size.filter(|&size: &usize| size > 1).map(World::join).transpose()?;
+        let size = from_launcher(SIZE_VARIABLES).filter(|&size| size > 1);
+        let world = size.map(World::join).transpose()?;
         let (rank, count) = world.as_ref().map_or((0, 1), World::rank_and_size);
         if rank > 0 {
             console::silence();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use bert_model::{Batch, Head, Model, Weights};
+use bert_model::{Batch, Head, Losses, Model, Weights};
 use hdf5_loader::Rows;
 use shard_format::Layout;
 
@@ -19,10 +19,11 @@ pub(super) struct Share {
     pub(super) batches: Vec<Batch>,
 }
 
-/// The same on every rank, but for the time.
+/// The same on every rank, but for the losses and the time.
 pub(super) struct Summed {
     pub(super) seen: Seen,
-    pub(super) tally: Tally,
+    /// One for each of this rank's labelled batches.
+    pub(super) losses: Vec<Losses>,
     /// Only for the weights that the step's tasks use.
     pub(super) gradients: Weights,
     /// The time that went into summing the gradients, and into waiting for slower ranks.
@@ -43,7 +44,6 @@ impl Share {
         &self,
         model: &Model,
         ranks: &Ranks,
-        log_frequencies: &[f32],
         checkpointing: bool,
     ) -> Summed {
         let total = |count: fn(&Batch) -> usize| self.batches.iter().map(count).sum::<usize>();
@@ -53,19 +53,10 @@ impl Share {
         let [rows, tokens, targets, units] = counts;
 
         let head = data::head_of(self.layout);
-        let (mut tally, mut sum) =
-            (Tally::new(data::subjects(self.layout, self.source)), Weights::new());
-        for batch in self.batches.iter().filter(|batch| batch.is_labelled()) {
-            let (losses, gradients) = model.gradients(batch, [targets, units], checkpointing);
-            if !batch.labels().is_empty() {
-                let sums = tally.of(Subject::new(self.source, Task::Mlm));
-                sums.count += batch.labels().len() as f64;
-                sums.loss += losses.targets;
-                sums.unigram_loss += unigram::loss(log_frequencies, batch.labels());
-            }
-            if let Some(head) = head {
-                tally.of(Subject::new(self.source, head)).add_units(&losses.units, batch);
-            }
+        let (mut losses, mut sum) = (Vec::new(), Weights::new());
+        for batch in self.labelled() {
+            let (own, gradients) = model.gradients(batch, [targets, units], checkpointing);
+            losses.push(own);
             for (name, gradient) in gradients {
                 let earlier = sum.remove(&name);
                 sum.insert(name, earlier.into_iter().fold(gradient, |sum, more| sum + more));
@@ -77,10 +68,31 @@ impl Share {
         for name in in_use(model, targets > 0.0, head.filter(|_| units > 0.0)) {
             sum.entry(name).or_insert_with_key(|name| model.weights[name].zeros_like());
         }
-        tally.sum_over(ranks);
         let gradients = ranks.sum_gradients(sum);
         let seen = Seen { rows: rows as u64, tokens: tokens as u64, targets: targets as u64 };
-        Summed { seen, tally, gradients, exchanging: started.elapsed() }
+        Summed { seen, losses, gradients, exchanging: started.elapsed() }
+    }
+
+    fn labelled(&self) -> impl Iterator<Item = &Batch> {
+        self.batches.iter().filter(|batch| batch.is_labelled())
+    }
+
+    /// Reads the `losses` of [`Share::differentiate`], and sums them over the ranks.
+    pub(super) fn tally(&self, losses: &[Losses], ranks: &Ranks, log_frequencies: &[f32]) -> Tally {
+        let mut tally = Tally::new(data::subjects(self.layout, self.source));
+        for (batch, losses) in self.labelled().zip(losses) {
+            if !batch.labels().is_empty() {
+                let sums = tally.of(Subject::new(self.source, Task::Mlm));
+                sums.count += batch.labels().len() as f64;
+                sums.loss += losses.targets();
+                sums.unigram_loss += unigram::loss(log_frequencies, batch.labels());
+            }
+            if let Some(head) = data::head_of(self.layout) {
+                tally.of(Subject::new(self.source, head)).add_units(&losses.units(), batch);
+            }
+        }
+        tally.sum_over(ranks);
+        tally
     }
 }
 

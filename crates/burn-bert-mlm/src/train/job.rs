@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bert_model::{Config, Head, Init, Model};
-use burn::tensor::Device;
 use hdf5_loader::{Dataset, LastBatch, Loader, Masking};
 use toolkit::{Digest, Error, Input, Repository, Result, console};
 use wordpiece::{PREFIX, Tokenizer};
@@ -14,6 +13,7 @@ use super::flags::{EvalStrategy, Flags, InitName};
 use super::schedule::Length;
 use super::settings::{Settings, new_config};
 use super::state::State;
+use crate::compute::Hardware;
 use crate::data;
 use crate::ranks::Ranks;
 use crate::tally::Subject;
@@ -23,6 +23,7 @@ use crate::using::{require_rows_for, tokenizer_of};
 pub(super) struct Job<'a> {
     pub(super) flags: &'a Flags,
     pub(super) ranks: &'a Ranks,
+    pub(super) hardware: &'a Hardware,
     pub(super) settings: Settings,
     pub(super) tokenizer: Arc<Tokenizer>,
     pub(super) train: Vec<Dataset>,
@@ -39,7 +40,7 @@ struct Pretrained {
 }
 
 impl<'a> Job<'a> {
-    pub(super) fn open(flags: &'a Flags, ranks: &'a Ranks) -> Result<Self> {
+    pub(super) fn open(flags: &'a Flags, ranks: &'a Ranks, hardware: &'a Hardware) -> Result<Self> {
         let train = flags.train_data.iter().map(Dataset::open).collect::<Result<Vec<_>>>()?;
         let pretrained = Pretrained::open(flags)?;
         let own = pretrained.as_ref().and_then(|(pretrained, _)| pretrained.tokenizer.as_ref());
@@ -71,6 +72,7 @@ impl<'a> Job<'a> {
         let mut job = Self {
             flags,
             ranks,
+            hardware,
             settings,
             tokenizer,
             train,
@@ -139,8 +141,8 @@ impl<'a> Job<'a> {
     }
 
     /// The model in one of this run's checkpoints.
-    pub(super) fn saved_model(&self, dir: &Path, device: &Device) -> Result<Model> {
-        self.with_heads(Model::load(&Repository::open(dir)?, device)?, dir)
+    pub(super) fn saved_model(&self, dir: &Path) -> Result<Model> {
+        self.with_heads(Model::load(&Repository::open(dir)?, &self.hardware.device)?, dir)
     }
 
     fn with_heads(&self, mut model: Model, origin: &Path) -> Result<Model> {
@@ -148,7 +150,7 @@ impl<'a> Job<'a> {
             model.add_head(head, self.settings.seed, origin)?;
         }
         data::load_heads(&mut model, origin, &self.flags.eval_data, &self.eval)?;
-        Ok(model)
+        Ok(self.hardware.fit(model))
     }
 
     pub(super) fn is_pretrained(&self) -> bool {
@@ -183,7 +185,7 @@ impl<'a> Job<'a> {
     }
 
     /// The model before the first step.
-    pub(super) fn initial_model(&self, unigram: &Unigram, device: &Device) -> Result<Model> {
+    pub(super) fn initial_model(&self, unigram: &Unigram) -> Result<Model> {
         let Some(Pretrained { repository, tokenizer: old }) = &self.pretrained else {
             let frequencies = unigram.log_probabilities();
             let init = if self.settings.init == Some(InitName::Fast) {
@@ -191,10 +193,11 @@ impl<'a> Job<'a> {
             } else {
                 Init::Normal
             };
-            let model = Model::new(self.config.clone(), init, self.settings.seed, device);
+            let model =
+                Model::new(self.config.clone(), init, self.settings.seed, &self.hardware.device);
             return self.with_heads(model, &self.flags.output_dir);
         };
-        let mut model = Model::load(repository, device)?;
+        let mut model = Model::load(repository, &self.hardware.device)?;
         model.config = self.config.clone();
         if let Some(old) =
             old.as_ref().filter(|old| old.tokens().len() < self.tokenizer.tokens().len())

@@ -4,6 +4,7 @@ mod flags;
 mod gradients;
 mod job;
 mod optimizer;
+mod pending;
 mod schedule;
 mod settings;
 mod state;
@@ -13,7 +14,6 @@ mod watch;
 
 use std::time::Instant;
 
-use burn::tensor::Device;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::{self, count};
@@ -25,6 +25,7 @@ use self::state::START_AGAIN;
 pub(crate) use self::state::State;
 use self::store::Store;
 use self::trainer::{Timing, Trainer};
+use crate::compute::Hardware;
 use crate::evaluate::Evaluation;
 use crate::ranks::Ranks;
 use crate::tally::TaskResult;
@@ -63,9 +64,9 @@ enum Standing {
     GoesOnFrom(State),
 }
 
-pub(crate) fn run(flags: &Flags, ranks: &Ranks, device: &Device) -> Result<Outcome> {
+pub(crate) fn run(flags: &Flags, ranks: &Ranks, hardware: &Hardware) -> Result<Outcome> {
     let started = Instant::now();
-    let job = Job::open(flags, ranks)?;
+    let job = Job::open(flags, ranks, hardware)?;
     let wanted = job.initial_state()?;
     // These may change on resuming, but they decide when the ranks talk.
     let rhythm = (&flags.intervals, flags.data.per_device_eval_batch_size);
@@ -78,7 +79,7 @@ pub(crate) fn run(flags: &Flags, ranks: &Ranks, device: &Device) -> Result<Outco
             Ok(report(flags, &state, Timing::default(), started, "up to date: "))
         }
         Standing::GoesOnFrom(state) => {
-            let (state, timing) = Trainer::new(&job, store, state, started, device)?.run(device)?;
+            let (state, timing) = Trainer::new(&job, store, state, started)?.run()?;
             Ok(report(flags, &state, timing, started, ""))
         }
     }

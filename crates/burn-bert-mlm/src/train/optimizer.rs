@@ -64,7 +64,7 @@ impl Optimizer {
         mut gradients: Weights,
         State { manifest, global_step, steps_without_gradient, .. }: &mut State,
         learning_rate: f64,
-        gradient_scale: f32,
+        gradient_scale: &Tensor<2>,
     ) {
         let settings = &manifest.settings;
         let (betas, epsilon) = ((settings.adam_beta1, settings.adam_beta2), settings.adam_epsilon);

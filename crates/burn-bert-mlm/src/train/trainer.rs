@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use bert_kernels::{tensor, values};
 use bert_model::Model;
-use burn::tensor::Device;
 use hdf5_loader::Rows;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use toolkit::{Error, Result, console};
@@ -13,6 +13,7 @@ use toolkit::{Error, Result, console};
 use super::gradients::{Share, Summed};
 use super::job::Job;
 use super::optimizer::{self, Optimizer};
+use super::pending::{Pending, Step};
 use super::schedule::{self, Length};
 use super::state::{Measured, Record, State};
 use super::store::{Parts, Store, checkpoint_dir};
@@ -56,6 +57,9 @@ pub(super) struct Trainer<'a> {
     optimizer: Optimizer,
     unigram: Unigram,
     log_frequencies: Vec<f32>,
+    pending: Pending,
+    /// That of the last step that was read.
+    grad_norm: f64,
     timing: Timing,
     /// When this process started, and the seconds that earlier ones used.
     clock: (Instant, f64),
@@ -69,7 +73,6 @@ impl<'a> Trainer<'a> {
         store: Option<Store>,
         mut state: State,
         started: Instant,
-        device: &Device,
     ) -> Result<Self> {
         let (model, optimizer, unigram);
         if state.global_step == 0 {
@@ -77,13 +80,13 @@ impl<'a> Trainer<'a> {
                 require_targets(&job.eval)?;
                 job.unigram()
             })?;
-            model = job.initial_model(&unigram, device)?;
+            model = job.initial_model(&unigram)?;
             optimizer = Optimizer::new(&model, job.settings.optim);
         } else {
             let dir = checkpoint_dir(&job.flags.output_dir, state.global_step);
             console::note(format_args!("resuming from {}", dir.display()));
             unigram = toolkit::files::read_json(&dir.join(unigram::FILE))?;
-            model = job.saved_model(&dir, device)?;
+            model = job.saved_model(&dir)?;
             optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model, job.settings.optim)?;
         }
         let interrupted = catch_signals()?;
@@ -102,12 +105,15 @@ impl<'a> Trainer<'a> {
             optimizer,
             log_frequencies: unigram.log_probabilities(),
             unigram,
+            // Ranks sum their gradients on the host, so they wait at every step anyway.
+            pending: Pending::new(job.hardware.gpu.is_some() && job.ranks.count == 1),
+            grad_norm: 0.0,
             timing: Timing::default(),
             interrupted,
         })
     }
 
-    pub(super) fn run(mut self, device: &Device) -> Result<(State, Timing)> {
+    pub(super) fn run(mut self) -> Result<(State, Timing)> {
         let (settings, intervals) = (&self.job.settings, &self.job.flags.intervals);
         let passes = self.job.flags.data.gradient_accumulation_steps * self.job.ranks.count;
         let (size, seed) = (settings.global_batch_size / passes, settings.seed);
@@ -151,12 +157,12 @@ impl<'a> Trainer<'a> {
             if is_last {
                 self.job.warn_of_missed_sources(step);
                 self.rotate()?;
-                return self.finish(device);
+                return self.finish();
             }
             let asked = Instant::now();
             let share = shares.next().expect("the stream is endless")?;
             self.timing.waiting += asked.elapsed();
-            self.step(&share, asked)?;
+            self.step(share, asked)?;
             if self.output.as_ref().is_some_and(|output| output.store.checkpoint_dir(step).exists())
             {
                 self.rotate()?;
@@ -173,44 +179,47 @@ impl<'a> Trainer<'a> {
         self.state.global_step > 0 && done >= total
     }
 
-    fn step(&mut self, share: &Share, started: Instant) -> Result<()> {
+    fn step(&mut self, share: Share, started: Instant) -> Result<()> {
         let (Job { settings, ranks, flags, length, .. }, done) = (self.job, self.state.global_step);
         let learning_rate = schedule::learning_rate(settings, *length, done, self.seconds());
         let checkpointing = flags.model.gradient_checkpointing;
-        let Summed { seen, tally, gradients, exchanging } =
-            share.differentiate(&self.model, ranks, &self.log_frequencies, checkpointing);
-        let squares = gradients.values().map(|gradient| self.model.kernels.squared_norm(gradient));
-        let grad_norm = squares.sum::<f64>().sqrt();
-        if !(tally.overall_loss().unwrap_or(0.0) + grad_norm).is_finite() {
-            return Err(ranks.together(self.diverged()));
-        }
-        let limit = Some(settings.max_grad_norm).filter(|&limit| limit > 0.0);
-        let clipping = limit.map_or(1.0, |limit| (limit / (grad_norm + 1e-6)).min(1.0)) as f32;
-        let values = gradients.values().map(|gradient| gradient.dims().iter().product::<usize>());
-        self.timing.gradient_bytes = (values.sum::<usize>() * size_of::<f32>()) as u64;
+        let Summed { seen, losses, gradients, exchanging } =
+            share.differentiate(&self.model, ranks, checkpointing);
+        let grad_norm = match Vec::from_iter(gradients.values()) {
+            none if none.is_empty() => tensor(vec![0.0], [1, 1], &self.job.hardware.device),
+            all => self.model.kernels.norm(&all),
+        };
+        let clipping = match settings.max_grad_norm {
+            0.0 => grad_norm.ones_like(),
+            limit => ((grad_norm.clone() + 1e-6).recip() * limit).clamp_max(1.0),
+        };
+        let sizes = gradients.values().map(|gradient| gradient.shape().num_elements());
+        self.timing.gradient_bytes = (sizes.sum::<usize>() * size_of::<f32>()) as u64;
         self.state.global_step += 1;
-        self.optimizer.step(&mut self.model, gradients, &mut self.state, learning_rate, clipping);
+        self.optimizer.step(&mut self.model, gradients, &mut self.state, learning_rate, &clipping);
 
         self.state.manifest.counts += seen;
-        self.state.unlogged.add(&tally);
+        self.timing.tokens += seen.tokens;
+        self.timing.exchanging += exchanging;
+        self.timing.stepping += started.elapsed();
+        if self.pending.push(Step { number: done + 1, share, losses, grad_norm, learning_rate }) {
+            self.settle()?;
+        }
         if let Length::MaxSeconds(_) = length {
             let seconds = self.clock.1 + self.clock.0.elapsed().as_secs_f64();
             self.state.seconds = Some(ranks.lead(|| Ok(seconds))?);
         }
-        self.timing.tokens += seen.tokens;
-        self.timing.exchanging += exchanging;
-        self.timing.stepping += started.elapsed();
-        if let Some(Output { watch, .. }) = &mut self.output {
-            watch.step(&self.state, &tally, learning_rate, self.timing.tokens_per_second());
-        }
         let is_due = (done + 1).is_multiple_of(flags.intervals.logging_steps) || self.is_over();
+        if is_due {
+            self.settle()?;
+        }
         if is_due && self.state.unlogged.overall_loss().is_some() {
             let tally = std::mem::take(&mut self.state.unlogged);
             let masked = tally.total(Task::Mlm);
             self.record(Measured::Training {
                 loss: tally.headline(self.job.has_mlm()),
                 unigram_loss: masked.mean(masked.unigram_loss),
-                grad_norm,
+                grad_norm: self.grad_norm,
                 learning_rate,
                 tasks: tally.results(false),
             })?;
@@ -218,13 +227,33 @@ impl<'a> Trainer<'a> {
         Ok(())
     }
 
-    fn diverged(&self) -> Error {
+    /// Waits for the pending steps and takes in their losses. Nothing is evaluated, saved or
+    /// deleted before this has found them finite.
+    fn settle(&mut self) -> Result<()> {
+        let (steps, ranks) = (self.pending.take(), self.job.ranks);
+        for Step { number, share, losses, grad_norm, learning_rate } in &steps {
+            let started = Instant::now();
+            let tally = share.tally(losses, ranks, &self.log_frequencies);
+            self.grad_norm = values(grad_norm)[0].into();
+            self.timing.stepping += started.elapsed();
+            if !(tally.overall_loss().unwrap_or(0.0) + self.grad_norm).is_finite() {
+                return Err(ranks.together(self.diverged(*number)));
+            }
+            self.state.unlogged.add(&tally);
+            if let Some(Output { watch, .. }) = &mut self.output {
+                watch.step(&self.state, &tally, *learning_rate, self.timing.tokens_per_second());
+            }
+        }
+        self.pending.finished(steps.len());
+        Ok(())
+    }
+
+    fn diverged(&self, step: u64) -> Error {
         // The weights that this step used may be the fault, even if they were saved.
-        let (done, saved) =
-            (self.state.global_step, self.output.iter().flat_map(|o| o.store.steps()));
-        let good = saved.filter(|&step| step < done).max();
+        let saved = self.output.iter().flat_map(|output| output.store.steps());
+        let good = saved.filter(|&saved| saved + 1 < step).max();
         let good = good.map(|good| format!("; checkpoint-{good} is the last good one"));
-        let (step, good) = (done + 1, good.unwrap_or_default());
+        let good = good.unwrap_or_default();
         Error::new(format!("the loss or its gradient is not finite at step {step}{good}")).help(
             "start a new run with a lower --learning-rate; --model-name-or-path can be a good checkpoint",
         )
@@ -241,6 +270,7 @@ impl<'a> Trainer<'a> {
 
     /// An interrupted evaluation is not recorded, so the resumed run does it again.
     fn evaluate(&mut self) -> Result<()> {
+        self.settle()?;
         let (Job { eval, flags, ranks, .. }, step) = (self.job, self.state.global_step);
         if eval.is_empty() || self.state.evaluation_at(step).is_some() {
             return Ok(());
@@ -262,10 +292,11 @@ impl<'a> Trainer<'a> {
     }
 
     fn save(&mut self) -> Result<()> {
+        self.settle()?;
         if self.job.ranks.count > 1 {
             let weights = self.model.weights.values();
             let norms =
-                Vec::from_iter(weights.map(|weight| self.model.kernels.squared_norm(weight)));
+                Vec::from_iter(weights.map(|weight| values(&self.model.kernels.norm(&[weight]))));
             self.job
                 .ranks
                 .require_same(&(norms, &self.state.log_history), "their weights or results")?;
@@ -279,11 +310,12 @@ impl<'a> Trainer<'a> {
 
     /// Older checkpoints go only once the newest one's weights have given a finite loss.
     fn rotate(&mut self) -> Result<()> {
+        self.settle()?;
         let limit = self.job.flags.intervals.save_total_limit.unwrap_or(usize::MAX);
         self.output.iter_mut().try_for_each(|output| output.store.rotate(limit, &self.state))
     }
 
-    fn finish(self, device: &Device) -> Result<(State, Timing)> {
+    fn finish(self) -> Result<(State, Timing)> {
         let Self { job, output, mut state, mut model, optimizer, unigram, timing, .. } = self;
         drop(optimizer);
         let Some(Output { mut store, .. }) = output else { return Ok((state, timing)) };
@@ -297,7 +329,7 @@ impl<'a> Trainer<'a> {
                 return Err(Error::at(dir, "the best checkpoint is damaged")
                     .help("delete it to export the next best"));
             }
-            model = job.saved_model(&dir, device)?;
+            model = job.saved_model(&dir)?;
         }
         state.exported_step = best.or(Some(state.global_step));
         store.export(

@@ -139,10 +139,8 @@ fn columns(job: &Job) -> Vec<String> {
     columns
 }
 
-fn summarize(job: &Job, Model { config, kernels, .. }: &Model, unigram: &Unigram) {
+fn summarize(job: &Job, model @ Model { config, .. }: &Model, unigram: &Unigram) {
     let (settings, rows) = (&job.settings, job.loader.epoch_rows());
-    let kernels =
-        if let Kernels::Fused(isa) = kernels { isa.to_string() } else { "plain operations".into() };
     console::note(format_args!(
         "model: {} parameters; hidden {}, {} layers, {} heads, {} tokens in the vocabulary",
         count(config.parameter_count()),
@@ -167,12 +165,18 @@ fn summarize(job: &Job, Model { config, kernels, .. }: &Model, unigram: &Unigram
         console::note(format_args!("       source {number}, {dir}: {rows} {layout}"));
     }
     let optimizer = if settings.optim == OptimizerName::Muon { "Muon" } else { "AdamW" };
+    let threads = rayon::current_num_threads();
+    let processor = match (&job.hardware.gpu, model.kernels) {
+        (Some(gpu), _) => gpu.clone(),
+        (None, Kernels::Fused(isa)) => format!("{threads} CPU threads with {isa}"),
+        (None, _) => format!("{threads} CPU threads with plain operations"),
+    };
     let ranks = job.ranks.count;
     let ranks = if ranks > 1 { format!("{ranks} ranks of ") } else { String::new() };
     console::note(format_args!(
-        "run:   {} of {optimizer} at a peak rate of {:.1e}, on {ranks}{} CPU threads with {kernels}",
+        "run:   {} of {optimizer} at a peak rate of {:.1e}, on {ranks}{processor}, in {}",
         job.length,
         settings.learning_rate,
-        rayon::current_num_threads(),
+        model.precision().name(),
     ));
 }

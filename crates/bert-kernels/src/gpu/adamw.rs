@@ -1,0 +1,102 @@
+//! The gradients' norm and AdamW's step. The host never learns how far a gradient is clipped.
+
+use burn::tensor::{DType, Tensor};
+use cubecl::prelude::*;
+
+use super::launch::{Grid, floats, launch};
+use super::rows::column_sums;
+use crate::Moments;
+use crate::ops::adamw::Factors;
+
+/// The running sums of squares are a square of this side.
+const SIDE: usize = 256;
+const SUMS: usize = SIDE * SIDE;
+
+pub(crate) fn norm(tensors: &[&Tensor<2>]) -> Tensor<2> {
+    let zeros = Tensor::zeros([SIDE, SIDE], (&tensors[0].device(), DType::F32));
+    let sums = tensors.iter().fold(zeros, |sums, x| {
+        let size = x.shape().num_elements();
+        let [sums] = launch(
+            "squares",
+            Grid::Elements(SUMS),
+            [floats(x), floats(&sums)],
+            [([SIDE, SIDE], DType::F32)],
+            move |on, count, dim, [x, old], [new]| {
+                add_squares::launch(on, count, dim, x, old, new, size);
+            },
+        );
+        sums
+    });
+    column_sums(&column_sums(&sums).reshape([SIDE, 1])).sqrt()
+}
+
+#[cube(launch)]
+fn add_squares(x: &[f32], old: &[f32], new: &mut [f32], size: usize) {
+    if ABSOLUTE_POS < SUMS {
+        let mut sum = old[ABSOLUTE_POS];
+        for at in range_stepped(ABSOLUTE_POS, size, SUMS) {
+            sum += x[at] * x[at];
+        }
+        new[ABSOLUTE_POS] = sum;
+    }
+}
+
+pub(crate) fn adamw(
+    [weight, gradient, gradient_scale]: [&Tensor<2>; 3],
+    moments: &Moments,
+    Factors { keep, take, step_size, unbias, shrink, epsilon }: Factors,
+) -> (Tensor<2>, Moments) {
+    let size = weight.shape().num_elements();
+    let [weight, first, second] = launch(
+        "adamw",
+        Grid::Elements(size),
+        [weight, gradient, gradient_scale, &moments.first, &moments.second].map(floats),
+        [(weight.dims(), DType::F32); 3],
+        move |on, count, dim, [weight, gradient, scale, first, second], [a, b, c]| {
+            let factors = StepLaunch::new(
+                keep[0], keep[1], take[0], take[1], step_size, unbias, shrink, epsilon,
+            );
+            update::launch(
+                on, count, dim, weight, gradient, scale, first, second, a, b, c, size, factors,
+            );
+        },
+    );
+    (weight, Moments { first, second })
+}
+
+#[derive(CubeLaunch, CubeType)]
+struct Step {
+    keep_first: f32,
+    keep_second: f32,
+    take_first: f32,
+    take_second: f32,
+    size: f32,
+    unbias: f32,
+    shrink: f32,
+    epsilon: f32,
+}
+
+#[cube(launch)]
+fn update(
+    weight: &[f32],
+    gradient: &[f32],
+    gradient_scale: &[f32],
+    first: &[f32],
+    second: &[f32],
+    new_weight: &mut [f32],
+    new_first: &mut [f32],
+    new_second: &mut [f32],
+    size: usize,
+    step: &Step,
+) {
+    let at = ABSOLUTE_POS;
+    if at < size {
+        let clipped = gradient[at] * gradient_scale[0];
+        let mean = first[at] * step.keep_first + clipped * step.take_first;
+        let square = second[at] * step.keep_second + clipped * clipped * step.take_second;
+        let change = mean / (square.sqrt() * step.unbias + step.epsilon) * step.size;
+        new_weight[at] = weight[at] * step.shrink - change;
+        new_first[at] = mean;
+        new_second[at] = square;
+    }
+}
