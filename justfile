@@ -12,8 +12,8 @@ model := ""
 mixture := if file_stem(config) =~ '^mixture' { "1" } else { "" }
 # Processes to train in; more than 1 needs Open MPI
 ranks := "1"
-# cuda or wgpu builds for a GPU
-gpu := ""
+# cuda, wgpu or none: what to build for
+gpu := `nvidia-smi -L 2>/dev/null | grep '^GPU' >/dev/null && echo cuda || echo none`
 # 1 starts the training again
 overwrite := ""
 # Where everything is written
@@ -24,15 +24,20 @@ set export
 set positional-arguments
 set shell := ["bash", "-euo", "pipefail", "-c"]
 
+import? "tools/dev.just"
+
 root := justfile_directory()
 target := env("CARGO_TARGET_DIR", root / "target")
-PATH := target / "release" + ":" + env("PATH")
+# The archive of `just dist` has the tools, and no source.
+is_archive := path_exists(root / "bin")
+bin := if is_archive == "true" { root / "bin" } else { target / "release" }
+PATH := bin + ":" + env("PATH")
 config := if recipe =~ '^[\w-]+$' { root / "tools/recipes" / recipe + ".toml" } else { recipe }
 yes := '^(1|true|yes)$'
 is_mixture := if mixture =~ yes { "1" } else { "" }
 overwrite_flag := if overwrite =~ yes { "--overwrite-output-dir" } else { "" }
 with_mpi := "--features=burn-bert-mlm/mpi"
-with_gpu := if gpu == "" { "" } else if gpu =~ '^(cuda|wgpu)$' { "--features=burn-bert-mlm/" + gpu } else { error("gpu must be cuda or wgpu") }
+with_gpu := if gpu =~ '^(none)?$' { "" } else if gpu =~ '^(cuda|wgpu)$' { "--features=burn-bert-mlm/" + gpu } else { error("gpu must be cuda, wgpu or none") }
 features := trim(if ranks == "1" { with_gpu } else { with_gpu + " " + with_mpi })
 
 _list:
@@ -42,7 +47,8 @@ _list:
 build: (_build features)
 
 _build flags:
-    @cargo build --release --locked --workspace {{ flags }}
+    @$is_archive || [[ $flags != *cuda* ]] || echo "Building for CUDA; gpu=none builds for the CPU alone" >&2
+    @$is_archive || cargo build --release --locked --workspace $flags
 
 # Split the corpus, train and check a vocabulary, and write the shards
 [no-cd]
@@ -107,46 +113,5 @@ train: build
         "${threads[@]}" ${model:+--model-name-or-path="$model"} $overwrite_flag
     [ -n "$examples" ] || exit 0
     echo
-    burn-bert-mlm fill-mask --model-name-or-path="$out/model" --top-k 3 --examples-from="$examples"
-
-# Run the tests; they need neither Python nor the network
-test *filters:
-    cargo test --release --locked --workspace $features -- "$@"
-
-# Compare the GPU kernels with the CPU's, on a card or on a software Vulkan device
-test-gpu *filters:
-    cargo test --locked --workspace --features=burn-bert-mlm/wgpu --test twins --test devices -- "$@"
-
-# Compare with PyTorch, Transformers, tokenizers and h5py
-parity *options: build _python
-    "$target/python/bin/python" -m pytest tools/parity "$@"
-
-# Measure beside the peers; name benchmarks to run only those
-bench *names: (_build with_mpi) _python
-    PYTHONPATH=tools "$target/python/bin/python" -m bench "$@"
-
-# Check formatting, lints and types
-lint: _python
-    cargo fmt --check
-    cargo clippy --locked --workspace --all-targets -- -D warnings
-    [ -z "$features" ] || cargo clippy --locked --workspace --all-targets $features -- -D warnings
-    "$target/python/bin/ruff" check
-    "$target/python/bin/ruff" format --check
-    "$target/python/bin/mypy"
-
-# Write schemas/, the generated pages in docs/ and the fixtures again
-generate: build
-    bertsmith-dev generate .
-    python3 fixtures/make_corpus.py > fixtures/corpus.txt
-    python3 -B fixtures/make_mixture.py
-
-_python:
-    #!/usr/bin/env bash
-    set -euo pipefail
-    venv=$target/python
-    cmp -s tools/requirements.txt "$venv/requirements.txt" && exit
-    echo "Installing the Python peers into $venv (several gigabytes)" >&2
-    python3 -m venv "$venv"
-    "$venv/bin/pip" install --quiet uv
-    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" -r tools/requirements.txt
-    cp tools/requirements.txt "$venv/"
+    burn-bert-mlm fill-mask --model-name-or-path="$out/model" --examples-from="$examples" \
+        --top-k 3 --device cpu

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bench import learning, race, scaling, text, training
+from bench import counts, learning, race, scaling, text, training
 from bench.commands import BIN
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "step-base": partial(training.step, [training.BASE]),
     "threads": scaling.threads,
     "ranks": scaling.ranks,
+    "gpu-counts": counts.gpu_counts,
     "recipe": learning.recipe,
     "sizes": learning.sizes,
     "stability": learning.stability,

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release"
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+# An archive has the tools in bin/.
+BIN = ROOT / "bin" if (ROOT / "bin").exists() else TARGET / "release"
 
 
 class CommandError(Exception):
@@ -60,8 +62,10 @@ def run(command: str, *arguments: object, **flags: object) -> Any:
     return ours(command, *arguments, **flags).report
 
 
-def peer(function: str, *arguments: object) -> Measured:
+def peer_argv(function: str, *arguments: object) -> list[str]:
     """Calls a function of `bench.peers`, such as `text.train_vocabulary`, in a new process."""
-    return measure(
-        [sys.executable, "-m", "bench.peers", function, json.dumps(arguments, default=str)]
-    )
+    return [sys.executable, "-m", "bench.peers", function, json.dumps(arguments, default=str)]
+
+
+def peer(function: str, *arguments: object) -> Measured:
+    return measure(peer_argv(function, *arguments))

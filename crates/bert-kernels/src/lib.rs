@@ -22,6 +22,8 @@ use burn::tensor::{Device, Tensor, TensorData};
 pub use crate::cpu::isa::Isa;
 pub use crate::cpu::memory;
 pub use crate::dropout::Dropout;
+#[cfg(feature = "cuda")]
+pub use crate::gpu::nvrtc::missing_for_cuda;
 pub use crate::indices::Indices;
 pub use crate::ops::adamw::{AdamW, Moments};
 pub use crate::ops::attention::Units;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Arg, ArgAction, Args, Command, Parser, value_parser};
+use clap_complete::Shell;
 use serde::Serialize;
 
 use crate::recipe::Recipe;
@@ -69,6 +70,10 @@ pub fn command<Cli: Parser>() -> Command {
             .help("Take defaults from this tool's table in a recipe file; flags win"),
         switch("json", "Print the result as one JSON value"),
         switch("quiet", "Show no progress"),
+        shared("completions")
+            .value_name("SHELL")
+            .value_parser(value_parser!(Shell))
+            .help("Print a script that completes the flags in a shell"),
         // Lets the justfile ask what a recipe says without parsing TOML in the shell.
         shared("recipe-value").value_name("KEY").hide(true),
     ])
@@ -85,6 +90,11 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> Result<Outcome
     let mut command = command::<Cli>();
     // The recipe may supply required arguments, so the first pass must not insist on them.
     let given = command.clone().ignore_errors(true).get_matches();
+    if let Some(&shell) = given.get_one::<Shell>("completions") {
+        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        clap_complete::generate(shell, &mut command, name, &mut script);
+        return console::print(&String::from_utf8_lossy(&script)).map(|_| Outcome::printed());
+    }
     if let Some(path) = given.get_one::<PathBuf>("config") {
         let recipe = Recipe::read(path, command.get_name())?;
         command = recipe.apply(command, &given)?;

@@ -1,6 +1,8 @@
 //! What the project's own upkeep needs and its users do not: generated files, and windows into
 //! the libraries for `just parity` and `just bench`.
 
+#[cfg(feature = "wgpu")]
+mod count;
 mod encode;
 mod generate;
 mod matmul;
@@ -13,6 +15,9 @@ use clap::Parser;
 enum Cli {
     /// Write schemas/ and the generated pages of docs/
     Generate(generate::Flags),
+    /// Count a GPU's kernel launches, waits and bytes in a training step
+    #[cfg(feature = "wgpu")]
+    Count(count::Flags),
     /// Encode a text file, and time that
     Encode(encode::Flags),
     /// Time a matrix product with our kernel and with the Rust libraries
@@ -24,6 +29,8 @@ enum Cli {
 fn main() -> std::process::ExitCode {
     toolkit::main(|cli| match cli {
         Cli::Generate(flags) => generate::run(&flags),
+        #[cfg(feature = "wgpu")]
+        Cli::Count(flags) => Ok(count::run(&flags)),
         Cli::Encode(flags) => encode::run(&flags),
         Cli::Matmul(flags) => Ok(matmul::run(&flags)),
         Cli::Probe(flags) => probe::run(&flags),

@@ -10,6 +10,8 @@ pub(crate) mod dropout;
 mod launch;
 pub(crate) mod linear;
 pub(crate) mod norm;
+#[cfg(feature = "cuda")]
+pub(crate) mod nvrtc;
 pub(crate) mod rows;
 mod team;
 

@@ -32,6 +32,10 @@ impl Api {
         if devices.is_empty() {
             return Err(format!("no {name} device was found: it needs {needs}"));
         }
+        #[cfg(feature = "cuda")]
+        if let Some(missing) = (self == Self::Cuda).then(bert_kernels::missing_for_cuda).flatten() {
+            return Err(missing.into());
+        }
         let device = devices.swap_remove(ranks::local_rank() % devices.len());
         let name = format!("{} through {name}", card(&device));
         Ok((device, name))

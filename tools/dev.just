@@ -1,0 +1,52 @@
+# Working on bertsmith itself. The justfile imports this in a checkout.
+
+# Run the tests; they need neither Python nor the network
+test *filters:
+    CUDA_VISIBLE_DEVICES= cargo test --release --locked --workspace $features -- "$@"
+
+# Compare the GPU kernels with the CPU's, on a card or on a software Vulkan device
+test-gpu *filters:
+    cargo test --locked --workspace --features=bertsmith-dev/wgpu \
+        --test twins --test devices --test counts -- "$@"
+
+# Compare with PyTorch, Transformers, tokenizers and h5py
+parity *options: build _python
+    CUDA_VISIBLE_DEVICES= "$target/python/bin/python" -m pytest tools/parity "$@"
+
+# Measure beside the peers; name benchmarks to run only those
+bench *names: (_build with_mpi) _python
+    PYTHONPATH=tools "$target/python/bin/python" -m bench "$@"
+
+# Pack the tools, the recipes and the manual into target/bertsmith-VERSION-PLATFORM.tar.gz
+dist: build
+    tools/pack dist {{ quote(just_executable()) }}
+
+# Pack a CUDA build and a script that checks and measures it into target/bertsmith-gpu-bundle.tar.xz
+gpu-bundle: (_build "--features=burn-bert-mlm/cuda")
+    tools/pack gpu-bundle
+
+# Check formatting, lints and types
+lint: _python
+    cargo fmt --check
+    cargo clippy --locked --workspace --all-targets -- -D warnings
+    [ -z "$features" ] || cargo clippy --locked --workspace --all-targets $features -- -D warnings
+    "$target/python/bin/ruff" check
+    "$target/python/bin/ruff" format --check
+    "$target/python/bin/mypy"
+
+# Write schemas/, the generated pages in docs/ and the fixtures again
+generate: build
+    bertsmith-dev generate .
+    python3 fixtures/make_corpus.py > fixtures/corpus.txt
+    python3 -B fixtures/make_mixture.py
+
+_python:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    venv=$target/python
+    cmp -s tools/requirements.txt "$venv/requirements.txt" && exit
+    echo "Installing the Python peers into $venv (several gigabytes)" >&2
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet uv
+    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" -r tools/requirements.txt
+    cp tools/requirements.txt "$venv/"
