@@ -21,6 +21,9 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
         ("burn-bert-mlm-train", trained),
         ("eval_results", run("burn-bert-mlm eval", eval_data=folder, **model)),
         ("vocab-check", run("vocab-check", vocab, tmp_path / "model", corpus=ROOT / "LICENSE")),
+        ("vocab-check-explain", run("vocab-check", explain="id-gap")),
+        ("recipe", {"burn-bert-mlm": {"max_steps": 3}}),
+        ("hdf5-loader-state", json.loads((ROOT / "fixtures/formats/1/loader.json").read_text())),
         *(
             (f"burn-bert-mlm-{c}", run(f"burn-bert-mlm {c}", "a [MASK]", **model))
             for c in ("fill-mask", "score")
@@ -42,8 +45,5 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
     ]
     for name, output in outputs:
         jsonschema.validate(output, json.loads((ROOT / f"schemas/{name}.schema.json").read_text()))
-    # The loader's state comes from the library alone.
-    unchecked = {path.name.split(".")[0] for path in (ROOT / "schemas").iterdir()} - {
-        name for name, _ in outputs
-    }
-    assert unchecked == {"hdf5-loader-state"}
+    schemas = {path.name.split(".")[0] for path in (ROOT / "schemas").iterdir()}
+    assert schemas == {name for name, _ in outputs}

@@ -9,7 +9,7 @@ use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 #[derive(Clone)]
 pub struct Indices {
     values: Arc<[u32]>,
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     uploaded: Arc<std::sync::OnceLock<Tensor<1, Int>>>,
 }
 
@@ -20,7 +20,7 @@ impl Indices {
         Tensor::from_data(TensorData::new(values, [self.len()]), (device, DType::I32))
     }
 
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub(crate) fn uploaded(&self, device: &Device) -> Tensor<1, Int> {
         self.uploaded.get_or_init(|| self.tensor(device)).clone()
     }
@@ -30,7 +30,7 @@ impl FromIterator<u32> for Indices {
     fn from_iter<I: IntoIterator<Item = u32>>(values: I) -> Self {
         Self {
             values: values.into_iter().collect(),
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             uploaded: Arc::default(),
         }
     }

@@ -1,5 +1,5 @@
-//! The operations of a BERT training step. Each comes fused for the CPU and for a GPU, with a
-//! hand-written backward pass, and as a plain burn twin that checks both.
+//! The operations of a BERT training step. Where it pays, one is fused for the CPU and for a GPU,
+//! with a hand-written backward pass. A twin in plain burn operations checks both.
 //!
 //! An operation's output has the precision of its activations. Weights and their gradients are
 //! f32, and so is the arithmetic of norms, softmax and the loss.
@@ -8,10 +8,21 @@
 //! size, `V` vocabulary, `N` targets.
 //!
 //! This crate is internal to bertsmith.
+//!
+//! ```
+//! use bert_kernels::{Kernels, tensor, values};
+//!
+//! let device = burn::tensor::Device::flex();
+//! for kernels in [Kernels::for_device(&device), Kernels::Plain] {
+//!     let row = |numbers: &[f32]| tensor(numbers.into(), [1, numbers.len()], &device);
+//!     let (x, weight, bias) = (row(&[1.0, 2.0]), row(&[3.0, 4.0]), row(&[0.5]));
+//!     assert_eq!(values(&kernels.linear(x, weight, bias)), [11.5]);
+//! }
+//! ```
 
 mod cpu;
 mod dropout;
-#[cfg(feature = "gpu")]
+#[cfg(feature = "_gpu")]
 mod gpu;
 mod indices;
 mod ops;
@@ -35,9 +46,9 @@ pub use crate::ops::norm::Norm;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernels {
     /// Ours. The tensors must be on the CPU.
-    Fused(Isa),
+    Cpu(Isa),
     /// Ours. The tensors must be on a GPU.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     Gpu,
     /// Plain burn operations, on any device.
     Plain,
@@ -47,9 +58,9 @@ impl Kernels {
     /// The fastest for `device`.
     pub fn for_device(device: &Device) -> Self {
         match device.clone().without_autodiff() == Device::flex() {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             false => Self::Gpu,
-            _ => Self::Fused(Isa::best()),
+            _ => Self::Cpu(Isa::best()),
         }
     }
 
@@ -57,7 +68,7 @@ impl Kernels {
     /// outside every unit, and targets with [`NO_LABEL`].
     pub fn rounded(self, count: usize) -> usize {
         match self {
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => gpu::rounded(count),
             _ => count,
         }

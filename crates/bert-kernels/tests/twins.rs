@@ -33,7 +33,7 @@ impl Contender {
 
 /// With what each may differ by, as a share of the largest value.
 fn contenders() -> Vec<(Contender, f32)> {
-    let fused = Isa::available().into_iter().map(|isa| Contender::on_cpu(Kernels::Fused(isa)));
+    let fused = Isa::available().into_iter().map(|isa| Contender::on_cpu(Kernels::Cpu(isa)));
     // wgpu has no bf16, so f16 tries the kernels' casts.
     #[cfg(feature = "wgpu")]
     let gpu = [(DType::F32, 2e-5), (DType::F16, 1e-2)].map(|(precision, tolerance)| {
@@ -191,7 +191,7 @@ fn adamw_and_the_gradient_norm() {
                 (weight, moments) =
                     on.kernels.adamw(weight, on.random(step, [rows, columns]), moments, &settings);
             }
-            let norm = values(&on.kernels.norm(&[&weight, &moments.first]));
+            let norm = values(&on.kernels.length(&[&weight, &moments.first]));
             vec![values(&weight), values(&moments.first), values(&moments.second), norm]
         });
     }

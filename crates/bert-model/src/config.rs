@@ -94,7 +94,7 @@ impl Parameter {
     }
 
     /// Its shape in a file, where a vector has one dimension.
-    pub fn stored_shape(&self) -> &[usize] {
+    pub(crate) fn stored_shape(&self) -> &[usize] {
         if self.is_matrix() { &self.shape } else { &self.shape[1..] }
     }
 }

@@ -4,6 +4,18 @@
 //! one row.
 //!
 //! This crate is internal to bertsmith.
+//!
+//! ```
+//! use bert_model::{Batch, Model};
+//!
+//! let folder = toolkit::Repository::open("../../fixtures/formats/1/model".as_ref())?;
+//! let model = Model::load(&folder, &burn::tensor::Device::flex())?;
+//! let mut batch = Batch::default();
+//! // [CLS] [MASK] [SEP], where position 1 should be the token 9.
+//! batch.push_text(&[2, 4, 3], [(1, 9)]);
+//! assert_eq!(model.logits(&batch).dims(), [1, model.config.vocab_size]);
+//! # Ok::<(), toolkit::Error>(())
+//! ```
 
 mod batch;
 mod checkpoint;
@@ -63,7 +75,7 @@ impl Model {
     /// Computes the matrix products in `precision`. The CPU's fused kernels have only f32.
     #[must_use]
     pub fn with_precision(mut self, precision: DType) -> Self {
-        if precision != DType::F32 && matches!(self.kernels, Kernels::Fused(_)) {
+        if precision != DType::F32 && matches!(self.kernels, Kernels::Cpu(_)) {
             self.kernels = Kernels::Plain;
         }
         Self { precision, ..self }

@@ -1,5 +1,5 @@
 //! The forward and backward passes. The methods of `Pass` follow the modules of Transformers'
-//! `modeling_bert.py`.
+//! [`modeling_bert.py`](https://github.com/huggingface/transformers/blob/v5.27.1/src/transformers/models/bert/modeling_bert.py).
 //!
 //! Dimensions: `T` tokens, `N` targets, `U` judged units, `H` hidden size, `V` vocabulary.
 

@@ -56,9 +56,9 @@ impl Stored {
 }
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
-    let mut start = [0; 23];
+    let mut start = [0; 32];
     let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
-    match read.is_ok() && start == *b"version https://git-lfs" {
+    match read.is_ok() && toolkit::files::is_lfs_pointer(&start) {
         true => Error::at(path, "is a Git LFS pointer").help("fetch the file with `git lfs pull`"),
         false => Error::at(path, format!("is truncated or damaged: {cause}"))
             .help("copy or download it again"),
@@ -79,7 +79,7 @@ pub fn read(
         let mut bytes = vec![0; length as usize];
         file.read_exact_at(&mut bytes, start).at(path).map(|()| bytes)
     };
-    let header_length = bytemuck::pod_read_unaligned::<u64>(&bytes(0, 8)?);
+    let header_length = u64::from_le_bytes(bytes(0, 8)?.try_into().expect("eight bytes"));
     if header_length > MAX_HEADER_BYTES {
         return Err(damaged(path, "it has no safetensors header"));
     }

@@ -95,6 +95,8 @@ pub(crate) fn run(
     Loaded { repository, mut model, tokenizer }: Loaded,
     ranks: &Ranks,
 ) -> Result<Outcome> {
+    // A recipe may have named it.
+    toolkit::console::note(format_args!("model: {}", repository.name().display()));
     let datasets = data::open(&flags.eval_data, &tokenizer)?;
     data::require_fit(&flags.eval_data, &datasets, &model.config)?;
     data::load_heads(&mut model, repository.name(), &flags.eval_data, &datasets)?;

@@ -33,7 +33,8 @@ impl Texts {
     pub(crate) fn encode(&self, Loaded { model, tokenizer, .. }: &Loaded) -> Result<Vec<Text>> {
         let mut texts = self.texts.clone();
         if texts == ["-"] || (texts.is_empty() && !std::io::stdin().is_terminal()) {
-            let input = std::io::read_to_string(std::io::stdin()).at("standard input")?;
+            let input = std::io::read_to_string(std::io::stdin()).at("standard input");
+            let input = input.map_err(|error| error.help("give the texts in UTF-8"))?;
             texts = input
                 .trim_start_matches('\u{feff}')
                 .split(['\n', '\r'])

@@ -4,7 +4,7 @@ use hdf5_loader::{Dataset, Rows};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::count;
-use toolkit::{Progress, Repository, Result, files};
+use toolkit::{Format, Progress, Repository, Result};
 use wordpiece::Tokenizer;
 
 use crate::data;
@@ -15,6 +15,7 @@ const ROWS_AT_ONCE: usize = 512;
 /// How often each id occurs in the training data. Special tokens count as 0.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Unigram {
+    format_version: u32,
     counts: Vec<u64>,
 }
 
@@ -44,12 +45,12 @@ impl Unigram {
             }
         }
         tokenizer.special_ids().iter().for_each(|&id| counts[id as usize] = 0);
-        Ok(Self { counts })
+        Ok(Self { format_version: Format::MODEL.version, counts })
     }
 
     /// The counts that were saved with a model, if they are for this tokenizer.
     pub(crate) fn saved_with(model: &Repository, tokenizer: &Tokenizer) -> Result<Option<Self>> {
-        let saved = model.get(FILE)?.map(|path| files::read_json::<Self>(&path)).transpose()?;
+        let saved = model.get(FILE)?.map(|path| Format::MODEL.read::<Self>(&path)).transpose()?;
         Ok(saved.filter(|saved| saved.counts.len() == tokenizer.tokens().len()))
     }
 

@@ -17,7 +17,7 @@ pub(crate) struct Using {
     #[arg(long, value_name = "MODEL", help_heading = "Model")]
     model_name_or_path: PathBuf,
 
-    /// The tokenizer of a model that brings none
+    /// The tokenizer [default: the model's]
     #[arg(long, value_name = "TOKENIZER", help_heading = "Model")]
     tokenizer: Option<PathBuf>,
 
@@ -42,7 +42,7 @@ impl Using {
             let given = self.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
             let own = tokenizer_of(&repository)?;
             if let Some(difference) =
-                own.as_ref().zip(given.as_ref()).and_then(|(own, given)| own.first_renamed(given))
+                own.as_ref().zip(given.as_ref()).and_then(|(own, given)| own.conflict(given))
             {
                 return Err(Error::at(
                     repository.name(),

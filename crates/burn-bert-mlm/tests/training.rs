@@ -285,3 +285,17 @@ fn a_new_models_optimizer_and_rate_follow_its_width_and_its_steps() {
         assert_eq!(settings["learning_rate"], rate, "{flags}");
     }
 }
+
+#[test]
+fn a_model_made_for_longer_rows_goes_on_with_them_until_its_config_changes() {
+    let sandbox = Sandbox::with_format(1);
+    let train = "burn-bert-mlm train --max-steps 1 --train-data";
+    sandbox.run(&format!("{train} shards --output-dir short --max-position-embeddings 48")).ok();
+    sandbox
+        .run("shard-writer text.txt --tokenizer vocab --output-dir long --max-seq-length 48")
+        .ok();
+    let longer = format!("{train} long --model-name-or-path short --output-dir second");
+    sandbox.run(&longer).ok();
+    sandbox.edit_json("short/config.json", |config| config["layer_norm_eps"] = 1e-5.into());
+    sandbox.run(&longer).fails(&["model-name-or-path has changed"]);
+}

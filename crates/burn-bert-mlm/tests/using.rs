@@ -68,3 +68,15 @@ fn a_short_run_learns_facts_that_every_command_shows() {
         .stdout;
     assert!(printed.starts_with("<U+001B>"));
 }
+
+#[test]
+fn a_tokenizer_with_other_casing_is_refused() {
+    let sandbox = Sandbox::with_format(1);
+    sandbox.write("other/vocab.txt", sandbox.read("vocab/vocab.txt"));
+    sandbox.write("other/tokenizer_config.json", r#"{"do_lower_case": false}"#);
+    let score = "burn-bert-mlm score --model-name-or-path model The";
+    sandbox.run(&format!("{score} --tokenizer other")).fails(&["other casing"]);
+    sandbox
+        .edit_json("model/tokenizer_config.json", |config| config["strip_accents"] = true.into());
+    sandbox.run(score).fails(&["strip_accents is false here"]);
+}

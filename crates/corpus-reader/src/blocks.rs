@@ -38,7 +38,7 @@ impl Block {
             console::warn(format_args!(
                 "the text looks hard-wrapped at {margin} characters, and each line is read as a \
                  document, so later positions would never be trained; \
-                 use --document paragraph, or --packing concat"
+                 use --document paragraph, or shard-writer's --packing concat"
             ));
         }
     }
@@ -98,8 +98,12 @@ impl Blocks {
         if self.corpus.sources.get(self.index).is_none_or(|next| next.root != root) {
             let documents = self.documents.counts.documents;
             if std::mem::replace(&mut self.documents_before_root, documents) == documents {
-                return Err(Error::at(&self.corpus.roots[root], "is empty: it holds no text")
-                    .help("check the path, or leave this input out"));
+                let help = match self.documents.counts.invalid {
+                    0 => "check the path, or leave this input out",
+                    _ => "--skip-invalid has dropped records; leave it out to see why",
+                };
+                let error = Error::at(&self.corpus.roots[root], "is empty: it holds no text");
+                return Err(error.help(help));
             }
         }
         Ok(())

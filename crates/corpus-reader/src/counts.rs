@@ -9,20 +9,20 @@ use toolkit::console::{count, warn};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReadCounts {
     /// Files read.
-    pub files: u64,
+    pub(crate) files: u64,
     /// Records read.
-    pub records: u64,
+    pub(crate) records: u64,
     /// Records whose text is in a document.
-    pub kept: u64,
+    pub(crate) kept: u64,
     /// Dropped: blank lines and empty rows.
-    pub blank: u64,
+    pub(crate) blank: u64,
     /// Dropped: a table's header and the lines above it.
-    pub header: u64,
+    pub(crate) header: u64,
     /// Dropped: rows whose text is empty, null or missing.
-    pub without_text: u64,
+    pub(crate) without_text: u64,
     /// Dropped: malformed records, under `--skip-invalid`. In a line of over 1 MiB, each
     /// malformed word is a record of its own.
-    pub invalid: u64,
+    pub(crate) invalid: u64,
     /// The documents that the kept records make up.
     pub documents: u64,
 }

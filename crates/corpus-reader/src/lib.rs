@@ -4,6 +4,18 @@
 //! of bounded size, so that memory does not depend on the length of a document or the corpus.
 //!
 //! This crate is internal to bertsmith.
+//!
+//! ```
+//! use corpus_reader::{Corpus, Reading};
+//!
+//! let corpus = Corpus::open(&["../../fixtures/corpus.txt".into()], &Reading::default(), None)?;
+//! let mut documents = 0;
+//! for block in corpus.blocks() {
+//!     documents += block?.text.matches('\n').count();
+//! }
+//! assert_eq!(documents, 6000);
+//! # Ok::<(), toolkit::Error>(())
+//! ```
 
 mod blocks;
 mod counts;

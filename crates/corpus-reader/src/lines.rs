@@ -110,8 +110,9 @@ impl Lines {
             }
         };
         Err(self.error(number, cause).help(
-            "name the file's encoding, as in --encoding windows-1252, \
-             or drop such lines with --skip-invalid; an archive needs its extension, such as .gz",
+            "name the file's encoding, as in --encoding windows-1252 or utf-16le, or drop such \
+             lines with --skip-invalid; a compressed file needs its extension, such as .gz, and a \
+             .zip, .tar or .xlsx must be unpacked or exported first",
         ))
     }
 

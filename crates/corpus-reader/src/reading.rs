@@ -70,7 +70,11 @@ fn delimiter(text: &str) -> Result<char, &'static str> {
 }
 
 fn encoding(label: &str) -> Result<String, &'static str> {
-    let named = Encoding::for_label_no_replacement(label.as_bytes());
+    // Python's spellings too: utf_8, utf-8-sig, latin-1.
+    let dashed = label.to_lowercase().replace('_', "-").replace("-sig", "");
+    let spellings = [label, &dashed, &dashed.replace('-', "")];
+    let named =
+        spellings.iter().find_map(|name| Encoding::for_label_no_replacement(name.as_bytes()));
     named
         .map(|encoding| encoding.name().into())
         .ok_or("expected a name such as utf-16le, windows-1252, latin1, iso-8859-2 or shift_jis")

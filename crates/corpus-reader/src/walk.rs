@@ -1,13 +1,14 @@
 //! Finds the files of a corpus, in a fixed order, and hashes them.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use toolkit::{At, Digest, Error, Input, Progress, Result, console, ordered_map, require_finished};
 use walkdir::WalkDir;
 
-use crate::source::Source;
+use crate::source::{Format, Source};
 use crate::{Blocks, Reading};
 
 /// The files behind a list of INPUT arguments.
@@ -71,6 +72,12 @@ impl Corpus {
 
     /// Reads the corpus. An INPUT without any text is an error.
     pub fn blocks(&self) -> Blocks {
+        if self.sources.iter().all(|source| source.format == Format::Text) {
+            // Once, though a tool may read twice.
+            static WARNED: Once = Once::new();
+            let reason = "the input is read as plain text; a table needs .csv or .tsv in its name";
+            WARNED.call_once(|| toolkit::warn_if_given("text-column delimiter", reason));
+        }
         Blocks::new(self.clone())
     }
 }
@@ -91,6 +98,11 @@ impl Walk<'_> {
     }
 
     fn file(&mut self, source: Source) -> Result<()> {
+        let start = || toolkit::files::read(&source.path, 1 << 20);
+        if LFS_POINTER_BYTES.contains(&source.bytes) && toolkit::files::is_lfs_pointer(&start()?) {
+            return Err(Error::at(&source.path, "is a Git LFS pointer, not the text")
+                .help("fetch it with `git lfs pull`"));
+        }
         if self.seen.insert(source.path.canonicalize().at(&source.path)?) {
             self.sources.push(source);
         } else {
@@ -164,6 +176,8 @@ impl Walk<'_> {
     }
 }
 
+/// Files of other sizes need not be opened to tell.
+const LFS_POINTER_BYTES: Range<u64> = 40..256;
 const HIDDEN: &str = "hidden file(s) or folder(s)";
 
 fn is_hidden(path: &Path) -> bool {

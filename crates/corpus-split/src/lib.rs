@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::{count, percent};
 use toolkit::files::{NewFile, write_error};
-use toolkit::{At, Error, Outcome, OutputDir, Result};
+use toolkit::{At, Error, Format, Outcome, OutputDir, Result};
 
 #[doc(hidden)]
 pub use crate::cli::Cli;
@@ -24,8 +24,7 @@ use crate::cli::{Method, Settings};
 use crate::overlap::Overlap;
 use crate::sides::{Side, Sorter};
 
-const MANIFEST: &str = "split.json";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT: Format = Format::SPLIT;
 
 type Manifest = toolkit::Manifest<Settings, Counts>;
 
@@ -61,8 +60,11 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
         return Err(Error::new("the validation and test fractions leave nothing to train on")
             .help("together they must be below 1"));
     }
+    if settings.method == Method::Sequential {
+        toolkit::warn_if_given("seed", "a sequential split goes by place");
+    }
     let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
-    let mut output = OutputDir::claim(&output_dir, MANIFEST)?;
+    let mut output = OutputDir::claim(&output_dir, FORMAT)?;
     for side in Side::ALL {
         let own = output_dir.join(side.file_name()).canonicalize().ok();
         if let Some(input) = inputs.iter().find(|input| input.canonicalize().ok() == own) {
@@ -71,7 +73,7 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
         }
     }
     let inputs = corpus.inputs(threads.count())?;
-    if let Some(manifest) = output.up_to_date(FORMAT_VERSION, &settings, &inputs)? {
+    if let Some(manifest) = output.up_to_date(&settings, &inputs) {
         return Ok(report(&manifest, &output, "up to date: "));
     }
 
@@ -86,7 +88,7 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
         output.reserve(side.file_name())?;
         outputs.insert(side.file_name().into(), file.finish()?);
     }
-    let manifest = Manifest { format_version: FORMAT_VERSION, settings, counts, inputs, outputs };
+    let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
     Ok(report(&manifest, &output, ""))
 }

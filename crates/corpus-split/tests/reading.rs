@@ -286,3 +286,28 @@ fn where_a_reading_is_in_doubt_a_warning_names_the_line() {
     ["books/a.txt", "out/news.txt"].iter().for_each(|name| sandbox.write(name, "text"));
     split(&sandbox, ".", "").exits(0, &["left out 1 output folder"]);
 }
+
+#[test]
+fn a_title_or_a_second_header_never_makes_another_column_the_text() {
+    for title in ["Text,,", "Text, exported 2024"] {
+        assert_reads("a.csv", format!("{title}\nid,text,year\n1,a,2\n"), "", "a\n");
+        assert_reads("a.csv", format!("{title}\ntext,id,year\na,1,2\n"), "", "a\n");
+    }
+    assert_reads("a.csv", "text,type\na,text\n", "", "a\n");
+    assert_reads("a.csv", "id,text\n1,a\n\"ID\",\"Text\"\n2,b\n", "", "a\nb\n");
+    assert_refused("a.csv", "id,text\n1,a\ntext,id\nb,2\n", "", &[":3:", "another order"]);
+}
+
+#[test]
+fn a_git_lfs_pointer_is_not_text() {
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{:064}\n", 0);
+    for name in ["a.txt", "a.parquet", "a.jsonl.gz"] {
+        assert_refused(name, &pointer, "", &[name, "git lfs pull"]);
+    }
+}
+
+#[test]
+fn pythons_names_of_encodings_are_known() {
+    assert_reads("a.txt", b"caf\xe9\n", "--encoding latin-1", "café\n");
+    assert_reads("a.txt", "\u{feff}café\n", "--encoding UTF_8_SIG", "café\n");
+}

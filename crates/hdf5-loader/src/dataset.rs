@@ -1,12 +1,13 @@
 //! One folder of shards, as a numbered list of rows.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use shard_format::params::Params;
+use shard_format::Params;
 use shard_format::{Folder, Layout, Shard};
 use toolkit::{At, Digest, Error, Result};
 use wordpiece::Tokenizer;
@@ -26,14 +27,20 @@ pub struct Dataset {
     /// The rows in use.
     pub(crate) ranges: Vec<Range<u64>>,
     pub(crate) tokenizer: Option<Arc<Tokenizer>>,
-    /// Changes when the data does.
+    /// Tells one dataset from another; see [`identity`].
     pub(crate) identity: Digest,
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Dataset").field("dir", &self.dir).finish_non_exhaustive()
+    }
 }
 
 impl Dataset {
     /// Opens a folder of Cerebras sample shards with its `data_params.json`, or of NVIDIA or
     /// MLPerf shards.
-    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
         Self::from_folder(Folder::list(dir.as_ref())?)
     }
 
@@ -69,8 +76,8 @@ impl Dataset {
     }
 
     /// Keeps ascending, disjoint fractions of the rows, written as in Cerebras's `data_subset`:
-    /// `0.1-0.3,0.7-1.0`.
-    pub fn with_subset(self, fractions: &str) -> Result<Self> {
+    /// `0.1-0.3,0.7-1.0`. They replace an earlier subset.
+    pub fn with_subset(self, fractions: &str) -> Result<Self, Error> {
         let (rows, mut reached) = (self.ends[self.ends.len() - 1] as f64, 0.0);
         let ranges = fractions.split(',').map(|range| {
             let (start, end) = range.split_once('-')?;
@@ -95,7 +102,7 @@ impl Dataset {
 
     /// Names the tokenizer of shards that bring none: a file, a folder or a Hub id. Shards that
     /// bring another are refused.
-    pub fn with_tokenizer(self, tokenizer: impl AsRef<Path>) -> Result<Self> {
+    pub fn with_tokenizer(self, tokenizer: impl AsRef<Path>) -> Result<Self, Error> {
         self.with_loaded_tokenizer(&Arc::new(Tokenizer::load(tokenizer.as_ref())?))
     }
 

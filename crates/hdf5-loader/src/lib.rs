@@ -4,12 +4,13 @@
 //! from the seed alone. So shuffling needs no index, ranks need not talk, and restoring a
 //! [`State`] is a seek.
 //!
-//! ```no_run
+//! ```
 //! use hdf5_loader::{Dataset, Loader, Masking, Settings};
 //!
+//! # let folder = "../../fixtures/formats/1/shards";
 //! let mut settings = Settings::new(32);
 //! settings.masking = Masking::Dynamic(0.15);
-//! let loader = Loader::new(vec![Dataset::open("work/shards/train")?], settings)?;
+//! let loader = Loader::new(vec![Dataset::open(folder)?], settings)?;
 //!
 //! let mut batches = loader.batches();
 //! for batch in batches.by_ref().take(100) {
@@ -17,7 +18,8 @@
 //! }
 //! let state = batches.state(); // Serializable; keep it with the checkpoint.
 //!
-//! let next = loader.restore(&state)?.batches().next();
+//! let next = loader.restore(&state)?.batches().next().transpose()?;
+//! assert_eq!(next, batches.next().transpose()?);
 //! # Ok::<(), hdf5_loader::Error>(())
 //! ```
 
@@ -38,6 +40,8 @@ pub use dataset::Dataset;
 #[doc(hidden)]
 pub use loader::Rows;
 pub use loader::{Batches, Loader};
+/// The version whose arrays a [`Batch`] holds.
+pub use ndarray;
 pub use settings::{LastBatch, Masking, Settings};
 pub use state::State;
 pub use toolkit::Error;

@@ -1,5 +1,6 @@
 //! The stream of batches.
 
+use std::fmt;
 use std::iter::successors;
 use std::ops::Range;
 use std::sync::Arc;
@@ -41,9 +42,15 @@ pub struct Rows<'a> {
     pub rows: &'a [Row],
 }
 
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Loader").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
 impl Loader {
     /// A stream that stands at its start. Batches mix the datasets, which must have one layout.
-    pub fn new(datasets: Vec<Dataset>, settings: Settings) -> Result<Self> {
+    pub fn new(datasets: Vec<Dataset>, settings: Settings) -> Result<Self, Error> {
         settings.check(datasets.len())?;
         require_one_layout(&datasets)?;
         Self::with_picker(datasets, settings, None)
@@ -114,8 +121,9 @@ impl Loader {
     }
 
     /// The same stream, standing where `state` was taken. Fails, naming the difference, if the
-    /// data or a setting that decides the rows has changed.
-    pub fn restore(&self, state: &State) -> Result<Self> {
+    /// data or a setting that decides the rows has changed. Other writers' shards are compared by
+    /// their names, their sizes and 16 KiB from each end.
+    pub fn restore(&self, state: &State) -> Result<Self, Error> {
         self.state.require_same_stream(state)?;
         Ok(self.seek(state.position))
     }

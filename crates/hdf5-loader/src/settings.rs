@@ -28,7 +28,7 @@ pub struct Settings {
     pub rank: usize,
     /// The number of processes. Each takes its own part of every global batch. Default: 1.
     pub world_size: usize,
-    /// Threads that read ahead. They never change the order. Default: 1.
+    /// Threads that read ahead. They never change the order. 0 counts as 1, the default.
     pub num_workers: usize,
     /// How many finished batches each worker may hold. Default: 2.
     pub prefetch_factor: usize,

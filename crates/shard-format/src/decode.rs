@@ -1,6 +1,7 @@
 //! From stored arrays to a [`Row`], checking everything that later code relies on.
 
-use crate::{Family, IGNORED, Layout, Row, Target};
+use crate::layout::IGNORED;
+use crate::{Family, Layout, Row, Target};
 
 type Checked<T = ()> = Result<T, String>;
 

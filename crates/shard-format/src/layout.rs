@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 /// The label of a position that is not a target.
-pub const IGNORED: i32 = -100;
+pub(crate) const IGNORED: i32 = -100;
 /// The most tokens in a row.
 pub const MAX_SEQ_LENGTH: usize = 1 << 15;
 
@@ -111,7 +111,7 @@ impl Layout {
     }
 
     /// Axis 1 of Cerebras's `data`; for NVIDIA, what stands in for it.
-    pub fn data_features(&self) -> &'static [Feature] {
+    pub(crate) fn data_features(&self) -> &'static [Feature] {
         use Feature::*;
         match self.family {
             Family::Cerebras => &[InputIds, AttentionMask],
@@ -122,7 +122,7 @@ impl Layout {
     }
 
     /// Axis 1 of Cerebras's `labels`.
-    pub fn label_features(&self) -> &'static [Feature] {
+    pub(crate) fn label_features(&self) -> &'static [Feature] {
         match self.gathered {
             Some(_) => &[Feature::Labels, Feature::MaskedLmPositions, Feature::MaskedLmMask],
             None if self.pair_task().is_some() => &[],

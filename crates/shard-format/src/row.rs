@@ -1,6 +1,7 @@
 //! One training example, whatever layout it was stored in.
 
-use crate::{Feature, IGNORED, Layout};
+use crate::layout::IGNORED;
+use crate::{Feature, Layout};
 
 /// A token that the model must predict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod journal;
 mod packing;
 mod pairs;
 mod pool;
+mod rows;
 mod shards;
 mod windows;
 
@@ -16,10 +17,9 @@ use std::path::Path;
 use corpus_reader::{Corpus, ReadCounts};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shard_format::params::{self, Cerebras, FORMAT_VERSION, Totals};
-use shard_format::{Folder, Layout, Masker};
+use shard_format::{Cerebras, Folder, Layout, Masker, Totals};
 use toolkit::console::{self, count, percent};
-use toolkit::{At, Error, Input, Outcome, OutputDir, Progress, Result, files};
+use toolkit::{At, Error, Format, Input, Outcome, OutputDir, Progress, Result, files};
 use wordpiece::{PREFIX, Tokenizer};
 
 #[doc(hidden)]
@@ -29,6 +29,10 @@ use crate::journal::Journal;
 use crate::packing::Packer;
 use crate::shards::Writer;
 use crate::windows::Windows;
+
+const FORMAT: Format = Format::SHARDS;
+/// Past this many the one reading thread is the limit, and only memory grows.
+const MAX_ENCODERS: usize = 12;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct DataParams {
@@ -56,14 +60,14 @@ pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) 
     let (layout, threads) = (settings.layout()?, threads.count());
     let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
     let tokenizer = Tokenizer::load(&name)?;
-    let mut output = OutputDir::claim(&output_dir, params::FILE)?;
+    let mut output = OutputDir::claim(&output_dir, FORMAT)?;
     let mut inputs = corpus.inputs(threads)?;
     inputs.push(Input { name: "tokenizer".into(), digest: tokenizer.digest() });
     let tokenizer_files = tokenizer.files(None);
     require_room(&output, tokenizer_files.iter().map(|(name, _)| *name))?;
-    if output.up_to_date::<_, Counts>(FORMAT_VERSION, &settings, &inputs)?.is_some() {
+    if output.up_to_date::<_, Counts>(&settings, &inputs).is_some() {
         return Ok(report(
-            &files::read_json(&output_dir.join(params::FILE))?,
+            &files::read_json(&output_dir.join(FORMAT.manifest))?,
             &output_dir,
             "up to date: ",
         ));
@@ -75,9 +79,21 @@ pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) 
     {
         announce_size(windows().count()?, &layout);
     }
+    let mut packer: Box<dyn Iterator<Item = _> + Send> = match layout.pair_task() {
+        Some(task) => {
+            Box::new(pairs::shards(&corpus, &tokenizer, &settings, (task, layout), threads)?)
+        }
+        None => Box::new(Packer::new(windows(), &settings, tokenizer.special(), &layout)),
+    };
+    let progress = Progress::new("writing", 0, corpus.bytes());
+    // A mistyped flag or a wrong file shows here, while the last result is still in place.
+    let first = packer.next().expect("the last shard may be empty, but it is there")?;
+    if first.0.len() == 0 {
+        return Err(no_rows(&layout));
+    }
     output.invalidate()?;
     let (mut journal, finished) =
-        Journal::open(&mut output, &(FORMAT_VERSION, &settings, &inputs))?;
+        Journal::open(&mut output, &(FORMAT.version, &settings, &inputs))?;
     // Before writing, so that the disk need not hold the old shards and the new.
     output.remove_where(|name| Folder::is_shard(name.as_ref()) && !finished.contains_key(name))?;
     let writer = Writer {
@@ -94,23 +110,14 @@ pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) 
         seed: settings.seed,
         finished: finished.into(),
     };
-    let packer: Box<dyn Iterator<Item = _> + Send> = match layout.pair_task() {
-        Some(task) => {
-            Box::new(pairs::shards(&corpus, &tokenizer, &settings, (task, layout), threads)?)
-        }
-        None => Box::new(Packer::new(windows(), &settings, tokenizer.special(), &layout)),
-    };
-    let progress = Progress::new("writing", 0, corpus.bytes());
-    let (mut outputs, tally) =
-        writer.write_all(packer, threads, &mut output, &mut journal, progress)?;
+    let (mut outputs, tally) = writer.write_all(
+        [Ok(first)].into_iter().chain(packer),
+        threads,
+        &mut output,
+        &mut journal,
+        progress,
+    )?;
     let (totals, read) = (tally.totals, tally.read);
-    if totals.rows == 0 && layout.pair_task().is_some() {
-        return Err(Error::new("no row has a query, a passage and a label")
-            .help("check the table and --columns"));
-    } else if totals.rows == 0 {
-        return Err(Error::new("the corpus is empty once it is normalized: it gives no token")
-            .help("check the text and the tokenizer"));
-    }
     read.warn_of_losses();
     warn_of_poor_fit(&totals, &settings, &tokenizer, &corpus)?;
 
@@ -121,10 +128,19 @@ pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) 
     let cerebras = Cerebras::new(&layout, settings.mlm_probability, &tokenizer, hub_id, &totals);
     let counts = Counts { read, totals };
     let manifest =
-        toolkit::Manifest { format_version: FORMAT_VERSION, settings, counts, inputs, outputs };
+        toolkit::Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     let params = DataParams { cerebras, manifest };
     output.finish(&params.manifest.outputs, &params)?;
     Ok(report(&params, &output_dir, ""))
+}
+
+fn no_rows(layout: &Layout) -> Error {
+    match layout.pair_task() {
+        Some(_) => Error::new("no row has a query, a passage and a label")
+            .help("check the table and --columns"),
+        None => Error::new("the corpus is empty once it is normalized: it gives no token")
+            .help("check the text and the tokenizer"),
+    }
 }
 
 /// Readers take every HDF5 file in a folder for a shard, so none may be a stranger's.

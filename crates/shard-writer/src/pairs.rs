@@ -1,13 +1,13 @@
 //! Turns labelled pairs into rows of `[CLS] query [SEP] passage [SEP]`, a shard's worth at a time.
 
 use corpus_reader::{Corpus, Pair, ReadCounts};
-use shard_format::params::Totals;
+use shard_format::Totals;
 use shard_format::{Layout, PairTask};
 use toolkit::{Error, Result, ordered_map};
 use wordpiece::{Encoded, Special, Tokenizer};
 
 use crate::cli::Settings;
-use crate::packing::{Rows, Tally};
+use crate::rows::{Rows, Tally};
 
 /// In a ranking instance this text stands for `[SEP]`.
 const SEPARATOR: &str = "<sep>";
@@ -50,7 +50,8 @@ pub(crate) fn shards(
         });
         Ok(Chunk { pairs: examples.collect::<Result<_>>()?, read, position })
     };
-    let mut chunks = ordered_map(chunks(corpus, settings, task)?, threads.min(12), 1, encode);
+    let mut chunks =
+        ordered_map(chunks(corpus, settings, task)?, threads.min(crate::MAX_ENCODERS), 1, encode);
     let (per_shard, mut waiting) = (settings.rows_per_shard(&layout), Vec::new().into_iter());
     let (mut tally, mut shard, mut done) = (Tally::default(), 0, false);
     Ok(std::iter::from_fn(move || {

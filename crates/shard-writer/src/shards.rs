@@ -10,7 +10,7 @@ use toolkit::random::Random;
 use toolkit::{At, Digest, OutputDir, Progress, Result, console, ordered_map};
 
 use crate::journal::{Finished, Journal};
-use crate::packing::{Rows, Tally};
+use crate::rows::{Rows, Tally};
 
 /// Each holds a shard's tokens in memory, and a disk takes no more than these give.
 const MAX_WRITERS: usize = 6;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use corpus_reader::{Block, Corpus, ReadCounts};
-use shard_format::params::Totals;
+use shard_format::Totals;
 use toolkit::{Result, ordered_map};
 use wordpiece::{Encoded, Tokenizer};
 
@@ -54,8 +54,12 @@ impl Windows {
             Ok(EncodedBlock { characters: block.text.chars().count(), unknown, block, encoded })
         };
         Self {
-            // Past this many encoders the one reading thread is the limit, and only memory grows.
-            blocks: Box::new(ordered_map(corpus.blocks(), threads.min(12), 1, encode)),
+            blocks: Box::new(ordered_map(
+                corpus.blocks(),
+                threads.min(crate::MAX_ENCODERS),
+                1,
+                encode,
+            )),
             width: settings.window(),
             stride: settings.stride.unwrap_or(settings.window()),
             ids: Vec::new(),

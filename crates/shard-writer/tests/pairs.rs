@@ -117,3 +117,10 @@ fn many_shards_are_the_same_bytes_on_any_threads() {
         found.as_array().unwrap().iter().map(|row| row["pair_labels"][0].as_f64().unwrap());
     assert!(labels.eq((0..20_000).map(f64::from)));
 }
+
+#[test]
+fn a_column_of_ids_is_not_guessed_to_be_text() {
+    for header in ["id,question,label", "query_id,doc_id,score"] {
+        write("t.csv", format!("{header}\n12,a,1\n"), "--task relevance").1.fails(&["--columns"]);
+    }
+}

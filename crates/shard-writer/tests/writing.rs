@@ -216,3 +216,18 @@ fn it_says_what_it_will_do_and_what_it_cannot() {
         sandbox.run(&command("new")).fails(&["vocab.txt", cause, "vocab-check"]);
     }
 }
+
+#[test]
+fn a_wrong_input_leaves_the_last_shards_in_place() {
+    let sandbox = Sandbox::with_shards(20, "");
+    let before = sandbox.files("shards");
+    sandbox.write("latin.txt", b"caf\xe9\n");
+    sandbox.write("table.csv", "id,body\n1,a\n");
+    sandbox.write("nothing.txt", "\u{200b}\n");
+    for input in ["latin.txt", "table.csv", "nothing.txt"] {
+        sandbox
+            .run(&format!("shard-writer {input} --tokenizer vocab --output-dir shards"))
+            .fails(&[]);
+        assert!(sandbox.files("shards") == before, "{input}");
+    }
+}

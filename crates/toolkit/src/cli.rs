@@ -3,8 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
-use clap::{Arg, ArgAction, Args, Command, Parser, value_parser};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser, value_parser};
 use clap_complete::Shell;
 use serde::Serialize;
 
@@ -59,6 +61,20 @@ impl Threads {
     }
 }
 
+static GIVEN: OnceLock<ArgMatches> = OnceLock::new();
+
+/// Warns of those of `flags`, a list with spaces, that are on the command line. A recipe's keys
+/// pass, since one table serves several jobs.
+pub fn warn_if_given(flags: &str, reason: &str) {
+    let Some(given) = GIVEN.get() else { return };
+    let given = given.subcommand().map_or(given, |(_, own)| own);
+    for flag in flags.split_whitespace() {
+        if given.value_source(&flag.replace('-', "_")) == Some(ValueSource::CommandLine) {
+            console::warn(format_args!("--{flag} has no effect: {reason}"));
+        }
+    }
+}
+
 /// A tool's own arguments, with the flags that all tools share.
 pub fn command<Cli: Parser>() -> Command {
     let shared = |name| Arg::new(name).long(name).global(true).help_heading("Common options");
@@ -91,9 +107,7 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> Result<Outcome
     // The recipe may supply required arguments, so the first pass must not insist on them.
     let given = command.clone().ignore_errors(true).get_matches();
     if let Some(&shell) = given.get_one::<Shell>("completions") {
-        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
-        clap_complete::generate(shell, &mut command, name, &mut script);
-        return console::print(&String::from_utf8_lossy(&script)).map(|_| Outcome::printed());
+        return console::print(&completions(shell, command)).map(|_| Outcome::printed());
     }
     if let Some(path) = given.get_one::<PathBuf>("config") {
         let recipe = Recipe::read(path, command.get_name())?;
@@ -111,10 +125,19 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> Result<Outcome
         std::process::exit(2)
     });
     console::configure(matches.get_flag("quiet"), matches.get_flag("json"));
-    let outcome = tool(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))?;
+    let matches = GIVEN.get_or_init(|| matches);
+    let outcome = tool(Cli::from_arg_matches(matches).unwrap_or_else(|error| error.exit()))?;
     let text = if console::wants_json() { &outcome.json } else { &outcome.text };
     if !text.is_empty() {
         console::print(text.trim_end())?;
     }
     Ok(outcome)
+}
+
+fn completions(shell: Shell, mut command: Command) -> String {
+    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    // For bash, `clap_complete` loses the subcommands of a name with a dash.
+    let stand_in = if shell == Shell::Bash { name.replace('-', "_") } else { name.clone() };
+    clap_complete::generate(shell, &mut command, &stand_in, &mut script);
+    String::from_utf8_lossy(&script).replace(&format!(" {stand_in}\n"), &format!(" {name}\n"))
 }

@@ -14,12 +14,13 @@ use crate::{Error, Result};
 
 /// Libraries stay silent until a command's `main` says otherwise.
 static QUIET: AtomicBool = AtomicBool::new(true);
-static SILENT: AtomicBool = AtomicBool::new(false);
+static SILENT: AtomicBool = AtomicBool::new(true);
 static JSON: AtomicBool = AtomicBool::new(false);
 pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub(crate) fn configure(quiet: bool, json: bool) {
     QUIET.store(quiet, Ordering::Relaxed);
+    SILENT.store(false, Ordering::Relaxed);
     JSON.store(json, Ordering::Relaxed);
 }
 
@@ -76,9 +77,14 @@ fn is_invisible(c: char) -> bool {
     c.is_control() || (!c.is_ascii() && (c.is_whitespace() || c.is_other_format()))
 }
 
-/// Spells invisible and control characters as `<U+001B>`.
+/// Spells invisible and control characters as `<U+001B>`. So it does with the marks by which a CI
+/// runner knows a command: `::` at the start of a line, and `##[` anywhere.
 pub fn escape(text: &str) -> Cow<'_, str> {
-    replace_where(text, is_invisible, |c| format!("<U+{:04X}>", c as u32))
+    let mut text = replace_where(text, is_invisible, |c| format!("<U+{:04X}>", c as u32));
+    if text.trim_start().starts_with("::") {
+        text = text.replacen(':', "<U+003A>", 1).into();
+    }
+    if text.contains("##[") { text.replace("##[", "##<U+005B>").into() } else { text }
 }
 
 /// Indented JSON in which invisible and control characters are all `\u` escapes.
@@ -86,7 +92,7 @@ pub fn json(value: &impl Serialize) -> String {
     let text = serde_json::to_string_pretty(value).expect("our types have string keys");
     let units =
         |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
-    replace_where(&text, |c| c != '\n' && is_invisible(c), units).into_owned()
+    replace_where(&text, |c| c != '\n' && is_invisible(c), units).replace("##[", r"##\u005b")
 }
 
 fn replace_where(text: &str, hit: fn(char) -> bool, spell: fn(char) -> String) -> Cow<'_, str> {
@@ -124,17 +130,19 @@ pub fn percent(part: u64, whole: u64) -> f64 {
 mod tests {
     use super::*;
 
-    const HOSTILE: &str = "ă\u{1b}[2J\n\u{9b}\u{202e}\u{a0}\u{e0001} z";
+    const HOSTILE: &str = "ă\u{1b}[2J\n\u{9b}\u{202e}\u{a0}\u{e0001} z ##[error]";
 
     #[test]
     fn escaping_spells_out_whatever_could_steer_a_terminal() {
-        assert_eq!(escape(HOSTILE), "ă<U+001B>[2J<U+000A><U+009B><U+202E><U+00A0><U+E0001> z");
+        let spelled = "ă<U+001B>[2J<U+000A><U+009B><U+202E><U+00A0><U+E0001> z ##<U+005B>error]";
+        assert_eq!(escape(HOSTILE), spelled);
+        assert_eq!(escape(" ::error::a"), " <U+003A>:error::a");
     }
 
     #[test]
     fn escaped_json_reads_back_unchanged() {
         let text = json(&HOSTILE);
-        assert!(!text.contains(is_invisible));
+        assert!(!text.contains(is_invisible) && !text.contains("##["));
         assert_eq!(serde_json::from_str::<String>(&text).unwrap(), HOSTILE);
     }
 }

@@ -17,6 +17,8 @@ pub struct Error {
     help: Option<String>,
 }
 
+// The libraries for users pass this type on, but not the making of one.
+#[doc(hidden)]
 impl Error {
     /// An error that concerns no particular file.
     pub fn new(cause: impl fmt::Display) -> Self {

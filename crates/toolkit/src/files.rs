@@ -25,7 +25,7 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
 }
 
 /// Reads a UTF-8 file of at most `limit` bytes, without its byte order mark.
-pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
     let text = String::from_utf8(read(path, limit)?)
         .map_err(|_| Error::at(path, "not UTF-8 text").help("save the file as UTF-8"))?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
@@ -34,6 +34,14 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
 /// Reads a JSON file.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path, MAX_JSON_BYTES)?).at(path)
+}
+
+/// Whether a file that starts like this is the stand-in that a clone without Git LFS leaves.
+pub fn is_lfs_pointer(start: &[u8]) -> bool {
+    start
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(start)
+        .starts_with(b"version https://git-lfs.")
 }
 
 /// Writes a whole file atomically.

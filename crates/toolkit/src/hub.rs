@@ -41,8 +41,11 @@ impl Model {
             }
         };
         match (online, cached) {
-            (Ok((client, commit)), _) => {
-                store(&main, |file| file.write_all(commit.as_bytes()))?;
+            (Ok((client, commit)), cached) => {
+                // A cache that is up to date may be read-only.
+                if cached.as_ref() != Some(&commit) {
+                    store(&main, |file| file.write_all(commit.as_bytes()))?;
+                }
                 Ok(model(commit, Some(client)))
             }
             (Err(cause), Some(commit)) => {

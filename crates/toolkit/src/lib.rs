@@ -2,11 +2,28 @@
 //! codes, progress, atomic output with manifests, seeded randomness and the Hugging Face Hub.
 //!
 //! This crate is internal to bertsmith. Only [`Error`] is part of the tools' public interfaces.
+//!
+//! A whole tool, with `--config`, `--json`, `--quiet` and the exit statuses:
+//!
+//! ```no_run
+//! use toolkit::{Digest, Outcome};
+//!
+//! #[derive(clap::Parser)]
+//! struct Cli {
+//!     file: std::path::PathBuf,
+//! }
+//!
+//! let status = toolkit::main(|cli: Cli| {
+//!     let digest = Digest::of_file(&cli.file)?;
+//!     Ok(Outcome::new(&digest, &digest.blake3))
+//! });
+//! ```
 
 mod cli;
 pub mod console;
 mod error;
 pub mod files;
+mod format;
 #[cfg(feature = "hub")]
 mod hub;
 mod manifest;
@@ -18,9 +35,10 @@ pub mod random;
 mod recipe;
 mod repository;
 
-pub use cli::{Outcome, Threads, command, main};
+pub use cli::{Outcome, Threads, command, main, warn_if_given};
 pub use error::{At, Error, Result};
-pub use manifest::{Digest, Input, Manifest, read_versioned};
+pub use format::Format;
+pub use manifest::{Digest, Input, Manifest};
 pub use output::{OutputDir, holds_only_output, is_output_dir, require_finished};
 pub use parallel::ordered_map;
 pub use progress::Progress;

@@ -5,10 +5,9 @@ use std::fs::File;
 use std::path::Path;
 
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{At, Error, Result, files};
+use crate::{At, Result};
 
 /// The size and hash of some bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -82,26 +81,5 @@ impl<Settings, Counts> Manifest<Settings, Counts> {
     /// Whether every output is in `dir` as it was written.
     pub fn is_intact(&self, dir: &Path) -> bool {
         self.outputs.iter().all(|(name, written)| written.describes(&dir.join(name)))
-    }
-}
-
-/// Reads a JSON file of ours, refusing a `format_version` above `newest`.
-pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
-    let value: serde_json::Value = files::read_json(path)?;
-    require_known_version(path, &value, newest)?;
-    serde_json::from_value(value).at(path)
-}
-
-pub(crate) fn require_known_version(
-    path: &Path,
-    manifest: &serde_json::Value,
-    newest: u32,
-) -> Result<()> {
-    match manifest["format_version"].as_u64() {
-        Some(version) if version > newest.into() => {
-            let cause = format!("format_version is {version}, and this build reads up to {newest}");
-            Err(Error::at(path, cause).help("use a newer bertsmith"))
-        }
-        _ => Ok(()),
     }
 }

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::require_known_version;
-use crate::{At, Digest, Error, Input, Manifest, Result, files};
+use crate::format::require_known_output;
+use crate::{At, Digest, Error, Format, Input, Manifest, Result, files};
 
 /// Lines of `manifest<TAB>file`. It outlives the manifest, so it also marks an unfinished folder.
 const LEDGER: &str = ".bertsmith";
@@ -32,7 +32,8 @@ pub fn is_output_dir(dir: &Path) -> bool {
     dir.join(LEDGER).exists()
 }
 
-/// Fails if one of our tools began `path`, a folder or a file in one, and did not finish.
+/// Fails if one of our tools began `path`, a folder or a file in one, and did not finish, or is
+/// of a newer release.
 pub fn require_finished(path: &Path) -> Result<()> {
     let (dir, name) = match path.is_dir() {
         true => (path, None),
@@ -46,7 +47,7 @@ pub fn require_finished(path: &Path) -> Result<()> {
     match manifests.into_iter().find(|manifest| !dir.join(manifest).exists()) {
         Some(manifest) => Err(Error::at(path, format!("unfinished: there is no {manifest}"))
             .help("run the command that wrote it again, and let it finish")),
-        None => Ok(()),
+        None => require_known_output(dir, name.map(|name| name.to_str().unwrap_or_default())),
     }
 }
 
@@ -61,8 +62,9 @@ pub struct OutputDir {
 }
 
 impl OutputDir {
-    /// Creates and locks `dir`, whose manifest is called `manifest`.
-    pub fn claim(dir: &Path, manifest: &'static str) -> Result<Self> {
+    /// Creates and locks `dir`. What a newer release wrote there is not ours to replace.
+    pub fn claim(dir: &Path, format @ Format { manifest, .. }: Format) -> Result<Self> {
+        format.require_known_in(dir)?;
         let open = || {
             fs::create_dir_all(dir)?;
             File::options()
@@ -102,22 +104,14 @@ impl OutputDir {
     }
 
     /// The last run's manifest, if it had these settings and inputs and its output is intact.
-    pub fn up_to_date<S, C>(
-        &self,
-        format_version: u32,
-        settings: &S,
-        inputs: &[Input],
-    ) -> Result<Option<Manifest<S, C>>>
+    pub fn up_to_date<S, C>(&self, settings: &S, inputs: &[Input]) -> Option<Manifest<S, C>>
     where
         S: DeserializeOwned + PartialEq,
         C: DeserializeOwned,
     {
-        let path = self.dir.join(self.manifest);
-        let Ok(value) = files::read_json(&path) else { return Ok(None) };
-        require_known_version(&path, &value, format_version)?;
-        Ok(serde_json::from_value(value).ok().filter(|last: &Manifest<S, C>| {
+        files::read_json(&self.dir.join(self.manifest)).ok().filter(|last: &Manifest<S, C>| {
             last.settings == *settings && last.inputs == inputs && last.is_intact(&self.dir)
-        }))
+        })
     }
 
     /// Fails if `name` exists and is not ours.
@@ -252,11 +246,11 @@ mod tests {
     #[test]
     fn a_second_run_is_refused_until_the_first_ends() {
         let dir = tempfile::tempdir().unwrap();
-        let first = OutputDir::claim(dir.path(), "m.json").unwrap();
-        let error = OutputDir::claim(dir.path(), "m.json").err().unwrap();
+        let first = OutputDir::claim(dir.path(), Format::SPLIT).unwrap();
+        let error = OutputDir::claim(dir.path(), Format::SPLIT).err().unwrap();
         assert!(error.to_string().contains("another run"));
         drop(first);
-        assert!(OutputDir::claim(dir.path(), "m.json").is_ok());
+        assert!(OutputDir::claim(dir.path(), Format::SPLIT).is_ok());
     }
 
     #[test]
@@ -264,14 +258,14 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (theirs, ours) = (dir.path().join("theirs"), dir.path().join("ours"));
         fs::write(&theirs, "keep").unwrap();
-        let mut output = OutputDir::claim(dir.path(), "m.json").unwrap();
+        let mut output = OutputDir::claim(dir.path(), Format::SPLIT).unwrap();
         assert!(output.write("theirs", b"lost").is_err());
         output.write("ours", b"stale").unwrap();
         assert!(require_finished(&ours).is_err() && require_finished(dir.path()).is_err());
         assert!(require_finished(&theirs).is_ok());
         drop(output);
 
-        OutputDir::claim(dir.path(), "m.json").unwrap().finish(&BTreeMap::new(), &()).unwrap();
+        OutputDir::claim(dir.path(), Format::SPLIT).unwrap().finish(&BTreeMap::new(), &()).unwrap();
         assert!(!ours.exists() && require_finished(dir.path()).is_ok());
         assert_eq!(fs::read(theirs).unwrap(), b"keep");
     }
@@ -282,8 +276,8 @@ mod tests {
         let dir = root.path().join("out");
         fs::create_dir(&dir).unwrap();
         fs::write(root.path().join("precious"), "").unwrap();
-        fs::write(dir.join(LEDGER), "m.json\t../precious\nm.json\t..\n").unwrap();
-        OutputDir::claim(&dir, "m.json").unwrap().remove_where(|_| true).unwrap();
+        fs::write(dir.join(LEDGER), "split.json\t../precious\nsplit.json\t..\n").unwrap();
+        OutputDir::claim(&dir, Format::SPLIT).unwrap().remove_where(|_| true).unwrap();
         assert!(root.path().join("precious").exists());
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 use corpus_reader::{Corpus, Reading};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, schema_for};
 use serde::Serialize;
 use toolkit::{Outcome, Result, Threads, console};
 
@@ -32,7 +32,7 @@ pub struct Cli {
     strict: bool,
 
     /// Say what a rule finds, why it matters and how to mend it
-    #[arg(long, value_name = "RULE")]
+    #[arg(long, value_name = "RULE", conflicts_with = "targets")]
     explain: Option<String>,
 
     #[command(flatten)]
@@ -64,15 +64,17 @@ pub(crate) struct Summary {
 }
 
 #[doc(hidden)]
-pub fn schema() -> schemars::Schema {
-    schemars::schema_for!(Summary)
+pub fn schemas() -> Vec<(&'static str, Schema)> {
+    vec![("vocab-check", schema_for!(Summary)), ("vocab-check-explain", schema_for!(rules::Rule))]
 }
 
 #[doc(hidden)]
 pub fn run(cli: Cli) -> Result<Outcome> {
     if let Some(name) = &cli.explain {
         let rule = rules::named(name)?;
-        return Ok(Outcome::new(rule, rule.page()));
+        let text =
+            if let Format::Json = cli.output_format { console::json(rule) } else { rule.page() };
+        return Ok(Outcome::new(rule, text));
     }
     let corpus = (!cli.corpus.is_empty())
         .then(|| Corpus::open(&cli.corpus, &cli.reading, None))

@@ -113,8 +113,7 @@ impl Findings {
             return;
         }
         let Rule { name: rule, remedy: help, .. } = *self.rule;
-        // GitHub's runner takes `##[` anywhere in a line for the start of a command.
-        let message = escape(&message()).replace("##[", "##<U+005B>");
+        let message = escape(&message()).into();
         self.found.push(Finding {
             rule,
             severity: self.severity,

@@ -1,12 +1,14 @@
 //! A linter for BERT vocabularies, tokenizers and model folders.
 //!
-//! ```no_run
+//! ```
 //! use vocab_check::Severity;
 //!
-//! let report = vocab_check::check("work/vocab")?;
-//! for finding in report.findings.iter().filter(|finding| finding.severity == Severity::Error) {
+//! # let folder = "../../fixtures/formats/1/vocab";
+//! let report = vocab_check::check(folder)?;
+//! for finding in &report.findings {
 //!     eprintln!("{finding}");
 //! }
+//! assert!(report.findings.iter().all(|finding| finding.severity != Severity::Error));
 //! # Ok::<(), vocab_check::Error>(())
 //! ```
 
@@ -29,7 +31,7 @@ use wordpiece::Tokenizer;
 use wordpiece::stored::Files;
 
 #[doc(hidden)]
-pub use crate::cli::{Cli, run, schema};
+pub use crate::cli::{Cli, run, schemas};
 use crate::corpus::Coverage;
 pub use crate::finding::{Finding, Severity};
 #[doc(hidden)]
@@ -52,8 +54,8 @@ pub struct Report {
 }
 
 /// Checks a `vocab.txt`, a `tokenizer.json`, a model's folder or a Hub id. A fault in the
-/// vocabulary is a [`Finding`]; an [`Error`] means that there was none to check.
-pub fn check(target: impl AsRef<Path>) -> Result<Report> {
+/// vocabulary is a [`Finding`]; an [`Error`] means that it could not be read.
+pub fn check(target: impl AsRef<Path>) -> Result<Report, Error> {
     check_against(target.as_ref(), None)
 }
 
@@ -61,24 +63,23 @@ fn check_against(target: &Path, corpus: Option<(&Corpus, usize)>) -> Result<Repo
     let repository = Repository::open(target)?;
     let files = Files::read(&repository)?;
     let mut subject = Subject::new(&repository, &files)?;
-    if let Some((corpus, threads)) = corpus {
-        match Tokenizer::from_files(&files) {
-            Ok(tokenizer) => {
-                subject.coverage =
-                    Some(Coverage::measure(corpus, tokenizer, subject.rules.as_ref(), threads)?)
-            }
-            Err(_)
-                if rules::apply(&subject)
-                    .iter()
-                    .any(|finding| finding.severity == Severity::Error) =>
-            {
-                console::warn(format_args!(
-                    "{}: the corpus is not checked until the errors are mended",
-                    target.display()
-                ));
-            }
-            Err(error) => return Err(error),
+    let is_loaded = corpus.is_some() || files.json.is_some();
+    match is_loaded.then(|| Tokenizer::from_files(&files)).transpose() {
+        Ok(tokenizer) => {
+            let measure = |(tokenizer, (corpus, threads))| {
+                Coverage::measure(corpus, tokenizer, subject.rules.as_ref(), threads)
+            };
+            subject.coverage = tokenizer.zip(corpus).map(measure).transpose()?;
         }
+        // No rule knows this fault, and it must not pass.
+        Err(error) if rules::apply(&subject).iter().all(|f| f.severity != Severity::Error) => {
+            return Err(error.help("mend that, and check again"));
+        }
+        Err(_) if corpus.is_some() => console::warn(format_args!(
+            "{}: the corpus is not checked until the errors are mended",
+            target.display()
+        )),
+        Err(_) => {}
     }
     Ok(Report {
         target: target.to_string_lossy().into(),

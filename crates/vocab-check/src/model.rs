@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use toolkit::{At, Error, Repository, Result};
-use wordpiece::stored::{File, Impostor};
+use wordpiece::stored::File;
 
 const WEIGHTS: &str = "model.safetensors";
-const MAX_HEADER_BYTES: u64 = 16 << 20;
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 #[derive(Default)]
 pub(crate) struct ModelFiles {
+    pub(crate) config: Option<File>,
     /// `config.json`'s `vocab_size`.
     pub(crate) vocab_size: Option<(PathBuf, usize)>,
     /// `config.json`'s `pad_token_id`.
@@ -45,12 +46,13 @@ impl ModelFiles {
             let config: Config = serde_json::from_str(file.text()?).at(&file.label)?;
             model.vocab_size = config.vocab_size.map(|size| (file.label.clone(), size));
             model.pad_token_id = config.pad_token_id.map(|id| (file.label.clone(), id));
+            model.config = Some(file);
         }
         let (Some(start), label) = (repository.head(WEIGHTS, 64)?, repository.label(WEIGHTS))
         else {
             return Ok(model);
         };
-        if Impostor::detect(&start) == Some(Impostor::LfsPointer) {
+        if toolkit::files::is_lfs_pointer(&start) {
             return Ok(Self { pointer: Some(label), ..model });
         }
         let damaged = || {

@@ -279,3 +279,24 @@ fn what_cannot_be_checked_is_refused() {
     sandbox.run("vocab-check junk.txt good.txt").fails(&["binary", "checked 5 tokens"]);
     sandbox.run("vocab-check --explain duplicate-tokn").fails(&["did you mean duplicate-token"]);
 }
+
+#[test]
+fn a_folder_that_does_not_load_does_not_pass() {
+    for file in ["config.json", "tokenizer.json", "tokenizer_config.json"] {
+        let sandbox = Sandbox::with_format(1);
+        sandbox.edit(&format!("model/{file}"), |bytes| drop(bytes.splice(..0, "\u{feff}".bytes())));
+        assert_finds(&sandbox, "model", &format!("{file}:1 error byte-order-mark"), &[]);
+    }
+    let empty = json!({ "id": 150, "content": "", "special": true });
+    for (file, pointer, value, cause) in [
+        ("tokenizer.json", "/pre_tokenizer/type", json!("Misspelt"), "cannot load"),
+        ("tokenizer.json", "/added_tokens/0", empty, "is empty"),
+        ("tokenizer_config.json", "/do_lower_case", json!("false"), "without quotes"),
+    ] {
+        let sandbox = Sandbox::with_format(1);
+        sandbox.edit_json(&format!("vocab/{file}"), |json| {
+            *json.pointer_mut(pointer).unwrap() = value
+        });
+        sandbox.run("vocab-check vocab").fails(&[file, cause]);
+    }
+}

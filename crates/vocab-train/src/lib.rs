@@ -16,7 +16,7 @@ use corpus_reader::{Corpus, ReadCounts};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::{self, count, percent};
-use toolkit::{Error, Input, Outcome, OutputDir, Result};
+use toolkit::{Error, Format, Input, Outcome, OutputDir, Result};
 use wordpiece::{Rules, Special, Tokenizer};
 
 use crate::alphabet::Alphabet;
@@ -25,8 +25,7 @@ pub use crate::cli::Cli;
 use crate::cli::Settings;
 use crate::words::Words;
 
-const MANIFEST: &str = "vocab_manifest.json";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT: Format = Format::VOCABULARY;
 
 type Manifest = toolkit::Manifest<Settings, Counts>;
 
@@ -62,14 +61,21 @@ pub fn schema() -> schemars::Schema {
 pub fn run(Cli { inputs, output_dir, extend, settings, threads }: Cli) -> Result<Outcome> {
     let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
     let base = extend.as_deref().map(Tokenizer::load).transpose()?;
+    if let Some(name) = &extend
+        && let (Ok(base), Ok(own)) = (name.canonicalize(), output_dir.canonicalize())
+        && (base == own || (base.is_file() && base.parent() == Some(&own)))
+    {
+        return Err(Error::at(name, "is extended, and the output would replace it")
+            .help("choose another --output-dir"));
+    }
     let rules = match extend.as_deref().zip(base.as_ref()) {
         Some((name, base)) => settings.add_replacements(extendable_rules(name, base, &settings)?),
         None => settings.add_replacements(Rules::bert(!settings.cased, settings.strip_accents)),
     };
-    let mut output = OutputDir::claim(&output_dir, MANIFEST)?;
+    let mut output = OutputDir::claim(&output_dir, FORMAT)?;
     let mut inputs = corpus.inputs(threads.count())?;
     inputs.extend(base.iter().map(|base| Input { name: "extend".into(), digest: base.digest() }));
-    if let Some(manifest) = output.up_to_date(FORMAT_VERSION, &settings, &inputs)? {
+    if let Some(manifest) = output.up_to_date(&settings, &inputs) {
         return Ok(report(&manifest, &output_dir, "up to date: "));
     }
 
@@ -111,7 +117,7 @@ pub fn run(Cli { inputs, output_dir, extend, settings, threads }: Cli) -> Result
     for (name, content) in files {
         outputs.insert(name.into(), output.write(name, content.as_bytes())?);
     }
-    let manifest = Manifest { format_version: FORMAT_VERSION, settings, counts, inputs, outputs };
+    let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
     Ok(report(&manifest, &output_dir, ""))
 }

@@ -113,3 +113,13 @@ fn extending_keeps_every_id_and_adds_whole_words() {
         .run("vocab-train empty.txt --output-dir out --vocab-size 200")
         .fails(&["empty.txt", "empty"]);
 }
+
+#[test]
+fn extending_does_not_replace_its_base() {
+    let sandbox = Sandbox::with_format(1);
+    for base in ["vocab", "vocab/vocab.txt"] {
+        let line =
+            format!("vocab-train text.txt --extend {base} --output-dir vocab --vocab-size 200");
+        sandbox.run(&line).fails(&["would replace it"]);
+    }
+}

@@ -19,7 +19,8 @@ impl Tokenizer {
         files
     }
 
-    /// Equal for tokenizers that give the same ids, however each was stored.
+    /// Equal for tokenizers that give the same ids, however each was stored. Checkpoints
+    /// record it, so a change to the exported text needs a migration.
     pub fn digest(&self) -> Digest {
         Digest::of(self.json_with(&[]).as_bytes())
     }

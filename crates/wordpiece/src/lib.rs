@@ -3,6 +3,13 @@
 //! [`stored`] reads the files as they are, faults included. [`Tokenizer`] is a checked one.
 //!
 //! This crate is internal to bertsmith.
+//!
+//! ```
+//! let tokenizer = wordpiece::Tokenizer::load("../../fixtures/formats/1/vocab".as_ref())?;
+//! let ids = tokenizer.encoder().encode("The owl")?.ids;
+//! assert_eq!(tokenizer.decode(&ids), "the owl");
+//! # Ok::<(), toolkit::Error>(())
+//! ```
 
 mod encoder;
 mod export;

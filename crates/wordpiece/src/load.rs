@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use toolkit::{At, Error, Repository, Result, console};
 
-use crate::stored::{AddedToken, File, Files, Impostor, MAX_TOKENS, Settings, TokenizerJson};
+use crate::stored::{
+    AddedToken, File, Files, Impostor, MAX_TOKENS, SWITCHES, Settings, TokenizerJson,
+};
 use crate::tokenizer::{Engine, SEE_VOCAB_CHECK, special_ids};
 use crate::{PREFIX, Special, Tokenizer};
 
@@ -78,16 +80,16 @@ fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
         return Err(broken(file, format!("is {}", Impostor::LfsPointer)));
     }
     let json = TokenizerJson::parse(file)?;
-    if let Some((rules, stated)) = json.rules().zip(settings.switch("do_lower_case"))
-        && rules.lowercase != stated
-    {
-        return Err(broken(
-            file,
-            format!(
-                "lowercase is {} here, but do_lower_case is {stated} in tokenizer_config.json",
-                !stated
-            ),
-        ));
+    let own =
+        json.rules().map(|rules| [rules.lowercase, rules.strip_accents, rules.split_ideographs]);
+    for (key, own) in SWITCHES.into_iter().zip(own.into_iter().flatten()) {
+        if settings.switch(key) == Some(!own) {
+            let cause = format!("{key} is {own} here, but {} in tokenizer_config.json", !own);
+            return Err(broken(file, cause));
+        }
+    }
+    if let Some(empty) = json.added_tokens.iter().find(|token| token.content.is_empty()) {
+        return Err(broken(file, format!("the added token with id {} is empty", empty.id)));
     }
     let (tokens, names) = (tokens_by_id(file, &json)?, settings.special_names(Some(&json)));
     let marked = json.added_tokens.iter().filter(|token| token.special).map(|token| token.id);
@@ -121,7 +123,10 @@ fn tokens_by_id(file: &File, json: &TokenizerJson) -> Result<Vec<String>> {
 
 fn general(file: &File, tokens: Vec<String>, names: &Special<String>) -> Result<Tokenizer> {
     let special = special_ids(&file.label, &tokens, names)?;
-    let mut tokenizer: tokenizers::Tokenizer = file.text()?.parse().at(&file.label)?;
+    let mut tokenizer: tokenizers::Tokenizer = file.text()?.parse().map_err(|cause| {
+        Error::at(&file.label, format!("`tokenizers` cannot load it: {cause}"))
+            .help("undo any edit by hand, or save the tokenizer again")
+    })?;
     // Stored truncation would lose the end of every long document.
     tokenizer.with_padding(None).with_truncation(None).at(&file.label)?;
     tokenizer.set_encode_special_tokens(true);

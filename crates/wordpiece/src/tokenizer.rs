@@ -125,8 +125,16 @@ impl Tokenizer {
             })
     }
 
+    /// Why a model that was trained with this tokenizer would misread `other`'s ids, in words.
+    /// Further tokens and replacements do no harm.
+    pub fn conflict(&self, other: &Self) -> Option<String> {
+        let casing = |of: &Self| of.rules().map(|rules| (rules.lowercase, rules.strip_accents));
+        let is_recased = casing(self).zip(casing(other)).is_some_and(|(own, other)| own != other);
+        self.first_renamed(other).or_else(|| is_recased.then(|| "other casing or accents".into()))
+    }
+
     /// The first id that both have and that means something else in `other`, in words.
-    pub fn first_renamed(&self, other: &Self) -> Option<String> {
+    fn first_renamed(&self, other: &Self) -> Option<String> {
         let (id, (own, theirs)) =
             self.tokens.iter().zip(&other.tokens).enumerate().find(|(_, (a, b))| a != b)?;
         Some(format!("id {id} is \"{own}\" against \"{theirs}\""))
@@ -151,7 +159,7 @@ impl Tokenizer {
         let mut ids = vec![self.special.cls];
         loop {
             let found = self.special_ids.iter().filter_map(|&id| {
-                let spelling = &self.tokens[id as usize];
+                let spelling = Some(&self.tokens[id as usize]).filter(|token| !token.is_empty())?;
                 text.find(spelling).map(|at| (at, std::cmp::Reverse(spelling.len()), id))
             });
             let next = found.min();

@@ -76,7 +76,7 @@ pub(crate) fn run(flags: &Flags) -> Outcome {
     for _ in 0..2 {
         let targets = batch.labels().len() as f64;
         let (losses, gradients) = model.gradients(&batch, [targets, 0.0], false);
-        let norm = model.kernels.norm(&Vec::from_iter(gradients.values()));
+        let norm = model.kernels.length(&Vec::from_iter(gradients.values()));
         let settings = AdamW {
             learning_rate: 1e-4,
             betas: (0.9, 0.999),

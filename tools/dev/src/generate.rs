@@ -27,10 +27,10 @@ pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
     let single = [
         ("split", corpus_split::schema()),
         ("vocab_manifest", vocab_train::schema()),
-        ("vocab-check", vocab_check::schema()),
         ("data_params", shard_writer::schema()),
     ];
-    let schemas = single.into_iter().chain(hdf5_loader::schemas()).chain(burn_bert_mlm::schemas());
+    let schemas = [vocab_check::schemas(), hdf5_loader::schemas(), burn_bert_mlm::schemas()];
+    let schemas = single.into_iter().chain(schemas.concat());
     let schemas = schemas
         .map(|(name, schema)| (name, schema.to_value()))
         .chain([("recipe", recipe_schema(&tools))]);
@@ -79,9 +79,13 @@ fn recipe_schema(tools: &[Command]) -> Value {
             .into_iter()
             .rev()
             .flat_map(Command::get_arguments)
-            .filter(|arg| !arg.is_global_set());
-        let keys = args.map(|arg| {
-            (arg.get_long().unwrap_or(arg.get_id().as_str()).to_owned(), key_schema(arg))
+            .filter(|arg| !arg.is_global_set() && !arg.is_hide_set());
+        let keys = args.flat_map(|arg| {
+            let key = arg.get_long().unwrap_or(arg.get_id().as_str());
+            let same =
+                json!({ "$ref": format!("#/properties/{}/properties/{key}", tool.get_name()) });
+            // Without a dash the second entry replaces the first.
+            [(key.replace('-', "_"), same), (key.to_owned(), key_schema(arg))]
         });
         (tool.get_name().to_owned(), object(keys.collect()))
     };

@@ -8,7 +8,11 @@ mod generate;
 mod matmul;
 mod probe;
 
+use std::path::PathBuf;
+
 use clap::Parser;
+use hdf5_loader::{Dataset, Loader, Settings};
+use toolkit::Outcome;
 
 #[derive(Parser)]
 #[command(name = "bertsmith-dev")]
@@ -24,6 +28,8 @@ enum Cli {
     Matmul(matmul::Flags),
     /// Write a model's logits and gradients for one batch
     Probe(probe::Flags),
+    /// Print the state of a loader with the default settings, after some rows
+    State { shards: PathBuf, rows: u64 },
 }
 
 fn main() -> std::process::ExitCode {
@@ -34,5 +40,9 @@ fn main() -> std::process::ExitCode {
         Cli::Encode(flags) => encode::run(&flags),
         Cli::Matmul(flags) => Ok(matmul::run(&flags)),
         Cli::Probe(flags) => probe::run(&flags),
+        Cli::State { shards, rows } => {
+            let loader = Loader::new(vec![Dataset::open(shards)?], Settings::new(1))?;
+            Ok(Outcome::new(&loader.seek(rows).batches().state(), ""))
+        }
     })
 }

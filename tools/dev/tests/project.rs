@@ -1,8 +1,13 @@
 //! The generated files, and the justfile's chain.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use testkit::{Ran, Sandbox, corpus, repository};
+
+const TOOLS: [&str; 6] =
+    ["corpus-split", "vocab-train", "vocab-check", "shard-writer", "hdf5-loader", "burn-bert-mlm"];
 
 #[test]
 fn generated_files_are_current() {
@@ -80,17 +85,54 @@ fn prep_stops_at_the_first_fault() {
 }
 
 #[test]
+fn check_runs_each_tool_alone() {
+    let ran = just(&Sandbox::default(), &["check"]).exits(0, &["5 steps"]);
+    assert_eq!(ran.stdout.lines().filter(|line| line.starts_with("+ ")).count(), TOOLS.len());
+}
+
+#[test]
+fn the_build_is_for_cuda_where_the_driver_lists_a_card() {
+    let sandbox = Sandbox::default();
+    let features = |answer: &str, variables: &[&str]| {
+        sandbox.write("nvidia-smi", format!("#!/bin/sh\n{answer}\n"));
+        std::fs::set_permissions(sandbox.path("nvidia-smi"), Permissions::from_mode(0o755))
+            .unwrap();
+        let path = format!("{}:{}", sandbox.path("").display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new(repository("tools/just"));
+        command.env("PATH", path).arg("--evaluate").args(variables).arg("features");
+        Ran::from(command.output().unwrap()).ok().stdout
+    };
+    let card = "echo 'GPU 0: a card'";
+    assert_eq!(features(card, &[]), "--features=burn-bert-mlm/cuda");
+    assert_eq!(features(card, &["gpu=none"]), "");
+    assert_eq!(features("echo 'cannot reach the driver'; exit 9", &[]), "");
+}
+
+#[test]
+fn every_tool_completes_its_flags_in_bash() {
+    let deeper = [
+        ("hdf5-loader dump", "--weig", "--weights"),
+        ("burn-bert-mlm fill-mask", "--top", "--top-k"),
+    ];
+    for (words, start, whole) in
+        TOOLS.map(|tool| (tool, "--conf", "--config")).into_iter().chain(deeper)
+    {
+        let (sandbox, tool) = (Sandbox::default(), words.split(' ').next().unwrap());
+        sandbox.write("script", sandbox.run(&format!("{tool} --completions bash")).ok().stdout);
+        let ask = format!(
+            "source ./script; COMP_WORDS=({words} {start}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+             $(complete -p {tool} | awk '{{print $(NF-1)}}') {tool} {start} {tool}; echo $COMPREPLY"
+        );
+        let bash = Command::new("bash").args(["-c", &ask]).current_dir(sandbox.path("")).output();
+        assert_eq!(Ran::from(bash.unwrap()).ok().stdout.trim(), whole, "{words}");
+    }
+}
+
+#[test]
 fn every_recipe_is_valid_for_every_tool() {
     for recipe in repository("tools/recipes").read_dir().unwrap() {
         let path = recipe.unwrap().path();
-        for tool in [
-            "corpus-split",
-            "vocab-train",
-            "vocab-check",
-            "shard-writer",
-            "hdf5-loader",
-            "burn-bert-mlm",
-        ] {
+        for tool in TOOLS {
             Sandbox::default()
                 .run_with(
                     &format!("{tool} --recipe-value none --config"),

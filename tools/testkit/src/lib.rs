@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
+use walkdir::WalkDir;
 
 /// The five special tokens, as the start of a `vocab.txt`.
 pub const SPECIALS: &str = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n";
@@ -61,6 +62,18 @@ impl Sandbox {
                 "shard-writer text.txt --tokenizer vocab --output-dir shards {writer_flags}"
             ))
             .ok();
+        sandbox
+    }
+
+    /// A sandbox with a copy of the artifacts that were stored in this format version.
+    pub fn with_format(version: u32) -> Self {
+        let (sandbox, stored) =
+            (Self::default(), repository(&format!("fixtures/formats/{version}")));
+        for entry in WalkDir::new(&stored).into_iter().map(Result::unwrap) {
+            if let Ok(bytes) = fs::read(entry.path()) {
+                sandbox.write(entry.path().strip_prefix(&stored).unwrap().to_str().unwrap(), bytes);
+            }
+        }
         sandbox
     }
 

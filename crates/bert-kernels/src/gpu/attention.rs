@@ -8,6 +8,7 @@ use cubecl::prelude::*;
 use super::bins::{Bins, slot_of};
 use super::dropout::{Dropping, Rule, factor, key_of};
 use super::launch::{Grid, element, floats, ints, launch};
+use super::product::product;
 use super::team::{LOWEST, TEAM, own_row, team_max, team_sum};
 use crate::record::record;
 use crate::{Dropout, Units};
@@ -23,14 +24,14 @@ pub(crate) fn attention(
     let softmax = Softmax { bins, heads, scale: ((width / heads) as f32).sqrt().recip(), dropout };
     record(qkv, |qkv: [Tensor<2>; 3], _| {
         let [q, k, v] = qkv.map(|all| softmax.bins.split(&all, heads));
-        let [weights, kept] = softmax.forward(&q.clone().matmul(k.clone().transpose()));
-        let context = softmax.bins.merge(&kept.matmul(v.clone()));
+        let [weights, kept] = softmax.forward(&product(q.clone(), k.clone().transpose()));
+        let context = softmax.bins.merge(&product(kept, v.clone()));
         let backward = move |dcontext: Tensor<2>| {
             let dcontext = softmax.bins.split(&dcontext, heads);
-            let dkept = dcontext.clone().matmul(v.transpose());
+            let dkept = product(dcontext.clone(), v.transpose());
             let [dscores, kept] = softmax.backward(weights, &dkept);
             [(dscores.clone(), k), (dscores.transpose(), q), (kept.transpose(), dcontext)]
-                .map(|(a, b)| softmax.bins.merge(&a.matmul(b)))
+                .map(|(a, b)| softmax.bins.merge(&product(a, b)))
         };
         (context, Box::new(backward))
     })

@@ -5,6 +5,7 @@ use cubecl::prelude::*;
 
 use super::Backward;
 use super::launch::{Grid, element, floats, ints, launch};
+use super::product::product;
 use super::rows::column_sums;
 use super::team::{LOWEST, TEAM, own_row, team_max, team_sum};
 use crate::{Indices, NO_LABEL, Score, values};
@@ -22,9 +23,9 @@ pub(crate) fn loss(
     let (decoder, mut dx, mut sums) = (Decoder::new(inputs, labels), Vec::new(), None);
     for (first, x) in decoder.blocks() {
         let [scores, dlogits] = decoder.cross_entropy(first, &x, Some(scale));
-        dx.push(dlogits.clone().matmul(decoder.weight.clone()));
+        dx.push(product(dlogits.clone(), decoder.weight.clone()));
         let (loss, dbias) = (column_sums(&scores), column_sums(&dlogits));
-        let dweight = dlogits.transpose().matmul(x).cast(DType::F32);
+        let dweight = product(dlogits.transpose(), x).cast(DType::F32);
         sums = Some(match sums {
             None => (loss, dweight, dbias),
             Some((a, b, c)) => (loss + a, dweight + b, dbias + c),
@@ -85,7 +86,7 @@ impl<'a> Decoder<'a> {
     /// Each target's loss and whether it is the top token, `[N, 2]`. With a `scale`, also the
     /// logits' gradient.
     fn cross_entropy(&self, first: usize, x: &Tensor<2>, scale: Option<f32>) -> [Tensor<2>; 2] {
-        let logits = x.clone().matmul(self.weight.clone().transpose());
+        let logits = product(x.clone(), self.weight.clone().transpose());
         let ([rows, width], size, dtype) = (logits.dims(), self.bias.dims()[1], x.dtype());
         launch(
             "cross-entropy",

@@ -60,6 +60,26 @@ pub(super) fn launch<const N: usize, const M: usize, const D: usize>(
     outputs: [([usize; D], DType); M],
     kernel: impl Fn(&Client, CubeCount, CubeDim, [BufferArg; N], [BufferArg; M]) + Send + Sync + 'static,
 ) -> [Tensor<D>; M] {
+    enqueue(name, inputs, outputs, move |read| {
+        let read = read.map(into_contiguous);
+        let (client, device) = (read[0].client.clone(), read[0].device.clone());
+        let written = outputs.map(|(shape, dtype)| {
+            empty_device_contiguous_dtype(client.clone(), device.clone(), Shape::new(shape), dtype)
+        });
+        let (count, dim) = grid.cubes(&client);
+        let buffers = written.clone().map(CubeTensor::into_buffer_arg);
+        kernel(&client, count, dim, read.map(CubeTensor::into_buffer_arg), buffers);
+        written
+    })
+}
+
+/// Calls `operation` when its turn comes. It must return tensors like `outputs`.
+pub(super) fn enqueue<const N: usize, const M: usize, const D: usize>(
+    name: &'static str,
+    inputs: [Operand; N],
+    outputs: [([usize; D], DType); M],
+    operation: impl Fn([CubeTensor; N]) -> [CubeTensor; M] + Send + Sync + 'static,
+) -> [Tensor<D>; M] {
     let queue = inputs[0].client.clone();
     let inputs = inputs.map(Operand::into_ir);
     let outputs = outputs.map(|(shape, dtype)| {
@@ -67,20 +87,11 @@ pub(super) fn launch<const N: usize, const M: usize, const D: usize>(
     });
     let description = OperationIr::Custom(CustomOpIr::new(name, &inputs, &outputs));
     let operation = OperationFn(move |handles: &mut HandleContainer<_>| {
-        let read = inputs.each_ref().map(|input| {
-            into_contiguous(match input.dtype.is_float() {
-                true => handles.get_float_tensor::<CubeBackend>(input),
-                false => handles.get_int_tensor::<CubeBackend>(input),
-            })
+        let read = inputs.each_ref().map(|input| match input.dtype.is_float() {
+            true => handles.get_float_tensor::<CubeBackend>(input),
+            false => handles.get_int_tensor::<CubeBackend>(input),
         });
-        let (client, device) = (read[0].client.clone(), read[0].device.clone());
-        let written = outputs.each_ref().map(|TensorIr { shape, dtype, .. }| {
-            empty_device_contiguous_dtype(client.clone(), device.clone(), shape.clone(), *dtype)
-        });
-        let (count, dim) = grid.cubes(&client);
-        let buffers = written.clone().map(CubeTensor::into_buffer_arg);
-        kernel(&client, count, dim, read.map(CubeTensor::into_buffer_arg), buffers);
-        for (output, tensor) in outputs.iter().zip(written) {
+        for (output, tensor) in outputs.iter().zip(operation(read)) {
             handles.register_float_tensor::<CubeBackend>(&output.id, tensor);
         }
         Ok(())

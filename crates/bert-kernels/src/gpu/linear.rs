@@ -8,6 +8,7 @@ use cubecl::prelude::*;
 
 use super::Backward;
 use super::launch::{Grid, element, floats, launch};
+use super::product::product;
 use super::rows::{PIECE, column_sums, sum_all};
 
 /// The normal density at 0.
@@ -15,22 +16,22 @@ const PEAK: f32 = 0.5 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI;
 
 pub(crate) fn linear([x, weight, bias]: [Tensor<2>; 3], _: bool) -> (Tensor<2>, Backward<3>) {
     let weight = weight.cast(x.dtype());
-    let y = x.clone().matmul(weight.clone().transpose()) + bias.cast(x.dtype());
+    let y = product(x.clone(), weight.clone().transpose()) + bias.cast(x.dtype());
     (y, Box::new(move |dy| gradients(x, weight, column_sums(&dy), dy)))
 }
 
 fn gradients(x: Tensor<2>, weight: Tensor<2>, dbias: Tensor<2>, dy: Tensor<2>) -> [Tensor<2>; 3] {
-    [dy.clone().matmul(weight), dy.transpose().matmul(x).cast(DType::F32), dbias]
+    [product(dy.clone(), weight), product(dy.transpose(), x).cast(DType::F32), dbias]
 }
 
 pub(crate) fn linear_gelu([x, weight, bias]: [Tensor<2>; 3], _: bool) -> (Tensor<2>, Backward<3>) {
     let weight = weight.cast(x.dtype());
-    let product = x.clone().matmul(weight.clone().transpose());
-    let ([rows, width], dtype) = (product.dims(), product.dtype());
+    let products = product(x.clone(), weight.clone().transpose());
+    let ([rows, width], dtype) = (products.dims(), products.dtype());
     let [y] = launch(
         "gelu",
         Grid::Elements(rows * width),
-        [floats(&product), floats(&bias)],
+        [floats(&products), floats(&bias)],
         [([rows, width], dtype)],
         move |on, count, dim, [product, bias], [y]| {
             gelu::launch(on, count, dim, product, bias, y, rows * width, width, element(dtype));
@@ -41,7 +42,7 @@ pub(crate) fn linear_gelu([x, weight, bias]: [Tensor<2>; 3], _: bool) -> (Tensor
         let [dproduct, sums] = launch(
             "gelu backward",
             Grid::Elements(pieces * width),
-            [floats(&product), floats(&bias), floats(&dy)],
+            [floats(&products), floats(&bias), floats(&dy)],
             [([rows, width], dtype), ([pieces, width], DType::F32)],
             move |on, count, dim, [product, bias, dy], [dx, sums]| {
                 let element = element(dtype);

@@ -8,10 +8,12 @@ pub(crate) mod bins;
 pub(crate) mod decoder;
 pub(crate) mod dropout;
 mod launch;
+pub(crate) mod length;
 pub(crate) mod linear;
 pub(crate) mod norm;
 #[cfg(feature = "cuda")]
 pub(crate) mod nvrtc;
+pub(crate) mod product;
 pub(crate) mod rows;
 mod team;
 

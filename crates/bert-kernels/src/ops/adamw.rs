@@ -3,9 +3,9 @@
 use burn::tensor::Tensor;
 use rayon::prelude::*;
 
+use crate::cpu::Matrix;
 use crate::cpu::isa::vectorized;
-use crate::cpu::{Matrix, math};
-use crate::{Isa, Kernels, tensor, values};
+use crate::{Kernels, values};
 
 const VALUES_PER_TASK: usize = 1 << 14;
 
@@ -69,22 +69,6 @@ pub(super) fn flush_tiny(value: f32) -> f32 {
 }
 
 impl Kernels {
-    /// The root of the sum of all their squares, as `[1, 1]`.
-    pub fn norm(self, tensors: &[&Tensor<2>]) -> Tensor<2> {
-        match self {
-            Self::Plain => {
-                let sums = tensors.iter().map(|&x| x.clone().square().sum());
-                sums.reduce(|a, b| a + b).expect("there is a tensor").sqrt().reshape([1, 1])
-            }
-            #[cfg(feature = "gpu")]
-            Self::Gpu => crate::gpu::adamw::norm(tensors),
-            Self::Fused(isa) => {
-                let sum: f64 = tensors.iter().map(|x| sum_of_squares(isa, x)).sum();
-                tensor(vec![sum.sqrt() as f32], [1, 1], &tensors[0].device())
-            }
-        }
-    }
-
     /// Returns the new weight and moments. On the CPU they are updated in place,
     /// unless a clone is alive.
     pub fn adamw(
@@ -95,12 +79,12 @@ impl Kernels {
         settings: &AdamW,
     ) -> (Tensor<2>, Moments) {
         let factors = Factors::new(settings);
-        #[cfg(feature = "gpu")]
+        #[cfg(feature = "_gpu")]
         if self == Self::Gpu {
             let tensors = [&weight, &gradient, settings.gradient_scale];
             return crate::gpu::adamw::adamw(tensors, &moments, factors);
         }
-        let Self::Fused(isa) = self else {
+        let Self::Cpu(isa) = self else {
             let Factors { keep, take, step_size, unbias, shrink, epsilon } = factors;
             let gradient = gradient * settings.gradient_scale.clone();
             let first = moments.first * keep[0] + gradient.clone() * take[0];
@@ -132,11 +116,4 @@ impl Kernels {
         });
         (weight.into_tensor(), Moments { first: first.into_tensor(), second: second.into_tensor() })
     }
-}
-
-fn sum_of_squares(isa: Isa, x: &Tensor<2>) -> f64 {
-    let x = Matrix::from_tensor(x.clone());
-    let parts =
-        x.values().par_chunks(VALUES_PER_TASK).map(|part| vectorized!(isa, math::dot(part, part)));
-    parts.map(f64::from).collect::<Vec<_>>().iter().sum()
 }

@@ -17,7 +17,7 @@ use crate::{Dropout, Isa, Kernels};
 pub struct Units {
     pub(crate) lengths: Vec<usize>,
     /// Made once, for all layers.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub(crate) bins: std::sync::OnceLock<std::sync::Arc<crate::gpu::bins::Bins>>,
 }
 
@@ -25,7 +25,7 @@ impl From<&[usize]> for Units {
     fn from(lengths: &[usize]) -> Self {
         Self {
             lengths: lengths.into(),
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             bins: Default::default(),
         }
     }
@@ -51,9 +51,9 @@ impl Kernels {
             Self::Plain => {
                 Tensor::cat(plan.spans.iter().map(|span| plan.plain_unit(&qkv, span)).collect(), 0)
             }
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => crate::gpu::attention::attention(qkv, units, heads, plan.dropout),
-            Self::Fused(isa) => record(qkv, |qkv, tracked| plan.fused(isa, qkv, tracked)),
+            Self::Cpu(isa) => record(qkv, |qkv, tracked| plan.fused(isa, qkv, tracked)),
         }
     }
 }

@@ -34,11 +34,11 @@ impl Kernels {
     pub fn decoder_loss(self, inputs: [Tensor<2>; 3], labels: &Indices, scale: f32) -> Tensor<2> {
         match self {
             Self::Plain => plain(inputs, labels).0.sum_dim(0) * -scale,
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => {
                 record(inputs, |inputs, _| crate::gpu::decoder::loss(inputs, labels, scale))
             }
-            Self::Fused(isa) => record(inputs, |inputs, _| fused_loss(isa, &inputs, labels, scale)),
+            Self::Cpu(isa) => record(inputs, |inputs, _| fused_loss(isa, &inputs, labels, scale)),
         }
     }
 
@@ -50,9 +50,9 @@ impl Kernels {
                 let scores = values(&own).into_iter().zip(values(&all.max_dim(1)));
                 scores.map(|(own, best)| Score { loss: -own, is_top: own >= best }).collect()
             }
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => crate::gpu::decoder::scores(inputs, labels),
-            Self::Fused(isa) => {
+            Self::Cpu(isa) => {
                 for_blocks(isa, &inputs.map(Matrix::from_tensor), labels, None, |_, _| {})
             }
         }

@@ -19,9 +19,9 @@ impl Kernels {
                 let dtype = x.dtype();
                 plain(x, weight, bias).cast(dtype)
             }
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => record([x, weight, bias], crate::gpu::linear::linear),
-            Self::Fused(isa) => record([x, weight, bias], |inputs, _| linear(isa, inputs)),
+            Self::Cpu(isa) => record([x, weight, bias], |inputs, _| linear(isa, inputs)),
         }
     }
 
@@ -32,9 +32,9 @@ impl Kernels {
                 let (dtype, z) = (x.dtype(), plain(x, weight, bias));
                 (((z.clone() * FRAC_1_SQRT_2).erf() + 1.0) * z * 0.5).cast(dtype)
             }
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => record([x, weight, bias], crate::gpu::linear::linear_gelu),
-            Self::Fused(isa) => {
+            Self::Cpu(isa) => {
                 record([x, weight, bias], |inputs, tracked| linear_gelu(isa, inputs, tracked))
             }
         }

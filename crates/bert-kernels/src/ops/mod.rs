@@ -4,6 +4,7 @@
 pub(crate) mod adamw;
 pub(crate) mod attention;
 pub(crate) mod decoder;
+mod length;
 mod linear;
 pub(crate) mod muon;
 pub(crate) mod norm;

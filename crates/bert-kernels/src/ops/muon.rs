@@ -42,15 +42,20 @@ impl Kernels {
         let [rows, columns] = weight.dims();
         let step_size = (settings.learning_rate * 0.2 * (rows.max(columns) as f64).sqrt()) as f32;
         let shrink = (1.0 - settings.learning_rate * settings.weight_decay) as f32;
-        let Self::Fused(isa) = self else {
+        let Self::Cpu(isa) = self else {
             let fresh = gradient * settings.gradient_scale.clone() * (1.0 - MOMENTUM);
             let momentum = momentum * MOMENTUM + fresh.clone();
             let update = momentum.clone() * MOMENTUM + fresh;
-            let norm = self.norm(&[&update]).clamp_min(MIN_NORM);
+            let norm = self.length(&[&update]).clamp_min(MIN_NORM);
+            let product = match self {
+                #[cfg(feature = "_gpu")]
+                Self::Gpu => crate::gpu::product::product,
+                _ => Tensor::<2>::matmul,
+            };
             let wide = |x: Tensor<2>| if rows > columns { x.transpose() } else { x };
             let update = (0..STEPS).fold(wide(update / norm), |x, _| {
-                let gram = x.clone().matmul(x.clone().transpose());
-                (gram.clone() * B + gram.clone().matmul(gram) * C).matmul(x.clone()) + x * A
+                let gram = product(x.clone(), x.clone().transpose());
+                product(gram.clone() * B + product(gram.clone(), gram) * C, x.clone()) + x * A
             });
             return [weight * shrink - wide(update) * step_size, momentum];
         };

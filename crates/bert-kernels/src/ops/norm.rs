@@ -29,9 +29,9 @@ impl Kernels {
                 let dtype = x.dtype();
                 (x.cast(DType::F32) * factors).cast(dtype)
             }
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => crate::gpu::dropout::dropout(x, dropout),
-            Self::Fused(isa) => record([x], |[x], _| {
+            Self::Cpu(isa) => record([x], |[x], _| {
                 (dropped(isa, x, &dropout), Box::new(move |dy| [dropped(isa, dy, &dropout)]))
             }),
         }
@@ -46,9 +46,9 @@ impl Kernels {
                 let variance = (centred.clone() * centred.clone()).mean_dim(1);
                 (centred / (variance + epsilon).sqrt() * weight + bias).cast(dtype)
             }
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => crate::gpu::norm::layer_norm(x, Norm { weight, bias, epsilon }),
-            Self::Fused(isa) => {
+            Self::Cpu(isa) => {
                 record([x, weight, bias], |inputs, _| normalize(isa, inputs, epsilon, |_, _| {}))
             }
         }
@@ -64,9 +64,9 @@ impl Kernels {
     ) -> Tensor<2> {
         let isa = match self {
             Self::Plain => return self.layer_norm(self.dropout(x, dropout) + residual, norm),
-            #[cfg(feature = "gpu")]
+            #[cfg(feature = "_gpu")]
             Self::Gpu => return crate::gpu::norm::residual_norm(x, dropout, residual, norm),
-            Self::Fused(isa) => isa,
+            Self::Cpu(isa) => isa,
         };
         record(
             [x, residual, norm.weight, norm.bias],

@@ -7,7 +7,7 @@ use crate::{Indices, Kernels};
 impl Kernels {
     /// The given rows of `table`, in their order.
     pub fn pick_rows(self, table: Tensor<2>, rows: &Indices) -> Tensor<2> {
-        #[cfg(feature = "gpu")]
+        #[cfg(feature = "_gpu")]
         if self == Self::Gpu {
             return crate::gpu::rows::pick(table, rows.clone());
         }
@@ -17,7 +17,7 @@ impl Kernels {
 
     /// Adds each row of `x` to the row of the f32 `table` that `rows` names.
     pub fn add_to_rows(self, table: Tensor<2>, rows: &Indices, x: Tensor<2>) -> Tensor<2> {
-        #[cfg(feature = "gpu")]
+        #[cfg(feature = "_gpu")]
         if self == Self::Gpu {
             return crate::gpu::rows::sum_by_row(&x, rows, table.dims()[0]) + table;
         }

@@ -57,7 +57,7 @@ pub(crate) struct Flags {
 pub(super) struct ModelFlags {
     /// A pretrained model to continue: a folder or a Hub id
     #[arg(long, value_name = "MODEL")]
-    #[arg(conflicts_with_all = ["model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "init"])]
+    #[arg(conflicts_with_all = ["model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings", "init"])]
     pub(super) model_name_or_path: Option<PathBuf>,
 
     /// The size of a new model, as hidden/layers/heads [default: tiny]
@@ -83,6 +83,10 @@ pub(super) struct ModelFlags {
     /// The feed-forward width of a new model [default: 4 times the hidden size]
     #[arg(long, value_name = "N")]
     pub(super) intermediate_size: Option<usize>,
+
+    /// The positions of a new model, if it is to read longer rows later [default: the longest row]
+    #[arg(long, value_name = "N", value_parser = within(3, shard_format::MAX_SEQ_LENGTH))]
+    pub(super) max_position_embeddings: Option<usize>,
 
     /// The dropout rate [default: 0; pretrained: the model's]
     #[arg(long, value_name = "P", value_parser = within(0.0, 0.99))]
@@ -166,7 +170,7 @@ pub(super) struct OptimizerFlags {
     pub(super) lr_scheduler_type: Option<Shape>,
 
     /// Steps over which the rate rises from 0
-    #[arg(long, value_name = "N", conflicts_with = "warmup_ratio")]
+    #[arg(long, value_name = "N", conflicts_with = "warmup_ratio", value_parser = warmup_steps)]
     pub(super) warmup_steps: Option<u64>,
 
     /// The share of the run over which the rate rises [default: 0.06; pretrained: 0]
@@ -176,6 +180,11 @@ pub(super) struct OptimizerFlags {
     /// Clip the whole gradient to this length; 0 does not clip
     #[arg(long, value_name = "F", default_value_t = 1.0, value_parser = within(0.0, 1e12))]
     pub(super) max_grad_norm: f64,
+}
+
+/// Transformers also takes a share of the run here.
+fn warmup_steps(text: &str) -> Result<u64, &'static str> {
+    text.parse().map_err(|_| "expected a whole number; a share of the run is --warmup-ratio")
 }
 
 #[derive(Args)]

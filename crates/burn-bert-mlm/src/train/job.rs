@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use bert_model::{Config, Head, Init, Model};
 use hdf5_loader::{Dataset, LastBatch, Loader, Masking};
-use toolkit::{Digest, Error, Input, Repository, Result, console};
-use wordpiece::{PREFIX, Tokenizer};
+use toolkit::{Digest, Error, Input, Repository, Result, console, warn_if_given};
+use wordpiece::Tokenizer;
 
 use super::flags::{EvalStrategy, Flags, InitName};
-use super::schedule::Length;
+use super::pretrained::Pretrained;
+use super::schedule::{Length, Shape};
 use super::settings::{Settings, new_config};
 use super::state::State;
 use crate::compute::Hardware;
@@ -18,7 +19,6 @@ use crate::data;
 use crate::ranks::Ranks;
 use crate::tally::Subject;
 use crate::unigram::Unigram;
-use crate::using::{require_rows_for, tokenizer_of};
 
 pub(super) struct Job<'a> {
     pub(super) flags: &'a Flags,
@@ -32,11 +32,6 @@ pub(super) struct Job<'a> {
     pub(super) length: Length,
     config: Config,
     pretrained: Option<Pretrained>,
-}
-
-struct Pretrained {
-    repository: Repository,
-    tokenizer: Option<Arc<Tokenizer>>,
 }
 
 impl<'a> Job<'a> {
@@ -91,10 +86,23 @@ impl<'a> Job<'a> {
         if job.eval.is_empty() && flags.intervals.load_best_model_at_end {
             return Err(Error::new("--load-best-model-at-end needs --eval-data"));
         }
-        if job.eval.is_empty() && job.eval_interval().is_some() {
+        job.warn_of_idle_flags();
+        Ok(job)
+    }
+
+    fn warn_of_idle_flags(&self) {
+        if self.eval.is_empty() && self.eval_interval().is_some() {
             console::warn("without --eval-data nothing is evaluated");
         }
-        Ok(job)
+        if self.flags.intervals.eval_strategy.is_some_and(|when| when != EvalStrategy::Steps) {
+            warn_if_given("eval-steps", "--eval-strategy is not steps");
+        }
+        if self.settings.mlm_probability.is_none() {
+            warn_if_given("mlm-probability", "the stored masks are used");
+        }
+        if matches!(self.settings.lr_scheduler_type, Shape::Constant) {
+            warn_if_given("warmup-steps warmup-ratio", "use the scheduler constant-with-warmup");
+        }
     }
 
     /// The indices of the training folders that are drawn from.
@@ -175,18 +183,15 @@ impl<'a> Job<'a> {
         let mut inputs = vec![input("tokenizer", &self.tokenizer.digest())];
         inputs.extend(self.train.iter().map(|data| input("train-data", data.identity())));
         inputs.extend(self.eval.iter().map(|data| input("eval-data", data.identity())));
-        if let Some(Pretrained { repository, .. }) = &self.pretrained {
-            inputs.push(input(
-                "model-name-or-path",
-                &Digest::of_file(&Model::weights_file(repository)?)?,
-            ));
+        if let Some(pretrained) = &self.pretrained {
+            inputs.push(input("model-name-or-path", &pretrained.digest()?));
         }
         Ok(State::new(self.settings.clone(), inputs, self.length))
     }
 
     /// The model before the first step.
     pub(super) fn initial_model(&self, unigram: &Unigram) -> Result<Model> {
-        let Some(Pretrained { repository, tokenizer: old }) = &self.pretrained else {
+        let Some(pretrained) = &self.pretrained else {
             let frequencies = unigram.log_probabilities();
             let init = if self.settings.init == Some(InitName::Fast) {
                 Init::Fast(&frequencies)
@@ -197,73 +202,8 @@ impl<'a> Job<'a> {
                 Model::new(self.config.clone(), init, self.settings.seed, &self.hardware.device);
             return self.with_heads(model, &self.flags.output_dir);
         };
-        let mut model = Model::load(repository, &self.hardware.device)?;
-        model.config = self.config.clone();
-        if let Some(old) =
-            old.as_ref().filter(|old| old.tokens().len() < self.tokenizer.tokens().len())
-        {
-            let (first, mut encoder) = (old.tokens().len(), old.encoder());
-            let pieces = self.tokenizer.tokens()[first..].iter().map(|token| {
-                let mut ids = Vec::new();
-                match token.starts_with(PREFIX) {
-                    true => old.encode_word(token, &mut ids),
-                    false => ids = encoder.encode(token)?.ids,
-                }
-                Ok(if ids.is_empty() { vec![old.special().unk] } else { ids })
-            });
-            let pieces = pieces.collect::<Result<Vec<_>>>()?;
-            console::note(format_args!(
-                "{} new tokens start as the mean of their old pieces",
-                pieces.len()
-            ));
-            model.grow_vocabulary(first, &pieces);
-        }
-        self.with_heads(model, repository.name())
-    }
-}
-
-impl Pretrained {
-    fn open(flags: &Flags) -> Result<Option<(Self, Config)>> {
-        let Some(name) = &flags.model.model_name_or_path else { return Ok(None) };
-        if let (Ok(model), Ok(output)) = (name.canonicalize(), flags.output_dir.canonicalize())
-            && (model == output || model.parent() == Some(&output))
-        {
-            return Err(Error::at(name, "is in the output folder, where it could be replaced")
-                .help("choose another --output-dir; to resume, repeat the first command instead"));
-        }
-        let repository = Repository::open(name)?;
-        let (config, tokenizer) =
-            (Config::load(&repository)?, tokenizer_of(&repository)?.map(Arc::new));
-        Ok(Some((Self { repository, tokenizer }, config)))
-    }
-
-    /// The data's tokenizer must be the model's, or that with more tokens at its end.
-    fn require_fit(&self, tokenizer: &Tokenizer, config: &Config) -> Result<()> {
-        let (name, known) =
-            (self.repository.name(), self.tokenizer.as_deref().unwrap_or(tokenizer));
-        require_rows_for(known, config, name)?;
-        let casing = |tokenizer: &Tokenizer| {
-            tokenizer.rules().map(|rules| (rules.lowercase, rules.strip_accents))
-        };
-        let other_casing =
-            casing(known).zip(casing(tokenizer)).is_some_and(|(old, new)| old != new);
-        let (old, new) = (known.tokens().len(), tokenizer.tokens().len());
-        let difference = (known.first_renamed(tokenizer))
-            .or_else(|| (new < old).then(|| format!("{old} tokens against {new}")))
-            .or_else(|| other_casing.then(|| "other casing or accents".into()));
-        if let Some(difference) = difference {
-            return Err(Error::at(name, format!("has another tokenizer than the shards: {difference}"))
-                .help("write the shards with the model's tokenizer, or with one from `vocab-train --extend`"));
-        }
-        let pad = tokenizer.special().pad;
-        match config.pad_token_id.filter(|&stated| stated != pad) {
-            Some(stated) => Err(Error::at(
-                name,
-                format!("pad_token_id is {stated}, but the padding token has the id {pad}"),
-            )
-            .help("correct config.json")),
-            None => Ok(()),
-        }
+        let model = pretrained.load(&self.config, &self.tokenizer, &self.hardware.device)?;
+        self.with_heads(model, pretrained.repository.name())
     }
 }
 

@@ -1,14 +1,17 @@
 //! `train`: find out where the run stands, carry it to its end, and report.
 
+mod card;
 mod flags;
 mod gradients;
 mod job;
 mod optimizer;
 mod pending;
+mod pretrained;
 mod schedule;
 mod settings;
 mod state;
 mod store;
+mod timing;
 mod trainer;
 mod watch;
 
@@ -24,7 +27,8 @@ use self::job::Job;
 use self::state::START_AGAIN;
 pub(crate) use self::state::State;
 use self::store::Store;
-use self::trainer::{Timing, Trainer};
+use self::timing::Timing;
+use self::trainer::Trainer;
 use crate::compute::Hardware;
 use crate::evaluate::Evaluation;
 use crate::ranks::Ranks;
@@ -93,11 +97,8 @@ fn standing(flags: &Flags, store: &Store, wanted: State) -> Result<Standing> {
     if let Some(state) = &finished {
         state.require_continued_by(&wanted, &flags.output_dir)?;
         let steps = store.steps();
-        let best = state
-            .best_step(|step| steps.contains(&step))
-            .filter(|_| flags.intervals.load_best_model_at_end);
-        let is_same_export =
-            state.exported_step == best.or(Some(state.global_step)) || steps.is_empty();
+        let exported = state.step_to_export(&steps, flags.intervals.load_best_model_at_end);
+        let is_same_export = state.exported_step == Some(exported) || steps.is_empty();
         if state.length == wanted.length
             && is_same_export
             && state.manifest.is_intact(&flags.output_dir)

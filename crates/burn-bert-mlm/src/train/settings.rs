@@ -16,6 +16,7 @@ pub(crate) struct Settings {
     num_hidden_layers: usize,
     num_attention_heads: usize,
     intermediate_size: usize,
+    max_position_embeddings: usize,
     /// Of hidden states and of attention weights.
     dropout: [f64; 2],
     /// Null for a pretrained model.
@@ -125,6 +126,7 @@ impl Settings {
             num_hidden_layers: config.num_hidden_layers,
             num_attention_heads: config.num_attention_heads,
             intermediate_size: config.intermediate_size,
+            max_position_embeddings: config.max_position_embeddings,
             dropout: [config.hidden_dropout_prob, config.attention_probs_dropout_prob],
             init: is_new.then(|| model.init.unwrap_or(InitName::Fast)),
             masking: data.masking,
@@ -149,7 +151,7 @@ impl Settings {
     }
 }
 
-/// A new model for `tokenizer`, with as many positions as a row has tokens.
+/// A new model for `tokenizer`, by default with these `positions`.
 pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: usize) -> Config {
     let (hidden, layers, heads) = match flags.model_size.unwrap_or(Size::Tiny) {
         Size::Tiny => (128, 2, 2),
@@ -165,7 +167,7 @@ pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: u
         num_hidden_layers: flags.num_hidden_layers.unwrap_or(layers),
         num_attention_heads: flags.num_attention_heads.unwrap_or(heads),
         intermediate_size: flags.intermediate_size.unwrap_or(hidden_size.saturating_mul(4)),
-        max_position_embeddings: positions,
+        max_position_embeddings: flags.max_position_embeddings.unwrap_or(positions),
         hidden_dropout_prob: 0.0,
         attention_probs_dropout_prob: 0.0,
         pad_token_id: Some(tokenizer.special().pad),

@@ -1,20 +1,19 @@
 //! `trainer_state.json`: the manifest of a checkpoint and of the finished model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use toolkit::{Error, Input, Manifest, Result};
+use toolkit::{Error, Format, Input, Manifest, Result};
 
 use super::schedule::Length;
 use super::settings::Settings;
 use crate::evaluate::Evaluation;
 use crate::tally::{Tally, TaskResult};
 
-pub(super) const FILE: &str = "trainer_state.json";
-pub(super) const FORMAT_VERSION: u32 = 1;
+pub(super) const FILE: &str = Format::MODEL.manifest;
 
 /// With the weights and the optimizer's state, all that a run needs to go on.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -128,7 +127,7 @@ impl State {
             seconds: None,
             exported_step: None,
             manifest: Manifest {
-                format_version: FORMAT_VERSION,
+                format_version: Format::MODEL.version,
                 settings,
                 counts,
                 inputs,
@@ -160,6 +159,11 @@ impl State {
         eligible
             .min_by(|a, b| a.1.validation_loss.total_cmp(&b.1.validation_loss))
             .map(|(step, _)| step)
+    }
+
+    /// The step whose weights the finished model gets, given the steps that have a checkpoint.
+    pub(super) fn step_to_export(&self, saved: &BTreeSet<u64>, wants_best: bool) -> u64 {
+        self.best_step(|step| wants_best && saved.contains(&step)).unwrap_or(self.global_step)
     }
 
     /// Fails, naming every difference, unless `wanted` is this run or a longer one.

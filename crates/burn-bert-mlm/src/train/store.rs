@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use bert_model::{CONFIG_FILE, HEADS_FILE, Head, Model, WEIGHTS_FILE};
 use toolkit::files::{self, write_error};
-use toolkit::{Digest, Error, OutputDir, Result, console, read_versioned};
+use toolkit::{Digest, Error, Format, OutputDir, Result, console};
 use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 
+use super::card::write_card;
 use super::optimizer::{self, Optimizer};
-use super::state::{self, FORMAT_VERSION, START_AGAIN, State};
+use super::state::{self, START_AGAIN, State};
 use super::watch;
 use crate::unigram::{self, Unigram};
 
@@ -78,10 +79,11 @@ impl Store {
     pub(super) fn open(dir: &Path, heads: &BTreeSet<Head>) -> Result<Self> {
         let classifiers = Vec::from_iter(Head::PAIRS.into_iter().filter(|h| heads.contains(h)));
         let folders = || classifiers.iter().map(|head| head.module());
-        let mut output = OutputDir::claim(dir, state::FILE)?;
+        let mut output = OutputDir::claim(dir, Format::MODEL)?;
         // A run that was copied here without its hidden ledger is known by its manifests.
         for entry in dir.read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
+            step_of(&name).map_or(Ok(()), |_| Format::MODEL.require_known_in(&entry.path()))?;
             if step_of(&name).is_some() && output.require_free(&name).is_err() {
                 if files::read_json::<State>(&entry.path().join(state::FILE)).is_err() {
                     output.require_free(&name)?;
@@ -114,7 +116,7 @@ impl Store {
     /// The state of the finished model, if there is one.
     pub(super) fn finished(&self) -> Result<Option<State>> {
         let path = self.output.path().join(state::FILE);
-        path.exists().then(|| read_versioned(&path, FORMAT_VERSION)).transpose()
+        path.exists().then(|| Format::MODEL.read(&path)).transpose()
     }
 
     /// A checkpoint's state, if all its files are as they were written.
@@ -123,7 +125,7 @@ impl Store {
         if files::read_json::<serde::de::IgnoredAny>(&dir.join(state::FILE)).is_err() {
             return Ok(None);
         }
-        let state: State = read_versioned(&dir.join(state::FILE), FORMAT_VERSION)?;
+        let state: State = Format::MODEL.read(&dir.join(state::FILE))?;
         Ok(state.manifest.is_intact(&dir).then_some(state))
     }
 
@@ -231,7 +233,7 @@ impl Store {
             let digest = files::write_json(&self.output.reserve(EVAL_RESULTS)?, evaluation)?;
             state.manifest.outputs.insert(EVAL_RESULTS.into(), digest);
         }
-        watch::write_card(&self.output.reserve(watch::CARD)?, state, &parts.model.config)?;
+        write_card(&self.output.reserve(watch::CARD)?, state, &parts.model.config)?;
         self.output.write_manifest(state)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bert_kernels::{tensor, values};
 use bert_model::Model;
 use hdf5_loader::Rows;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
-use toolkit::{Error, Result, console};
+use toolkit::{Error, Format, Result, console};
 
 use super::gradients::{Share, Summed};
 use super::job::Job;
@@ -17,31 +17,11 @@ use super::pending::{Pending, Step};
 use super::schedule::{self, Length};
 use super::state::{Measured, Record, State};
 use super::store::{Parts, Store, checkpoint_dir};
+use super::timing::Timing;
 use super::watch::Watch;
 use crate::evaluate::{evaluate, require_finite, require_targets};
 use crate::tally::Task;
 use crate::unigram::{self, Unigram};
-
-/// This process's steps, without evaluation and saving.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Timing {
-    pub(super) tokens: u64,
-    stepping: Duration,
-    /// The parts of `stepping` in which no batch was ready, and in which the ranks talked.
-    pub(super) waiting: Duration,
-    pub(super) exchanging: Duration,
-    pub(super) gradient_bytes: u64,
-}
-
-impl Timing {
-    pub(super) fn tokens_per_second(&self) -> f64 {
-        self.tokens as f64 / self.stepping.as_secs_f64().max(1e-9)
-    }
-
-    pub(super) fn share(&self, part: Duration) -> f64 {
-        part.as_secs_f64() / self.stepping.as_secs_f64().max(1e-9)
-    }
-}
 
 /// What only rank 0 has.
 struct Output {
@@ -85,7 +65,7 @@ impl<'a> Trainer<'a> {
         } else {
             let dir = checkpoint_dir(&job.flags.output_dir, state.global_step);
             console::note(format_args!("resuming from {}", dir.display()));
-            unigram = toolkit::files::read_json(&dir.join(unigram::FILE))?;
+            unigram = Format::MODEL.read(&dir.join(unigram::FILE))?;
             model = job.saved_model(&dir)?;
             optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model, job.settings.optim)?;
         }
@@ -187,7 +167,7 @@ impl<'a> Trainer<'a> {
             share.differentiate(&self.model, ranks, checkpointing);
         let grad_norm = match Vec::from_iter(gradients.values()) {
             none if none.is_empty() => tensor(vec![0.0], [1, 1], &self.job.hardware.device),
-            all => self.model.kernels.norm(&all),
+            all => self.model.kernels.length(&all),
         };
         let clipping = match settings.max_grad_norm {
             0.0 => grad_norm.ones_like(),
@@ -296,7 +276,7 @@ impl<'a> Trainer<'a> {
         if self.job.ranks.count > 1 {
             let weights = self.model.weights.values();
             let norms =
-                Vec::from_iter(weights.map(|weight| values(&self.model.kernels.norm(&[weight]))));
+                Vec::from_iter(weights.map(|weight| values(&self.model.kernels.length(&[weight]))));
             self.job
                 .ranks
                 .require_same(&(norms, &self.state.log_history), "their weights or results")?;
@@ -319,11 +299,8 @@ impl<'a> Trainer<'a> {
         let Self { job, output, mut state, mut model, optimizer, unigram, timing, .. } = self;
         drop(optimizer);
         let Some(Output { mut store, .. }) = output else { return Ok((state, timing)) };
-        let steps = store.steps();
-        let best = state
-            .best_step(|step| steps.contains(&step))
-            .filter(|_| job.flags.intervals.load_best_model_at_end);
-        if let Some(best) = best.filter(|&best| best != state.global_step) {
+        let best = state.step_to_export(&store.steps(), job.flags.intervals.load_best_model_at_end);
+        if best != state.global_step {
             let dir = store.checkpoint_dir(best);
             if store.whole(best)?.is_none() {
                 return Err(Error::at(dir, "the best checkpoint is damaged")
@@ -331,7 +308,7 @@ impl<'a> Trainer<'a> {
             }
             model = job.saved_model(&dir)?;
         }
-        state.exported_step = best.or(Some(state.global_step));
+        state.exported_step = Some(best);
         store.export(
             Parts { model: &model, tokenizer: &job.tokenizer, unigram: &unigram },
             &mut state,

@@ -79,7 +79,12 @@ fn by_name(first: &[&[u8]], file: &Lines, reading: &Reading, delimiters: &[u8]) 
         .peekable();
     if let Some(mut layout) = headers.next() {
         // A title that happens to be the column's name.
-        layout = headers.next_if(|next| layout.columns == 1 && next.columns > 1).unwrap_or(layout);
+        let filled = |layout: &Layout| {
+            let cells = cells(first[layout.header_lines - 1], layout.delimiter);
+            cells.iter().filter(|cell| !cell.trim_ascii().is_empty()).count()
+        };
+        let is_real = |next: &Layout| layout.text_column == 0 && filled(next) > filled(&layout);
+        layout = headers.next_if(is_real).unwrap_or(layout);
         let (above, number) =
             (&first[..layout.header_lines - 1], first_number + layout.header_lines as u64 - 1);
         if headers.next().is_some_and(|next| next.header_lines == layout.header_lines) {
@@ -114,8 +119,10 @@ fn by_name(first: &[&[u8]], file: &Lines, reading: &Reading, delimiters: &[u8]) 
         widest.iter().take(30).map(|cell| String::from_utf8_lossy(cell).chars().take(40).collect());
     let names = names.collect::<Vec<String>>().join(", ");
     let cause = format!("no column is named \"{}\"; the columns are: {names}", reading.text_column);
-    Err(Error::at(file.path(), cause)
-        .help("choose one with --text-column NAME, or by its index from 0 if there is no header"))
+    Err(Error::at(file.path(), cause).help(
+        "choose one with --text-column NAME, or by its index from 0 if there is no header; \
+               a separator other than , ; and tab needs --delimiter",
+    ))
 }
 
 /// Without a header, the delimiter is the one that gives every row the same number of fields.

@@ -24,8 +24,8 @@ pub(crate) struct Table {
     layout: Option<Layout>,
     /// Lines that were looked at and not yet used.
     ahead: VecDeque<Vec<u8>>,
-    /// Joined files repeat it.
-    header: Option<Vec<u8>>,
+    /// The header's names, which joined files repeat.
+    header: Vec<Vec<u8>>,
     /// Each kind of doubt is voiced once a file.
     doubts: Vec<&'static str>,
 }
@@ -38,7 +38,7 @@ impl Table {
             reading: reading.clone(),
             layout: None,
             ahead: VecDeque::new(),
-            header: None,
+            header: Vec::new(),
             doubts: Vec::new(),
         }
     }
@@ -74,13 +74,8 @@ impl Table {
         }
         let first: Vec<&[u8]> = self.ahead.iter().map(Vec::as_slice).collect();
         let layout = find(&first, self)?;
-        self.header = self
-            .ahead
-            .iter()
-            .take(layout.header_lines)
-            .next_back()
-            .filter(|_| layout.columns > 1)
-            .cloned();
+        let header = first[..layout.header_lines].last().filter(|_| layout.columns > 1);
+        self.header = header.map(|line| names(line, layout)).unwrap_or_default();
         self.ahead.drain(..layout.header_lines).for_each(|_| counts.record(Fate::Header));
         Ok(Some(layout))
     }
@@ -138,6 +133,22 @@ impl Table {
         Ok(Ok(self.ahead.pop_front().unwrap_or_default()))
     }
 
+    /// Whether the first line ahead repeats the header. In another order that is an error.
+    fn is_header_again(&self, layout: Layout, number: u64) -> Result<bool> {
+        let line = &self.ahead[0];
+        // Room for quotes, a delimiter and a space with each name. Most rows are longer.
+        if line.len() >= self.header.iter().map(|name| name.len() + 5).sum() {
+            return Ok(false);
+        }
+        let (found, header) = (names(line, layout), &self.header);
+        let has_all = found.len() == header.len() && header.iter().all(|name| found.contains(name));
+        if has_all && found != *header {
+            let cause = "the header comes again, with its columns in another order";
+            return Err(self.lines.error(number, cause).help("give the joined files one by one"));
+        }
+        Ok(has_all)
+    }
+
     /// The next row and its line's number, or `None` at the end of the file.
     fn next_row(
         &mut self,
@@ -146,9 +157,10 @@ impl Table {
     ) -> Result<Option<(u64, Result<Vec<u8>>)>> {
         while self.look_ahead(0)? {
             let number = self.lines.number + 1 - self.ahead.len() as u64;
-            if self.ahead.pop_front_if(|line| self.header.as_ref() == Some(line)).is_none() {
+            if !self.is_header_again(layout, number)? {
                 return Ok(Some((number, self.take_row(layout, number)?)));
             }
+            self.ahead.pop_front();
             counts.record(Fate::Header);
         }
         Ok(None)
@@ -205,6 +217,11 @@ impl Table {
              doubled; --skip-invalid drops such rows",
         )
     }
+}
+
+fn names(line: &[u8], layout: Layout) -> Vec<Vec<u8>> {
+    let cells = layout::cells(line, layout.delimiter);
+    cells.iter().map(|cell| cell.trim_ascii().to_ascii_lowercase()).collect()
 }
 
 impl Records for Table {

@@ -13,6 +13,8 @@ use crate::source::Format;
 const QUERY_NAMES: [&str; 2] = ["query", "question"];
 const PASSAGE_NAMES: [&str; 3] = ["passage", "document", "answer"];
 const LABEL_NAMES: [&str; 6] = ["label", "labels", "score", "relevance", "rating", "target"];
+/// The last words of names whose columns hold no text.
+const ID_NAMES: [&str; 6] = ["id", "qid", "pid", "docid", "idx", "index"];
 
 const HELP: &str = "give the columns' names or indices with --columns";
 
@@ -118,7 +120,12 @@ fn place(names: &[String]) -> Result<[usize; 3], String> {
     };
     let found = [find(&QUERY_NAMES)?, find(&PASSAGE_NAMES)?, find(&LABEL_NAMES)?];
     let rest = (0..names.len()).filter(|&at| !names[at].is_empty() && !found.contains(&Some(at)));
-    let rest: Vec<usize> = rest.collect();
+    let is_id =
+        |name: &str| ID_NAMES.contains(&name.rsplit(['_', '-', ' ']).next().unwrap_or(name));
+    let mut rest: Vec<usize> = rest.collect();
+    if rest.iter().any(|&at| is_id(&names[at])) {
+        rest.clear();
+    }
     match (found, &rest[..]) {
         ([Some(query), Some(passage), Some(label)], _)
         | ([Some(query), None, Some(label)], &[passage])

@@ -31,13 +31,13 @@ struct Folder {
     shards: usize,
     /// Rows, counted in the shards.
     n_examples: u64,
-    /// Rows according to `data_params.json`.
+    /// Rows according to `data_params.json`. Null with `--data-subset`.
     recorded_n_examples: Option<u64>,
     max_seq_length: usize,
     vocab_size: Option<usize>,
     /// The rows that the following figures describe: all, or `--num-samples`.
     rows_read: u64,
-    /// Tokens that are not padding.
+    /// Tokens that are not padding, with `[CLS]` and `[SEP]`.
     tokens: u64,
     targets: u64,
     /// The share of slots that hold a token.
@@ -54,6 +54,7 @@ struct Bar {
 }
 
 pub(super) fn run(flags: &Flags) -> Result<Outcome> {
+    toolkit::warn_if_given("weights start", "each folder is read on its own, from its start");
     let folders = flags.dirs.iter().map(|dir| inspect(dir, flags)).collect::<Result<Vec<_>>>()?;
     let text: String = folders.iter().map(Folder::to_string).collect();
     let n_examples = folders.iter().map(|folder| folder.n_examples).sum();
@@ -73,7 +74,8 @@ fn inspect(dir: &Path, flags: &Flags) -> Result<Folder> {
         features: layout.feature_names(),
         shards: dataset.shards.len(),
         n_examples: rows,
-        recorded_n_examples: dataset.params.as_ref().and_then(|params| params.n_examples),
+        recorded_n_examples: (dataset.params.as_ref())
+            .and_then(|params| params.n_examples.filter(|_| flags.data_subset.is_none())),
         max_seq_length: layout.seq_length,
         vocab_size: dataset.vocab_size(),
         rows_read,

@@ -37,6 +37,7 @@ impl Report {
 }
 
 pub(super) fn run(flags: &Flags) -> Result<Outcome> {
+    toolkit::warn_if_given("weights start num-samples", "every row of each folder is checked");
     let mut report = Report::default();
     for dir in &flags.dirs {
         let (folder, before) = (Folder::list(dir)?, report.fault_count);

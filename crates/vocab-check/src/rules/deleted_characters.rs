@@ -13,7 +13,7 @@ pub(super) const RULE: Rule = Rule {
         letters. That is a warning once it touches one word in a hundred. Stripped \
         Latin, Greek and Cyrillic accents, and deleted control characters, are a note.",
     remedy: "for a new vocabulary, train without --strip-accents; otherwise choose a cased \
-        model",
+        model; control characters need nothing done",
     example: "Hindi against `bert-base-uncased`, where कुल and कल become the same word.",
     check,
 };

@@ -30,6 +30,7 @@ mod unreachable_token;
 mod wrong_format;
 mod wrong_pad_id;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::{Error, Result};
 
@@ -70,7 +71,7 @@ static RULES: &[Rule] = &[
     crlf_line_ends::RULE,
 ];
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Rule {
     /// Never changes, since people's scripts depend on it.
     pub(crate) name: &'static str,

@@ -28,7 +28,7 @@ impl Impostor {
         };
         let is_garbage = |c: &char| *c == '\u{fffd}' || (c.is_control() && !c.is_whitespace());
         let scored = text.lines().filter(has_score).count();
-        if text.starts_with("version https://git-lfs.") {
+        if toolkit::files::is_lfs_pointer(bytes) {
             Some(Self::LfsPointer)
         } else if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
             Some(Self::Utf16)

@@ -112,7 +112,7 @@ impl<'a> TokenizerJson<'a> {
     }
 
     /// The model's own unknown token.
-    pub fn unk_token(&self) -> Option<&str> {
+    pub(crate) fn unk_token(&self) -> Option<&str> {
         self.model.unk_token.as_deref()
     }
 }

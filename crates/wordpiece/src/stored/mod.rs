@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use toolkit::{At, Error, Repository, Result, files};
 
 pub use self::impostor::Impostor;
-pub use self::json::{AddedToken, Entry, TokenizerJson};
+pub use self::json::{AddedToken, TokenizerJson};
 pub use self::settings::{Settings, accented_share, capitalized_share, is_reserved};
 
 /// The token list, one a line.
@@ -19,8 +19,10 @@ pub const VOCAB_TXT: &str = "vocab.txt";
 pub const TOKENIZER_JSON: &str = "tokenizer.json";
 /// Transformers' settings.
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+/// Its keys for lowercasing, stripping accents and splitting ideographs.
+pub(crate) const SWITCHES: [&str; 3] = ["do_lower_case", "strip_accents", "tokenize_chinese_chars"];
 /// The largest vocabulary file: room for several million tokens.
-pub const MAX_BYTES: u64 = 128 << 20;
+const MAX_BYTES: u64 = 128 << 20;
 /// The most tokens in a vocabulary.
 pub const MAX_TOKENS: usize = 1 << 22;
 
@@ -52,7 +54,7 @@ impl File {
     }
 
     /// The content as a JSON object.
-    pub fn object(&self) -> Result<Map<String, Value>> {
+    fn object(&self) -> Result<Map<String, Value>> {
         serde_json::from_str(self.text()?).at(&self.label)
     }
 }
@@ -108,6 +110,12 @@ impl Files {
         let mut settings = Map::new();
         for file in [&self.special_map, &self.config].into_iter().flatten() {
             settings.extend(file.object()?.into_iter().filter(|(_, value)| !value.is_null()));
+            for key in SWITCHES {
+                if let Some(value) = settings.get(key).filter(|value| !value.is_boolean()) {
+                    return Err(Error::at(&file.label, format!("{key} is {value}"))
+                        .help("write true or false, without quotes"));
+                }
+            }
         }
         Ok(Settings(Value::Object(settings)))
     }

@@ -1,29 +1,25 @@
 //! What a person watches while a model trains.
 
-mod card;
 mod metrics;
 mod plateau;
 mod plot;
+mod summary;
 mod tensorboard;
 
 use std::path::PathBuf;
 
-use bert_kernels::Kernels;
 use bert_model::Model;
 use toolkit::console::{self, count};
 use toolkit::{OutputDir, Progress, Result, files};
 
-pub(super) use self::card::write_card;
 use self::metrics::Metrics;
 use self::plateau::Plateau;
 use self::tensorboard::Events;
 pub(super) use self::tensorboard::is_events_file;
-use super::flags::OptimizerName;
 use super::job::Job;
 use super::schedule::Length;
 use super::state::{Record, State};
 use crate::data;
-use crate::data::is_masked;
 use crate::tally::{Tally, Task};
 use crate::unigram::Unigram;
 
@@ -73,7 +69,7 @@ impl Watch {
         state: &State,
         output: &mut OutputDir,
     ) -> Result<Self> {
-        summarize(job, model, unigram);
+        summary::summarize(job, model, unigram);
         let (done, total) = progress_units(state);
         let columns = columns(job);
         Ok(Self {
@@ -137,46 +133,4 @@ fn columns(job: &Job) -> Vec<String> {
         }));
     }
     columns
-}
-
-fn summarize(job: &Job, model @ Model { config, .. }: &Model, unigram: &Unigram) {
-    let (settings, rows) = (&job.settings, job.loader.epoch_rows());
-    console::note(format_args!(
-        "model: {} parameters; hidden {}, {} layers, {} heads, {} tokens in the vocabulary",
-        count(config.parameter_count()),
-        config.hidden_size,
-        config.num_hidden_layers,
-        config.num_attention_heads,
-        count(config.vocab_size),
-    ));
-    let is_counted = job.train.iter().all(is_masked);
-    let tokens = is_counted.then(|| format!("{} tokens in ", count(unigram.tokens())));
-    console::note(format_args!(
-        "data:  {}{} rows of up to {}; {} rows a step, {} steps an epoch",
-        tokens.unwrap_or_default(),
-        count(rows),
-        job.train.iter().map(|data| data.max_seq_length()).max().unwrap_or(0),
-        settings.global_batch_size,
-        count(job.loader.epoch_steps()),
-    ));
-    let sources = job.flags.train_data.iter().zip(&job.train).zip(1..);
-    for ((dir, data), number) in sources.filter(|_| job.train.len() > 1) {
-        let (dir, rows, layout) = (dir.display(), count(data.rows()), data.layout());
-        console::note(format_args!("       source {number}, {dir}: {rows} {layout}"));
-    }
-    let optimizer = if settings.optim == OptimizerName::Muon { "Muon" } else { "AdamW" };
-    let threads = rayon::current_num_threads();
-    let processor = match (&job.hardware.gpu, model.kernels) {
-        (Some(gpu), _) => gpu.clone(),
-        (None, Kernels::Fused(isa)) => format!("{threads} CPU threads with {isa}"),
-        (None, _) => format!("{threads} CPU threads with plain operations"),
-    };
-    let ranks = job.ranks.count;
-    let ranks = if ranks > 1 { format!("{ranks} ranks of ") } else { String::new() };
-    console::note(format_args!(
-        "run:   {} of {optimizer} at a peak rate of {:.1e}, on {ranks}{processor}, in {}",
-        job.length,
-        settings.learning_rate,
-        model.precision().name(),
-    ));
 }

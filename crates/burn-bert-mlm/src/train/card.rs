@@ -7,14 +7,14 @@ use serde_json::json;
 use toolkit::console::{self, count};
 use toolkit::{Digest, Result, files};
 
-use crate::train::state::State;
+use super::state::State;
 
 /// The last line holds the hash of the rest, which tells whether someone has edited the card.
 fn signed(text: &str) -> String {
     format!("{text}<!-- {} -->\n", Digest::of(text.as_bytes()).blake3)
 }
 
-pub(crate) fn write_card(path: &Path, state: &State, config: &Config) -> Result<()> {
+pub(super) fn write_card(path: &Path, state: &State, config: &Config) -> Result<()> {
     let is_edited = |old: String| old.rfind("<!--").is_none_or(|end| signed(&old[..end]) != old);
     if std::fs::read_to_string(path).is_ok_and(is_edited) {
         console::warn(format_args!(

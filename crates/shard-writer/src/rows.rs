@@ -1,0 +1,51 @@
+//! What the packing of text and of pairs hands to the writer.
+
+use corpus_reader::ReadCounts;
+use shard_format::Totals;
+
+/// The rows of one shard, not yet masked or padded.
+#[derive(Default)]
+pub(crate) struct Rows {
+    pub(crate) shard: usize,
+    /// How many rows come before these.
+    pub(crate) first_row: u64,
+    pub(crate) ids: Vec<u32>,
+    pub(crate) units: Vec<usize>,
+    /// Where each row ends in `ids` and in `units`.
+    pub(crate) ends: Vec<(usize, usize)>,
+    /// For pairs: the length of each row's first segment, and its label.
+    pub(crate) pairs: Vec<(usize, f32)>,
+}
+
+impl Rows {
+    pub(crate) fn new(shard: usize, first_row: u64) -> Self {
+        Self { shard, first_row, ..Self::default() }
+    }
+
+    pub(crate) fn push_pair(&mut self, ids: &[u32], first_segment: usize, label: f32) {
+        self.ids.extend(ids);
+        self.units.push(ids.len());
+        self.ends.push((self.ids.len(), self.units.len()));
+        self.pairs.push((first_segment, label));
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Each row's ids and the lengths of its units.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u32], &[usize])> {
+        let starts = [(0, 0)].into_iter().chain(self.ends.iter().copied());
+        starts
+            .zip(&self.ends)
+            .map(|(start, end)| (&self.ids[start.0..end.0], &self.units[start.1..end.1]))
+    }
+}
+
+/// How far the corpus has come when a shard's rows are complete.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) totals: Totals,
+    pub(crate) read: ReadCounts,
+    pub(crate) position: u64,
+}
