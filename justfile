@@ -26,6 +26,7 @@ set shell := ["bash", "-euo", "pipefail", "-c"]
 
 import? "tools/dev.just"
 
+JUST := just_executable()
 root := justfile_directory()
 target := env("CARGO_TARGET_DIR", root / "target")
 # The archive of `just dist` has the tools, and no source.
@@ -41,7 +42,7 @@ with_gpu := if gpu =~ '^(none)?$' { "" } else if gpu =~ '^(cuda|wgpu)$' { "--fea
 features := trim(if ranks == "1" { with_gpu } else { with_gpu + " " + with_mpi })
 
 _list:
-    @{{ quote(just_executable()) }} --list --unsorted
+    @"$JUST" --list --unsorted
 
 # Build the six tools into target/release/
 build: (_build features)
@@ -115,3 +116,15 @@ train: build
     echo
     burn-bert-mlm fill-mask --model-name-or-path="$out/model" --examples-from="$examples" \
         --top-k 3 --device cpu
+
+# Run each tool alone on the fixtures, with the commands of tools/ci-example.yml
+check: build
+    #!/usr/bin/env bash
+    set -euo pipefail
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    mapfile -t commands < <(sed -n 's/^ *command: //p' tools/ci-example.yml)
+    for command in "${commands[@]}"; do
+        echo "+ $command"
+        data=fixtures/formats/1 out=$scratch/${command%% *} bash -c "$command"
+    done

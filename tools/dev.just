@@ -17,9 +17,24 @@ parity *options: build _python
 bench *names: (_build with_mpi) _python
     PYTHONPATH=tools "$target/python/bin/python" -m bench "$@"
 
+# Fuzz each parser for some seconds; what crashes one is left in target/fuzz/
+fuzz seconds="180" *names="vocabulary manifests rows":
+    #!/usr/bin/env bash
+    set -euo pipefail
+    host=$(rustc --print host-tuple)
+    flags=(-Coverflow-checks -Cpasses=sancov-module)
+    flags+=(-Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares})
+    RUSTFLAGS=${flags[*]} CARGO_PROFILE_RELEASE_OPT_LEVEL=1 cargo build --release --locked \
+        -p bertsmith-fuzz --features libfuzzer --target "$host" --target-dir "$target/fuzz"
+    for name in $names; do
+        export FUZZ_TARGET=$name FUZZ_CORPUS=$target/fuzz/$name
+        TMPDIR=/dev/shm "$target/fuzz/$host/release/bertsmith-fuzz" "$FUZZ_CORPUS" \
+            -max_total_time="$seconds" -timeout=10 -artifact_prefix="$FUZZ_CORPUS-"
+    done
+
 # Pack the tools, the recipes and the manual into target/bertsmith-VERSION-PLATFORM.tar.gz
 dist: build
-    tools/pack dist {{ quote(just_executable()) }}
+    tools/pack dist "$JUST"
 
 # Pack a CUDA build and a script that checks and measures it into target/bertsmith-gpu-bundle.tar.xz
 gpu-bundle: (_build "--features=burn-bert-mlm/cuda")

@@ -1,0 +1,1 @@
+"""What `tools/check-gpu` runs. It needs no package but PyTorch and Transformers."""

@@ -1,0 +1,88 @@
+"""Training runs in other processes, watched from outside."""
+
+import atexit
+import csv
+import math
+import os
+import shutil
+import signal
+import subprocess
+import sysconfig
+import time
+from pathlib import Path
+
+from bench.commands import argv
+
+POLL_SECONDS = 0.002
+
+
+def cuda_environment() -> dict[str, str]:
+    """Points our tools at the toolkit's headers, and at its NVRTC or else PyTorch's."""
+    nvcc = shutil.which("nvcc")
+    beside_nvcc = Path(nvcc).resolve().parents[1] if nvcc else Path("/usr/local/cuda")
+    toolkit = Path(os.environ.get("CUDA_PATH") or os.environ.get("CUDA_HOME") or beside_nvcc)
+    target = next(toolkit.glob(f"targets/{os.uname().machine}-linux"), toolkit)
+    wheels = Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib")
+    folders = [target / "lib64", target / "lib", *wheels, os.environ.get("LD_LIBRARY_PATH")]
+    path = os.pathsep.join(str(folder) for folder in folders if folder)
+    return {"CUDA_PATH": str(target), "LD_LIBRARY_PATH": path}
+
+
+class Run:
+    """A process that appends losses to the CSV file `log`."""
+
+    def __init__(self, command: list[str], log: Path, environment: dict[str, str]) -> None:
+        self.log, self.output = log, log.parent.with_suffix(".output")
+        self.losses: list[float] = []
+        self.seconds: list[float] = []
+        """When each loss appeared, from the start."""
+        self.started = time.monotonic()
+        with self.output.open("w") as output:
+            self.process = subprocess.Popen(
+                command,
+                stdout=output,
+                stderr=output,
+                env=os.environ | environment,
+                start_new_session=True,
+            )
+        atexit.register(self.send, signal.SIGKILL)
+
+    def send(self, number: int) -> None:
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, number)
+
+    def is_running(self) -> bool:
+        """Also takes in the new losses."""
+        is_running = self.process.poll() is None
+        whole_lines = self.log.read_text().split("\n")[:-1] if self.log.exists() else []
+        self.losses = [float(row["loss"]) for row in csv.DictReader(whole_lines) if row["loss"]]
+        self.seconds += [time.monotonic() - self.started] * (len(self.losses) - len(self.seconds))
+        return is_running
+
+    def finish(self, deadline: float) -> str | None:
+        """Lets it run to its end, and returns why it failed if it did."""
+        self.send(signal.SIGCONT)
+        while self.is_running():
+            if time.monotonic() > deadline:
+                self.send(signal.SIGKILL)
+                return "out of time; raise --minutes"
+            time.sleep(POLL_SECONDS)
+        if self.process.returncode:
+            return self.output.read_text()[-2000:] or f"status {self.process.returncode}"
+        return None if all(map(math.isfinite, self.losses)) else f"its losses were {self.losses}"
+
+
+def warm_up(runs: list[Run], deadline: float) -> None:
+    """Compiling takes one core for minutes, so the runs do it together. Each is stopped at its
+    first loss, to be finished alone."""
+    waiting = list(runs)
+    while waiting and time.monotonic() < deadline:
+        for run in [run for run in waiting if not run.is_running() or run.losses]:
+            run.send(signal.SIGSTOP)
+            waiting.remove(run)
+        time.sleep(POLL_SECONDS)
+
+
+def train(folder: Path, **flags: object) -> Run:
+    command = argv("burn-bert-mlm train", output_dir=folder, dropout=0.1, optim="adamw", **flags)
+    return Run(command, folder / "metrics.csv", cuda_environment())

@@ -1,0 +1,47 @@
+"""The archives work where they are unpacked."""
+
+import os
+import subprocess
+import sys
+import tarfile
+
+from bench.commands import BIN, ROOT
+
+
+def unpack(tmp_path, *arguments):
+    """Packs the tools as they are built, so the GPU bundle gets the CPU's."""
+    environment = os.environ | {"bin": str(BIN), "target": str(tmp_path)}
+    subprocess.run(["tools/pack", *arguments], cwd=ROOT, env=environment, check=True)
+    (archive,) = tmp_path.glob("*.tar.*")
+    with tarfile.open(archive) as file:
+        file.extractall(tmp_path / "a b")
+    (folder,) = (tmp_path / "a b").iterdir()
+    libraries = subprocess.check_output(["ldd", folder / "bin/burn-bert-mlm"], text=True)
+    assert f"=> {folder}/bin/../lib/libhdf5" in libraries
+    return folder
+
+
+def run(command, cwd, **environment):
+    environment = {"PATH": "/usr/bin:/bin", "HOME": str(cwd), **environment}
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def test_dist_runs_the_main_job_without_rust(tmp_path):
+    just = unpack(tmp_path, "dist", os.environ["JUST"]) / "tools/just"
+    (tmp_path / "short.toml").write_text(
+        "[vocab-train]\nvocab-size = 300\n[burn-bert-mlm]\nmax-steps = 3\n"
+    )
+    done = run([just, "gpu=none", "recipe=short.toml", "prep", "train", "check"], tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "hidden:" in done.stdout and (tmp_path / "work/model/model.safetensors").exists()
+
+
+def test_the_gpu_bundle_checks_and_measures_the_cpu(tmp_path):
+    script = unpack(tmp_path, "gpu-bundle") / "tools/check-gpu"
+    small = [script, "--model-size=tiny", "--tokens=512", "--steps=1"]
+    done = run([*small, "--device=cpu"], tmp_path, PYTHON=sys.executable)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("passed") == 2 and done.stdout.count("× |") == 4
+
+    done = run([*small, "--minutes=0.1"], tmp_path, PYTHON=sys.executable, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 1 and "no CUDA" in done.stderr and "passed" not in done.stdout
