@@ -1,8 +1,10 @@
 //! A JSON file of a model with any one value changed gives a result or an error, and no crash.
 //! `just fuzz` covers the files that can be read without burn.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
-use testkit::Sandbox;
+use testkit::{Ran, Sandbox};
 use toolkit::random::Random;
 
 /// The JSON pointers of `value` and all that is in it; of a long list, of its first items.
@@ -18,13 +20,10 @@ fn pointers(value: &Value, own: String) -> Vec<String> {
     inner.flatten().chain([own.clone()]).collect()
 }
 
-/// Returns whether the command succeeded.
-fn survives(file: &str, pointer: &str, value: &Value, command: &str) -> bool {
+fn run_with_change(file: &str, pointer: &str, value: &Value, command: &str) -> Ran {
     let sandbox = Sandbox::with_format(1);
     sandbox.edit_json(file, |json| *json.pointer_mut(pointer).unwrap() = value.clone());
-    let ran = sandbox.limited("-t 20", &format!("burn-bert-mlm {command} --config recipe.toml"));
-    assert!(matches!(ran.code, Some(0 | 2)), "{file}{pointer} = {value}: {ran:?}");
-    ran.code == Some(0)
+    sandbox.limited("-t 20", &format!("burn-bert-mlm {command} --config recipe.toml"))
 }
 
 const RESUME: &str = "train --output-dir model --max-steps 6";
@@ -49,7 +48,21 @@ fn no_one_value_crashes_the_trainer() {
         let mut random = Random::new(&[1]);
         cases.retain(|_| random.bits().is_multiple_of(50));
     }
-    let passed =
-        cases.iter().filter(|(file, at, value, command)| survives(file, at, value, command));
-    assert!((1..cases.len()).contains(&passed.count()), "some changes are harmless, and not all");
+    let (mut codes, mut crashes) = (BTreeSet::new(), String::new());
+    for (file, pointer, value, command) in cases {
+        let Ran { code, stderr, .. } = run_with_change(file, &pointer, value, command);
+        codes.insert(code);
+        if !matches!(code, Some(0 | 2)) {
+            crashes += &format!("{file}{pointer} = {value}: {code:?} {stderr}\n");
+        }
+    }
+    assert_eq!(codes, [Some(0), Some(2)].into(), "{crashes}");
+}
+
+#[test]
+fn a_checkpoint_whose_counts_do_not_add_up_is_damaged() {
+    for (pointer, value) in [("/counts/rows", 1_u64 << 32), ("/global_step", 0)] {
+        let file = "model/checkpoint-4/trainer_state.json";
+        run_with_change(file, pointer, &value.into(), RESUME).fails(&["checkpoint-4 is damaged"]);
+    }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bert_model::{CONFIG_FILE, HEADS_FILE, Head, Model, WEIGHTS_FILE};
 use toolkit::files::{self, write_error};
-use toolkit::{Digest, Error, Format, OutputDir, Result, console};
+use toolkit::{Digest, Error, Format, Manifest, OutputDir, Result, console};
 use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 
@@ -126,7 +126,11 @@ impl Store {
             return Ok(None);
         }
         let state: State = Format::MODEL.read(&dir.join(state::FILE))?;
-        Ok(state.manifest.is_intact(&dir).then_some(state))
+        // No hash covers the state itself, and a wrong count of rows would be a long seek.
+        let Manifest { settings, counts, .. } = &state.manifest;
+        let most_rows = step.saturating_mul(settings.global_batch_size as u64);
+        let adds_up = state.global_step == step && counts.rows <= most_rows;
+        Ok((adds_up && state.manifest.is_intact(&dir)).then_some(state))
     }
 
     /// The state of the newest checkpoint that is whole.
