@@ -8,12 +8,13 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from bench.commands import ROOT, CommandError, peer_argv, run
-from bench.gpu.runs import Run, train, warm_up
+from bench.gpu.runs import Run, train
 from bench.harness import table
 
 CORPUS = ROOT / "fixtures/corpus.txt"
@@ -30,6 +31,8 @@ class Check:
     options: argparse.Namespace
     deadline: float
     has_failed: bool = False
+    tuning: dict[int, Run] = field(default_factory=dict)
+    """By row length. Tuning takes minutes, so these start first and are timed last."""
 
     def prepare(self) -> None:
         """The vocabulary is as large as BERT's, since the decoder's cost follows from that."""
@@ -50,7 +53,7 @@ class Check:
             shards.with_suffix(".json").write_text(json.dumps(rows))
 
     def finishes(self, what: str, started: Run) -> bool:
-        if cause := started.finish(self.deadline):
+        if cause := started.finish(self.deadline, self.tuning.values()):
             self.has_failed = True
             print(f"{what} failed: {cause}", file=sys.stderr)
         return not cause
@@ -58,7 +61,7 @@ class Check:
     def ten_steps(self, name: str, **flags: object) -> Run:
         """The tiny model on packed rows."""
         steps = {"max_steps": 10, "logging_steps": 1, "per_device_train_batch_size": 8}
-        return train(self.work / name, train_data=self.work / "packed", **steps, **flags)
+        return train(self.work / name, True, train_data=self.work / "packed", **steps, **flags)
 
     def parity(self, runs: dict[str, Run]) -> Iterator[list[str]]:
         reference = self.ten_steps("reference", device="cpu", threads=1)
@@ -81,9 +84,10 @@ class Check:
             "intermediate_size": 4 * hidden,
         }
 
-    def ours(self, length: int) -> Run:
+    def ours(self, is_tuned: bool, length: int) -> Run:
         return train(
-            self.work / f"ours-{length}",
+            self.work / f"ours-{length}-{is_tuned}",
+            is_tuned,
             train_data=self.work / str(length),
             device=self.options.device,
             precision="bf16",
@@ -103,28 +107,25 @@ class Check:
         job = (self.shape(), *data, self.options.device, compiled, INTERVALS * steps, steps, log)
         return Run(peer_argv("gpu.train", *job), log, {})
 
-    def speeds(self, ours: dict[int, Run]) -> Iterator[list[str]]:
-        """The slowest to start goes last, so that running out of time loses the least."""
-        own: dict[int, float] = {}
-        names = ["Ours", "Transformers, eager", "Transformers, compiled"]
-        for name, length in itertools.product(names, LENGTHS):
-            rows = self.options.tokens // length
-            logged = ours[length] if name == "Ours" else self.theirs(name == names[2], length)
+    def speeds(self) -> Iterator[list[str]]:
+        contenders: dict[str, Callable[[int], Run]] = {
+            "Transformers, eager": partial(self.theirs, False),
+            "Transformers, compiled": partial(self.theirs, True),
+            "Ours, untuned": partial(self.ours, False),
+            "Ours": self.tuning.__getitem__,
+        }
+        speeds: dict[tuple[str, int], float] = {}
+        for name, length in itertools.product(contenders, LENGTHS):
+            rows, logged = self.options.tokens // length, contenders[name](length)
             if not self.finishes(name, logged):
                 yield [name, f"{rows} × {length}", "failed", "", "", ""]
                 continue
             seconds = statistics.median(b - a for a, b in itertools.pairwise(logged.seconds[1:]))
             speed = self.options.steps * rows * length / seconds
-            ratio = f"{own[length] / speed:.2f}×" if length in own else ""
-            if name == "Ours":
-                own[length] = speed
-            figures = [
-                f"{speed:,.0f}",
-                ratio,
-                f"{logged.seconds[0]:.0f}",
-                f"{logged.losses[-1]:.2f}",
-            ]
-            yield [name, f"{rows} × {length}", *figures]
+            peers = [speeds.get((peer, length)) for peer in list(contenders)[:2]]
+            ratios = [f"{speed / peer:.2f}×" if peer else "" for peer in peers]
+            speeds[name, length] = speed
+            yield [name, f"{rows} × {length}", f"{speed:,.0f}", *ratios, f"{logged.losses[-1]:.2f}"]
 
 
 def main() -> int:
@@ -140,10 +141,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as work:
         check = Check(Path(work), options, time.monotonic() + 60 * options.minutes)
         check.prepare()
+        check.tuning = {length: check.ours(True, length) for length in LENGTHS}
         precisions = ("f32", "bf16")
         runs = {p: check.ten_steps(p, device=options.device, precision=p) for p in precisions}
-        ours = {length: check.ours(length) for length in LENGTHS}
-        warm_up([*runs.values(), *ours.values()], check.deadline)
         table(
             f"Ten steps on {options.device} against the CPU in f32",
             ["Precision", "Largest difference in loss", "Limit", "Verdict"],
@@ -151,8 +151,15 @@ def main() -> int:
         )
         table(
             f"Training the {options.model_size} model on {options.device} in bf16",
-            ["Trainer", "Batch", "Tokens a second", "Ours is", "Seconds to start", "Last loss"],
-            check.speeds(ours),
+            [
+                "Trainer",
+                "Batch",
+                "Tokens a second",
+                "Against eager",
+                "Against compiled",
+                "Last loss",
+            ],
+            check.speeds(),
         )
     return int(check.has_failed)
 

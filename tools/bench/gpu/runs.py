@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sysconfig
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from bench.commands import argv
@@ -36,7 +37,7 @@ class Run:
         self.losses: list[float] = []
         self.seconds: list[float] = []
         """When each loss appeared, from the start."""
-        self.started = time.monotonic()
+        self.started, self.is_paused = time.monotonic(), False
         with self.output.open("w") as output:
             self.process = subprocess.Popen(
                 command,
@@ -59,10 +60,19 @@ class Run:
         self.seconds += [time.monotonic() - self.started] * (len(self.losses) - len(self.seconds))
         return is_running
 
-    def finish(self, deadline: float) -> str | None:
-        """Lets it run to its end, and returns why it failed if it did."""
-        self.send(signal.SIGCONT)
+    def pause(self, is_paused: bool) -> None:
+        if is_paused != self.is_paused:
+            self.is_paused = is_paused
+            self.send(signal.SIGSTOP if is_paused else signal.SIGCONT)
+
+    def finish(self, deadline: float, tuning: Iterable["Run"]) -> str | None:
+        """Lets it run to its end, and returns why it failed if it did. The `tuning` runs go on
+        beside it only while neither has logged a loss, so that no timed step shares the card."""
+        self.pause(False)
         while self.is_running():
+            for other in tuning:
+                if other is not self and other.is_running():
+                    other.pause(bool(self.losses or other.losses))
             if time.monotonic() > deadline:
                 self.send(signal.SIGKILL)
                 return "out of time; raise --minutes"
@@ -72,17 +82,7 @@ class Run:
         return None if all(map(math.isfinite, self.losses)) else f"its losses were {self.losses}"
 
 
-def warm_up(runs: list[Run], deadline: float) -> None:
-    """Compiling takes one core for minutes, so the runs do it together. Each is stopped at its
-    first loss, to be finished alone."""
-    waiting = list(runs)
-    while waiting and time.monotonic() < deadline:
-        for run in [run for run in waiting if not run.is_running() or run.losses]:
-            run.send(signal.SIGSTOP)
-            waiting.remove(run)
-        time.sleep(POLL_SECONDS)
-
-
-def train(folder: Path, **flags: object) -> Run:
+def train(folder: Path, is_tuned: bool, **flags: object) -> Run:
     command = argv("burn-bert-mlm train", output_dir=folder, dropout=0.1, optim="adamw", **flags)
-    return Run(command, folder / "metrics.csv", cuda_environment())
+    environment = cuda_environment() | {"BERTSMITH_AUTOTUNE": str(int(is_tuned))}
+    return Run(command, folder / "metrics.csv", environment)
