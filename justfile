@@ -30,7 +30,7 @@ JUST := just_executable()
 root := justfile_directory()
 target := env("CARGO_TARGET_DIR", root / "target")
 # The archive of `just dist` has the tools, and no source.
-is_archive := path_exists(root / "bin")
+is_archive := if path_exists(root / "Cargo.toml") == "true" { "false" } else { "true" }
 bin := if is_archive == "true" { root / "bin" } else { target / "release" }
 PATH := bin + ":" + env("PATH")
 config := if recipe =~ '^[\w-]+$' { root / "tools/recipes" / recipe + ".toml" } else { recipe }

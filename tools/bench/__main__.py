@@ -1,15 +1,18 @@
 """Usage: just bench [NAME...]. Prints Markdown tables."""
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bench import counts, learning, race, scaling, text, training
+from bench import counts, first_run, learning, race, scaling, text, training
 from bench.commands import BIN
+from bench.harness import NoDataError
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
+    "first-run": first_run.first_run,
     "vocabulary": text.vocabulary,
     "shards": text.shards,
     "scale": text.scale,
@@ -31,7 +34,12 @@ parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARK
 names = parser.parse_args().names or list(BENCHMARKS)
 if unknown := set(names) - set(BENCHMARKS):
     parser.error(f"no such benchmark: {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
+skipped = []
 # Beside the build and not in /tmp, which may be memory.
 with tempfile.TemporaryDirectory(dir=BIN.parent) as work:
     for name in names:
-        BENCHMARKS[name](Path(work))
+        try:
+            BENCHMARKS[name](Path(work))
+        except NoDataError as error:
+            skipped.append(f"{name} was skipped: {error}")
+sys.exit("\n".join(skipped) or None)

@@ -13,7 +13,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 # An archive has the tools in bin/.
-BIN = ROOT / "bin" if (ROOT / "bin").exists() else TARGET / "release"
+BIN = TARGET / "release" if (ROOT / "Cargo.toml").exists() else ROOT / "bin"
 
 
 class CommandError(Exception):

@@ -3,7 +3,6 @@
 import lzma
 import os
 import statistics
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -11,6 +10,10 @@ from bench.commands import Measured
 
 ROUNDS = int(os.environ.get("BERTSMITH_ROUNDS", "3"))
 GOOGLE = "google-bert/bert-base-uncased"
+
+
+class NoDataError(Exception):
+    """A corpus that is not in the repository is missing."""
 
 
 class Results:
@@ -50,7 +53,7 @@ def table(title: str, header: list[str], rows: Iterable[list[str]]) -> None:
 def data_file(name: str) -> Path:
     folder = os.environ.get("BERTSMITH_DATA")
     if not folder or not (Path(folder) / name).exists():
-        sys.exit(f"this benchmark needs $BERTSMITH_DATA/{name}; see docs/benchmarks.md")
+        raise NoDataError(f"it needs $BERTSMITH_DATA/{name}; see docs/benchmarks.md")
     return Path(folder) / name
 
 

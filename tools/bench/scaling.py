@@ -58,3 +58,17 @@ def ranks(work: Path) -> None:
     )
     size, share = results["two"]["gradient_bytes"] / 1e6, results["two"]["communication_fraction"]
     print(f"\nA step sums {size:.1f} MB of gradients; that and waiting take {share:.1%} of it.")
+    projection(size * 1e6)
+
+
+def projection(measured_bytes: float) -> None:
+    """A ring all-reduce that overlaps nothing, on 100 Gbit/s."""
+
+    def row(name: str, size: float, seconds: float) -> list[str]:
+        shares = (seconds / (seconds + 2 * (n - 1) / n * size / 12.5e9) for n in (8, 64))
+        return [name, f"{size / 1e6:.1f} MB", f"{seconds:g} s", *(f"{s:.0%}" for s in shares)]
+
+    base_bytes = 4 * 109_514_298
+    cases = [("256/4/8", measured_bytes, 0.1), ("base", base_bytes, 0.1), ("base", base_bytes, 1)]
+    header = ["Model", "Bytes a step", "Computing a step", "8 GPUs", "64 GPUs"]
+    table("A projection, not a measurement", header, (row(*case) for case in cases))

@@ -70,8 +70,8 @@ fn delimiter(text: &str) -> Result<char, &'static str> {
 }
 
 fn encoding(label: &str) -> Result<String, &'static str> {
-    // Python's spellings too: utf_8, utf-8-sig, latin-1.
-    let dashed = label.to_lowercase().replace('_', "-").replace("-sig", "");
+    // Python's spellings too: utf_16_le, utf-8-sig, latin-1.
+    let dashed = label.to_lowercase().replace('_', "-").replace("-sig", "").replace("16-", "16");
     let spellings = [label, &dashed, &dashed.replace('-', "")];
     let named =
         spellings.iter().find_map(|name| Encoding::for_label_no_replacement(name.as_bytes()));

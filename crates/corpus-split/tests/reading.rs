@@ -293,6 +293,12 @@ fn a_title_or_a_second_header_never_makes_another_column_the_text() {
         assert_reads("a.csv", format!("{title}\nid,text,year\n1,a,2\n"), "", "a\n");
         assert_reads("a.csv", format!("{title}\ntext,id,year\na,1,2\n"), "", "a\n");
     }
+    let prose =
+        "Fine.\nYou can call, text, or email them.\nCall, text\nCheap, sturdy, and light.\n";
+    assert_reads("a.csv", format!("text\n{prose}"), "", prose);
+    assert_reads("a.csv", format!("text;label\n{}", prose.replace('\n', ";1\n")), "", prose);
+    assert_reads("a.tsv", format!("text\tlabel\n{}", prose.replace('\n', "\t1\n")), "", prose);
+    assert_reads("a.csv", "\u{feff}id,text\n1,a\n".repeat(2), "", "a\na\n");
     assert_reads("a.csv", "text,type\na,text\n", "", "a\n");
     assert_reads("a.csv", "id,text\n1,a\n\"ID\",\"Text\"\n2,b\n", "", "a\nb\n");
     assert_refused("a.csv", "id,text\n1,a\ntext,id\nb,2\n", "", &[":3:", "another order"]);
@@ -309,5 +315,6 @@ fn a_git_lfs_pointer_is_not_text() {
 #[test]
 fn pythons_names_of_encodings_are_known() {
     assert_reads("a.txt", b"caf\xe9\n", "--encoding latin-1", "café\n");
+    assert_reads("a.txt", utf16("café", u16::to_le_bytes), "--encoding utf_16_le", "café\n");
     assert_reads("a.txt", "\u{feff}café\n", "--encoding UTF_8_SIG", "café\n");
 }

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.commands import ROOT, CommandError, peer_argv, run
-from bench.gpu.runs import Run, train
+from bench.gpu.runs import Run, killing_all_at_the_end, train
 from bench.harness import table
 
 CORPUS = ROOT / "fixtures/corpus.txt"
@@ -138,7 +138,7 @@ def main() -> int:
     options = parser.parse_args()
     if options.tokens < max(LENGTHS) or options.steps < 1:
         parser.error("--tokens must be at least 512, and --steps at least 1")
-    with tempfile.TemporaryDirectory() as work:
+    with tempfile.TemporaryDirectory() as work, killing_all_at_the_end():
         check = Check(Path(work), options, time.monotonic() + 60 * options.minutes)
         check.prepare()
         check.tuning = {length: check.ours(True, length) for length in LENGTHS}

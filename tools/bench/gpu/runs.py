@@ -1,20 +1,22 @@
 """Training runs in other processes, watched from outside."""
 
-import atexit
 import csv
 import math
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bench.commands import argv
 
 POLL_SECONDS = 0.002
+STARTED: list["Run"] = []
 
 
 def cuda_environment() -> dict[str, str]:
@@ -46,7 +48,7 @@ class Run:
                 env=os.environ | environment,
                 start_new_session=True,
             )
-        atexit.register(self.send, signal.SIGKILL)
+        STARTED.append(self)
 
     def send(self, number: int) -> None:
         if self.process.poll() is None:
@@ -80,6 +82,19 @@ class Run:
         if self.process.returncode:
             return self.output.read_text()[-2000:] or f"status {self.process.returncode}"
         return None if all(map(math.isfinite, self.losses)) else f"its losses were {self.losses}"
+
+
+@contextmanager
+def killing_all_at_the_end() -> Iterator[None]:
+    """However we end, since a paused run would hold the card's memory for good."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for run in STARTED:
+            run.send(signal.SIGKILL)
+            run.process.wait()
 
 
 def train(folder: Path, is_tuned: bool, **flags: object) -> Run:

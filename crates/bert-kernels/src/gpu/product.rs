@@ -1,4 +1,4 @@
-//! burn's matrix product, autotuned only where that pays. Each kind of product tries a dozen
+//! burn's matrix product, autotuned only where that pays. Each kind of product tries many
 //! kernels, and NVRTC takes seconds for each.
 
 use std::sync::LazyLock;

@@ -1,7 +1,7 @@
 //! burn reports a GPU's failures, such as a full memory, by panicking.
 
 use std::sync::OnceLock;
-use std::{panic, process, thread};
+use std::{panic, thread};
 
 use toolkit::{Error, console};
 
@@ -17,7 +17,7 @@ pub(super) fn report_panics(gpu: String) {
         let first: &String = first.get_or_init(|| message.into());
         if thread::current().id() == own {
             console::report(describe(&gpu, first, message));
-            process::exit(2);
+            signal_hook::low_level::exit(2);
         }
     }));
 }

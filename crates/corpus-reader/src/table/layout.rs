@@ -70,6 +70,31 @@ fn headers(line: &[u8], index: usize, reading: &Reading, delimiters: &[u8]) -> V
     layouts
 }
 
+/// Whether `title` only happens to start with the column's name, and `next` is the header. The
+/// name also occurs in rows of data, so everything about `next` must fit.
+fn is_title_above(first: &[&[u8]], title: Layout, next: Layout) -> bool {
+    let filled = |line: &[u8], delimiter| {
+        let cells = cells(line, delimiter).into_iter().map(|cell| cell.trim_ascii().to_vec());
+        Vec::from_iter(cells.filter(|cell| !cell.is_empty()))
+    };
+    let Some(between) = first.get(title.header_lines..next.header_lines - 1) else { return false };
+    let [above, names] = [title, next].map(|at| filled(first[at.header_lines - 1], at.delimiter));
+    let is_name =
+        |cell: &Vec<u8>| cell.split(|&byte| byte == b' ').count() <= 3 && !cell.ends_with(b".");
+    let mut rows = first[next.header_lines..].iter().filter(|line| !line.trim_ascii().is_empty());
+    let fits = |line: &&[u8]| {
+        matches!(fields::quoted(line, next.delimiter), Split::Open)
+            || cells(line, next.delimiter).len() == next.columns
+    };
+    title.text_column == 0
+        && [NO_DELIMITER, next.delimiter].contains(&title.delimiter)
+        && (above.len() == 1 || next.columns > title.columns)
+        && names.len() > above.len()
+        && names.iter().all(is_name)
+        && between.iter().all(|line| filled(line, next.delimiter).len() <= 1)
+        && rows.next().is_some_and(fits)
+}
+
 fn by_name(first: &[&[u8]], file: &Lines, reading: &Reading, delimiters: &[u8]) -> Result<Layout> {
     let first_number = file.number + 1 - first.len() as u64;
     let mut headers = first
@@ -78,13 +103,14 @@ fn by_name(first: &[&[u8]], file: &Lines, reading: &Reading, delimiters: &[u8]) 
         .flat_map(|(index, line)| headers(line, index, reading, delimiters))
         .peekable();
     if let Some(mut layout) = headers.next() {
-        // A title that happens to be the column's name.
-        let filled = |layout: &Layout| {
-            let cells = cells(first[layout.header_lines - 1], layout.delimiter);
-            cells.iter().filter(|cell| !cell.trim_ascii().is_empty()).count()
-        };
-        let is_real = |next: &Layout| layout.text_column == 0 && filled(next) > filled(&layout);
-        layout = headers.next_if(is_real).unwrap_or(layout);
+        if let Some(next) = headers.next_if(|&next| is_title_above(first, layout, next)) {
+            let title = first_number + layout.header_lines as u64 - 1;
+            file.warn(
+                title,
+                "this line is taken as a title, since a later one looks like the header",
+            );
+            layout = next;
+        }
         let (above, number) =
             (&first[..layout.header_lines - 1], first_number + layout.header_lines as u64 - 1);
         if headers.next().is_some_and(|next| next.header_lines == layout.header_lines) {

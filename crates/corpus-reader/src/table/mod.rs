@@ -135,7 +135,7 @@ impl Table {
 
     /// Whether the first line ahead repeats the header. In another order that is an error.
     fn is_header_again(&self, layout: Layout, number: u64) -> Result<bool> {
-        let line = &self.ahead[0];
+        let line = self.ahead[0].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.ahead[0]);
         // Room for quotes, a delimiter and a space with each name. Most rows are longer.
         if line.len() >= self.header.iter().map(|name| name.len() + 5).sum() {
             return Ok(false);

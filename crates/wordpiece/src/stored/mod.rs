@@ -113,7 +113,7 @@ impl Files {
             for key in SWITCHES {
                 if let Some(value) = settings.get(key).filter(|value| !value.is_boolean()) {
                     return Err(Error::at(&file.label, format!("{key} is {value}"))
-                        .help("write true or false, without quotes"));
+                        .help("write true or false, in words and without quotes"));
                 }
             }
         }
