@@ -18,7 +18,8 @@ from bench.gpu.runs import Run, killing_all_at_the_end, train
 from bench.harness import table
 
 CORPUS = ROOT / "fixtures/corpus.txt"
-VOCABULARY = 30522
+# The decoder's cost follows from the vocabulary. Tiny is only for trying the script.
+VOCABULARY = {"tiny": 1024, "base": 30522}
 SHAPES = {"tiny": (128, 2, 2), "base": (768, 12, 12)}
 LENGTHS = (128, 512)
 # The loss is logged after each interval of steps. The first two, with the start, are not timed.
@@ -35,10 +36,10 @@ class Check:
     """By row length. Tuning takes minutes, so these start first and are timed last."""
 
     def prepare(self) -> None:
-        """The vocabulary is as large as BERT's, since the decoder's cost follows from that."""
-        run("vocab-train", CORPUS, output_dir=self.work / "learned", vocab_size=8192)
+        size = VOCABULARY[self.options.model_size]
+        run("vocab-train", CORPUS, output_dir=self.work / "learned", vocab_size=size)
         tokens = (self.work / "learned/vocab.txt").read_text().splitlines()
-        tokens += [f"[unused{number}]" for number in range(VOCABULARY - len(tokens))]
+        tokens += [f"[unused{number}]" for number in range(size - len(tokens))]
         vocabulary, text = self.work / "vocab.txt", self.work / "long.txt"
         vocabulary.write_text("\n".join(tokens) + "\n")
         text.write_text(CORPUS.read_text().replace("\n", " ") * (1 + self.options.tokens // 4096))
@@ -104,7 +105,8 @@ class Check:
         log, steps = self.work / f"peer-{length}-{compiled}/metrics.csv", self.options.steps
         log.parent.mkdir()
         data = (self.work / f"{length}.json", self.options.tokens // length)
-        job = (self.shape(), *data, self.options.device, compiled, INTERVALS * steps, steps, log)
+        shape = self.shape() | {"vocab_size": VOCABULARY[self.options.model_size]}
+        job = (shape, *data, self.options.device, compiled, INTERVALS * steps, steps, log)
         return Run(peer_argv("gpu.train", *job), log, {})
 
     def speeds(self) -> Iterator[list[str]]:
