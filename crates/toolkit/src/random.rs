@@ -2,9 +2,11 @@
 //!
 //! Stored shards and resumed runs depend on these exact numbers, which is why they do not come
 //! from a crate whose streams may change between versions. The generator is SplitMix64.
+//! It is inlined because this crate is built with little optimization, and its callers with full.
 
 const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 
+#[inline]
 fn mix(mut x: u64) -> u64 {
     x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -12,6 +14,7 @@ fn mix(mut x: u64) -> u64 {
 }
 
 /// Hashes a seed and counters to 64 well-mixed bits.
+#[inline]
 pub fn key(parts: &[u64]) -> u64 {
     parts
         .iter()
@@ -24,17 +27,20 @@ pub struct Random(u64);
 
 impl Random {
     /// The stream for a seed and counters.
+    #[inline]
     pub fn new(parts: &[u64]) -> Self {
         Self(key(parts))
     }
 
     /// The next 64 bits.
+    #[inline]
     pub fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(GOLDEN_GAMMA);
         mix(self.0)
     }
 
     /// Uniform in `0..bound`.
+    #[inline]
     pub fn below(&mut self, bound: usize) -> usize {
         ((u128::from(self.bits()) * bound as u128) >> 64) as usize
     }
@@ -45,11 +51,13 @@ impl Random {
     }
 
     /// Uniform in `[0, 1)`.
+    #[inline]
     pub fn unit(&mut self) -> f64 {
         (self.bits() >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// Standard normal, by the Box–Muller transform.
+    #[inline]
     pub fn normal(&mut self) -> f32 {
         let radius = (-2.0 * ((1.0 - self.unit()) as f32).ln()).sqrt();
         radius * (std::f32::consts::TAU * self.unit() as f32).cos()
