@@ -272,9 +272,11 @@ fn where_a_reading_is_in_doubt_a_warning_names_the_line() {
         ),
         (
             "a.csv",
-            "id,body,kind\n1,a,text\n2,b,video\n",
+            "name,body,kind\nx,a,text\ny,b,video\n",
             "a.csv:2: this line is taken as the header",
         ),
+        ("a.csv", "review\nGood\nText\nBad\n", "a.csv:3: this line is taken as the header"),
+        ("a.csv", "Text\nNo.,text,year\n1,a,2\n", "a.csv:2: this line looks like a header"),
         ("a.tsv", "text\n\"opens\nand 5\"\n", "a.tsv:2: a quote opens here"),
         ("wiki_00", "{\"text\": \"a\"}\n", "wiki_00:1: this looks like JSON"),
     ] {
@@ -302,6 +304,22 @@ fn a_title_or_a_second_header_never_makes_another_column_the_text() {
     assert_reads("a.csv", "text,type\na,text\n", "", "a\n");
     assert_reads("a.csv", "id,text\n1,a\n\"ID\",\"Text\"\n2,b\n", "", "a\nb\n");
     assert_refused("a.csv", "id,text\n1,a\ntext,id\nb,2\n", "", &[":3:", "another order"]);
+    assert_reads("a.csv", "id        ,text      \n1,a\n".repeat(2), "", "a\na\n");
+    for table in [
+        "Text,,\nNo.,text,Date of last change\n1,a,2\n",
+        "Text\nExported Jan 3, 2024\nid,text,year\n1,a,2\n",
+        "Text\n,text\n0,a\n",
+        "\ttext\n0\ta\n",
+        "text\t\na\t\n",
+        "Text\t\t\nid\ttext\tyear\n1\ta\t2\n",
+    ] {
+        assert_reads("a.csv", table, "", "a\n");
+    }
+    let prose = "Fine.\nYou can call, text, or email\nCheap, sturdy, and light.\nGood.\n";
+    assert_reads("a.csv", format!("text\n{prose}"), "", prose);
+    assert_refused("a.csv", "id,body,kind\n1,a,text\n2,b,video\n", "", &["id, body, kind"]);
+    let typed = ",content,type\n0,hello,text\n1,world,image\n";
+    assert_refused("a.csv", typed, "", &["no column is named", "content, type"]);
 }
 
 #[test]

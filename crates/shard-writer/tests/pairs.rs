@@ -99,6 +99,10 @@ fn a_bad_row_is_named_with_its_line_or_skipped() {
     write("t.csv", "query,passage,rating,score\na,b,1,2", task).1.fails(&["`rating` or `score`"]);
     write("t.csv", "query,passage,label,label\na,b,1,2", task).1.fails(&["`label` or `label`"]);
     write("t.csv", "id,query,score,text\n1,a,1,b", task).1.fails(&["does not say", "--columns"]);
+    write("t.csv", "queryId,text,label\nq1,a,1", task).1.fails(&["does not say"]);
+    for ids in ["Unnamed: 0,text,label\n0,a,1\n1,b,0", "a,7,1\nb,8,0"] {
+        write("t.csv", ids, task).1.fails(&["only numbers", "--columns"]);
+    }
     write("t.csv", "a,b,0,5\nc,d,0,75", task).1.fails(&["4 columns, and no header"]);
     write("t.tsv", "\n", task).1.fails(&["t.tsv: is empty"]);
     write("t.tsv", "\ta\t1\n", task).1.fails(&["no row has a query"]);

@@ -1,6 +1,7 @@
 //! CSV and TSV: a document is one row's text cell.
 
 mod fields;
+mod header;
 mod layout;
 pub(crate) mod pair_columns;
 pub(crate) mod pairs;
@@ -26,6 +27,8 @@ pub(crate) struct Table {
     ahead: VecDeque<Vec<u8>>,
     /// The header's names, which joined files repeat.
     header: Vec<Vec<u8>>,
+    /// No longer line can repeat them.
+    header_bytes: usize,
     /// Each kind of doubt is voiced once a file.
     doubts: Vec<&'static str>,
 }
@@ -39,6 +42,7 @@ impl Table {
             layout: None,
             ahead: VecDeque::new(),
             header: Vec::new(),
+            header_bytes: 0,
             doubts: Vec::new(),
         }
     }
@@ -76,6 +80,8 @@ impl Table {
         let layout = find(&first, self)?;
         let header = first[..layout.header_lines].last().filter(|_| layout.columns > 1);
         self.header = header.map(|line| names(line, layout)).unwrap_or_default();
+        // With room for quotes and spaces around each name.
+        self.header_bytes = header.map_or(0, |line| line.len() + 4 * layout.columns);
         self.ahead.drain(..layout.header_lines).for_each(|_| counts.record(Fate::Header));
         Ok(Some(layout))
     }
@@ -136,8 +142,7 @@ impl Table {
     /// Whether the first line ahead repeats the header. In another order that is an error.
     fn is_header_again(&self, layout: Layout, number: u64) -> Result<bool> {
         let line = self.ahead[0].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.ahead[0]);
-        // Room for quotes, a delimiter and a space with each name. Most rows are longer.
-        if line.len() >= self.header.iter().map(|name| name.len() + 5).sum() {
+        if line.len() >= self.header_bytes {
             return Ok(false);
         }
         let (found, header) = (names(line, layout), &self.header);

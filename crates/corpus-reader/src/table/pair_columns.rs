@@ -54,7 +54,10 @@ impl Columns {
             Self::Names(names) => by_names(first, table, names),
             Self::Indices(at) => Ok((by_label(first, table, at[2]), *at)),
             Self::Usual => match usual_header(first, &table.reading) {
-                Some((layout, names)) => Ok((layout, place(&names).map_err(refuse)?)),
+                Some((layout, names)) => {
+                    let at = place(&names).and_then(|at| require_text(first, layout, at));
+                    Ok((layout, at.map_err(refuse)?))
+                }
                 None => {
                     let layout = by_label(first, table, 2);
                     let rows = first[layout.header_lines..].iter();
@@ -65,7 +68,9 @@ impl Columns {
                             "has {} columns, and no header that names a label",
                             layout.columns
                         ))),
-                        false => Ok((layout, [0, 1, 2])),
+                        false => {
+                            Ok((layout, require_text(first, layout, [0, 1, 2]).map_err(refuse)?))
+                        }
                     }
                 }
             },
@@ -120,8 +125,6 @@ fn place(names: &[String]) -> Result<[usize; 3], String> {
     };
     let found = [find(&QUERY_NAMES)?, find(&PASSAGE_NAMES)?, find(&LABEL_NAMES)?];
     let rest = (0..names.len()).filter(|&at| !names[at].is_empty() && !found.contains(&Some(at)));
-    let is_id =
-        |name: &str| ID_NAMES.contains(&name.rsplit(['_', '-', ' ']).next().unwrap_or(name));
     let mut rest: Vec<usize> = rest.collect();
     if rest.iter().any(|&at| is_id(&names[at])) {
         rest.clear();
@@ -132,6 +135,26 @@ fn place(names: &[String]) -> Result<[usize; 3], String> {
         | ([None, Some(passage), Some(label)], &[query])
         | ([None, None, Some(label)], &[query, passage]) => Ok([query, passage, label]),
         _ => Err("the header does not say which columns are the query and the passage".into()),
+    }
+}
+
+fn is_id(name: &str) -> bool {
+    let names_text = |stem| QUERY_NAMES.contains(&stem) || PASSAGE_NAMES.contains(&stem);
+    ID_NAMES.contains(&name.rsplit(['_', '-', ' ']).next().unwrap_or(name))
+        || name.strip_suffix("id").is_some_and(names_text)
+}
+
+/// Refuses a query or passage column that holds only numbers, as ids and indices do.
+fn require_text(first: &[&[u8]], layout: Layout, at: [usize; 3]) -> Result<[usize; 3], String> {
+    let rows = first[layout.header_lines..].iter();
+    let rows = rows.filter(|line| has_label(line, layout.delimiter, at[2]));
+    let is_numbers = |&&column: &&usize| {
+        rows.clone().next().is_some()
+            && rows.clone().all(|line| has_label(line, layout.delimiter, column))
+    };
+    match at[..2].iter().find(is_numbers) {
+        Some(column) => Err(format!("column {column} would be text, but holds only numbers")),
+        None => Ok(at),
     }
 }
 
