@@ -16,6 +16,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "vocabulary": text.vocabulary,
     "shards": text.shards,
     "scale": text.scale,
+    "dedup": text.dedup,
     "loading": text.loading,
     "matmul": training.matmul,
     "step": partial(training.step, [training.TINY, training.SCRATCH]),

@@ -97,15 +97,15 @@ def shards(work: Path) -> None:
 
 def loading(work: Path) -> None:
     def rows() -> Iterator[list[str]]:
-        for compression, count in [("none", 400_000), ("gzip", 60_000)]:
+        repeat(english(work), 3, "one file", work / "thrice")
+        for text, compression, shard_mb, count in [
+            (english(work), "none", 64, 400_000),
+            (english(work), "gzip", 64, 60_000),
+            (work / "thrice", "gzip", 1, 60_000),
+        ]:
             folder = work / "shards"
-            afresh(
-                "shard-writer",
-                english(work),
-                folder,
-                tokenizer=tokenizer(work),
-                compression=compression,
-            )
+            flags = {"compression": compression, "max_shard_size": shard_mb}
+            afresh("shard-writer", text, folder, tokenizer=tokenizer(work), **flags)
             results = alternate(
                 {
                     "one": partial(
@@ -124,7 +124,7 @@ def loading(work: Path) -> None:
                 max_steps=20,
             )
             yield [
-                compression,
+                f"{compression}, {len(list(folder.glob('*.h5')))} shards",
                 f"{h5py:,.0f}",
                 f"{one:,.0f} ({one / h5py:.1f}×)",
                 f"{every:,.0f} ({every / h5py:.1f}×)",
@@ -183,3 +183,13 @@ def scale(work: Path) -> None:
         ["Corpus", "`corpus-split`", "`vocab-train`", "`shard-writer`"],
         rows(),
     )
+
+
+def dedup(work: Path) -> None:
+    """At its worst: just after the set of hashes has doubled, while both tables are held."""
+    documents, text = 2**23 * 7 // 8 + 1000, work / "numbers.txt"
+    with text.open("w") as file:
+        file.writelines(f"{number}\n" for number in range(documents))
+    peak = afresh("corpus-split", text, work / "output", dedup=True).peak_mb
+    row = [f"{documents:,}", f"{peak:.0f}", f"{peak * 1e6 / documents:.0f}"]
+    table("`corpus-split --dedup`", ["Distinct documents", "Peak MB", "Bytes a document"], [row])
