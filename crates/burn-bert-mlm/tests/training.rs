@@ -187,6 +187,15 @@ fn rotation_spares_the_best_which_can_be_exported() {
     assert!(
         report["eval_loss"] == losses[best] && exported == sandbox.json("out/eval_results.json")
     );
+
+    std::fs::remove_dir_all(sandbox.path(&format!("out/checkpoint-{}", 10 * best + 10))).unwrap();
+    let (again, before) = (format!("{flags} --load-best-model-at-end"), sandbox.files("out"));
+    train(&sandbox, "out", &again).exits(0, &["up to date"]);
+    train(&sandbox, "out", flags).fails(&["only copy of the best"]);
+    train(&sandbox, "out", &again.replace("120", "121")).fails(&["only copy of the best"]);
+    assert!(sandbox.files("out") == before);
+    std::fs::remove_file(sandbox.path("out/model.safetensors")).unwrap();
+    train(&sandbox, "out", flags).ok();
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn a_short_run_learns_facts_that_every_command_shows() {
         |command: &str| format!("burn-bert-mlm {command} --model-name-or-path model --json");
     let evaluated =
         sandbox.run(&using("eval --eval-data shards --per-device-eval-batch-size 5")).ok().json();
-    for key in ["eval_loss", "perplexity", "eval_accuracy", "unigram_loss"] {
+    for key in ["eval_loss", "perplexity", "eval_accuracy", "unigram_loss", "eval_targets"] {
         assert!(
             (evaluated[key].as_f64().unwrap() - trained[key].as_f64().unwrap()).abs() < 1e-6,
             "{key}"

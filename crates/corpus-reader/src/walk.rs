@@ -72,13 +72,20 @@ impl Corpus {
 
     /// Reads the corpus. An INPUT without any text is an error.
     pub fn blocks(&self) -> Blocks {
-        if self.sources.iter().all(|source| source.format == Format::Text) {
-            // Once, though a tool may read twice.
-            static WARNED: Once = Once::new();
-            let reason = "the input is read as plain text; a table needs .csv or .tsv in its name";
-            WARNED.call_once(|| toolkit::warn_if_given("text-column delimiter", reason));
-        }
+        // Once, though a tool may read twice.
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| self.warn_of_idle_flags());
         Blocks::new(self.clone())
+    }
+
+    fn warn_of_idle_flags(&self) {
+        let is_text = |source: &Source| source.format == Format::Text;
+        if self.sources.iter().all(is_text) {
+            let reason = "the input is read as plain text; a table needs .csv or .tsv in its name";
+            toolkit::warn_if_given("text-column delimiter", reason);
+        } else if !self.sources.iter().any(is_text) {
+            toolkit::warn_if_given("document", "in a table, a document is always a row");
+        }
     }
 }
 

@@ -255,7 +255,8 @@ fn verify_finds_any_flipped_byte() {
             bytes[at] ^= 1 << (round % 8);
         };
         sandbox.edit(name, flip);
-        sandbox.run("hdf5-loader verify shards").exits(1, &[name, "checksum"]);
+        let found = sandbox.run("hdf5-loader verify shards --json").exits(1, &["checksum"]).json();
+        assert!(found["faults"][0]["message"].as_str().unwrap().starts_with(name));
         sandbox.edit(name, flip);
     }
 }

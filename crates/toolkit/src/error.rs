@@ -9,6 +9,8 @@ use crate::console::escape;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a tool could not do its job. Prints as `file:line: cause`, then a `help:` line.
+///
+/// All of bertsmith's libraries return this same type.
 #[derive(Debug, Clone)]
 pub struct Error {
     path: Option<PathBuf>,

@@ -14,7 +14,8 @@ use crate::{At, Result};
 pub struct Digest {
     /// The size.
     pub bytes: u64,
-    /// The BLAKE3 hash in hexadecimal, as `b3sum` prints it.
+    /// The BLAKE3 hash in hexadecimal: a file's as `b3sum` prints it, and for several files
+    /// one over their hashes and names.
     pub blake3: String,
 }
 
@@ -55,7 +56,7 @@ impl From<&blake3::Hasher> for Digest {
 /// A file, folder or tokenizer that a tool read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Input {
-    /// The last part of its path.
+    /// The last part of a corpus's path, or the flag that named any other input.
     pub name: String,
     /// Its content.
     #[serde(flatten)]

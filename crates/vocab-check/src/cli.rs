@@ -60,7 +60,14 @@ pub(crate) struct Summary {
     pub(crate) notes: usize,
     pub(crate) targets: Vec<Report>,
     /// Why some targets could not be checked. With any, the exit status is 2.
-    failures: Vec<String>,
+    failures: Vec<Failure>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Failure {
+    /// The target, as it was given.
+    target: String,
+    message: String,
 }
 
 #[doc(hidden)]
@@ -76,6 +83,10 @@ pub fn run(cli: Cli) -> Result<Outcome> {
             if let Format::Json = cli.output_format { console::json(rule) } else { rule.page() };
         return Ok(Outcome::new(rule, text));
     }
+    if cli.corpus.is_empty() {
+        let reading = "text-column delimiter document encoding skip-invalid";
+        toolkit::warn_if_given(reading, "it says how to read --corpus, which is not given");
+    }
     let corpus = (!cli.corpus.is_empty())
         .then(|| Corpus::open(&cli.corpus, &cli.reading, None))
         .transpose()?;
@@ -84,7 +95,7 @@ pub fn run(cli: Cli) -> Result<Outcome> {
         match check_against(target, corpus.as_ref().map(|corpus| (corpus, cli.threads.count()))) {
             Ok(report) => targets.push(report),
             Err(error) if cli.targets.len() == 1 => return Err(error),
-            Err(error) => failures.push(error),
+            Err(error) => failures.push((target, error)),
         }
     }
     let total = |severity| {
@@ -97,7 +108,10 @@ pub fn run(cli: Cli) -> Result<Outcome> {
         warnings,
         notes,
         targets,
-        failures: failures.iter().map(ToString::to_string).collect(),
+        failures: Vec::from_iter(failures.iter().map(|(target, error)| Failure {
+            target: target.to_string_lossy().into(),
+            message: error.to_string(),
+        })),
     };
     let text = match cli.output_format {
         Format::Text => render::text(&summary),
@@ -106,5 +120,5 @@ pub fn run(cli: Cli) -> Result<Outcome> {
     };
     Ok(Outcome::new(&summary, text)
         .with_findings(errors > 0 || (cli.strict && warnings > 0))
-        .with_failures(failures))
+        .with_failures(failures.into_iter().map(|(_, error)| error).collect()))
 }

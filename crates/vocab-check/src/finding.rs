@@ -14,7 +14,7 @@ const EXAMPLES: usize = 5;
 const SHOWN_CHARACTERS: usize = 60;
 
 /// How bad a finding is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
@@ -47,7 +47,7 @@ pub struct Finding {
     /// What is wrong, and what follows from that. Invisible characters appear as `<U+00A0>`.
     pub message: String,
     /// How to mend it.
-    pub help: &'static str,
+    pub help: String,
     /// How many faults this stands for.
     pub count: usize,
 }
@@ -120,7 +120,7 @@ impl Findings {
             file: file.into(),
             line,
             message,
-            help,
+            help: help.into(),
             count: 1,
         });
     }

@@ -281,6 +281,17 @@ fn what_cannot_be_checked_is_refused() {
 }
 
 #[test]
+fn json_names_the_target_that_failed_and_reports_the_others() {
+    let sandbox = Sandbox::with_format(1);
+    let report = sandbox.run("vocab-check vocab ./missing --json").fails(&["missing"]).json();
+    assert!(
+        report["targets"][0]["target"] == "vocab" && report["failures"][0]["target"] == "./missing"
+    );
+    let rule = sandbox.run("vocab-check --explain id-gap --json").ok().json();
+    assert!(rule["rule"] == "id-gap" && rule["help"].is_string());
+}
+
+#[test]
 fn a_folder_that_does_not_load_does_not_pass() {
     for file in ["config.json", "tokenizer.json", "tokenizer_config.json"] {
         let sandbox = Sandbox::with_format(1);

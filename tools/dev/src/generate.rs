@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Args, Command};
 use serde_json::{Map, Value, json};
-use toolkit::{At, Outcome, Result, command, console};
+use toolkit::{At, Outcome, Result, console};
 
 const NOTICE: &str = "<!-- Written by `just generate`. Change the code, not this page. -->";
 
@@ -16,14 +16,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
-    let tools = [
-        command::<corpus_split::Cli>(),
-        command::<vocab_train::Cli>(),
-        command::<vocab_check::Cli>(),
-        command::<shard_writer::Cli>(),
-        command::<hdf5_loader::Cli>(),
-        command::<burn_bert_mlm::Cli>(),
-    ];
+    let tools = bertsmith_dev::tools();
     let single = [
         ("split", corpus_split::schema()),
         ("vocab_manifest", vocab_train::schema()),

@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use clap::Command;
+use bertsmith_dev::tools;
 use clap::error::ErrorKind;
 use testkit::repository;
-use toolkit::command;
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let docs = repository("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -14,17 +13,6 @@ fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     pages
         .chain([repository("README.md")])
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
-}
-
-fn tools() -> [Command; 6] {
-    [
-        command::<corpus_split::Cli>(),
-        command::<vocab_train::Cli>(),
-        command::<vocab_check::Cli>(),
-        command::<shard_writer::Cli>(),
-        command::<hdf5_loader::Cli>(),
-        command::<burn_bert_mlm::Cli>(),
-    ]
 }
 
 #[test]

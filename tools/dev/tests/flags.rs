@@ -11,6 +11,8 @@ fn a_flag_without_effect_is_named_but_a_recipes_key_is_not() {
     for (line, flag) in [
         ("corpus-split text.txt --output-dir new --method sequential", "--seed=7"),
         ("corpus-split text.txt --output-dir new", "--text-column=body"),
+        ("corpus-split pairs.tsv --text-column 1 --output-dir new", "--document=file"),
+        ("vocab-check vocab", "--encoding=latin1"),
         (&format!("{write} text.txt"), "--columns=0,1,2"),
         (&format!("{write} pairs.tsv --task relevance"), "--packing=pad"),
         ("hdf5-loader inspect shards", "--start=1"),

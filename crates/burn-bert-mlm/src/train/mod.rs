@@ -49,12 +49,13 @@ pub(crate) struct Report {
     communication_fraction: f64,
     /// The bytes of gradients that each rank contributed to the last step's sum.
     gradient_bytes: u64,
-    /// These six describe the exported model as `eval` does, and are null or empty without
+    /// These seven describe the exported model as `eval` does, and are null or empty without
     /// `--eval-data`.
     eval_loss: Option<f64>,
     perplexity: Option<f64>,
     eval_accuracy: Option<f64>,
     unigram_loss: Option<f64>,
+    eval_targets: Option<u64>,
     validation_loss: Option<f64>,
     tasks: Vec<TaskResult>,
     /// A pretrained model's evaluation before the first step.
@@ -96,14 +97,21 @@ fn standing(flags: &Flags, store: &Store, wanted: State) -> Result<Standing> {
     let finished = store.finished()?;
     if let Some(state) = &finished {
         state.require_continued_by(&wanted, &flags.output_dir)?;
-        let steps = store.steps();
+        let mut steps = store.steps();
+        let has_checkpoints = !steps.is_empty();
+        let unsaved = state.exported_step.filter(|&step| steps.insert(step));
         let exported = state.step_to_export(&steps, flags.intervals.load_best_model_at_end);
-        let is_same_export = state.exported_step == Some(exported) || steps.is_empty();
-        if state.length == wanted.length
-            && is_same_export
-            && state.manifest.is_intact(&flags.output_dir)
-        {
-            return Ok(Standing::Finished(state.clone()));
+        let is_same_export = state.exported_step == Some(exported) || !has_checkpoints;
+        if state.manifest.is_intact(&flags.output_dir) {
+            if state.length == wanted.length && is_same_export {
+                return Ok(Standing::Finished(state.clone()));
+            }
+            // The last step's weights would come again on the way; an earlier one's would not.
+            if let Some(best) = unsaved.filter(|&at| has_checkpoints && at != state.global_step) {
+                let cause = format!("holds the only copy of the best weights, from step {best}");
+                return Err(Error::at(&flags.output_dir, cause)
+                    .help("going on would replace them: move model.safetensors elsewhere first"));
+            }
         }
     }
     match store.newest_whole()? {
@@ -134,6 +142,7 @@ fn report(flags: &Flags, state: &State, timing: Timing, started: Instant, status
         perplexity: after.and_then(|after| after.perplexity),
         eval_accuracy: after.and_then(|after| after.eval_accuracy),
         unigram_loss: after.and_then(|after| after.unigram_loss),
+        eval_targets: after.map(|after| after.eval_targets),
         validation_loss: after.map(|after| after.validation_loss),
         tasks: after.map(|after| after.tasks.clone()).unwrap_or_default(),
         before: before.cloned(),

@@ -24,14 +24,19 @@ pub(super) struct Report {
     /// How many faults there are.
     fault_count: u64,
     /// The first 20 of them.
-    faults: Vec<String>,
+    faults: Vec<Fault>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Fault {
+    message: String,
 }
 
 impl Report {
     fn add(&mut self, fault: Error) {
         self.fault_count += 1;
         if self.faults.len() < MAX_LISTED {
-            self.faults.push(fault.to_string());
+            self.faults.push(Fault { message: fault.to_string() });
         }
     }
 }
@@ -56,7 +61,8 @@ pub(super) fn run(flags: &Flags) -> Result<Outcome> {
     let Report { files_hashed, rows, fault_count, faults } = &report;
     let (files, rows, total) = (count(*files_hashed), count(*rows), count(*fault_count));
     let summary = format!("{total} fault(s); {files} file(s) hashed, {rows} row(s) checked");
-    let text = faults.iter().chain([&summary]).map(|line| format!("{line}\n")).collect::<String>();
+    let lines = faults.iter().map(|fault| &fault.message).chain([&summary]);
+    let text = lines.map(|line| format!("{line}\n")).collect::<String>();
     Ok(Outcome::new(&report, text).with_findings(*fault_count > 0))
 }
 

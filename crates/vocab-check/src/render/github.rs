@@ -23,7 +23,7 @@ pub(crate) fn github(summary: &Summary) -> String {
         };
         let line = finding.line.map(|line| format!(",line={line}")).unwrap_or_default();
         let (file, message, help) =
-            (property(&finding.file), data(&finding.message), data(finding.help));
+            (property(&finding.file), data(&finding.message), data(&finding.help));
         format!("::{command} file={file}{line},title={}::{message}%0Ahelp: {help}", finding.rule)
     });
     annotations.chain([super::totals(summary)]).collect::<Vec<_>>().join("\n")

@@ -74,11 +74,13 @@ static RULES: &[Rule] = &[
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Rule {
     /// Never changes, since people's scripts depend on it.
+    #[serde(rename = "rule")]
     pub(crate) name: &'static str,
     /// The worst that it reports.
     pub(crate) severity: Severity,
     summary: &'static str,
     why: &'static str,
+    #[serde(rename = "help")]
     pub(crate) remedy: &'static str,
     example: &'static str,
     #[serde(skip)]
@@ -101,7 +103,7 @@ pub(crate) fn apply(subject: &Subject) -> Vec<Finding> {
         findings.finish()
     });
     let mut findings: Vec<Finding> = by_rule.collect();
-    findings.sort_by_key(|finding| finding.severity);
+    findings.sort_by_key(|finding| finding.severity as u8);
     findings
 }
 

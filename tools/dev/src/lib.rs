@@ -1,0 +1,15 @@
+//! What the generator and the tests of the whole share.
+
+use toolkit::command;
+
+/// The six tools' command lines, in the pipeline's order.
+pub fn tools() -> [clap::Command; 6] {
+    [
+        command::<corpus_split::Cli>(),
+        command::<vocab_train::Cli>(),
+        command::<vocab_check::Cli>(),
+        command::<shard_writer::Cli>(),
+        command::<hdf5_loader::Cli>(),
+        command::<burn_bert_mlm::Cli>(),
+    ]
+}
