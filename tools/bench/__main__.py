@@ -1,9 +1,11 @@
 """Usage: just bench [NAME...]. Prints Markdown tables."""
 
 import argparse
+import multiprocessing
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +42,9 @@ skipped = []
 with tempfile.TemporaryDirectory(dir=BIN.parent) as work:
     for name in names:
         try:
-            BENCHMARKS[name](Path(work))
+            # A tool's peak memory counts its parent's, which an earlier benchmark would raise.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+                process.submit(BENCHMARKS[name], Path(work)).result()
         except NoDataError as error:
             skipped.append(f"{name} was skipped: {error}")
 sys.exit("\n".join(skipped) or None)
