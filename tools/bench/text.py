@@ -1,6 +1,7 @@
 """Vocabularies, encoding, shards and loading."""
 
 import os
+import resource
 import shutil
 from collections.abc import Iterator
 from functools import partial
@@ -97,11 +98,16 @@ def shards(work: Path) -> None:
 
 def loading(work: Path) -> None:
     def rows() -> Iterator[list[str]]:
-        repeat(english(work), 3, "one file", work / "thrice")
+        # Enough for h5py to keep every shard open, and for a loader to keep its most.
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, hard_limit))
+        for copies in (3, 30):
+            repeat(english(work), copies, "one file", work / f"{copies} copies")
         for text, compression, shard_mb, count in [
             (english(work), "none", 64, 400_000),
             (english(work), "gzip", 64, 60_000),
-            (work / "thrice", "gzip", 1, 60_000),
+            (work / "3 copies", "gzip", 1, 60_000),
+            (work / "30 copies", "gzip", 1, 60_000),
         ]:
             folder = work / "shards"
             flags = {"compression": compression, "max_shard_size": shard_mb}
@@ -124,7 +130,7 @@ def loading(work: Path) -> None:
                 max_steps=20,
             )
             yield [
-                f"{compression}, {len(list(folder.glob('*.h5')))} shards",
+                f"{compression}, {len(list(folder.glob('*.h5'))):,} shards",
                 f"{h5py:,.0f}",
                 f"{one:,.0f} ({one / h5py:.1f}×)",
                 f"{every:,.0f} ({every / h5py:.1f}×)",

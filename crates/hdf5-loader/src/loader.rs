@@ -87,7 +87,8 @@ impl Loader {
             }
         }
         let order = Arc::new(Order::new(datasets.iter().map(Dataset::rows).collect(), &settings));
-        let (state, reader) = (State::start(&datasets, &settings), Reader::new(datasets.into()));
+        let state = State::start(&datasets, &settings);
+        let reader = Reader::new(datasets.into(), settings.shuffle);
         Ok(Self { settings, order, reader, maskers, layouts, picker, state })
     }
 

@@ -4,13 +4,25 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use lru::LruCache;
+use rlimit::Resource;
 use shard_format::{OpenShard, Row, Scratch};
 use toolkit::Result;
 
 use crate::Dataset;
 
-/// A trainer has two loaders, and some systems allow only 256 descriptors.
-const MAX_OPEN_FILES: NonZeroUsize = NonZeroUsize::new(96).unwrap();
+/// HDF5 takes over half a megabyte for each open file.
+const MAX_OPEN_FILES: usize = 1024;
+/// In stored order, the shards that workers may be in beside each dataset's current one.
+const READ_AHEAD_FILES: usize = 16;
+
+/// Shuffled rows come from every shard in turn, and reopening a chunked one costs ten rows' time.
+fn files_to_keep_open(datasets: &[Dataset], shuffled: bool) -> NonZeroUsize {
+    let shards: usize = datasets.iter().map(|dataset| dataset.shards.len()).sum();
+    let wanted = if shuffled { MAX_OPEN_FILES } else { datasets.len() + READ_AHEAD_FILES };
+    // The rest is for a trainer's second loader, MPI and the GPU's driver.
+    let allowed = Resource::NOFILE.get_soft().unwrap_or(256) / 8 * 3;
+    NonZeroUsize::new(shards.min(wanted).min(allowed as usize)).unwrap_or(NonZeroUsize::MIN)
+}
 
 type OpenFiles = Mutex<LruCache<(usize, usize), Arc<OpenShard>>>;
 
@@ -19,16 +31,15 @@ type OpenFiles = Mutex<LruCache<(usize, usize), Arc<OpenShard>>>;
 pub(crate) struct Reader {
     pub(crate) datasets: Arc<[Dataset]>,
     open: Arc<OpenFiles>,
+    most_open: NonZeroUsize,
     scratch: Scratch,
 }
 
 impl Reader {
-    pub(crate) fn new(datasets: Arc<[Dataset]>) -> Self {
-        Self {
-            datasets,
-            open: Arc::new(Mutex::new(LruCache::new(MAX_OPEN_FILES))),
-            scratch: Scratch::default(),
-        }
+    pub(crate) fn new(datasets: Arc<[Dataset]>, shuffled: bool) -> Self {
+        let most_open = files_to_keep_open(&datasets, shuffled);
+        let open = Arc::new(Mutex::new(LruCache::new(most_open)));
+        Self { datasets, open, most_open, scratch: Scratch::default() }
     }
 
     pub(crate) fn read(&mut self, source: usize, index: u64, row: &mut Row) -> Result<()> {
@@ -37,16 +48,16 @@ impl Reader {
         let shard = &dataset.shards[number];
         let open = || self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let cached = open().get(&(source, number)).cloned();
-        // Opening is slow, so the other workers are not kept waiting for it.
-        let file = cached.map_or_else(
-            || {
-                shard
-                    .open()
-                    .map(Arc::new)
-                    .inspect(|file| drop(open().put((source, number), file.clone())))
-            },
-            Ok,
-        )?;
+        let file = match cached {
+            Some(file) => file,
+            None => {
+                // Opening and closing are slow, so the other workers are not kept waiting for them.
+                let file = Arc::new(shard.open(self.most_open)?);
+                let evicted = open().push((source, number), file.clone());
+                drop(evicted);
+                file
+            }
+        };
         let vocab_size = dataset.vocab_size().unwrap_or(i32::MAX as usize);
         shard.read(&file, index, vocab_size, &mut self.scratch, row)
     }

@@ -261,27 +261,41 @@ fn verify_finds_any_flipped_byte() {
     }
 }
 
+/// A folder of `shards` links to one shard of three rows.
+fn many_shards(shards: usize, compression: &str) -> Sandbox {
+    let sandbox = Sandbox::with_shards(3, &format!("--packing pad --compression {compression}"));
+    for shard in 1..shards {
+        std::fs::hard_link(
+            sandbox.path("shards/shard-00000.h5"),
+            sandbox.path(&format!("shards/{shard}.h5")),
+        )
+        .unwrap();
+    }
+    sandbox.edit_json("shards/data_params.json", |params| {
+        drop(params.as_object_mut().unwrap().remove("format_version"))
+    });
+    sandbox
+}
+
 #[test]
 fn ten_thousand_shards_need_few_descriptors() {
     for (compression, shards) in [("none", 10_000), ("gzip", 600)] {
-        let sandbox =
-            Sandbox::with_shards(3, &format!("--packing pad --compression {compression}"));
-        for shard in 1..shards {
-            std::fs::hard_link(
-                sandbox.path("shards/shard-00000.h5"),
-                sandbox.path(&format!("shards/{shard}.h5")),
-            )
-            .unwrap();
+        let sandbox = many_shards(shards, compression);
+        for limit in ["-n 32", "-n 256"] {
+            let run = sandbox.limited(limit, "hdf5-loader bench shards --batch-size 30 --json");
+            assert_eq!(run.ok().json()["rows"], 3 * shards);
         }
-        sandbox.edit_json("shards/data_params.json", |params| {
-            drop(params.as_object_mut().unwrap().remove("format_version"))
-        });
-        assert_eq!(
-            sandbox
-                .limited("-n 256", "hdf5-loader bench shards --batch-size 30 --json")
-                .ok()
-                .json()["rows"],
-            3 * shards
-        );
     }
+}
+
+#[test]
+fn a_shuffled_loader_keeps_hundreds_of_shards_open() {
+    assert!(rlimit::increase_nofile_limit(1024).unwrap() >= 1024);
+    let sandbox = many_shards(300, "gzip");
+    let dataset = Dataset::open(sandbox.path("shards")).unwrap();
+    let mut batches = loader(&[dataset], 900, |settings| settings.num_workers = 1).batches();
+    batches.next().unwrap().unwrap();
+    // From here on a shard that had been closed could not be opened again.
+    std::fs::remove_dir_all(sandbox.path("shards")).unwrap();
+    assert_eq!(batches.take(20).filter(Result::is_ok).count(), 20);
 }

@@ -53,7 +53,7 @@ fn rows(dir: &Path) -> Vec<Row> {
         (Folder::list(dir).unwrap(), Scratch::default(), Vec::new());
     for path in &folder.shards {
         let shard = Shard::describe(path, folder.params.as_ref()).unwrap();
-        let file = shard.open().unwrap();
+        let file = shard.open(std::num::NonZeroUsize::MIN).unwrap();
         for index in 0..shard.rows() {
             shard.read(&file, index, 206, &mut scratch, rows.push_mut(Row::default())).unwrap();
         }

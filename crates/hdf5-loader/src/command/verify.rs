@@ -102,7 +102,7 @@ fn check_rows(dataset: Dataset, threads: usize, report: &mut Report) {
     let spans = (0..rows)
         .step_by(ROWS_AT_ONCE as usize)
         .map(move |start| start..rows.min(start + ROWS_AT_ONCE));
-    let (mut reader, mut row) = (Reader::new([dataset].into()), Row::default());
+    let (mut reader, mut row) = (Reader::new([dataset].into(), false), Row::default());
     let check = move |span: Range<u64>| {
         (
             span.end,

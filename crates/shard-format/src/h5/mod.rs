@@ -5,13 +5,38 @@ mod column;
 mod read;
 mod write;
 
+use std::num::NonZeroUsize;
+
+use hdf5_metno::FileBuilder;
+use hdf5_metno::plist::file_access::{ChunkCache, MetadataCacheConfig};
+
 pub use column::Scratch;
 pub use read::{OpenShard, Shard};
 pub use write::ShardWriter;
 
+/// What all open files may keep of their indexes, and again of each dataset's chunks. An index is
+/// counted as stored, and is several times as large in memory.
+const CACHE_BYTES: usize = 32 << 20;
+
 /// HDF5's file locks fail on NFS, and our own atomic writes make them unnecessary.
-fn without_locks() -> hdf5_metno::FileBuilder {
+fn without_locks() -> FileBuilder {
     let mut builder = hdf5_metno::File::with_options();
     builder.with_fapl(|access| access.file_locking(false));
+    builder
+}
+
+/// HDF5 sizes its caches per file, so each of many open files gets a share instead.
+fn with_shared_caches(among: NonZeroUsize) -> FileBuilder {
+    let size = CACHE_BYTES / among;
+    let metadata = MetadataCacheConfig {
+        initial_size: size,
+        min_size: size,
+        max_size: size,
+        ..MetadataCacheConfig::default()
+    };
+    let ChunkCache { nslots, nbytes, w0 } = ChunkCache::default();
+    let nbytes = nbytes.min(size);
+    let mut builder = without_locks();
+    builder.with_fapl(|access| access.mdc_config(&metadata).chunk_cache(nslots, nbytes, w0));
     builder
 }

@@ -1,12 +1,13 @@
 //! Opens a shard of any supported layout, and reads its rows.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use hdf5_metno::{Dataset, File};
 use toolkit::{At, Error, Result};
 
 use super::column::{Column, Scratch};
-use super::without_locks;
+use super::with_shared_caches;
 use crate::decode::Decoder;
 use crate::params::Params;
 use crate::{Family, Layout, MAX_SEQ_LENGTH, PairTask, Row};
@@ -23,7 +24,6 @@ const NVIDIA: [&str; 6] = [
 ];
 /// Variable-length files do not record their limits, so these are MLPerf's.
 const RAGGED: Layout = Layout { family: Family::Nvidia, seq_length: 512, gathered: Some(76) };
-
 /// What is known about a shard. It holds no open file.
 pub struct Shard {
     path: PathBuf,
@@ -44,16 +44,16 @@ fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     Error::at(path, cause).help("copy the shard again, or write it again")
 }
 
-fn open(path: &Path) -> Result<File> {
+fn open(path: &Path, among: NonZeroUsize) -> Result<File> {
     std::fs::File::open(path).at(path)?;
-    let file = without_locks().open(path);
+    let file = with_shared_caches(among).open(path);
     file.map_err(|error| damaged(path, format!("truncated, or not an HDF5 file: {error}")))
 }
 
 impl Shard {
     /// Whether the file is in Cerebras's sample format. Their corpus format is refused.
     pub(crate) fn needs_params(path: &Path) -> Result<bool> {
-        Self::is_cerebras(path, &open(path)?)
+        Self::is_cerebras(path, &open(path, NonZeroUsize::MIN)?)
     }
 
     fn is_cerebras(path: &Path, file: &File) -> Result<bool> {
@@ -69,7 +69,7 @@ impl Shard {
 
     /// Reads the shapes, and checks them against each other and against `params`.
     pub fn describe(path: &Path, params: Option<&Params>) -> Result<Self> {
-        let file = open(path)?;
+        let file = open(path, NonZeroUsize::MIN)?;
         let is_cerebras = Self::is_cerebras(path, &file)?;
         let names = match is_cerebras {
             true => &CEREBRAS[..],
@@ -142,12 +142,12 @@ impl Shard {
         self.columns[0].shape[0] as u64
     }
 
-    /// Opens the file for [`Shard::read`].
-    pub fn open(&self) -> Result<OpenShard> {
+    /// Opens the file for [`Shard::read`], as one `among` so many that are open at a time.
+    pub fn open(&self, among: NonZeroUsize) -> Result<OpenShard> {
         if self.columns.iter().all(Column::is_contiguous) {
             return Ok(OpenShard(Handle::Direct(std::fs::File::open(&self.path).at(&self.path)?)));
         }
-        let file = open(&self.path)?;
+        let file = open(&self.path, among)?;
         let datasets = self.columns.iter().map(|column| file.dataset(column.name).at(&self.path));
         Ok(OpenShard(Handle::Library(datasets.collect::<Result<_>>()?)))
     }
