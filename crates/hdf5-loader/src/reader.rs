@@ -19,7 +19,7 @@ const READ_AHEAD_FILES: usize = 16;
 fn files_to_keep_open(datasets: &[Dataset], shuffled: bool) -> NonZeroUsize {
     let shards: usize = datasets.iter().map(|dataset| dataset.shards.len()).sum();
     let wanted = if shuffled { MAX_OPEN_FILES } else { datasets.len() + READ_AHEAD_FILES };
-    // The rest is for a trainer's second loader, MPI and the GPU's driver.
+    // The other descriptors are for a trainer's second loader, MPI and the GPU's driver.
     let allowed = Resource::NOFILE.get_soft().unwrap_or(256) / 8 * 3;
     NonZeroUsize::new(shards.min(wanted).min(allowed as usize)).unwrap_or(NonZeroUsize::MIN)
 }

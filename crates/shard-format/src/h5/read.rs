@@ -24,6 +24,7 @@ const NVIDIA: [&str; 6] = [
 ];
 /// Variable-length files do not record their limits, so these are MLPerf's.
 const RAGGED: Layout = Layout { family: Family::Nvidia, seq_length: 512, gathered: Some(76) };
+
 /// What is known about a shard. It holds no open file.
 pub struct Shard {
     path: PathBuf,
