@@ -1,9 +1,11 @@
 //! JSON Lines: one object a line, with the text in one of its fields.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value};
 use toolkit::{Error, Result};
 
 use crate::Reading;
@@ -18,6 +20,24 @@ pub(crate) struct JsonLines {
     reading: Reading,
     found_field: bool,
     other_fields: BTreeSet<String>,
+}
+
+/// Python's `json` writes these bare words, which JSON lacks; NaN is how pandas says "missing".
+fn with_null_for_nan(line: &str) -> Cow<'_, str> {
+    const WORDS: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
+    if !WORDS.iter().any(|word| line.contains(word)) {
+        return line.into();
+    }
+    let (mut json, mut rest) = (String::new(), line);
+    while !rest.is_empty() {
+        let (bare, quoted) = rest.split_at(rest.find('"').unwrap_or(rest.len()));
+        json += &WORDS.iter().fold(bare.to_owned(), |bare, word| bare.replace(word, "null"));
+        let string = <&RawValue>::deserialize(&mut Deserializer::from_str(quoted));
+        let string = string.map_or(quoted, RawValue::get);
+        json += string;
+        rest = &quoted[string.len()..];
+    }
+    json.into()
 }
 
 impl JsonLines {
@@ -35,12 +55,13 @@ impl JsonLines {
         let malformed = |error: serde_json::Error| {
             let error = error.to_string().replace(" at line 1 column", " at column");
             self.lines.error(number, format!("not a JSON object on one line: {error}")).help(
-                "JSON Lines has one object a line, as `jq -c '.[]'` makes from an array, and no \
-                 NaN; --skip-invalid drops malformed lines",
+                "JSON Lines has one object a line, as `jq -c '.[]'` makes from an array; \
+                 --skip-invalid drops malformed lines",
             )
         };
+        let line = with_null_for_nan(line);
         // The other fields stay unparsed, so their content can do no harm.
-        let record: BTreeMap<String, &RawValue> = serde_json::from_str(line).map_err(malformed)?;
+        let record: BTreeMap<String, &RawValue> = serde_json::from_str(&line).map_err(malformed)?;
         let named = || record.iter().find(|(key, _)| self.reading.names_text_column(key));
         let field = record.get_key_value(&self.reading.text_column).or_else(named);
         let field: Option<Value> =

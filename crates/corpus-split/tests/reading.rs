@@ -172,6 +172,21 @@ fn json_lines() {
 }
 
 #[test]
+fn json_lines_from_python_may_hold_nan() {
+    let lines = [
+        r#"{"score": NaN, "text": "NaN is \"NaN\", é \\", "range": [-Infinity, Infinity]}"#,
+        r#"{"text": NaN}"#,
+        r#"{"NaN": {"deep": NaN}, "text": "to Infinity"}"#,
+    ];
+    let counts =
+        assert_reads("a.jsonl", lines.join("\n"), "", "NaN is \"NaN\", é \\\nto Infinity\n");
+    assert_eq!(counts["without_text"], 1);
+    for broken in [r#"{"a": NaN, "text": "open"#, r#"{"a": NaNa, "text": "b"}"#, "NaN"] {
+        assert_refused("a.jsonl", broken, "", &["a.jsonl:1:", "not a JSON object"]);
+    }
+}
+
+#[test]
 fn every_stream_of_an_archive_is_read_and_a_truncated_one_is_refused() {
     fn packed<W: Write>(
         mut encoder: W,
