@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bench import counts, first_run, learning, race, scaling, text, training
+from bench import counts, first_run, learning, loading, race, scaling, text, training
 from bench.commands import BIN
 from bench.harness import NoDataError
 
@@ -19,7 +19,8 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "shards": text.shards,
     "scale": text.scale,
     "dedup": text.dedup,
-    "loading": text.loading,
+    "loading": loading.loading,
+    "nvidia": loading.nvidia,
     "matmul": training.matmul,
     "step": partial(training.step, [training.TINY, training.SCRATCH]),
     "step-base": partial(training.step, [training.BASE]),

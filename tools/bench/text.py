@@ -1,7 +1,6 @@
-"""Vocabularies, encoding, shards and loading."""
+"""Vocabularies, encoding and shards."""
 
 import os
-import resource
 import shutil
 from collections.abc import Iterator
 from functools import partial
@@ -94,51 +93,6 @@ def shards(work: Path) -> None:
             row("Encoding alone, cold cache", results["encode"]["seconds"], "nanotoken", nanotoken),
         ],
     )
-
-
-def loading(work: Path) -> None:
-    def rows() -> Iterator[list[str]]:
-        # Enough for h5py to keep every shard open, and for a loader to keep its most.
-        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, hard_limit))
-        for copies in (3, 30):
-            repeat(english(work), copies, "one file", work / f"{copies} copies")
-        for text, compression, shard_mb, count in [
-            (english(work), "none", 64, 400_000),
-            (english(work), "gzip", 64, 60_000),
-            (work / "3 copies", "gzip", 1, 60_000),
-            (work / "30 copies", "gzip", 1, 60_000),
-        ]:
-            folder = work / "shards"
-            flags = {"compression": compression, "max_shard_size": shard_mb}
-            afresh("shard-writer", text, folder, tokenizer=tokenizer(work), **flags)
-            results = alternate(
-                {
-                    "one": partial(
-                        ours, "hdf5-loader bench", folder, num_samples=count, num_workers=1
-                    ),
-                    "all": partial(ours, "hdf5-loader bench", folder, num_samples=count),
-                    "h5py": partial(peer, "text.read_rows", folder, 20_000),
-                }
-            )
-            one, every, h5py = (result["rows_per_second"] for result in results.values())
-            trained = ours(
-                "burn-bert-mlm train",
-                train_data=folder,
-                output_dir=work / "model",
-                overwrite_output_dir=True,
-                max_steps=20,
-            )
-            yield [
-                f"{compression}, {len(list(folder.glob('*.h5'))):,} shards",
-                f"{h5py:,.0f}",
-                f"{one:,.0f} ({one / h5py:.1f}×)",
-                f"{every:,.0f} ({every / h5py:.1f}×)",
-                f"{trained.report['data_wait_fraction']:.2%}",
-            ]
-
-    header = ["Compression", "h5py", "One worker", "A worker per core", "Tiny trainer waits"]
-    table("Shuffled rows per second", header, rows())
 
 
 def repeat(text: Path, copies: int, form: str, target: Path) -> None:

@@ -123,6 +123,9 @@ def rewrite(source, folder, change=lambda data, labels: None, flags=None, **stor
         {"dtype": "i8"},
         {"dtype": "i2"},
         {"chunks": (7, 2, 5), "compression": "gzip", "shuffle": True},
+        {"chunks": (7, 3, 6), "compression": "gzip", "dtype": "i2"},
+        {"chunks": (1, 2, 5)},
+        {"chunks": (500, 5, 50), "maxshape": (None, None, None), "compression": "gzip"},
     ],
 )
 def test_other_storage(shards, tmp_path, storage):
@@ -131,6 +134,50 @@ def test_other_storage(shards, tmp_path, storage):
     with h5py.File(tmp_path / "a.h5", "w") as empty:
         empty["data"], empty["labels"] = np.zeros((0, 4, 40), "i4"), np.zeros((0, 3, 6), "i4")
     assert_dump_equals(tmp_path, read_shards(source))
+
+
+def test_chunks_of_many_rows(shards, vocab, tmp_path):
+    """Shards of one shape must not be taken for each other, and unwritten chunks are zeros."""
+    folder, source = tmp_path / "chunked", shards(packing="pad")
+    folder.mkdir()
+    rewrite(source, folder)
+    with h5py.File(folder / "b.h5") as file:
+        whole = {name: np.array_split(file[name][:], 2) for name in file}
+    for half, shard in enumerate(["a.h5", "b.h5"]):
+        with h5py.File(folder / shard, "w") as file:
+            for name, halves in whole.items():
+                values = halves[half]
+                dataset = file.create_dataset(
+                    name,
+                    values.shape,
+                    "i4",
+                    chunks=(1000, 1, 2),
+                    maxshape=(None, *values.shape[1:]),
+                    compression="gzip",
+                )
+                used = np.flatnonzero(values.any(axis=(0, 1)))[-1] + 1
+                dataset[:, :, :used] = values[:, :, :used]
+            assert half or file["data"].id.get_num_chunks() < 40
+    assert_dump_equals(folder, read_shards(source))
+    assert run("hdf5-loader dump", folder) == run("hdf5-loader dump", source)
+
+    flags = {"train_data": folder, "tokenizer": vocab, "hidden_size": 16, "init": "normal"}
+    for no_shuffle in (False, True):
+        output = {"output_dir": tmp_path / str(no_shuffle), "max_steps": 1}
+        train = argv("burn-bert-mlm train", no_shuffle=no_shuffle, **flags, **output)
+        warnings = subprocess.run(train, capture_output=True, text=True, check=True).stderr
+        assert ("a.h5: its chunks span 1,000 rows" in warnings) != no_shuffle
+
+
+def test_a_damaged_chunk_of_many_rows(shards, tmp_path):
+    rewrite(shards(), tmp_path, chunks=(7, 2, 5), compression="gzip")
+    with h5py.File(tmp_path / "b.h5") as file:
+        chunk = file["data"].id.get_chunk_info_by_coord((7, 0, 5))
+    stored = bytearray((tmp_path / "b.h5").read_bytes())
+    stored[chunk.byte_offset + chunk.size - 1] ^= 1
+    (tmp_path / "b.h5").write_bytes(stored)
+    with pytest.raises(CommandError, match='b.h5: row 7 of "data" cannot be read'):
+        run("hdf5-loader dump", tmp_path, no_shuffle=True)
 
 
 def test_an_inverted_mask(shards, tmp_path):

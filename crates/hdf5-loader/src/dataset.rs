@@ -9,12 +9,14 @@ use std::sync::Arc;
 
 use shard_format::Params;
 use shard_format::{Folder, Layout, Shard};
-use toolkit::{At, Digest, Error, Result};
+use toolkit::{At, Digest, Error, Result, console};
 use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
 
 /// How much of each end of a foreign shard goes into the dataset's identity.
 const SAMPLED_BYTES: u64 = 16 << 10;
+/// With chunks of so many rows, shuffled reading is too slow to feed a GPU.
+const SLOW_CHUNK_ROWS: usize = 1000;
 
 /// A folder of shards. Opening it checks every shard's shape and keeps no file open.
 #[derive(Clone)]
@@ -156,6 +158,19 @@ impl Dataset {
             Error::at(&self.dir, "these shards bring no tokenizer")
                 .help(format!("name it with --tokenizer{hint}"))
         })
+    }
+
+    #[doc(hidden)]
+    pub fn warn_if_slow_to_shuffle(&self) {
+        if let Some(shard) = self.shards.iter().find(|shard| shard.chunk_rows() >= SLOW_CHUNK_ROWS)
+        {
+            console::warn(format_args!(
+                "{}: its chunks span {} rows, which are all read for each shuffled one. Before a \
+                 long run, copy such shards with `h5repack -f NONE -l CONTI OLD NEW`",
+                console::path(shard.path()),
+                console::count(shard.chunk_rows()),
+            ));
+        }
     }
 
     pub(crate) fn vocab_size(&self) -> Option<usize> {

@@ -87,6 +87,9 @@ impl<'a> Job<'a> {
             return Err(Error::new("--load-best-model-at-end needs --eval-data"));
         }
         job.warn_of_idle_flags();
+        if !job.settings.no_shuffle {
+            job.sources().for_each(Dataset::warn_if_slow_to_shuffle);
+        }
         Ok(job)
     }
 

@@ -1,28 +1,43 @@
 //! Reads one row of one dataset, by the fastest way that its storage allows.
 
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-use flate2::{Decompress, FlushDecompress, Status};
 use hdf5_metno::datatype::ByteOrder;
 use hdf5_metno::filters::Filter;
 use hdf5_metno::types::{FloatSize, TypeDescriptor, VarLenArray};
 use hdf5_metno::{Dataset, Hyperslab, Result, SliceOrIndex};
 use ndarray::IxDyn;
 
-use super::chunks;
+use super::bands::{Band, Grid};
+use super::chunks::ChunkReader;
 
 /// Buffers that a reading thread keeps between rows.
 #[derive(Default)]
 pub struct Scratch {
     pub(super) arrays: Vec<Vec<i32>>,
-    pub(super) buffers: Buffers,
+    pub(super) buffers: Vec<Buffers>,
+    /// Whose bands the buffers hold.
+    shard: PathBuf,
 }
 
 #[derive(Default)]
 pub(super) struct Buffers {
     bytes: Vec<u8>,
-    stored: Vec<u8>,
-    inflate: Option<Decompress>,
+    chunks: ChunkReader,
+    band: Band,
+}
+
+impl Scratch {
+    /// Makes room for a row of the shard at `path`, which has so many datasets.
+    pub(super) fn turn_to(&mut self, path: &Path, datasets: usize) {
+        self.arrays.resize(datasets, Vec::new());
+        self.buffers.resize_with(datasets, Buffers::default);
+        if self.shard.as_os_str() != path {
+            path.clone_into(&mut self.shard);
+            self.buffers.iter_mut().for_each(|buffers| buffers.band.forget());
+        }
+    }
 }
 
 impl Clone for Scratch {
@@ -31,7 +46,6 @@ impl Clone for Scratch {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Storage {
     /// HDF5 only says where the data is; a row is one `pread`.
     Contiguous {
@@ -41,6 +55,8 @@ enum Storage {
     RowChunks {
         gzip: bool,
     },
+    /// Chunks of any other shape, which we inflate ourselves too.
+    Bands(Grid),
     Ragged,
     /// Anything else that HDF5 can convert.
     General,
@@ -51,6 +67,8 @@ pub(super) struct Column {
     pub(super) shape: Vec<usize>,
     /// The bytes in a value.
     size: usize,
+    /// The rows in a chunk, or 1.
+    pub(super) chunk_rows: usize,
     storage: Storage,
     /// Its values are passed on as the bits of an `f32`.
     pub(super) is_float: bool,
@@ -58,10 +76,10 @@ pub(super) struct Column {
 
 impl Column {
     pub(super) fn describe(name: &'static str, dataset: &Dataset) -> Result<Self> {
-        let (dtype, shape) = (dataset.dtype()?, dataset.shape());
+        let (dtype, shape, chunk) = (dataset.dtype()?, dataset.shape(), dataset.chunk());
         let is_native = dtype.byte_order() == ByteOrder::LittleEndian;
         let one_row =
-            |chunk: Vec<usize>| chunk.first() == Some(&1) && chunk.get(1..) == shape.get(1..);
+            |chunk: &[usize]| chunk.first() == Some(&1) && chunk.get(1..) == shape.get(1..);
         let descriptor = dtype.to_descriptor()?;
         let is_float = matches!(descriptor, TypeDescriptor::Float(_));
         let storage = match (descriptor, dataset.offset(), &dataset.filters()[..]) {
@@ -73,21 +91,26 @@ impl Column {
             (TypeDescriptor::Integer(_), Some(offset), _) if is_native => {
                 Storage::Contiguous { offset }
             }
-            (TypeDescriptor::Integer(_), _, filters @ ([] | [Filter::Deflate(_)]))
-                if is_native && dataset.chunk().is_some_and(one_row) =>
-            {
-                Storage::RowChunks { gzip: !filters.is_empty() }
+            (TypeDescriptor::Integer(_), _, filters @ ([] | [Filter::Deflate(_)])) if is_native => {
+                let gzip = !filters.is_empty();
+                match chunk.as_deref() {
+                    Some(chunk) if one_row(chunk) => Storage::RowChunks { gzip },
+                    chunk => chunk
+                        .and_then(|chunk| Grid::new(&shape, chunk, dtype.size(), gzip))
+                        .map_or(Storage::General, Storage::Bands),
+                }
             }
             (TypeDescriptor::Integer(_) | TypeDescriptor::Unsigned(_), ..) => Storage::General,
             (other, ..) => {
                 return Err(format!("the dataset \"{name}\" holds {other}, not integers").into());
             }
         };
-        Ok(Self { name, shape, size: dtype.size(), storage, is_float })
+        let chunk_rows = chunk.and_then(|chunk| chunk.first().copied()).unwrap_or(1);
+        Ok(Self { name, shape, size: dtype.size(), chunk_rows, storage, is_float })
     }
 
     pub(super) fn is_ragged(&self) -> bool {
-        self.storage == Storage::Ragged
+        matches!(self.storage, Storage::Ragged)
     }
 
     pub(super) fn is_contiguous(&self) -> bool {
@@ -119,42 +142,40 @@ impl Column {
         values: &mut Vec<i32>,
     ) -> Result<()> {
         values.clear();
-        match self.storage {
-            Storage::RowChunks { gzip } => {
+        match &self.storage {
+            &Storage::RowChunks { gzip } => {
                 let bytes = self.row_buffer(&mut buffers.bytes);
-                let filtered =
-                    chunks::read(dataset, row, 2 * bytes.len() + 1024, &mut buffers.stored)?;
-                if !(gzip && filtered) {
-                    let whole =
-                        buffers.stored.get(..bytes.len()).ok_or("its chunk is cut short")?;
-                    self.widen(whole, values);
-                    return Ok(());
-                }
-                let inflate = buffers.inflate.get_or_insert_with(|| Decompress::new(true));
-                inflate.reset(true);
-                let status = inflate.decompress(&buffers.stored, bytes, FlushDecompress::Finish);
-                if !matches!(status, Ok(Status::StreamEnd))
-                    || inflate.total_out() != bytes.len() as u64
-                {
-                    return Err("its gzip data is damaged".into());
-                }
+                buffers.chunks.read(dataset, &[row], gzip, bytes)?;
                 self.widen(bytes, values);
+            }
+            Storage::Bands(grid) => {
+                let bytes = self.row_buffer(&mut buffers.bytes);
+                match grid.read(dataset, row, &mut buffers.chunks, &mut buffers.band, bytes) {
+                    Ok(()) => self.widen(bytes, values),
+                    // A chunk that was never written stands for the fill value, which HDF5 knows.
+                    Err(_) => self.read_converted(dataset, row, values)?,
+                }
             }
             Storage::Ragged => {
                 let rows = dataset.read_slice_1d::<VarLenArray<i32>, _>(row..row + 1)?;
                 values.extend(rows.iter().flat_map(|row| row.as_slice()));
             }
             Storage::Contiguous { .. } | Storage::General => {
-                let mut selection = vec![SliceOrIndex::from(..); self.shape.len()];
-                selection[0] = (row..row + 1).into();
-                let selection = Hyperslab::from(selection);
-                if self.is_float {
-                    let floats = dataset.read_slice::<f32, _, IxDyn>(selection)?;
-                    values.extend(floats.iter().map(|value| value.to_bits() as i32));
-                } else {
-                    values.extend(dataset.read_slice::<i32, _, IxDyn>(selection)?);
-                }
+                self.read_converted(dataset, row, values)?
             }
+        }
+        Ok(())
+    }
+
+    fn read_converted(&self, dataset: &Dataset, row: usize, values: &mut Vec<i32>) -> Result<()> {
+        let mut selection = vec![SliceOrIndex::from(..); self.shape.len()];
+        selection[0] = (row..row + 1).into();
+        let selection = Hyperslab::from(selection);
+        if self.is_float {
+            let floats = dataset.read_slice::<f32, _, IxDyn>(selection)?;
+            values.extend(floats.iter().map(|value| value.to_bits() as i32));
+        } else {
+            values.extend(dataset.read_slice::<i32, _, IxDyn>(selection)?);
         }
         Ok(())
     }

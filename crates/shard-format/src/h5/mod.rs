@@ -1,5 +1,6 @@
 //! Every HDF5 call.
 
+mod bands;
 mod chunks;
 mod column;
 mod read;

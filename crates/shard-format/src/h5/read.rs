@@ -143,6 +143,11 @@ impl Shard {
         self.columns[0].shape[0] as u64
     }
 
+    /// How many rows of ids are stored together, and so read for any one of them.
+    pub fn chunk_rows(&self) -> usize {
+        self.columns[0].chunk_rows
+    }
+
     /// Opens the file for [`Shard::read`], as one `among` so many that are open at a time.
     pub fn open(&self, among: NonZeroUsize) -> Result<OpenShard> {
         if self.columns.iter().all(Column::is_contiguous) {
@@ -162,9 +167,9 @@ impl Shard {
         scratch: &mut Scratch,
         row: &mut Row,
     ) -> Result<()> {
-        let Scratch { arrays, buffers } = scratch;
-        arrays.resize(self.columns.len(), Vec::new());
-        for (at, (column, values)) in self.columns.iter().zip(arrays.iter_mut()).enumerate() {
+        scratch.turn_to(&self.path, self.columns.len());
+        for (at, column) in self.columns.iter().enumerate() {
+            let (values, buffers) = (&mut scratch.arrays[at], &mut scratch.buffers[at]);
             let read = match &file.0 {
                 Handle::Direct(file) => column.read_direct(file, index as usize, buffers, values),
                 Handle::Library(datasets) => {
@@ -180,7 +185,7 @@ impl Shard {
         }
         let decoder =
             Decoder { layout: self.layout, inverted_mask: self.inverted_mask, vocab_size };
-        decoder.decode(arrays, row).map_err(|cause| {
+        decoder.decode(&scratch.arrays, row).map_err(|cause| {
             Error::at(&self.path, format!("row {index}: {cause}"))
                 .help("the shard is damaged, or was written with another tokenizer")
         })
