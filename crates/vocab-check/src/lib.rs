@@ -63,7 +63,8 @@ fn check_against(target: &Path, corpus: Option<(&Corpus, usize)>) -> Result<Repo
     let repository = Repository::open(target)?;
     let files = Files::read(&repository)?;
     let mut subject = Subject::new(&repository, &files)?;
-    let is_loaded = corpus.is_some() || files.json.is_some();
+    // The rules know every fault of a bare list.
+    let is_loaded = corpus.is_some() || files.json.is_some() || !subject.added.is_empty();
     match is_loaded.then(|| Tokenizer::from_files(&files)).transpose() {
         Ok(tokenizer) => {
             let measure = |(tokenizer, (corpus, threads))| {

@@ -310,4 +310,8 @@ fn a_folder_that_does_not_load_does_not_pass() {
         });
         sandbox.run("vocab-check vocab").fails(&[file, cause]);
     }
+    let sandbox = Sandbox::with_format(1);
+    sandbox.write("list/vocab.txt", sandbox.read("vocab/vocab.txt"));
+    sandbox.write("list/added_tokens.json", r#"{"": 150}"#);
+    sandbox.run("vocab-check list").fails(&["the added token with id 150 is empty"]);
 }
