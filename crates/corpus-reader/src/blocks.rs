@@ -98,8 +98,12 @@ impl Blocks {
         if self.corpus.sources.get(self.index).is_none_or(|next| next.root != root) {
             let documents = self.documents.counts.documents;
             if std::mem::replace(&mut self.documents_before_root, documents) == documents {
-                let help = match self.documents.counts.invalid {
-                    0 => "check the path, or leave this input out",
+                let help = match (self.documents.counts.invalid, self.documents.counts.without_text)
+                {
+                    (0, 0) => "check the path, or leave this input out",
+                    (0, _) => {
+                        "if its text is in another column or field, name that with --text-column"
+                    }
                     _ => "--skip-invalid has dropped records; leave it out to see why",
                 };
                 let error = Error::at(&self.corpus.roots[root], "is empty: it holds no text");

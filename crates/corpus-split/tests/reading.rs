@@ -181,6 +181,7 @@ fn json_lines_from_python_may_hold_nan() {
     let counts =
         assert_reads("a.jsonl", lines.join("\n"), "", "NaN is \"NaN\", é \\\nto Infinity\n");
     assert_eq!(counts["without_text"], 1);
+    assert_refused("a.jsonl", lines[1], "", &["holds no text", "--text-column"]);
     for broken in [r#"{"a": NaN, "text": "open"#, r#"{"a": NaNa, "text": "b"}"#, "NaN"] {
         assert_refused("a.jsonl", broken, "", &["a.jsonl:1:", "not a JSON object"]);
     }
