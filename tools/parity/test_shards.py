@@ -169,6 +169,12 @@ def test_chunks_of_many_rows(shards, vocab, tmp_path):
         assert ("a.h5: its chunks span 1,000 rows" in warnings) != no_shuffle
 
 
+def test_a_filter_that_hdf5_lacks_is_named(shards, tmp_path):
+    rewrite(shards(), tmp_path, compression="lzf")
+    with pytest.raises(CommandError, match="needs the filter 32000"):
+        run("hdf5-loader verify", tmp_path)
+
+
 def test_a_damaged_chunk_of_many_rows(shards, tmp_path):
     rewrite(shards(), tmp_path, chunks=(7, 2, 5), compression="gzip")
     with h5py.File(tmp_path / "b.h5") as file:
@@ -266,3 +272,28 @@ def test_sentence_pair_layouts(vocab, tmp_path, kind):
     }
     assert_dump_equals(folder, features)
     assert_trains(folder, vocab, tmp_path)
+
+
+@pytest.mark.parametrize("unwritten", ["segment_ids", "next_sentence_labels", "input_ids"])
+def test_rows_without_a_chunk(tmp_path, unwritten):
+    rows = {
+        "input_ids": [2, 4, 6, 3],
+        "input_mask": [1, 1, 1, 1],
+        "segment_ids": [0, 0, 1, 1],
+        "masked_lm_positions": [1],
+        "masked_lm_ids": [5],
+        "next_sentence_labels": [1],
+    }
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name, row in rows.items():
+            storage = {"chunks": (1, len(row)), "compression": "gzip"}
+            dataset = file.create_dataset(name, (3, len(row)), "i4", **storage)
+            dataset[: 1 if name == unwritten else 3] = row
+        expected = [file[name][:].tolist() for name in ("segment_ids", "next_sentence_labels")]
+    if unwritten == "input_ids":
+        with pytest.raises(CommandError, match='row 1 of "input_ids" cannot be read'):
+            run("hdf5-loader dump", tmp_path, no_shuffle=True)
+        return
+    found = run("hdf5-loader dump", tmp_path, no_shuffle=True)
+    names = ("token_type_ids", "next_sentence_label")
+    assert [[row[name] for row in found] for name in names] == expected

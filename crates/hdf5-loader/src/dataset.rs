@@ -165,8 +165,8 @@ impl Dataset {
         if let Some(shard) = self.shards.iter().find(|shard| shard.chunk_rows() >= SLOW_CHUNK_ROWS)
         {
             console::warn(format_args!(
-                "{}: its chunks span {} rows, which are all read for each shuffled one. Before a \
-                 long run, copy such shards with `h5repack -f NONE -l CONTI OLD NEW`",
+                "{}: its chunks span {} rows, which makes shuffled reading slow. Before a long run, \
+                 copy such shards with `h5repack -f NONE -l CONTI OLD NEW`",
                 console::path(shard.path()),
                 console::count(shard.chunk_rows()),
             ));

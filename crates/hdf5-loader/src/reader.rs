@@ -32,14 +32,16 @@ pub(crate) struct Reader {
     pub(crate) datasets: Arc<[Dataset]>,
     open: Arc<OpenFiles>,
     most_open: NonZeroUsize,
-    scratch: Scratch,
+    /// In stored order one for each dataset, since it holds that dataset's next rows.
+    scratch: Vec<Scratch>,
 }
 
 impl Reader {
     pub(crate) fn new(datasets: Arc<[Dataset]>, shuffled: bool) -> Self {
         let most_open = files_to_keep_open(&datasets, shuffled);
         let open = Arc::new(Mutex::new(LruCache::new(most_open)));
-        Self { datasets, open, most_open, scratch: Scratch::default() }
+        let scratch = vec![Scratch::default(); if shuffled { 1 } else { datasets.len() }];
+        Self { datasets, open, most_open, scratch }
     }
 
     pub(crate) fn read(&mut self, source: usize, index: u64, row: &mut Row) -> Result<()> {
@@ -59,6 +61,7 @@ impl Reader {
             }
         };
         let vocab_size = dataset.vocab_size().unwrap_or(i32::MAX as usize);
-        shard.read(&file, index, vocab_size, &mut self.scratch, row)
+        let slot = source % self.scratch.len();
+        shard.read(&file, index, vocab_size, &mut self.scratch[slot], row)
     }
 }

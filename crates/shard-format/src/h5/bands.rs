@@ -1,12 +1,10 @@
-//! Reads rows from chunks that span several, as h5py chooses them. A band is the chunks that hold
-//! the same rows.
+//! Reads rows from gzip chunks that span several, as h5py chooses them. A band is the chunks that
+//! hold the same rows.
 
 use hdf5_metno::{Dataset, Result};
 
+use super::MAX_HELD_BYTES;
 use super::chunks::ChunkReader;
-
-/// Each reading thread holds one band of each dataset.
-const MAX_BAND_BYTES: usize = 32 << 20;
 
 /// How a dataset is cut into chunks. Sizes are rows, lines in a row, and bytes in a line.
 pub(super) struct Grid {
@@ -15,7 +13,6 @@ pub(super) struct Grid {
     whole: [usize; 3],
     chunk: [usize; 3],
     band_bytes: usize,
-    gzip: bool,
 }
 
 /// The last band that a thread inflated, which serves the next rows in stored order.
@@ -33,12 +30,7 @@ impl Band {
 
 impl Grid {
     /// `None` if a band is too large to hold.
-    pub(super) fn new(
-        shape: &[usize],
-        chunk: &[usize],
-        value_bytes: usize,
-        gzip: bool,
-    ) -> Option<Self> {
+    pub(super) fn new(shape: &[usize], chunk: &[usize], value_bytes: usize) -> Option<Self> {
         let sizes = |shape: &[usize]| match *shape {
             _ if shape.contains(&0) => None,
             [rows] => Some([rows, 1, value_bytes]),
@@ -50,8 +42,8 @@ impl Grid {
         // Chunks at the edges are stored at full size.
         let padded = |axis: usize| whole[axis].checked_next_multiple_of(chunk[axis]);
         let band_bytes = chunk[0].checked_mul(padded(1)?)?.checked_mul(padded(2)?)?;
-        let grid = Self { rank, value_bytes, whole, chunk, band_bytes, gzip };
-        (band_bytes <= MAX_BAND_BYTES).then_some(grid)
+        let grid = Self { rank, value_bytes, whole, chunk, band_bytes };
+        (band_bytes <= MAX_HELD_BYTES).then_some(grid)
     }
 
     /// The line and the byte at which each chunk of a band starts.
@@ -78,7 +70,7 @@ impl Grid {
                 let value = byte / self.value_bytes;
                 let origin =
                     if self.rank == 3 { [first_row, line, value] } else { [first_row, value, 0] };
-                reader.read(dataset, &origin, self.gzip, chunk)?;
+                reader.read(dataset, &origin, true, chunk)?;
             }
             band.first_row = Some(first_row);
         }
@@ -110,13 +102,12 @@ mod tests {
             let shape = Vec::from_iter((0..=case % 3).map(|_| 1 + random.below(12)));
             let chunk = Vec::from_iter(shape.iter().map(|&size| 1 + random.below(size)));
             let values = Vec::from_iter((0..shape.iter().product()).map(|_| random.bits() as i16));
-            let (gzip, plain) = (case % 2 == 0, file.new_dataset::<i16>().chunk(chunk.clone()));
-            let dataset = if gzip { plain.deflate(4) } else { plain };
+            let dataset = file.new_dataset::<i16>().chunk(chunk.clone()).deflate(4);
             let dataset = dataset.shape(shape.clone()).create(&*case.to_string()).unwrap();
             dataset.write_raw(&values).unwrap();
             file.flush().unwrap();
 
-            let grid = Grid::new(&shape, &chunk, size_of::<i16>(), gzip).unwrap();
+            let grid = Grid::new(&shape, &chunk, size_of::<i16>()).unwrap();
             let (mut reader, mut band) = (ChunkReader::default(), Band::default());
             let rows = Vec::from_iter(values.chunks(values.len() / shape[0]));
             for row in (0..rows.len()).chain((0..20).map(|_| random.below(rows.len()))) {
@@ -130,8 +121,8 @@ mod tests {
 
     #[test]
     fn a_band_that_is_too_large_is_left_to_the_library() {
-        assert!(Grid::new(&[1 << 20, 128], &[1 << 16, 2], 4, true).is_some());
-        assert!(Grid::new(&[1 << 20, 128], &[1 << 17, 2], 4, true).is_none());
-        assert!(Grid::new(&[9, usize::MAX, usize::MAX], &[2, 2, 2], 4, true).is_none());
+        assert!(Grid::new(&[1 << 20, 128], &[1 << 16, 2], 4).is_some());
+        assert!(Grid::new(&[1 << 20, 128], &[1 << 17, 2], 4).is_none());
+        assert!(Grid::new(&[9, usize::MAX, usize::MAX], &[2, 2, 2], 4).is_none());
     }
 }

@@ -6,18 +6,21 @@ use std::path::{Path, PathBuf};
 use hdf5_metno::datatype::ByteOrder;
 use hdf5_metno::filters::Filter;
 use hdf5_metno::types::{FloatSize, TypeDescriptor, VarLenArray};
-use hdf5_metno::{Dataset, Hyperslab, Result, SliceOrIndex};
-use ndarray::IxDyn;
+use hdf5_metno::{Dataset, Result};
 
 use super::bands::{Band, Grid};
 use super::chunks::ChunkReader;
+use super::converted::Converted;
+
+/// A writer may leave these at their fill value. Any other row without a chunk is unfinished.
+const MAY_BE_UNWRITTEN: [&str; 2] = ["segment_ids", "next_sentence_labels"];
 
 /// Buffers that a reading thread keeps between rows.
 #[derive(Default)]
 pub struct Scratch {
     pub(super) arrays: Vec<Vec<i32>>,
     pub(super) buffers: Vec<Buffers>,
-    /// Whose bands the buffers hold.
+    /// Whose rows the buffers hold.
     shard: PathBuf,
 }
 
@@ -26,6 +29,7 @@ pub(super) struct Buffers {
     bytes: Vec<u8>,
     chunks: ChunkReader,
     band: Band,
+    converted: Converted,
 }
 
 impl Scratch {
@@ -35,7 +39,10 @@ impl Scratch {
         self.buffers.resize_with(datasets, Buffers::default);
         if self.shard.as_os_str() != path {
             path.clone_into(&mut self.shard);
-            self.buffers.iter_mut().for_each(|buffers| buffers.band.forget());
+            for buffers in &mut self.buffers {
+                buffers.band.forget();
+                buffers.converted.forget();
+            }
         }
     }
 }
@@ -55,7 +62,7 @@ enum Storage {
     RowChunks {
         gzip: bool,
     },
-    /// Chunks of any other shape, which we inflate ourselves too.
+    /// Gzip chunks of any other shape, which we inflate ourselves too.
     Bands(Grid),
     Ragged,
     /// Anything else that HDF5 can convert.
@@ -96,7 +103,8 @@ impl Column {
                 match chunk.as_deref() {
                     Some(chunk) if one_row(chunk) => Storage::RowChunks { gzip },
                     chunk => chunk
-                        .and_then(|chunk| Grid::new(&shape, chunk, dtype.size(), gzip))
+                        .filter(|_| gzip)
+                        .and_then(|chunk| Grid::new(&shape, chunk, dtype.size()))
                         .map_or(Storage::General, Storage::Bands),
                 }
             }
@@ -105,7 +113,7 @@ impl Column {
                 return Err(format!("the dataset \"{name}\" holds {other}, not integers").into());
             }
         };
-        let chunk_rows = chunk.and_then(|chunk| chunk.first().copied()).unwrap_or(1);
+        let chunk_rows = chunk.and_then(|chunk| chunk.first().copied()).unwrap_or(1).max(1);
         Ok(Self { name, shape, size: dtype.size(), chunk_rows, storage, is_float })
     }
 
@@ -142,40 +150,31 @@ impl Column {
         values: &mut Vec<i32>,
     ) -> Result<()> {
         values.clear();
-        match &self.storage {
+        let Buffers { bytes, chunks, band, converted } = buffers;
+        // A chunk that was never written stands for the fill value, which only HDF5 knows.
+        let inflated = match &self.storage {
+            _ if converted.holds(row) => None,
             &Storage::RowChunks { gzip } => {
-                let bytes = self.row_buffer(&mut buffers.bytes);
-                buffers.chunks.read(dataset, &[row], gzip, bytes)?;
-                self.widen(bytes, values);
+                let bytes = self.row_buffer(bytes);
+                match chunks.read(dataset, &[row], gzip, bytes) {
+                    Err(_) if MAY_BE_UNWRITTEN.contains(&self.name) => None,
+                    read => Some(read.map(|()| bytes)?),
+                }
             }
             Storage::Bands(grid) => {
-                let bytes = self.row_buffer(&mut buffers.bytes);
-                match grid.read(dataset, row, &mut buffers.chunks, &mut buffers.band, bytes) {
-                    Ok(()) => self.widen(bytes, values),
-                    // A chunk that was never written stands for the fill value, which HDF5 knows.
-                    Err(_) => self.read_converted(dataset, row, values)?,
-                }
+                let bytes = self.row_buffer(bytes);
+                grid.read(dataset, row, chunks, band, bytes).is_ok().then_some(bytes)
             }
             Storage::Ragged => {
                 let rows = dataset.read_slice_1d::<VarLenArray<i32>, _>(row..row + 1)?;
                 values.extend(rows.iter().flat_map(|row| row.as_slice()));
+                return Ok(());
             }
-            Storage::Contiguous { .. } | Storage::General => {
-                self.read_converted(dataset, row, values)?
-            }
-        }
-        Ok(())
-    }
-
-    fn read_converted(&self, dataset: &Dataset, row: usize, values: &mut Vec<i32>) -> Result<()> {
-        let mut selection = vec![SliceOrIndex::from(..); self.shape.len()];
-        selection[0] = (row..row + 1).into();
-        let selection = Hyperslab::from(selection);
-        if self.is_float {
-            let floats = dataset.read_slice::<f32, _, IxDyn>(selection)?;
-            values.extend(floats.iter().map(|value| value.to_bits() as i32));
-        } else {
-            values.extend(dataset.read_slice::<i32, _, IxDyn>(selection)?);
+            Storage::Contiguous { .. } | Storage::General => None,
+        };
+        match inflated {
+            Some(bytes) => self.widen(bytes, values),
+            None => values.extend(converted.read(self, dataset, row)?),
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod bands;
 mod chunks;
 mod column;
+mod converted;
 mod read;
 mod write;
 
@@ -18,6 +19,8 @@ pub use write::ShardWriter;
 /// What all open files may keep of their indexes, and again of each dataset's chunks. An index is
 /// counted as stored, and is several times as large in memory.
 const CACHE_BYTES: usize = 32 << 20;
+/// What a reading thread may hold of one dataset's rows, for those that follow in stored order.
+const MAX_HELD_BYTES: usize = 32 << 20;
 
 /// HDF5's file locks fail on NFS, and our own atomic writes make them unnecessary.
 fn without_locks() -> FileBuilder {

@@ -81,6 +81,13 @@ impl Shard {
                 Error::at(path, format!("has no readable dataset \"{name}\""))
                     .help("the Cerebras, NVIDIA and MLPerf layouts of BERT shards can be read")
             })?;
+            if let Some(filter) = dataset.filters().iter().find(|filter| !filter.is_available()) {
+                let cause =
+                    format!("\"{name}\" needs the filter {}, which HDF5 lacks here", filter.id());
+                return Err(Error::at(path, cause).help(
+                    "write the shard with gzip or no compression; h5py's lzf is filter 32000",
+                ));
+            }
             Column::describe(name, &dataset).map_err(|error| damaged(path, error))
         };
         let columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
@@ -143,7 +150,7 @@ impl Shard {
         self.columns[0].shape[0] as u64
     }
 
-    /// How many rows of ids are stored together, and so read for any one of them.
+    /// How many rows of ids are stored together.
     pub fn chunk_rows(&self) -> usize {
         self.columns[0].chunk_rows
     }
