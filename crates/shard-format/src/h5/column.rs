@@ -12,7 +12,7 @@ use super::bands::{Band, Grid};
 use super::chunks::ChunkReader;
 use super::converted::Converted;
 
-/// A writer may leave these at their fill value. Any other row without a chunk is unfinished.
+/// A writer may leave these at their fill value. Elsewhere a missing one-row chunk is an error.
 const MAY_BE_UNWRITTEN: [&str; 2] = ["segment_ids", "next_sentence_labels"];
 
 /// Buffers that a reading thread keeps between rows.
