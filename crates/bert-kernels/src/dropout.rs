@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn the_rate_holds_and_sites_lanes_and_tokens_are_independent() {
-        let keys = Indices::from_iter([7, 8]);
+        let keys = Indices::new(vec![7, 8], ());
         let dropped = |site, token, lane| {
             let mut row = vec![1.0; 100_000];
             Dropout::new(0.1, site, &keys).unwrap().mask(token, lane).apply(&mut row);

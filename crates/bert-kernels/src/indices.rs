@@ -1,39 +1,53 @@
-//! A batch's whole numbers: token ids, row numbers, labels and dropout keys.
+//! A batch's whole numbers. A [`Backend`](crate::Backend) makes them, and keeps beside them what
+//! it derives once for all layers, such as a copy on its device.
 
-use std::ops::Deref;
+use std::any::Any;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 
-/// Numbers on the host. Clones share them, and their one copy on a GPU.
+type Prepared = Arc<dyn Any + Send + Sync>;
+
+#[cfg(feature = "_gpu")]
+fn downcast<T: Any>(prepared: &Prepared) -> &T {
+    prepared.downcast_ref().expect("a backend is given the numbers that it prepared")
+}
+
+/// Token ids, row numbers, labels or dropout keys. Clones share them.
 #[derive(Clone)]
 pub struct Indices {
     values: Arc<[u32]>,
-    #[cfg(feature = "_gpu")]
-    uploaded: Arc<std::sync::OnceLock<Tensor<1, Int>>>,
+    #[cfg_attr(not(feature = "_gpu"), expect(dead_code))]
+    prepared: Prepared,
 }
 
 impl Indices {
-    /// The same bits, as `select` takes them.
-    pub(crate) fn tensor(&self, device: &Device) -> Tensor<1, Int> {
-        let values = Vec::from_iter(self.iter().map(|value| value.cast_signed()));
-        Tensor::from_data(TensorData::new(values, [self.len()]), (device, DType::I32))
+    pub(crate) fn new(values: Vec<u32>, prepared: impl Any + Send + Sync) -> Self {
+        Self { values: values.into(), prepared: Arc::new(prepared) }
     }
 
     #[cfg(feature = "_gpu")]
-    pub(crate) fn uploaded(&self, device: &Device) -> Tensor<1, Int> {
-        self.uploaded.get_or_init(|| self.tensor(device)).clone()
+    pub(crate) fn prepared<T: Any>(&self) -> &T {
+        downcast(&self.prepared)
+    }
+
+    /// A GPU's kernel would clamp an index that is too large, or read a stranger's memory.
+    #[cfg(feature = "_gpu")]
+    pub(crate) fn assert_below(&self, rows: usize) {
+        let largest = self.iter().copied().max().unwrap_or(0);
+        assert!((largest as usize) < rows, "row {largest} was asked of a table with {rows} rows");
+    }
+
+    /// The same bits, as `select` takes them.
+    pub(crate) fn tensor(&self, device: &Device) -> Tensor<1, Int> {
+        int_tensor(self, device)
     }
 }
 
-impl FromIterator<u32> for Indices {
-    fn from_iter<I: IntoIterator<Item = u32>>(values: I) -> Self {
-        Self {
-            values: values.into_iter().collect(),
-            #[cfg(feature = "_gpu")]
-            uploaded: Arc::default(),
-        }
-    }
+pub(crate) fn int_tensor(values: &[u32], device: &Device) -> Tensor<1, Int> {
+    let signed = Vec::from_iter(values.iter().map(|value| value.cast_signed()));
+    Tensor::from_data(TensorData::new(signed, [values.len()]), (device, DType::I32))
 }
 
 impl Deref for Indices {
@@ -41,5 +55,47 @@ impl Deref for Indices {
 
     fn deref(&self) -> &[u32] {
         &self.values
+    }
+}
+
+/// How a batch's tokens are cut into sequences. Clones share it.
+#[derive(Clone)]
+pub struct Sequences {
+    /// Where each sequence starts, and then where the last one ends.
+    cu_seqlens: Arc<[usize]>,
+    #[cfg_attr(not(feature = "_gpu"), expect(dead_code))]
+    prepared: Prepared,
+}
+
+impl Sequences {
+    pub(crate) fn new(lengths: &[usize], prepared: impl Any + Send + Sync) -> Self {
+        let ends = lengths.iter().scan(0, |end, length| {
+            *end += length;
+            Some(*end)
+        });
+        Self { cu_seqlens: [0].into_iter().chain(ends).collect(), prepared: Arc::new(prepared) }
+    }
+
+    #[cfg(feature = "_gpu")]
+    pub(crate) fn prepared<T: Any>(&self) -> &T {
+        downcast(&self.prepared)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.cu_seqlens.len() - 1
+    }
+
+    #[cfg(feature = "_gpu")]
+    pub(crate) fn tokens(&self) -> usize {
+        self.cu_seqlens[self.count()]
+    }
+
+    /// The tokens of one sequence.
+    pub(crate) fn span(&self, sequence: usize) -> Range<usize> {
+        self.cu_seqlens[sequence]..self.cu_seqlens[sequence + 1]
+    }
+
+    pub(crate) fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.count()).map(|sequence| self.span(sequence))
     }
 }

@@ -67,6 +67,11 @@ impl Batch {
         self.push(ids, &[], &[ids.len()], targets, Random::new(&[]));
     }
 
+    /// The dropout keys of the tokens at these places.
+    pub(crate) fn keys_of(&self, tokens: &[u32]) -> Vec<u32> {
+        tokens.iter().map(|&at| self.keys[at as usize]).collect()
+    }
+
     /// The number of tokens.
     pub fn tokens(&self) -> usize {
         self.ids.len()

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use bert_kernels::Kernels;
-use burn::tensor::{DType, Device};
+use bert_kernels::Backend;
 use toolkit::{At, Digest, Error, Repository, Result, files};
 
 use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
 use crate::tensor_file::{self, Source, Stored};
-use crate::{Config, Head, Model, Parameter, Weights};
+use crate::{Config, Head, Model, Parameter};
 
 /// The model's sizes and settings.
 pub const CONFIG_FILE: &str = "config.json";
@@ -71,18 +71,19 @@ impl Model {
     }
 
     /// Loads a checkpoint that has a masked language model's head.
-    pub fn load(repository: &Repository, device: &Device) -> Result<Self> {
+    pub fn load(repository: &Repository, backend: Arc<dyn Backend>) -> Result<Self> {
         let (config, path) = (Config::load(repository)?, Self::weights_file(repository)?);
         let parameters = config.parameters();
-        let (mut weights, mut carried) = (Weights::new(), BTreeMap::new());
+        let model = Self::zeros(config, backend);
+        let (mut loaded, mut carried) = (BTreeSet::new(), BTreeMap::new());
         let place = |name: String, stored: Stored| {
             let name = canonical(&name);
             if let Some(parameter) = parameters.iter().find(|parameter| parameter.name == name) {
-                let weight = stored.into_tensor(parameter, device).at(&path)?;
+                let values = stored.into_values(parameter).at(&path)?;
                 // A tied tensor may be stored under both of its names.
-                if let Some(twin) = weights.insert(name.clone(), weight.clone())
-                    && bert_kernels::values(&twin) != bert_kernels::values(&weight)
-                {
+                if loaded.insert(name.clone()) {
+                    model.write(&name, &values);
+                } else if model.read(&name) != values {
                     return Err(Error::at(
                         &path,
                         format!("the decoder is not tied to {name}: the two differ"),
@@ -110,7 +111,7 @@ impl Model {
                 Ok(())
             })?;
         }
-        match parameters.iter().find(|parameter| !weights.contains_key(&parameter.name)) {
+        match parameters.iter().find(|parameter| !loaded.contains(&parameter.name)) {
             Some(missing) if missing.name.starts_with("cls.") => Err(Error::at(
                 repository.name(),
                 format!("has no masked language model (MLM) head: {} is missing", missing.name),
@@ -119,21 +120,15 @@ impl Model {
                  exported, the folder above it")),
             Some(missing) => Err(Error::at(&path, format!("{} is missing", missing.name))
                 .help(format!("check that it belongs with its {CONFIG_FILE}"))),
-            None => Ok(Self {
-                config,
-                heads: BTreeSet::new(),
-                weights,
-                kernels: Kernels::for_device(device),
-precision: DType::F32,
-                carried,
-            }),
+            None => Ok(Self { carried, ..model }),
         }
     }
 
     /// Brings a head into use if the checkpoint has all of it, and says whether it does.
     pub fn load_head(&mut self, head: Head, origin: &Path) -> Result<bool> {
+        let in_use = self.parameters();
         let is_there = |Parameter { name, .. }: &Parameter| {
-            self.weights.contains_key(name) || self.carried.contains_key(name)
+            in_use.iter().any(|known| known.name == *name) || self.carried.contains_key(name)
         };
         let is_whole = head.parameters(&self.config).iter().all(is_there);
         if is_whole {
@@ -142,17 +137,19 @@ precision: DType::F32,
         Ok(is_whole)
     }
 
-    /// Brings a head into use with those of its tensors that the checkpoint has.
-    pub(crate) fn adopt_head(&mut self, head: Head, origin: &Path) -> Result<()> {
-        let device = self.weights[WORD_EMBEDDINGS].device();
+    /// Brings a head into use with those of its tensors that the checkpoint has, and returns the
+    /// names of those that the model still lacks.
+    pub(crate) fn adopt_head(&mut self, head: Head, origin: &Path) -> Result<Vec<String>> {
+        let (in_use, mut missing) = (self.parameters(), Vec::new());
         for parameter in head.parameters(&self.config) {
             if let Some(stored) = self.carried.remove(&parameter.name) {
-                let weight = stored.into_tensor(&parameter, &device).at(origin)?;
-                self.weights.insert(parameter.name, weight);
+                self.write(&parameter.name, &stored.into_values(&parameter).at(origin)?);
+            } else if in_use.iter().all(|known| known.name != parameter.name) {
+                missing.push(parameter.name);
             }
         }
         self.heads.insert(head);
-        Ok(())
+        Ok(missing)
     }
 
     /// Writes [`CONFIG_FILE`], [`WEIGHTS_FILE`] and, with a pair head, [`HEADS_FILE`] into `dir`.
@@ -164,7 +161,7 @@ precision: DType::F32,
             self.carried.iter().map(|(name, stored)| (name.clone(), Source::Stored(stored)));
         let (heads, stock): (Vec<_>, _) =
             live.chain(carried).partition(|(name, _)| is_in_pair_head(name));
-        let mut written = self.write(dir, stock, None)?;
+        let mut written = self.write_files(dir, stock, None)?;
         if !heads.is_empty() {
             let digest = tensor_file::write(&dir.join(HEADS_FILE), FORMAT, heads)?;
             written.insert(HEADS_FILE.into(), digest);
@@ -183,14 +180,14 @@ precision: DType::F32,
             };
             Some((name, self.live(parameter)))
         });
-        self.write(dir, tensors.collect(), Some(head))
+        self.write_files(dir, tensors.collect(), Some(head))
     }
 
     fn live<'a>(&'a self, parameter: &'a Parameter) -> Source<'a> {
-        Source::Live(parameter, &self.weights[&parameter.name])
+        Source::Live(parameter, &self.weights, self.slot(&parameter.name))
     }
 
-    fn write(
+    fn write_files(
         &self,
         dir: &Path,
         tensors: Vec<(String, Source)>,

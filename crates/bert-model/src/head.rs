@@ -18,6 +18,8 @@ pub enum Head {
 }
 
 impl Head {
+    pub(crate) const ALL: [Self; 3] = [Self::NextSentence, Self::Relevance, Self::Ranking];
+
     /// The heads that no stock pretraining checkpoint has a place for.
     pub const PAIRS: [Self; 2] = [Self::Relevance, Self::Ranking];
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use bert_kernels::{Kernels, tensor, values};
-use burn::tensor::{DType, Device};
+use bert_kernels::Backend;
 use rayon::prelude::*;
 use toolkit::Result;
 use toolkit::random::{Random, key};
@@ -33,7 +33,7 @@ pub(crate) type Values = BTreeMap<String, Vec<f32>>;
 
 impl Model {
     /// A new model, which depends on `seed` alone.
-    pub fn new(config: Config, init: Init, seed: u64, device: &Device) -> Self {
+    pub fn new(config: Config, init: Init, seed: u64, backend: Arc<dyn Backend>) -> Self {
         let parameters = config.parameters();
         let drawn = parameters.iter().zip(0..).map(|(parameter, index)| {
             (
@@ -56,30 +56,22 @@ impl Model {
             );
             attend_to_neighbours(&mut all, &config, Random::new(&[seed, INIT_STREAM]));
         }
-        let weights = parameters.into_iter().map(|Parameter { name, shape, .. }| {
-            let weight = tensor(all.remove(&name).unwrap_or_default(), shape, device);
-            (name, weight)
-        });
-        Self {
-            weights: weights.collect(),
-            config,
-            heads: Default::default(),
-            kernels: Kernels::for_device(device),
-            precision: DType::F32,
-            carried: BTreeMap::new(),
+        let model = Self::zeros(config, backend);
+        for (name, values) in all {
+            model.write(&name, &values);
         }
+        model
     }
 
     /// Brings a head into use, with new weights for the parts that the model does not have.
     pub fn add_head(&mut self, head: Head, seed: u64, origin: &Path) -> Result<()> {
-        self.adopt_head(head, origin)?;
-        let (device, deviation) =
-            (self.weights[WORD_EMBEDDINGS].device(), self.config.initializer_range as f32);
+        let missing = self.adopt_head(head, origin)?;
+        let deviation = self.config.initializer_range as f32;
         for (parameter, index) in head.parameters(&self.config).into_iter().zip(0..) {
-            let stream = key(&[INIT_STREAM, head as u64, index]);
-            let values = || normal(&parameter, deviation, [seed, stream]);
-            let weight = self.weights.entry(parameter.name.clone());
-            weight.or_insert_with(|| tensor(values(), parameter.shape, &device));
+            if missing.contains(&parameter.name) {
+                let stream = key(&[INIT_STREAM, head as u64, index]);
+                self.write(&parameter.name, &normal(&parameter, deviation, [seed, stream]));
+            }
         }
         Ok(())
     }
@@ -87,23 +79,25 @@ impl Model {
     /// Gives the ids from `first` on new embeddings and biases, each the mean of the old tokens
     /// that `pieces` lists for it. The table grows where it must.
     pub fn grow_vocabulary(&mut self, first: usize, pieces: &[Vec<u32>]) {
-        let (size, hidden) =
-            (self.config.vocab_size.max(first + pieces.len()), self.config.hidden_size);
-        for (name, width, shape) in
-            [(WORD_EMBEDDINGS, hidden, [size, hidden]), (DECODER_BIAS, 1, [1, size])]
-        {
-            let (mut table, device) = (values(&self.weights[name]), self.weights[name].device());
-            table.resize(size * width, 0.0);
-            let (old, new) = table.split_at_mut(first * width);
-            for (row, pieces) in new.chunks_mut(width).zip(pieces) {
-                for (column, value) in row.iter_mut().enumerate() {
-                    let parts = pieces.iter().map(|&piece| old[piece as usize * width + column]);
-                    *value = parts.sum::<f32>() / pieces.len() as f32;
+        let vocab_size = self.config.vocab_size.max(first + pieces.len());
+        let grown = Self::zeros(Config { vocab_size, ..self.config.clone() }, self.backend.clone());
+        for Parameter { name, .. } in self.parameters() {
+            let mut values = self.read(&name);
+            if [WORD_EMBEDDINGS, DECODER_BIAS].contains(&name.as_str()) {
+                let width = values.len() / self.config.vocab_size;
+                values.resize(vocab_size * width, 0.0);
+                let (old, new) = values.split_at_mut(first * width);
+                for (row, pieces) in new.chunks_mut(width).zip(pieces) {
+                    for (column, value) in row.iter_mut().enumerate() {
+                        let parts =
+                            pieces.iter().map(|&piece| old[piece as usize * width + column]);
+                        *value = parts.sum::<f32>() / pieces.len() as f32;
+                    }
                 }
             }
-            self.weights.insert(name.into(), tensor(table, shape, &device));
+            grown.write(&name, &values);
         }
-        self.config.vocab_size = size;
+        (self.config, self.weights) = (grown.config, grown.weights);
     }
 }
 

@@ -9,15 +9,16 @@
 //! use bert_model::{Batch, Model};
 //!
 //! let folder = toolkit::Repository::open("../../fixtures/formats/1/model".as_ref())?;
-//! let model = Model::load(&folder, &burn::tensor::Device::flex())?;
+//! let model = Model::load(&folder, std::sync::Arc::new(bert_kernels::Cpu::best()))?;
 //! let mut batch = Batch::default();
 //! // [CLS] [MASK] [SEP], where position 1 should be the token 9.
 //! batch.push_text(&[2, 4, 3], [(1, 9)]);
-//! assert_eq!(model.logits(&batch).dims(), [1, model.config.vocab_size]);
+//! assert_eq!(model.logits(&batch).len(), model.config.vocab_size);
 //! # Ok::<(), toolkit::Error>(())
 //! ```
 
 mod batch;
+pub mod check;
 mod checkpoint;
 mod config;
 mod head;
@@ -25,12 +26,14 @@ mod init;
 mod inputs;
 mod neighbours;
 mod network;
+mod slots;
+pub mod synthetic;
 pub mod tensor_file;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use bert_kernels::Kernels;
-use burn::tensor::{DType, Tensor};
+use bert_kernels::{Backend, Flat, Gradients};
 
 pub use crate::batch::Batch;
 pub use crate::checkpoint::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
@@ -38,10 +41,8 @@ pub use crate::config::{Config, Parameter, Role};
 pub use crate::head::Head;
 pub use crate::init::Init;
 pub use crate::network::{Judgement, Losses, Scores};
+use crate::slots::Slots;
 use crate::tensor_file::Stored;
-
-/// Tensors by Hugging Face name: weights, or their gradients.
-pub type Weights = BTreeMap<String, Tensor<2>>;
 
 /// A model on a device.
 pub struct Model {
@@ -49,18 +50,22 @@ pub struct Model {
     pub config: Config,
     /// The heads in use beside the masked language model's.
     heads: BTreeSet<Head>,
-    /// One tensor for each of [`Model::parameters`].
-    pub weights: Weights,
-    /// What computes it.
-    pub kernels: Kernels,
-    /// That of the activations. The weights are f32.
-    precision: DType,
+    backend: Arc<dyn Backend>,
+    /// It has a slot for the weights of every head, in use or not.
+    weights: Flat,
+    slots: Slots,
     /// Tensors of the checkpoint that no head in use needs, such as the pooler.
     /// They are written out again unchanged.
     carried: BTreeMap<String, Stored>,
 }
 
 impl Model {
+    fn zeros(config: Config, backend: Arc<dyn Backend>) -> Self {
+        let (slots, layout) = Slots::new(&config);
+        let weights = backend.allocate_weights(layout);
+        Self { config, heads: BTreeSet::new(), backend, weights, slots, carried: BTreeMap::new() }
+    }
+
     /// Every tensor in use.
     pub fn parameters(&self) -> Vec<Parameter> {
         let mut all = self.config.parameters();
@@ -72,18 +77,32 @@ impl Model {
         all
     }
 
-    /// Computes the matrix products in `precision`. The CPU's fused kernels have only f32.
-    #[must_use]
-    pub fn with_precision(mut self, precision: DType) -> Self {
-        if precision != DType::F32 && matches!(self.kernels, Kernels::Cpu(_)) {
-            self.kernels = Kernels::Plain;
-        }
-        Self { precision, ..self }
+    /// What computes it.
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
     }
 
-    /// The number format of the activations.
-    pub fn precision(&self) -> DType {
-        self.precision
+    /// All its weights.
+    pub fn weights(&self) -> &Flat {
+        &self.weights
+    }
+
+    /// Where the weight with this Hugging Face name lies, in [`Model::weights`] and in its gradients.
+    pub fn slot(&self, name: &str) -> usize {
+        self.slots.of(name)
+    }
+
+    /// Room for its gradients, with none set.
+    pub fn new_gradients(&self) -> Gradients {
+        Gradients::new(self.backend.allocate(self.weights.layout().clone()))
+    }
+
+    fn read(&self, name: &str) -> Vec<f32> {
+        self.weights.read(self.slot(name))
+    }
+
+    fn write(&self, name: &str, values: &[f32]) {
+        self.weights.write(self.slot(name), values);
     }
 
     /// The heads in use.

@@ -7,8 +7,7 @@ use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use bert_kernels::{tensor, values};
-use burn::tensor::{Device, Tensor};
+use bert_kernels::Flat;
 use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
@@ -29,8 +28,8 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Converts to `f32` on `device`, if it has `parameter`'s shape.
-    pub fn into_tensor(self, parameter: &Parameter, device: &Device) -> Result<Tensor<2>, String> {
+    /// Converts to `f32`, if it has `parameter`'s shape.
+    pub fn into_values(self, parameter: &Parameter) -> Result<Vec<f32>, String> {
         let (name, expected) = (&parameter.name, parameter.stored_shape());
         if self.shape != expected {
             return Err(format!(
@@ -51,7 +50,7 @@ impl Stored {
         if !values.iter().fold(true, |all, value| all & value.is_finite()) {
             return Err(format!("{name} holds values that are not finite"));
         }
-        Ok(tensor(values, parameter.shape, device))
+        Ok(values)
     }
 }
 
@@ -122,8 +121,8 @@ pub(crate) fn read_pytorch(
 
 /// A tensor to write.
 pub enum Source<'a> {
-    /// Written as `f32`, in the parameter's stored shape.
-    Live(&'a Parameter, &'a Tensor<2>),
+    /// A slot of a buffer, written as `f32` in the parameter's stored shape.
+    Live(&'a Parameter, &'a Flat, usize),
     /// Written as it was read.
     Stored(&'a Stored),
 }
@@ -135,7 +134,7 @@ pub fn write(
     mut tensors: Vec<(String, Source)>,
 ) -> Result<Digest> {
     let describe = |source: &Source| match source {
-        Source::Live(parameter, _) => (Dtype::F32, parameter.stored_shape().to_vec()),
+        Source::Live(parameter, ..) => (Dtype::F32, parameter.stored_shape().to_vec()),
         Source::Stored(stored) => (stored.dtype, stored.shape.clone()),
     };
     // Widest first, so that every tensor is aligned.
@@ -159,7 +158,7 @@ pub fn write(
     put(&header)?;
     for (_, source) in tensors {
         match source {
-            Source::Live(_, tensor) => put(bytemuck::cast_slice(&values(tensor)))?,
+            Source::Live(_, flat, slot) => put(bytemuck::cast_slice(&flat.read(slot)))?,
             Source::Stored(stored) => put(&stored.bytes)?,
         }
     }

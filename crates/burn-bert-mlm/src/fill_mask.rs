@@ -3,7 +3,6 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use bert_kernels::values;
 use bert_model::Batch;
 use clap::Args;
 use hdf5_loader::{Dataset, Rows};
@@ -67,7 +66,7 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
         let mut batch = Batch::default();
         batch.push_text(&text.ids, masks.iter().map(|&at| (at, mask)));
         writeln!(printed, "{}", escape(&text.text)).ok();
-        let logits = values(&model.logits(&batch));
+        let logits = model.logits(&batch);
         require_finite(logits.iter().copied())?;
         for (&at, logits) in masks.iter().zip(logits.chunks(model.config.vocab_size)) {
             let candidates =

@@ -3,6 +3,7 @@
 //! The interface is the `burn-bert-mlm` command. This library exists for its `main` and for the
 //! generated reference.
 
+mod check_device;
 mod compute;
 mod data;
 mod evaluate;
@@ -49,6 +50,9 @@ enum Command {
         after_help = "Example:\n  burn-bert-mlm score --model-name-or-path work/model < sentences.txt"
     )]
     Score(score::Flags),
+    /// Compare a device's results with the CPU's, and time its kernels
+    #[command(after_help = "Example:\n  burn-bert-mlm check-device --device cuda")]
+    CheckDevice(check_device::Flags),
 }
 
 #[doc(hidden)]
@@ -62,6 +66,9 @@ pub fn run(cli: Cli) -> Result<Outcome> {
         }
         Command::FillMask(flags) => flags.using.run(|loaded| fill_mask::run(&flags, &loaded)),
         Command::Score(flags) => flags.using.run(|loaded| score::run(&flags, &loaded)),
+        Command::CheckDevice(flags) => {
+            flags.compute.run(|hardware| Ok(check_device::run(&flags, hardware)))
+        }
     }
 }
 
@@ -73,6 +80,7 @@ pub fn schemas() -> Vec<(&'static str, Schema)> {
         ("eval_results", schema_for!(evaluate::Evaluation)),
         ("token_counts", schema_for!(unigram::Unigram)),
         ("burn-bert-mlm-fill-mask", schema_for!(Vec<Vec<fill_mask::Candidate>>)),
+        ("burn-bert-mlm-check-device", schema_for!(check_device::Report)),
         ("burn-bert-mlm-score", schema_for!(Vec<score::Scored>)),
     ]
 }

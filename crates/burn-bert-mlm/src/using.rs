@@ -9,7 +9,7 @@ use toolkit::{Error, Outcome, Repository, Result};
 use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
 
-use crate::compute::Compute;
+use crate::compute::{Compute, Purpose};
 
 #[derive(Args)]
 pub(crate) struct Using {
@@ -54,7 +54,7 @@ impl Using {
                 Error::at(repository.name(), "brings no tokenizer").help("name it with --tokenizer")
             })?;
             require_rows_for(&tokenizer, &config, repository.name())?;
-            let model = hardware.fit(Model::load(&repository, &hardware.device)?);
+            let model = Model::load(&repository, hardware.verified(&config, Purpose::Inference)?)?;
             job(Loaded { repository, model, tokenizer: Arc::new(tokenizer) })
         })
     }

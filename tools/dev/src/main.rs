@@ -3,6 +3,8 @@
 
 #[cfg(feature = "wgpu")]
 mod count;
+#[cfg(feature = "cuda")]
+mod cuda_steps;
 mod encode;
 mod generate;
 mod matmul;
@@ -19,9 +21,12 @@ use toolkit::Outcome;
 enum Cli {
     /// Write schemas/ and the generated pages of docs/
     Generate(generate::Flags),
-    /// Count a GPU's kernel launches, waits and bytes in a training step
+    /// Count the kernel launches and waits of a training step through wgpu
     #[cfg(feature = "wgpu")]
     Count(count::Flags),
+    /// Take and time training steps of BERT-base on CUDA
+    #[cfg(feature = "cuda")]
+    CudaSteps(cuda_steps::Flags),
     /// Encode a text file, and time that
     Encode(encode::Flags),
     /// Time a matrix product with our kernel and with the Rust libraries
@@ -37,6 +42,8 @@ fn main() -> std::process::ExitCode {
         Cli::Generate(flags) => generate::run(&flags),
         #[cfg(feature = "wgpu")]
         Cli::Count(flags) => Ok(count::run(&flags)),
+        #[cfg(feature = "cuda")]
+        Cli::CudaSteps(flags) => Ok(cuda_steps::run(&flags)),
         Cli::Encode(flags) => encode::run(&flags),
         Cli::Matmul(flags) => Ok(matmul::run(&flags)),
         Cli::Probe(flags) => probe::run(&flags),

@@ -1,11 +1,11 @@
 //! Logits and gradients on the first rows of a dataset, as the trainer would compute them.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use bert_kernels::Kernels;
+use bert_kernels::{Backend, Cpu, Layout, Plain};
 use bert_model::tensor_file::{self, Source};
 use bert_model::{Batch, Model, Parameter, Role};
-use burn::tensor::Device;
 use clap::Args;
 use hdf5_loader::{Dataset, Loader, Rows, Settings};
 use serde_json::json;
@@ -23,13 +23,22 @@ pub(crate) struct Flags {
     /// Use the plain twins instead of the fused kernels
     #[arg(long)]
     plain: bool,
+    /// Use CUDA, in bf16
+    #[cfg(feature = "cuda")]
+    #[arg(long)]
+    cuda: bool,
+}
+
+fn backend(flags: &Flags) -> Arc<dyn Backend> {
+    #[cfg(feature = "cuda")]
+    if flags.cuda {
+        return crate::cuda_steps::backend(false);
+    }
+    if flags.plain { Arc::new(Plain::f32()) } else { Arc::new(Cpu::best()) }
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
-    let mut model = Model::load(&Repository::open(&flags.model)?, &Device::flex())?;
-    if flags.plain {
-        model.kernels = Kernels::Plain;
-    }
+    let model = Model::load(&Repository::open(&flags.model)?, backend(flags))?;
     let mut settings = Settings::new(flags.rows);
     settings.shuffle = false;
     let mut rows = Loader::new(vec![Dataset::open(&flags.shards)?], settings)?
@@ -41,13 +50,21 @@ pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
     }
 
     let targets = batch.labels().len() as f64;
-    let (losses, mut tensors) = model.gradients(&batch, [targets, 0.0], false);
-    let loss = losses.targets() / targets;
-    let (logits, mut parameters) = (model.logits(&batch), model.config.parameters());
-    parameters.push(Parameter { name: "logits".into(), shape: logits.dims(), role: Role::Linear });
-    tensors.insert("logits".into(), logits);
-    let named = parameters.iter().map(|parameter| {
-        (parameter.name.clone(), Source::Live(parameter, &tensors[&parameter.name]))
+    let gradients = model.new_gradients();
+    let loss = model.backward(&batch, [targets, 0.0], false, &gradients).targets(model.backend())
+        / targets;
+
+    let mut parameters = model.config.parameters();
+    let gradient =
+        |parameter: &Parameter| gradients.read(model.slot(&parameter.name)).expect("it is used");
+    let mut results = Vec::from_iter(parameters.iter().map(gradient));
+    results.push(model.logits(&batch));
+    let shape = [batch.labels().len(), model.config.vocab_size];
+    parameters.push(Parameter { name: "logits".into(), shape, role: Role::Linear });
+    let all = Cpu::best().allocate(Layout::new(parameters.iter().map(|own| vec![own.shape])));
+    let named = parameters.iter().zip(results).enumerate().map(|(slot, (parameter, values))| {
+        all.write(slot, &values);
+        (parameter.name.clone(), Source::Live(parameter, &all, slot))
     });
     tensor_file::write(&flags.output, ("format", "pt"), named.collect())?;
     Ok(Outcome::new(&json!({ "loss": loss }), format!("loss {loss}")))

@@ -5,7 +5,7 @@ use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::{Tensor, TensorData};
 use ndarray::ArrayView2;
 
-use crate::record::Value;
+use crate::Activations;
 
 /// The rows in one piece of parallel work. Being fixed, it makes sums over rows independent of
 /// the number of threads.
@@ -19,22 +19,29 @@ pub(crate) struct Matrix {
     pub(crate) columns: usize,
 }
 
-impl Value for Matrix {
-    type Backend = Flex;
-
-    fn from_primitive(tensor: FloatTensor<Flex>) -> Self {
-        let [rows, columns] = tensor.shape().dims();
-        let tensor =
-            if tensor.layout().contiguous_offsets() == Some((0, tensor.storage::<f32>().len())) {
-                tensor
-            } else {
-                FloatTensor::<Flex>::from_data(tensor.into_data())
-            };
-        Self { tensor, rows, columns }
+impl From<Tensor<2>> for Matrix {
+    /// Leaves autodiff behind.
+    fn from(tensor: Tensor<2>) -> Self {
+        let primitive = tensor.without_autodiff().try_into_primitive::<Flex>();
+        Self::from_primitive(primitive.expect("the CPU's kernels are given CPU tensors"))
     }
+}
 
-    fn into_primitive(self) -> FloatTensor<Flex> {
-        self.tensor
+impl From<Activations> for Matrix {
+    fn from(activations: Activations) -> Self {
+        activations.into_tensor().into()
+    }
+}
+
+impl From<Matrix> for Tensor<2> {
+    fn from(matrix: Matrix) -> Self {
+        Self::from_primitive::<Flex>(matrix.tensor)
+    }
+}
+
+impl From<Matrix> for Activations {
+    fn from(matrix: Matrix) -> Self {
+        Tensor::from(matrix).into()
     }
 }
 
@@ -44,14 +51,13 @@ impl Matrix {
         Self::from_primitive(FloatTensor::<Flex>::from_data(TensorData::new(values, shape)))
     }
 
-    /// Leaves autodiff behind.
-    pub(crate) fn from_tensor(tensor: Tensor<2>) -> Self {
-        let primitive = tensor.without_autodiff().try_into_primitive::<Flex>();
-        Self::from_primitive(primitive.expect("fused kernels are given CPU tensors"))
-    }
-
-    pub(crate) fn into_tensor(self) -> Tensor<2> {
-        Tensor::from_primitive::<Flex>(self.tensor)
+    fn from_primitive(tensor: FloatTensor<Flex>) -> Self {
+        let [rows, columns] = tensor.shape().dims();
+        let is_dense =
+            tensor.layout().contiguous_offsets() == Some((0, tensor.storage::<f32>().len()));
+        let tensor =
+            if is_dense { tensor } else { FloatTensor::<Flex>::from_data(tensor.into_data()) };
+        Self { tensor, rows, columns }
     }
 
     pub(crate) fn values(&self) -> &[f32] {

@@ -1,36 +1,44 @@
-//! burn reports a GPU's failures, such as a full memory, by panicking.
+//! A backend, like burn, reports a GPU's failures by panicking.
 
-use std::sync::OnceLock;
-use std::{panic, thread};
+use std::panic;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use bert_kernels::Failure;
 use toolkit::{Error, console};
 
-/// How CubeCL and wgpu say that a buffer does not fit.
-const NO_ROOM: [&str; 3] = ["can't allocate", "out of device memory", "out of memory"];
+static IS_TOLERATING: AtomicBool = AtomicBool::new(false);
 
-/// From here on, a panic of this thread ends the process with an error. Other threads' panics only
-/// supply the cause: CubeCL may recover from them, and otherwise passes them on.
+/// From here on, a panic ends the process with an error that names its own cause. That holds for
+/// CubeCL's threads too: they would drop the task and go on, and the next result would be wrong.
 pub(super) fn report_panics(gpu: String) {
-    let (own, first) = (thread::current().id(), OnceLock::new());
     panic::set_hook(Box::new(move |panic| {
-        let message = panic.payload_as_str().unwrap_or("for no stated reason");
-        let first: &String = first.get_or_init(|| message.into());
-        if thread::current().id() == own {
-            console::report(describe(&gpu, first, message));
+        if !IS_TOLERATING.load(SeqCst) {
+            console::report(describe(&gpu, Failure::from_panic(panic.payload())));
             signal_hook::low_level::exit(2);
         }
     }));
 }
 
-fn describe(gpu: &str, first: &str, last: &str) -> Error {
-    let text = format!("{first} {last}").to_lowercase();
-    if NO_ROOM.iter().any(|words| text.contains(words)) {
-        return Error::new(format!("{gpu} is out of memory")).help(
+/// Runs a check of the device, which catches panics itself and sees any wrong result.
+pub(crate) fn tolerating_panics<T>(check: impl FnOnce() -> T) -> T {
+    IS_TOLERATING.store(true, SeqCst);
+    let result = check();
+    IS_TOLERATING.store(false, SeqCst);
+    result
+}
+
+/// A library's message on one line, without the pages of source that may follow it.
+pub(crate) fn shortened(cause: &str) -> String {
+    Vec::from_iter(cause.split_whitespace().take(300)).join(" ")
+}
+
+fn describe(gpu: &str, failure: Failure) -> Error {
+    match failure {
+        Failure::OutOfMemory => Error::new(format!("{gpu} is out of memory")).help(
             "lower --per-device-train-batch-size and raise --gradient-accumulation-steps to match, \
              add --gradient-checkpointing, or lower --per-device-eval-batch-size",
-        );
+        ),
+        Failure::Other(cause) => Error::new(format!("{gpu} failed: {}", shortened(&cause)))
+            .help("a run resumes from its last checkpoint, also with --device cpu"),
     }
-    let cause = Vec::from_iter(first.split_whitespace().take(300)).join(" ");
-    Error::new(format!("{gpu} failed: {cause}"))
-        .help("a run resumes from its last checkpoint, also with --device cpu")
 }

@@ -1,76 +1,105 @@
 //! The GPUs that this build can reach.
 
-use burn::tensor::Device;
+use std::sync::Arc;
 
-use crate::ranks;
+use bert_kernels::Backend;
+use toolkit::Error;
 
-#[derive(Clone, Copy, PartialEq)]
+use super::Precision;
+
+#[derive(Clone, Copy)]
 pub(super) enum Api {
     Cuda,
     Wgpu,
 }
 
+/// Why an API gives no backend.
+pub(super) struct Missing {
+    pub(super) cause: String,
+    /// What to do, if the machine has a card that could be used.
+    pub(super) remedy: Option<String>,
+}
+
+impl Missing {
+    fn new(cause: &str) -> Self {
+        Self { cause: cause.into(), remedy: None }
+    }
+
+    pub(super) fn into_error(self) -> Error {
+        let remedy = self.remedy.as_deref().unwrap_or("see docs/gpus.md");
+        Error::new(self.cause).help(format!("{remedy}, or use --device cpu"))
+    }
+}
+
+type Opened = Result<Arc<dyn Backend>, Missing>;
+
 impl Api {
-    pub(super) fn is_built(self) -> bool {
+    /// This process's card: a machine's ranks take its cards in turn. It computes in bf16 if it
+    /// can, unless f32 is asked for. A device that only imitates a GPU counts if `is_named`.
+    pub(super) fn open(self, precision: Precision, is_named: bool) -> Opened {
         match self {
-            Self::Cuda => cfg!(feature = "cuda"),
-            Self::Wgpu => cfg!(feature = "wgpu"),
-        }
-    }
-
-    /// This process's card with its name, or why there is none. A machine's ranks take its cards in
-    /// turn. A device that only imitates a GPU counts if the user has named the API.
-    pub(super) fn open(self, is_named: bool) -> Result<(Device, String), String> {
-        let (name, needs) = match self {
-            Self::Cuda => ("CUDA", "an NVIDIA card and its driver"),
-            Self::Wgpu => ("wgpu", "a card with a Vulkan, Metal or DirectX 12 driver"),
-        };
-        if !self.is_built() {
-            return Err(format!("this build has no {name} support"));
-        }
-        let mut devices = self.devices(is_named);
-        if devices.is_empty() {
-            return Err(format!("no {name} device was found: it needs {needs}"));
-        }
-        #[cfg(feature = "cuda")]
-        if let Some(missing) = (self == Self::Cuda).then(bert_kernels::missing_for_cuda).flatten() {
-            return Err(missing.into());
-        }
-        let device = devices.swap_remove(ranks::local_rank() % devices.len());
-        let name = format!("{} through {name}", card(&device));
-        Ok((device, name))
-    }
-
-    /// Listed before any is used, since using one that is not there panics.
-    #[cfg_attr(not(feature = "wgpu"), expect(unused_variables))]
-    fn devices(self, is_named: bool) -> Vec<Device> {
-        match self {
-            #[cfg(feature = "cuda")]
-            Self::Cuda => Device::enumerate(burn::tensor::DeviceType::Cuda).into_vec(),
-            #[cfg(feature = "wgpu")]
-            Self::Wgpu => {
-                use burn::tensor::DeviceKind::{Cpu, DiscreteGpu, IntegratedGpu, VirtualGpu};
-                let all = Device::enumerate(burn::tensor::DeviceType::Wgpu).into_vec();
-                let of_kind = |kind: fn(usize) -> _| {
-                    let numbered = (0..all.len()).map(|index| Device::wgpu(kind(index)));
-                    Vec::from_iter(numbered.filter(|device| all.contains(device)))
-                };
-                let imitated = if is_named { of_kind(|_| Cpu) } else { Vec::new() };
-                let kinds = [DiscreteGpu, IntegratedGpu, VirtualGpu].map(of_kind);
-                kinds.into_iter().find(|devices| !devices.is_empty()).unwrap_or(imitated)
-            }
-            #[cfg(not(all(feature = "cuda", feature = "wgpu")))]
-            _ => Vec::new(),
+            Self::Cuda => open_cuda(precision),
+            Self::Wgpu => open_wgpu(is_named),
         }
     }
 }
 
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
-fn card(device: &Device) -> String {
-    device.identity().map_or("a GPU".into(), |identity| identity.name)
+#[cfg(feature = "cuda")]
+fn open_cuda(precision: Precision) -> Opened {
+    use bert_kernels::cuda::{Card, Unavailable};
+    use burn::tensor::DType;
+
+    match Card::open(crate::ranks::local_rank()) {
+        Ok(card) if card.has_bf16() && precision != Precision::F32 => {
+            Ok(Arc::new(card.backend(DType::BF16)))
+        }
+        Ok(card) => Ok(Arc::new(card.backend(DType::F32))),
+        Err(Unavailable::Absent) => {
+            Err(Missing::new("no CUDA device was found: it needs an NVIDIA card and its driver"))
+        }
+        Err(Unavailable::Unusable { cause, remedy }) => {
+            Err(Missing { cause, remedy: Some(remedy) })
+        }
+    }
 }
 
-#[cfg(not(any(feature = "cuda", feature = "wgpu")))]
-fn card(device: &Device) -> String {
-    format!("{device:?}")
+#[cfg(not(feature = "cuda"))]
+fn open_cuda(_: Precision) -> Opened {
+    // The justfile asks the same way. `nvidia-smi` itself ignores the variable.
+    let is_hidden = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|list| list.is_empty());
+    let lists_a_card = || {
+        let listed = std::process::Command::new("nvidia-smi").arg("-L").output();
+        listed.is_ok_and(|listed| listed.stdout.starts_with(b"GPU "))
+    };
+    let remedy =
+        "build with `tools/just gpu=cuda build`, or `cargo install` with `--features cuda`";
+    let remedy = (!is_hidden && lists_a_card()).then(|| remedy.into());
+    Err(Missing { remedy, ..Missing::new("this build has no CUDA support") })
+}
+
+#[cfg(feature = "wgpu")]
+fn open_wgpu(is_named: bool) -> Opened {
+    use burn::tensor::DeviceKind::{Cpu, DiscreteGpu, IntegratedGpu, VirtualGpu};
+    use burn::tensor::{Device, DeviceType};
+
+    // Listed before any is used, since using one that is not there panics.
+    let all = Device::enumerate(DeviceType::Wgpu).into_vec();
+    let of_kind = |kind: fn(usize) -> _| {
+        let numbered = (0..all.len()).map(|index| Device::wgpu(kind(index)));
+        Vec::from_iter(numbered.filter(|device| all.contains(device)))
+    };
+    let imitated = if is_named { of_kind(|_| Cpu) } else { Vec::new() };
+    let kinds = [DiscreteGpu, IntegratedGpu, VirtualGpu].map(of_kind);
+    let devices = kinds.into_iter().find(|devices| !devices.is_empty()).unwrap_or(imitated);
+    if devices.is_empty() {
+        return Err(Missing::new(
+            "no wgpu device was found: it needs a card with a Vulkan, Metal or DirectX 12 driver",
+        ));
+    }
+    Ok(Arc::new(bert_kernels::Wgpu(devices[crate::ranks::local_rank() % devices.len()].clone())))
+}
+
+#[cfg(not(feature = "wgpu"))]
+fn open_wgpu(_: bool) -> Opened {
+    Err(Missing::new("this build has no wgpu support"))
 }

@@ -1,14 +1,18 @@
 //! Where the arithmetic runs, and in what precision.
 
-mod failure;
+pub(crate) mod failure;
 mod gpus;
+mod verify;
 
-use bert_model::Model;
-use burn::tensor::{DType, Device};
+use std::sync::Arc;
+
+use bert_kernels::{Backend, Cpu, Plain};
+use burn::tensor::DType;
 use clap::{Args, ValueEnum};
 use toolkit::{Error, Result, Threads, console};
 
-use self::gpus::Api;
+use self::gpus::{Api, Missing};
+pub(crate) use self::verify::{Purpose, is_within_tolerance};
 use crate::ranks;
 
 #[derive(Args)]
@@ -42,16 +46,20 @@ enum Precision {
 }
 
 pub(crate) struct Hardware {
-    pub(crate) device: Device,
-    precision: DType,
-    /// The card and how it is reached. `None` for the CPU.
-    pub(crate) gpu: Option<String>,
+    /// As it was asked for. A model gets [`Hardware::verified`].
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) is_gpu: bool,
 }
 
 impl Hardware {
-    /// Sets the precision of a model that is on this device.
-    pub(crate) fn fit(&self, model: Model) -> Model {
-        model.with_precision(self.precision)
+    /// What computes, for people.
+    pub(crate) fn name(&self) -> String {
+        match self.is_gpu {
+            true => self.backend.name(),
+            false => {
+                format!("{} CPU threads with {}", rayon::current_num_threads(), self.backend.name())
+            }
+        }
     }
 }
 
@@ -65,49 +73,58 @@ impl Compute {
             rayon::ThreadPoolBuilder::new().num_threads(self.threads.count()).stack_size(16 << 20);
         pool.build().map_err(Error::new)?.install(|| {
             let hardware = self.hardware()?;
-            hardware.gpu.iter().for_each(|gpu| failure::report_panics(gpu.clone()));
+            if hardware.is_gpu {
+                failure::report_panics(hardware.name());
+            }
             job(&hardware)
         })
     }
 
     fn hardware(&self) -> Result<Hardware> {
-        let named = |api: Api| {
-            let refuse = |cause| Error::new(cause).help("use --device cpu, or see docs/gpus.md");
-            api.open(true).map(Some).map_err(refuse)
-        };
-        let found = match self.device {
-            DeviceName::Auto => best_gpu(),
+        let named = |api: Api| api.open(self.precision, true).map_err(Missing::into_error);
+        let gpu = match self.device {
+            DeviceName::Auto => best_gpu(self.precision),
             DeviceName::Cpu => None,
-            DeviceName::Cuda => named(Api::Cuda)?,
-            DeviceName::Wgpu => named(Api::Wgpu)?,
+            DeviceName::Cuda => Some(named(Api::Cuda)?),
+            DeviceName::Wgpu => Some(named(Api::Wgpu)?),
         };
-        let (device, gpu) = found.unzip();
-        let device = device.unwrap_or_else(Device::flex);
-        let precision = match (self.precision, &gpu, device.supports_dtype(DType::BF16)) {
-            (Precision::Bf16, Some(gpu), false) => {
-                return Err(Error::new(format!("{gpu} has no bf16")).help("use --precision f32"));
+        let (is_gpu, wants_bf16) = (gpu.is_some(), self.precision == Precision::Bf16);
+        let backend = match gpu {
+            Some(gpu) if wants_bf16 && gpu.precision() != DType::BF16 => {
+                return Err(
+                    Error::new(format!("{} has no bf16", gpu.name())).help("use --precision f32")
+                );
             }
-            (Precision::Bf16, ..) | (Precision::Auto, Some(_), true) => DType::BF16,
-            _ => DType::F32,
+            Some(gpu) => gpu,
+            // The CPU's fused kernels have only f32.
+            None if wants_bf16 => Arc::new(Plain { precision: DType::BF16, ..Plain::f32() }),
+            None => Arc::new(Cpu::best()),
         };
-        Ok(Hardware { device, precision, gpu })
+        Ok(Hardware { backend, is_gpu })
     }
 }
 
-/// Also says what it takes, and why.
-fn best_gpu() -> Option<(Device, String)> {
-    let mut causes = Vec::new();
-    let found = [Api::Cuda, Api::Wgpu]
-        .into_iter()
-        .filter(|api| api.is_built())
-        .find_map(|api| api.open(false).map_err(|cause| causes.push(cause)).ok());
-    let choice = match &found {
-        Some((_, gpu)) => format!("{gpu}, since a GPU goes before the CPU"),
-        None if causes.is_empty() => "the CPU, since this build has no GPU support".into(),
-        None => format!("the CPU, since {}", causes.join(", and ")),
-    };
-    if ranks::local_rank() == 0 {
-        console::note(format_args!("device: {choice}"));
+/// Also says what it takes and why, and warns of a card that it must leave unused.
+fn best_gpu(precision: Precision) -> Option<Arc<dyn Backend>> {
+    let mut passed_over = Vec::new();
+    let found = [Api::Cuda, Api::Wgpu].into_iter().find_map(|api| {
+        api.open(precision, false).map_err(|missing| passed_over.push(missing)).ok()
+    });
+    if ranks::local_rank() > 0 {
+        return found;
+    }
+    let causes = Vec::from_iter(passed_over.iter().map(|missing| missing.cause.as_str()));
+    console::note(match &found {
+        Some(gpu) => format!("device: {}, since a GPU goes before the CPU", gpu.name()),
+        None => format!("device: the CPU, since {}", causes.join(", and ")),
+    });
+    for Missing { cause, remedy } in passed_over.iter().filter(|_| found.is_none()) {
+        if let Some(remedy) = remedy {
+            console::warn(format_args!(
+                "THE GPU IS NOT USED, and the CPU is many times slower: {cause}"
+            ));
+            console::warn(format_args!("to use the GPU, {remedy}; --device cpu silences this"));
+        }
     }
     found
 }

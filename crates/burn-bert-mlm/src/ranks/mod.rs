@@ -8,8 +8,7 @@ mod world;
 
 use std::cell::Cell;
 
-use bert_kernels::edit_values;
-use bert_model::Weights;
+use bert_kernels::Gradients;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toolkit::{Error, Outcome, Result, console};
@@ -21,8 +20,6 @@ const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_ST
 /// And its place among those of its machine.
 const LOCAL_RANK_VARIABLES: [&str; 3] =
     ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
-/// Gradients with fewer values travel together, since each message costs a round trip.
-const SMALL_GRADIENT: usize = 1 << 16;
 /// Values in a message: few enough that the sum is taken in the cache.
 const MESSAGE_VALUES: usize = 1 << 20;
 
@@ -119,23 +116,13 @@ impl Ranks {
         }
     }
 
-    /// Replaces each gradient by its sum over the ranks. Large ones are summed where they lie,
-    /// which saves copying them to a flat buffer and back.
-    pub(crate) fn sum_gradients(&self, gradients: Weights) -> Weights {
-        let Some(world) = &self.world else { return gradients };
-        let sum = |values: &mut [f32]| {
-            values.chunks_mut(MESSAGE_VALUES).for_each(|message| world.sum(message));
-        };
-        let (small, large): (Weights, Weights) = (gradients.into_iter())
-            .partition(|(_, gradient)| gradient.dims().iter().product::<usize>() < SMALL_GRADIENT);
-        let mut flat: Vec<f32> = small.values().flat_map(bert_kernels::values).collect();
-        sum(&mut flat);
-        let mut sums = flat.into_iter();
-        let mut fill = |values: &mut [f32]| {
-            values.iter_mut().zip(&mut sums).for_each(|(value, sum)| *value = sum);
-        };
-        let small = small.into_iter().map(|(name, own)| (name, edit_values(own, &mut fill)));
-        let large = large.into_iter().map(|(name, own)| (name, edit_values(own, sum)));
-        small.chain(large).collect()
+    /// Replaces each gradient by its sum over the ranks, which must all have the same ones set.
+    pub(crate) fn sum_gradients(&self, gradients: &Gradients) {
+        let Some(world) = &self.world else { return };
+        gradients.edit(|values| {
+            for message in values.chunks_mut(MESSAGE_VALUES) {
+                world.sum(message);
+            }
+        });
     }
 }

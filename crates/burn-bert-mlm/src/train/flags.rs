@@ -233,7 +233,7 @@ pub(super) struct Intervals {
 }
 
 #[derive(ValueEnum, Clone, Copy)]
-pub(super) enum Size {
+pub(crate) enum Size {
     /// 128/2/2
     Tiny,
     /// 256/4/4

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use bert_model::{Batch, Head, Losses, Model, Weights};
+use bert_kernels::{Backend, Gradients};
+use bert_model::{Batch, Head, Losses, Model};
 use hdf5_loader::Rows;
 use shard_format::Layout;
 
@@ -24,8 +25,6 @@ pub(super) struct Summed {
     pub(super) seen: Seen,
     /// One for each of this rank's labelled batches.
     pub(super) losses: Vec<Losses>,
-    /// Only for the weights that the step's tasks use.
-    pub(super) gradients: Weights,
     /// The time that went into summing the gradients, and into waiting for slower ranks.
     pub(super) exchanging: Duration,
 }
@@ -38,11 +37,14 @@ impl Share {
         Self { source, layout, rows: count, batches }
     }
 
+    /// Sets the gradients of the weights that the step's tasks use, and no others.
+    ///
     /// Each loss is divided by its count in the whole step, so how that is cut into batches and
     /// ranks does not matter.
     pub(super) fn differentiate(
         &self,
         model: &Model,
+        gradients: &Gradients,
         ranks: &Ranks,
         checkpointing: bool,
     ) -> Summed {
@@ -53,24 +55,20 @@ impl Share {
         let [rows, tokens, targets, units] = counts;
 
         let head = data::head_of(self.layout);
-        let (mut losses, mut sum) = (Vec::new(), Weights::new());
-        for batch in self.labelled() {
-            let (own, gradients) = model.gradients(batch, [targets, units], checkpointing);
-            losses.push(own);
-            for (name, gradient) in gradients {
-                let earlier = sum.remove(&name);
-                sum.insert(name, earlier.into_iter().fold(gradient, |sum, more| sum + more));
-            }
-        }
+        gradients.clear();
+        let backward = |batch| model.backward(batch, [targets, units], checkpointing, gradients);
+        let losses = self.labelled().map(backward).collect();
 
         let started = Instant::now();
-        // A rank may have had no rows, or none with a target.
-        for name in in_use(model, targets > 0.0, head.filter(|_| units > 0.0)) {
-            sum.entry(name).or_insert_with_key(|name| model.weights[name].zeros_like());
+        if ranks.count > 1 {
+            // A rank may have had no rows, or none with a target.
+            for name in in_use(model, targets > 0.0, head.filter(|_| units > 0.0)) {
+                gradients.set_to_zero_if_unset(model.slot(&name));
+            }
+            ranks.sum_gradients(gradients);
         }
-        let gradients = ranks.sum_gradients(sum);
         let seen = Seen { rows: rows as u64, tokens: tokens as u64, targets: targets as u64 };
-        Summed { seen, losses, gradients, exchanging: started.elapsed() }
+        Summed { seen, losses, exchanging: started.elapsed() }
     }
 
     fn labelled(&self) -> impl Iterator<Item = &Batch> {
@@ -78,17 +76,23 @@ impl Share {
     }
 
     /// Reads the `losses` of [`Share::differentiate`], and sums them over the ranks.
-    pub(super) fn tally(&self, losses: &[Losses], ranks: &Ranks, log_frequencies: &[f32]) -> Tally {
+    pub(super) fn tally(
+        &self,
+        losses: &[Losses],
+        backend: &dyn Backend,
+        ranks: &Ranks,
+        log_frequencies: &[f32],
+    ) -> Tally {
         let mut tally = Tally::new(data::subjects(self.layout, self.source));
         for (batch, losses) in self.labelled().zip(losses) {
             if !batch.labels().is_empty() {
                 let sums = tally.of(Subject::new(self.source, Task::Mlm));
                 sums.count += batch.labels().len() as f64;
-                sums.loss += losses.targets();
+                sums.loss += losses.targets(backend);
                 sums.unigram_loss += unigram::loss(log_frequencies, batch.labels());
             }
             if let Some(head) = data::head_of(self.layout) {
-                tally.of(Subject::new(self.source, head)).add_units(&losses.units(), batch);
+                tally.of(Subject::new(self.source, head)).add_units(&losses.units, batch);
             }
         }
         tally.sum_over(ranks);

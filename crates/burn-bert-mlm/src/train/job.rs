@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use bert_kernels::Backend;
 use bert_model::{Config, Head, Init, Model};
 use hdf5_loader::{Dataset, LastBatch, Loader, Masking};
 use toolkit::{Digest, Error, Input, Repository, Result, console, warn_if_given};
@@ -14,7 +15,7 @@ use super::pretrained::Pretrained;
 use super::schedule::{Length, Shape};
 use super::settings::{Settings, new_config};
 use super::state::State;
-use crate::compute::Hardware;
+use crate::compute::{Hardware, Purpose};
 use crate::data;
 use crate::ranks::Ranks;
 use crate::tally::Subject;
@@ -151,9 +152,14 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// What the model is to be put on. A GPU is checked first.
+    pub(super) fn backend(&self) -> Result<Arc<dyn Backend>> {
+        self.hardware.verified(&self.config, Purpose::Training)
+    }
+
     /// The model in one of this run's checkpoints.
-    pub(super) fn saved_model(&self, dir: &Path) -> Result<Model> {
-        self.with_heads(Model::load(&Repository::open(dir)?, &self.hardware.device)?, dir)
+    pub(super) fn saved_model(&self, dir: &Path, backend: Arc<dyn Backend>) -> Result<Model> {
+        self.with_heads(Model::load(&Repository::open(dir)?, backend)?, dir)
     }
 
     fn with_heads(&self, mut model: Model, origin: &Path) -> Result<Model> {
@@ -161,7 +167,7 @@ impl<'a> Job<'a> {
             model.add_head(head, self.settings.seed, origin)?;
         }
         data::load_heads(&mut model, origin, &self.flags.eval_data, &self.eval)?;
-        Ok(self.hardware.fit(model))
+        Ok(model)
     }
 
     pub(super) fn is_pretrained(&self) -> bool {
@@ -193,7 +199,11 @@ impl<'a> Job<'a> {
     }
 
     /// The model before the first step.
-    pub(super) fn initial_model(&self, unigram: &Unigram) -> Result<Model> {
+    pub(super) fn initial_model(
+        &self,
+        unigram: &Unigram,
+        backend: Arc<dyn Backend>,
+    ) -> Result<Model> {
         let Some(pretrained) = &self.pretrained else {
             let frequencies = unigram.log_probabilities();
             let init = if self.settings.init == Some(InitName::Fast) {
@@ -201,11 +211,10 @@ impl<'a> Job<'a> {
             } else {
                 Init::Normal
             };
-            let model =
-                Model::new(self.config.clone(), init, self.settings.seed, &self.hardware.device);
+            let model = Model::new(self.config.clone(), init, self.settings.seed, backend);
             return self.with_heads(model, &self.flags.output_dir);
         };
-        let model = pretrained.load(&self.config, &self.tokenizer, &self.hardware.device)?;
+        let model = pretrained.load(&self.config, &self.tokenizer, backend)?;
         self.with_heads(model, pretrained.repository.name())
     }
 }

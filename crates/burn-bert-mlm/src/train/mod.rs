@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use toolkit::console::{self, count};
 use toolkit::{Error, Outcome, Result};
 
-pub(crate) use self::flags::{EXAMPLE, Flags};
+pub(crate) use self::flags::{EXAMPLE, Flags, Size};
 use self::job::Job;
 use self::state::START_AGAIN;
 pub(crate) use self::state::State;

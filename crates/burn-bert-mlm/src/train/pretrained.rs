@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use bert_kernels::Backend;
 use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Model};
-use burn::tensor::Device;
 use toolkit::{Digest, Error, Repository, Result, console};
 use wordpiece::{PREFIX, Tokenizer};
 
@@ -70,9 +70,9 @@ impl Pretrained {
         &self,
         config: &Config,
         tokenizer: &Tokenizer,
-        device: &Device,
+        backend: Arc<dyn Backend>,
     ) -> Result<Model> {
-        let mut model = Model::load(&self.repository, device)?;
+        let mut model = Model::load(&self.repository, backend)?;
         model.config = config.clone();
         if let Some(old) =
             self.tokenizer.as_ref().filter(|old| old.tokens().len() < tokenizer.tokens().len())

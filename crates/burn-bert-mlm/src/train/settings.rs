@@ -152,20 +152,35 @@ impl Settings {
 }
 
 /// A new model for `tokenizer`, by default with these `positions`.
+impl Size {
+    /// With BERT's vocabulary, positions and dropout.
+    pub(crate) fn config(self) -> Config {
+        let (hidden_size, num_hidden_layers, num_attention_heads) = match self {
+            Self::Tiny => (128, 2, 2),
+            Self::Mini => (256, 4, 4),
+            Self::Small => (512, 4, 8),
+            Self::Base => (768, 12, 12),
+            Self::Large => (1024, 24, 16),
+        };
+        let intermediate_size = 4 * hidden_size;
+        Config {
+            hidden_size,
+            num_hidden_layers,
+            num_attention_heads,
+            intermediate_size,
+            ..Config::default()
+        }
+    }
+}
+
 pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: usize) -> Config {
-    let (hidden, layers, heads) = match flags.model_size.unwrap_or(Size::Tiny) {
-        Size::Tiny => (128, 2, 2),
-        Size::Mini => (256, 4, 4),
-        Size::Small => (512, 4, 8),
-        Size::Base => (768, 12, 12),
-        Size::Large => (1024, 24, 16),
-    };
-    let hidden_size = flags.hidden_size.unwrap_or(hidden);
+    let sized = flags.model_size.unwrap_or(Size::Tiny).config();
+    let hidden_size = flags.hidden_size.unwrap_or(sized.hidden_size);
     Config {
         vocab_size: tokenizer.tokens().len(),
         hidden_size,
-        num_hidden_layers: flags.num_hidden_layers.unwrap_or(layers),
-        num_attention_heads: flags.num_attention_heads.unwrap_or(heads),
+        num_hidden_layers: flags.num_hidden_layers.unwrap_or(sized.num_hidden_layers),
+        num_attention_heads: flags.num_attention_heads.unwrap_or(sized.num_attention_heads),
         intermediate_size: flags.intermediate_size.unwrap_or(hidden_size.saturating_mul(4)),
         max_position_embeddings: flags.max_position_embeddings.unwrap_or(positions),
         hidden_dropout_prob: 0.0,

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use bert_kernels::{tensor, values};
+use bert_kernels::{Backend, Gradients};
 use bert_model::Model;
 use hdf5_loader::Rows;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
-use toolkit::{Error, Format, Result, console};
+use toolkit::{Digest, Error, Format, Result, console};
 
 use super::gradients::{Share, Summed};
 use super::job::Job;
@@ -33,7 +33,9 @@ pub(super) struct Trainer<'a> {
     job: &'a Job<'a>,
     output: Option<Output>,
     state: State,
+    backend: Arc<dyn Backend>,
     model: Model,
+    gradients: Gradients,
     optimizer: Optimizer,
     unigram: Unigram,
     log_frequencies: Vec<f32>,
@@ -54,19 +56,20 @@ impl<'a> Trainer<'a> {
         mut state: State,
         started: Instant,
     ) -> Result<Self> {
+        let backend = job.backend()?;
         let (model, optimizer, unigram);
         if state.global_step == 0 {
             unigram = job.ranks.lead(|| {
                 require_targets(&job.eval)?;
                 job.unigram()
             })?;
-            model = job.initial_model(&unigram)?;
+            model = job.initial_model(&unigram, backend.clone())?;
             optimizer = Optimizer::new(&model, job.settings.optim);
         } else {
             let dir = checkpoint_dir(&job.flags.output_dir, state.global_step);
             console::note(format_args!("resuming from {}", dir.display()));
             unigram = Format::MODEL.read(&dir.join(unigram::FILE))?;
-            model = job.saved_model(&dir)?;
+            model = job.saved_model(&dir, backend.clone())?;
             optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model, job.settings.optim)?;
         }
         let interrupted = catch_signals()?;
@@ -81,12 +84,14 @@ impl<'a> Trainer<'a> {
             output: store.map(open).transpose()?,
             clock: (started, state.seconds.unwrap_or(0.0)),
             state,
+            backend,
+            gradients: model.new_gradients(),
             model,
             optimizer,
             log_frequencies: unigram.log_probabilities(),
             unigram,
             // Ranks sum their gradients on the host, so they wait at every step anyway.
-            pending: Pending::new(job.hardware.gpu.is_some() && job.ranks.count == 1),
+            pending: Pending::new(job.hardware.is_gpu && job.ranks.count == 1),
             grad_norm: 0.0,
             timing: Timing::default(),
             interrupted,
@@ -163,20 +168,12 @@ impl<'a> Trainer<'a> {
         let (Job { settings, ranks, flags, length, .. }, done) = (self.job, self.state.global_step);
         let learning_rate = schedule::learning_rate(settings, *length, done, self.seconds());
         let checkpointing = flags.model.gradient_checkpointing;
-        let Summed { seen, losses, gradients, exchanging } =
-            share.differentiate(&self.model, ranks, checkpointing);
-        let grad_norm = match Vec::from_iter(gradients.values()) {
-            none if none.is_empty() => tensor(vec![0.0], [1, 1], &self.job.hardware.device),
-            all => self.model.kernels.length(&all),
-        };
-        let clipping = match settings.max_grad_norm {
-            0.0 => grad_norm.ones_like(),
-            limit => ((grad_norm.clone() + 1e-6).recip() * limit).clamp_max(1.0),
-        };
-        let sizes = gradients.values().map(|gradient| gradient.shape().num_elements());
-        self.timing.gradient_bytes = (sizes.sum::<usize>() * size_of::<f32>()) as u64;
+        let Summed { seen, losses, exchanging } =
+            share.differentiate(&self.model, &self.gradients, ranks, checkpointing);
+        self.timing.gradient_bytes = self.gradients.bytes() as u64;
         self.state.global_step += 1;
-        self.optimizer.step(&mut self.model, gradients, &mut self.state, learning_rate, &clipping);
+        let grad_norm =
+            self.optimizer.step(&self.model, &self.gradients, &mut self.state, learning_rate);
 
         self.state.manifest.counts += seen;
         self.timing.tokens += seen.tokens;
@@ -213,8 +210,8 @@ impl<'a> Trainer<'a> {
         let (steps, ranks) = (self.pending.take(), self.job.ranks);
         for Step { number, share, losses, grad_norm, learning_rate } in &steps {
             let started = Instant::now();
-            let tally = share.tally(losses, ranks, &self.log_frequencies);
-            self.grad_norm = values(grad_norm)[0].into();
+            let tally = share.tally(losses, &*self.backend, ranks, &self.log_frequencies);
+            self.grad_norm = self.backend.values(grad_norm)[0].into();
             self.timing.stepping += started.elapsed();
             if !(tally.overall_loss().unwrap_or(0.0) + self.grad_norm).is_finite() {
                 return Err(ranks.together(self.diverged(*number)));
@@ -274,12 +271,12 @@ impl<'a> Trainer<'a> {
     fn save(&mut self) -> Result<()> {
         self.settle()?;
         if self.job.ranks.count > 1 {
-            let weights = self.model.weights.values();
-            let norms =
-                Vec::from_iter(weights.map(|weight| values(&self.model.kernels.length(&[weight]))));
+            let weights = self.model.weights();
+            let digest = |slot| Digest::of(bytemuck::cast_slice(&weights.read(slot)));
+            let digests = Vec::from_iter((0..weights.layout().slots()).map(digest));
             self.job
                 .ranks
-                .require_same(&(norms, &self.state.log_history), "their weights or results")?;
+                .require_same(&(digests, &self.state.log_history), "their weights or results")?;
         }
         let Some(Output { store, watch }) = &mut self.output else { return Ok(()) };
         let parts =
@@ -296,8 +293,19 @@ impl<'a> Trainer<'a> {
     }
 
     fn finish(self) -> Result<(State, Timing)> {
-        let Self { job, output, mut state, mut model, optimizer, unigram, timing, .. } = self;
-        drop(optimizer);
+        let Self {
+            job,
+            output,
+            mut state,
+            backend,
+            mut model,
+            gradients,
+            optimizer,
+            unigram,
+            timing,
+            ..
+        } = self;
+        drop((gradients, optimizer));
         let Some(Output { mut store, .. }) = output else { return Ok((state, timing)) };
         let best = state.step_to_export(&store.steps(), job.flags.intervals.load_best_model_at_end);
         if best != state.global_step {
@@ -306,7 +314,7 @@ impl<'a> Trainer<'a> {
                 return Err(Error::at(dir, "the best checkpoint is damaged")
                     .help("delete it to export the next best"));
             }
-            model = job.saved_model(&dir)?;
+            model = job.saved_model(&dir, backend)?;
         }
         state.exported_step = Some(best);
         store.export(

@@ -121,12 +121,30 @@ impl<'a> Product<'a> {
         Self { parallel: false, ..self }
     }
 
-    pub(crate) fn into_vec(self) -> Vec<f32> {
+    /// The number of pieces along the inner dimension, if the product is better cut that way.
+    fn pieces(&self) -> Option<usize> {
         let pieces = (self.a.ncols() / MIN_PIECE).min(MAX_PIECES);
         let is_small = self.a.nrows() * self.b.ncols() <= SMALL_OUTPUT;
-        match pieces > 1 && is_small && self.parallel && self.gelu.is_none() {
-            true => self.in_pieces(pieces),
-            false => self.whole(),
+        (pieces > 1 && is_small && self.parallel && self.gelu.is_none()).then_some(pieces)
+    }
+
+    pub(crate) fn into_vec(self) -> Vec<f32> {
+        match self.pieces() {
+            Some(pieces) => self.in_pieces(pieces),
+            None => self.whole(),
+        }
+    }
+
+    /// Fills the row-major `out`, or adds to it.
+    pub(crate) fn store(self, out: &mut [f32], accumulates: bool) {
+        assert!(self.bias.is_none());
+        match self.pieces() {
+            Some(pieces) if accumulates => math::add(out, &self.in_pieces(pieces)),
+            Some(pieces) => out.copy_from_slice(&self.in_pieces(pieces)),
+            None => {
+                let out = ArrayViewMut2::from_shape((self.a.nrows(), self.b.ncols()), out);
+                self.run_on(out.expect("it has the product's size"), accumulates);
+            }
         }
     }
 

@@ -1,6 +1,5 @@
 //! The lines that open a run.
 
-use bert_kernels::Kernels;
 use bert_model::Model;
 use toolkit::console::{self, count};
 
@@ -35,18 +34,13 @@ pub(super) fn summarize(job: &Job, model @ Model { config, .. }: &Model, unigram
         console::note(format_args!("       source {number}, {dir}: {rows} {layout}"));
     }
     let optimizer = if settings.optim == OptimizerName::Muon { "Muon" } else { "AdamW" };
-    let threads = rayon::current_num_threads();
-    let processor = match (&job.hardware.gpu, model.kernels) {
-        (Some(gpu), _) => gpu.clone(),
-        (None, Kernels::Cpu(isa)) => format!("{threads} CPU threads with {isa}"),
-        (None, _) => format!("{threads} CPU threads with plain operations"),
-    };
+    let processor = job.hardware.name();
     let ranks = job.ranks.count;
     let ranks = if ranks > 1 { format!("{ranks} ranks of ") } else { String::new() };
     console::note(format_args!(
         "run:   {} of {optimizer} at a peak rate of {:.1e}, on {ranks}{processor}, in {}",
         job.length,
         settings.learning_rate,
-        model.precision().name(),
+        model.backend().precision().name(),
     ));
 }

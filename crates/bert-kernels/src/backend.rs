@@ -1,0 +1,163 @@
+//! The interface between a model and a device.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use burn::tensor::{DType, Device, Tensor};
+
+use crate::flat::Tensors;
+use crate::{
+    Activation, Activations, Attention, Dropout, Flat, Indices, Layout, Linear, Lookup, Loss, Norm,
+    Score, Sequences, Update, twins,
+};
+
+/// Computes an encoder's operations on one device, in one precision. A default method is the
+/// operation's twin, which defines its result.
+///
+/// The precision is that of the matrix products' factors and results, as under PyTorch's autocast.
+/// Weights, their gradients, the residual stream, and the arithmetic of norms, softmax and the loss
+/// are f32.
+///
+/// A device's failure is a panic, with a [`Failure`](crate::Failure) where the cause is known.
+pub trait Backend: Send + Sync {
+    /// Where its tensors are.
+    fn device(&self) -> &Device;
+
+    /// What computes, for people: "AVX2", or a card's name and how it is reached.
+    fn name(&self) -> String;
+
+    /// The number format of the matrix products.
+    fn precision(&self) -> DType {
+        DType::F32
+    }
+
+    /// A buffer of zeros, for gradients or an optimizer's state.
+    fn allocate(&self, layout: Arc<Layout>) -> Flat {
+        let storage = Tensors::zeros(&layout, self.device());
+        Flat::new(layout, self.device(), storage)
+    }
+
+    /// A buffer of zeros for weights. A backend may keep them in its precision too.
+    fn allocate_weights(&self, layout: Arc<Layout>) -> Flat {
+        self.allocate(layout)
+    }
+
+    /// An f32 tensor from values in row-major order.
+    fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Tensor<2> {
+        crate::tensor(values, shape, self.device())
+    }
+
+    /// A tensor's values in row-major order. This waits for the device.
+    fn values(&self, tensor: &Tensor<2>) -> Vec<f32> {
+        crate::values(tensor)
+    }
+
+    /// Prepares whole numbers for this backend's operations.
+    fn indices(&self, values: Vec<u32>) -> Indices {
+        Indices::new(values, ())
+    }
+
+    /// Prepares a batch's sequences, which have these lengths, for this backend's attention.
+    fn sequences(&self, lengths: &[usize]) -> Sequences {
+        Sequences::new(lengths, ())
+    }
+
+    /// The sum of each token's rows in the tables, `[T, H]` in f32.
+    fn embed(&self, lookups: &[Lookup]) -> Activations {
+        twins::embed(lookups)
+    }
+
+    /// The given rows of `x`, in their order.
+    fn pick_rows(&self, x: Activations, rows: &Indices) -> Activations {
+        twins::pick_rows(x, rows)
+    }
+
+    /// Drops elements of `x`, and scales the rest up.
+    fn dropout(&self, x: Activations, dropout: &Dropout) -> Activations {
+        twins::dropout(x.into_tensor(), Some(dropout)).into()
+    }
+
+    /// `activation(x × weightᵀ + bias)`.
+    fn linear(&self, x: Activations, layer: &Linear, activation: Activation) -> Activations {
+        twins::linear(x.into_tensor(), layer, activation, self.precision()).into()
+    }
+
+    /// `softmax(Q Kᵀ / √d) V` for each sequence and head, `[T, H]`. The one layer `qkv` gives Q, K
+    /// and V side by side, so its weight is `[3H, H]`.
+    fn self_attention(&self, x: Activations, qkv: &Linear, attention: &Attention) -> Activations {
+        let qkv = self.linear(x, qkv, Activation::Identity);
+        twins::attention(&qkv.into_tensor(), attention).into()
+    }
+
+    /// `dropout(layer_norm(x))`.
+    fn layer_norm(&self, x: Activations, norm: &Norm, dropout: Option<&Dropout>) -> Activations {
+        twins::dropout(twins::layer_norm(x.into_tensor(), norm), dropout).into()
+    }
+
+    /// `layer_norm(dropout(x × weightᵀ + bias) + residual)`, which ends each half of a BERT layer.
+    fn residual_norm(
+        &self,
+        x: Activations,
+        layer: &Linear,
+        dropout: Option<&Dropout>,
+        residual: Activations,
+        norm: &Norm,
+    ) -> Activations {
+        let x = twins::affine(x.into_tensor(), layer, self.precision());
+        let sum = twins::dropout(x, dropout) + residual.into_tensor().cast(DType::F32);
+        twins::layer_norm(sum, norm).into()
+    }
+
+    /// `x × weightᵀ + bias` as a head's last layer: in f32 and on the CPU, where the head's loss
+    /// can be written in plain burn operations. This waits for the device.
+    fn logits(&self, x: Activations, layer: &Linear) -> Tensor<2> {
+        twins::to_cpu(twins::affine(x.into_tensor(), layer, self.precision()))
+    }
+
+    /// The cross-entropy of each target's logits, `x × weightᵀ + bias`. The loss that is
+    /// differentiated is `scale` times their sum. The weights' gradients may be added at once, so a
+    /// tracked result must go to [`backward`](crate::backward).
+    fn decoder_loss(&self, x: Activations, decoder: &Linear, labels: &Indices, scale: f32) -> Loss {
+        let logits = twins::affine(x.into_tensor(), decoder, self.precision());
+        Loss::new(twins::cross_entropy(logits, labels), scale)
+    }
+
+    /// Each target's score under the same logits, without gradients.
+    fn decoder_scores(&self, x: Activations, decoder: &Linear, labels: &Indices) -> Vec<Score> {
+        twins::scores(twins::affine(x.into_tensor(), decoder, self.precision()), labels)
+    }
+
+    /// Clips the gradients and takes an optimizer step, which may overwrite them. Returns their
+    /// norm before clipping, `[1, 1]`.
+    fn update(&self, update: &Update) -> Tensor<2> {
+        twins::update(update, twins::l2_norm, twins::adamw)
+    }
+
+    /// Runs `work`, and times each kernel that it launches. Empty if the backend cannot.
+    fn profile(&self, work: &mut dyn FnMut()) -> Vec<KernelTime> {
+        work();
+        Vec::new()
+    }
+
+    /// The same device with kernels that are slower and rely on less, and what that gives up. It is
+    /// tried when this backend's results are wrong.
+    fn fallback(&self) -> Option<(Arc<dyn Backend>, &'static str)> {
+        None
+    }
+
+    /// What a bug report should say about the device and its libraries.
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+}
+
+/// The time that a device spent in one kernel.
+#[derive(Clone, Debug)]
+pub struct KernelTime {
+    /// The kernel, or a matrix product's shape.
+    pub name: String,
+    /// How often it ran.
+    pub launches: usize,
+    /// Over all those launches.
+    pub time: Duration,
+}

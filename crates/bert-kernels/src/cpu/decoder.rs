@@ -1,0 +1,79 @@
+//! The vocabulary head and its cross-entropy. It takes the targets a block at a time and finishes
+//! each block's gradients at once, so the `[N, V]` logits never exist whole.
+//!
+//! ```text
+//! logits = x Wᵀ + b        dlogits = (softmax(logits) - one_hot(label)) × scale
+//! ```
+
+use ndarray::{ArrayView2, Axis};
+use rayon::prelude::*;
+
+use super::isa::vectorized;
+use super::linear::column_sums;
+use super::matmul::Product;
+use super::storage::{Borrowed, add_gradient, write_gradient};
+use super::{Matrix, math};
+use crate::{Activations, Isa, Linear, Loss, Score};
+
+const BLOCK_LOGITS: usize = 8 << 20;
+/// With fewer, reading the weights again for each block would cost more than the arithmetic.
+const MIN_BLOCK_ROWS: usize = 128;
+
+pub(super) fn scores(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32]) -> Vec<Score> {
+    for_blocks(isa, &x.into(), decoder, labels, None, |_, _| {})
+}
+
+pub(super) fn loss(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32], scale: f32) -> Loss {
+    let terms =
+        |scores: Vec<Score>| Matrix::new(scores.iter().map(|score| score.loss).collect(), 1);
+    if !decoder.weight.is_tracked() {
+        return Loss { terms: terms(scores(isa, x, decoder, labels)).into(), root: None };
+    }
+    let (states, mut dx) = (Matrix::from(x.clone()), Vec::new());
+    let scores = for_blocks(isa, &states, decoder, labels, Some(scale), |x, dlogits| {
+        let weight = Borrowed::new(&decoder.weight);
+        dx.extend(Product::new(isa, dlogits.view(), weight.view()).into_vec());
+        write_gradient(&decoder.weight, |gradient, accumulates| {
+            Product::new(isa, dlogits.view().reversed_axes(), x).store(gradient, accumulates);
+        });
+        add_gradient(&decoder.bias, &column_sums(isa, dlogits.values(), dlogits.columns));
+    });
+    let root = x.with_gradient(Matrix::new(dx, states.columns).into());
+    Loss { terms: terms(scores).into(), root: Some(root) }
+}
+
+/// Scores the targets. With a `scale`, `finish` is given each block's states and the gradient of
+/// its logits.
+fn for_blocks(
+    isa: Isa,
+    x: &Matrix,
+    decoder: &Linear,
+    labels: &[u32],
+    scale: Option<f32>,
+    mut finish: impl FnMut(ArrayView2<f32>, Matrix),
+) -> Vec<Score> {
+    let (weight, bias) = (Borrowed::new(&decoder.weight), Borrowed::new(&decoder.bias));
+    let vocabulary = decoder.weight.shape[0];
+    let blocks = labels.len().div_ceil((BLOCK_LOGITS / vocabulary).max(MIN_BLOCK_ROWS));
+    let rows = labels.len().div_ceil(blocks);
+    let mut scores = Vec::new();
+    for (x, labels) in x.view().axis_chunks_iter(Axis(0), rows).zip(labels.chunks(rows)) {
+        let mut logits =
+            Product::new(isa, x, weight.view().t()).with_bias(bias.values()).into_matrix();
+        scores.par_extend(logits.values_mut().par_chunks_mut(vocabulary).zip(labels).map(
+            |(row, &label)| {
+                vectorized!(isa, {
+                    let own = row[label as usize];
+                    let (max, sum) = math::exponentiate(row);
+                    if let Some(scale) = scale {
+                        math::scale(row, scale / sum);
+                        row[label as usize] -= scale;
+                    }
+                    Score { loss: (max - own) + sum.ln(), is_top: own >= max }
+                })
+            },
+        ));
+        finish(x, logits);
+    }
+    scores
+}

@@ -1,0 +1,73 @@
+//! Muon's step. PyTorch iterates in bf16, and this in f32.
+
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use super::adamw::flush_tiny;
+use super::isa::vectorized;
+use super::matmul::Product;
+use super::{Matrix, math};
+use crate::Isa;
+use crate::optimizer::Muon;
+
+/// `update` comes as the gradient, and is overwritten.
+pub(super) fn muon(
+    isa: Isa,
+    [weight, momentum, update]: [&mut [f32]; 3],
+    shape @ [rows, columns]: [usize; 2],
+    clip: f32,
+    Muon { step_size, shrink }: Muon,
+) {
+    let take = (1.0 - Muon::MOMENTUM) * clip;
+    vectorized!(isa, {
+        for (update, momentum) in update.iter_mut().zip(momentum) {
+            let fresh = *update * take;
+            *momentum = flush_tiny(*momentum * Muon::MOMENTUM + fresh);
+            *update = *momentum * Muon::MOMENTUM + fresh;
+        }
+        let norm = math::dot(update, update).sqrt().max(Muon::MIN_NORM);
+        math::scale(update, 1.0 / norm);
+    });
+    // More steps on one Gram matrix would let its rounding errors grow too far.
+    let is_oblong = rows.max(columns) >= 2 * rows.min(columns);
+    let runs: &[usize] = if is_oblong { &[2, Muon::STEPS - 2] } else { &[1; Muon::STEPS] };
+    let start = ArrayView2::from_shape(shape, update).expect("a gradient is dense");
+    let mut update = newton_schulz(isa, start, runs[0]);
+    for &steps in &runs[1..] {
+        update = newton_schulz(isa, update.view(), steps);
+    }
+    vectorized!(
+        isa,
+        for (weight, update) in weight.iter_mut().zip(update.values()) {
+            *weight = *weight * shrink - update * step_size;
+        }
+    );
+}
+
+/// A step multiplies `x` by a polynomial of the smaller of its two Gram matrices. The next Gram
+/// matrix follows from those two alone, so several steps need only one product with `x` itself.
+fn newton_schulz(isa: Isa, x: ArrayView2<f32>, steps: usize) -> Matrix {
+    let multiply = |a: ArrayView2<f32>, b: ArrayView2<f32>| Product::new(isa, a, b).into_matrix();
+    let is_tall = x.nrows() > x.ncols();
+    let mut gram = if is_tall { multiply(x.t(), x) } else { multiply(x, x.t()) };
+    let mut last = polynomial(isa, &gram);
+    let mut all = last.clone();
+    for _ in 1..steps {
+        gram = multiply(multiply(last.view(), gram.view()).view(), last.view());
+        last = polynomial(isa, &gram);
+        all = if is_tall {
+            multiply(all.view(), last.view())
+        } else {
+            multiply(last.view(), all.view())
+        };
+    }
+    if is_tall { multiply(x, all.view()) } else { multiply(all.view(), x) }
+}
+
+/// `A + B gram + C gram²`.
+fn polynomial(isa: Isa, gram: &Matrix) -> Matrix {
+    let mut values: Vec<f32> = gram.values().iter().map(|value| value * Muon::B).collect();
+    let mut sum = ArrayViewMut2::from_shape(gram.view().dim(), &mut values).expect("a copy of it");
+    sum.diag_mut().map_inplace(|value| *value += Muon::A);
+    Product::new(isa, gram.view(), gram.view()).scaled(Muon::C).add_to(sum);
+    Matrix::new(values, gram.columns)
+}

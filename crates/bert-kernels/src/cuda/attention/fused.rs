@@ -1,0 +1,94 @@
+//! Attention in bf16 on tensor cores, with no matrix of scores in memory: `kernels/attention.cu`.
+
+use burn::tensor::DType;
+
+use super::{Backward, Plans};
+use crate::cuda::launch::{Grid, Kernel, arguments};
+use crate::cuda::storage::exact;
+use crate::cuda::{Cuda, Matrix};
+use crate::{Attention, Sequences, Weight};
+
+pub(super) const HEAD_SIZES: [usize; 2] = [32, 64];
+const TILE: usize = 64;
+const THREADS: usize = 128;
+/// The sizes of the kernels' `Job` and `Query`.
+const JOB_WORDS: usize = 3;
+const QUERY_WORDS: usize = 4;
+
+/// A block for each tile of each sequence. Long sequences go first, so that short ones fill the
+/// card's gaps at the end.
+fn jobs(sequences: &Sequences) -> Vec<u32> {
+    let mut spans = Vec::from_iter(sequences.spans());
+    spans.sort_by_key(|span| std::cmp::Reverse(span.len().div_ceil(TILE)));
+    let tiles = spans.into_iter().flat_map(|span| {
+        (0..span.len()).step_by(TILE).flat_map(move |first| [span.start, span.len(), first])
+    });
+    tiles.map(|number| number as u32).collect()
+}
+
+pub(super) fn attend(
+    cuda: Cuda,
+    qkv: Matrix,
+    bias: Weight,
+    attention: Attention,
+) -> (Matrix, Backward) {
+    let Attention { ref sequences, heads, .. } = attention;
+    let jobs = sequences
+        .prepared::<Plans>()
+        .jobs
+        .get_or_init(|| cuda.card.upload_words(jobs(sequences)))
+        .clone();
+    let (tokens, width) = (qkv.rows, qkv.columns / 3);
+    let (head_size, window) = (width / heads, attention.window_or_all());
+    let scale = (head_size as f32).sqrt().recip();
+    let blocks = jobs.size() / JOB_WORDS;
+    let grid = Grid::new([blocks, heads], THREADS);
+    let kernel =
+        move |name| Kernel { file: "attention.cu", name, defines: format!("D={head_size}") };
+
+    let y = cuda.card.empty([tokens, width], DType::BF16);
+    let log_sums = cuda.card.empty([heads, tokens], DType::F32);
+    let dropout = attention.dropout;
+    let arguments = arguments![
+        &qkv,
+        &exact(&bias),
+        &jobs,
+        dropout.as_ref(),
+        &y,
+        &log_sums,
+        tokens,
+        window,
+        scale
+    ];
+    cuda.launch(kernel("attention"), grid, arguments);
+
+    let output = y.clone();
+    let backward = move |dy: &Matrix| {
+        let dqkv = cuda.card.empty(qkv.shape(), DType::BF16);
+        let facts = cuda.card.empty([heads * tokens, QUERY_WORDS], DType::U32);
+        let partial_sums = cuda.card.empty([blocks, 3 * width], DType::F32);
+        let inputs = || arguments![&qkv, &exact(&bias), &jobs, dropout.as_ref()];
+
+        let mut by_queries = inputs();
+        by_queries.extend(arguments![
+            &output,
+            &log_sums,
+            dy,
+            &dqkv,
+            &facts,
+            &partial_sums,
+            tokens,
+            window,
+            scale
+        ]);
+        cuda.launch(kernel("attention_backward_queries"), grid, by_queries);
+
+        let mut by_keys = inputs();
+        by_keys.extend(arguments![&facts, dy, &dqkv, &partial_sums, tokens, window, scale]);
+        cuda.launch(kernel("attention_backward_keys"), grid, by_keys);
+
+        cuda.finish_sums(&partial_sums, &[&bias]);
+        dqkv
+    };
+    (y, Box::new(backward))
+}

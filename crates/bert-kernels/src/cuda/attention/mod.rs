@@ -1,0 +1,47 @@
+//! Self-attention: one product for Q, K and V, and then one of two forms.
+
+mod binned;
+mod fused;
+
+use std::sync::OnceLock;
+
+use burn::tensor::Tensor;
+
+use super::linear::Projection;
+use super::{Cuda, Matrix};
+use crate::autodiff::{Earlier, record};
+use crate::{Activations, Attention, Linear};
+
+/// What the two forms derive from a batch's sequences, once for all layers.
+#[derive(Default)]
+pub(super) struct Plans {
+    jobs: OnceLock<Matrix>,
+    bins: OnceLock<binned::Plan>,
+}
+
+/// From the output's gradient to that of Q, K and V. It also adds to their bias's gradient.
+type Backward = Box<dyn FnOnce(&Matrix) -> Matrix + Send>;
+
+pub(super) fn self_attention(
+    cuda: &Cuda,
+    x: Activations,
+    qkv: &Linear,
+    attention: &Attention,
+) -> Activations {
+    record([x], |[x], _| {
+        let projection = Projection::new(cuda, &x, qkv);
+        let product = projection.forward(cuda.precision);
+        assert_eq!(product.rows, attention.sequences.tokens());
+        let head_size = product.columns / 3 / attention.heads;
+        let is_fused = cuda.fuses_attention && fused::HEAD_SIZES.contains(&head_size);
+        let attend = if is_fused { fused::attend } else { binned::attend };
+        let (y, attend_backward) =
+            attend(cuda.clone(), product, qkv.bias.clone(), attention.clone());
+        let own = cuda.clone();
+        let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
+            let dproduct = attend_backward(&own.convert(dy.into(), own.precision));
+            [projection.backward(&dproduct, earlier)]
+        };
+        (cuda.card.tensor(y).into(), Box::new(backward))
+    })
+}

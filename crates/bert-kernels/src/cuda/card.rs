@@ -1,0 +1,233 @@
+//! Opens an NVIDIA card, or says what keeps it from being used and how to mend that.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
+use std::sync::{Arc, Mutex};
+
+use burn::tensor::{DType, Device};
+use burn_cubecl::CubeDevice;
+use cudarc::driver::result::{self as driver, device, module};
+use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction, CUmodule, CUresult};
+
+use super::cublas::Cublas;
+use super::nvrtc::{self, Nvrtc};
+use super::stream::{Raw, Stream, fail, from_driver};
+use super::{Cuda, libraries};
+use crate::Failure;
+
+/// Why there is no card to use.
+#[derive(Debug)]
+pub enum Unavailable {
+    /// The machine has no NVIDIA driver, or shows this process no card.
+    Absent,
+    /// There is a card.
+    Unusable {
+        /// What is wrong.
+        cause: String,
+        /// What mends it.
+        remedy: String,
+    },
+}
+
+const UPDATE_DRIVER: &str =
+    "install a driver of version 525 or later (on Ubuntu: sudo ubuntu-drivers install), and reboot";
+
+/// A file of kernels with the values of its macros.
+type Variant = (&'static str, String);
+
+struct Module {
+    raw: Raw<CUmodule>,
+    functions: HashMap<&'static str, Raw<CUfunction>>,
+}
+
+/// A card with its libraries, and the kernels that have been compiled for it.
+pub struct Card {
+    pub(super) stream: Stream,
+    pub(super) cublas: Cublas,
+    pub(super) device: Device,
+    nvrtc: Nvrtc,
+    modules: Mutex<HashMap<Variant, Module>>,
+    name: String,
+    capability: u32,
+    driver_version: u32,
+    memory_bytes: usize,
+}
+
+impl Card {
+    /// The card with this number, counted round the machine's cards. It stays open for good.
+    pub fn open(number: usize) -> Result<Arc<Self>, Unavailable> {
+        static OPEN: Mutex<BTreeMap<usize, Arc<Card>>> = Mutex::new(BTreeMap::new());
+        let index = number % count_cards()?;
+        let mut open = OPEN.lock().expect("no thread panics while it holds this lock");
+        if let Some(card) = open.get(&index) {
+            return Ok(card.clone());
+        }
+        let card = Arc::new(Self::new(index)?);
+        open.insert(index, card.clone());
+        Ok(card)
+    }
+
+    fn new(index: usize) -> Result<Self, Unavailable> {
+        let (raw, mut driver_version) = (device::get(index as i32).map_err(unusable_driver)?, 0);
+        // SAFETY: the device is the driver's own, and the calls only read from it.
+        let (capability, memory_bytes) = unsafe {
+            use CUdevice_attribute::*;
+            sys::cuDriverGetVersion(&mut driver_version).result().map_err(unusable_driver)?;
+            let attribute = |name| device::get_attribute(raw, name).map_err(unusable_driver);
+            let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            // CubeCL would panic where this fails: on a card that is full, or reserved for another.
+            driver::primary_ctx::retain(raw).map_err(unusable_driver)?;
+            ((10 * major + minor) as u32, device::total_mem(raw).map_err(unusable_driver)?)
+        };
+        let name = device::get_name(raw).map_err(unusable_driver)?;
+        let driver_version = driver_version as u32;
+        let driver_major = driver_version / 1000;
+        if driver_major < libraries::OLDEST {
+            let cause = format!("the driver of {name} is for CUDA {}", dotted(driver_version));
+            return Err(Unavailable::Unusable { cause, remedy: UPDATE_DRIVER.into() });
+        }
+
+        let missing = |library: &str, causes: Vec<String>| {
+            let passed_over = String::from_iter(causes.iter().map(|cause| format!("; {cause}")));
+            Unavailable::Unusable {
+                cause: format!(
+                    "no {library} was found for {name} and its driver for CUDA {}{passed_over}",
+                    dotted(driver_version)
+                ),
+                remedy: format!(
+                    "run `{}`, or set CUDA_HOME to a toolkit",
+                    libraries::install_command(driver_major, capability)
+                ),
+            }
+        };
+        let nvrtc = libraries::find("nvrtc", "nvrtc-builtins", driver_major, |found| {
+            Nvrtc::new(found, capability)
+        })
+        .map_err(|causes| missing("NVRTC", causes))?;
+        let stream = Stream::open(CubeDevice::Cuda(cubecl::cuda::CudaDevice::new(index))).map_err(
+            |cause| Unavailable::Unusable { cause, remedy: "build with `--locked`".into() },
+        )?;
+        let cublas = stream.call(|raw| {
+            // SAFETY: `call` makes the context current, and CubeCL never destroys its stream.
+            libraries::find("cublas", "cublasLt", driver_major, |found| unsafe {
+                Cublas::new(found, capability, raw)
+            })
+        });
+        Ok(Self {
+            cublas: cublas.map_err(|causes| missing("cuBLAS", causes))?,
+            stream,
+            device: Device::cuda(index),
+            nvrtc,
+            modules: Mutex::default(),
+            name,
+            capability,
+            driver_version,
+            memory_bytes,
+        })
+    }
+
+    /// Such as "NVIDIA H100 through CUDA".
+    pub fn name(&self) -> String {
+        format!("{} through CUDA", self.name)
+    }
+
+    /// Whether its tensor cores multiply bf16, as they do from Ampere on.
+    pub fn has_bf16(&self) -> bool {
+        self.capability >= 80
+    }
+
+    /// The backend on this card, in f32 or, if the card [has it](Card::has_bf16), in bf16.
+    pub fn backend(self: &Arc<Self>, precision: DType) -> Cuda {
+        assert!(precision == DType::F32 || (precision == DType::BF16 && self.has_bf16()));
+        Cuda { card: self.clone(), precision, fuses_attention: precision == DType::BF16 }
+    }
+
+    pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
+        let mut facts = vec![
+            ("architecture", format!("sm_{}", self.capability)),
+            ("memory", toolkit::console::size(self.memory_bytes as u64).to_string()),
+            ("driver", format!("for CUDA {}", dotted(self.driver_version))),
+            ("compiler", self.nvrtc.description.clone()),
+            ("products", self.cublas.description.clone()),
+        ];
+        facts.extend(
+            nvrtc::source_folder().map(|folder| ("kernels", format!("from {}", folder.display()))),
+        );
+        facts
+    }
+
+    /// A kernel, whose file is compiled the first time that it is wanted with these macros.
+    pub(super) fn function(&self, variant: Variant, name: &'static str) -> Raw<CUfunction> {
+        self.try_function(variant, name).unwrap_or_else(|failure| fail(failure))
+    }
+
+    fn try_function(
+        &self,
+        variant: Variant,
+        name: &'static str,
+    ) -> Result<Raw<CUfunction>, Failure> {
+        use std::collections::hash_map::Entry::{Occupied, Vacant};
+        // A failure leaves the map whole.
+        let mut modules = self.modules.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let module = match modules.entry(variant) {
+            Occupied(known) => known.into_mut(),
+            Vacant(new) => {
+                let cubin =
+                    self.nvrtc.compile(new.key().0, &new.key().1).map_err(Failure::Other)?;
+                // SAFETY: the bytes are a whole cubin.
+                let raw = self
+                    .stream
+                    .call(|_| unsafe { module::load_data(cubin.as_ptr().cast()) }.map(Raw));
+                new.insert(Module { raw: raw.map_err(from_driver)?, functions: HashMap::new() })
+            }
+        };
+        if let Some(function) = module.functions.get(name) {
+            return Ok(*function);
+        }
+        let (raw, symbol) = (module.raw, CString::new(name).expect("a name has no NUL"));
+        // SAFETY: the module is never unloaded.
+        let function =
+            self.stream.call(move |_| unsafe { module::get_function({ raw }.0, symbol) }.map(Raw));
+        let function =
+            function.map_err(|error| Failure::Other(format!("{name}: {:?}", error.0)))?;
+        module.functions.insert(name, function);
+        Ok(function)
+    }
+}
+
+fn count_cards() -> Result<usize, Unavailable> {
+    // SAFETY: it only tries to load the driver, as the next call would.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Unavailable::Absent);
+    }
+    match driver::init().and_then(|()| device::get_count()) {
+        Ok(0) => Err(Unavailable::Absent),
+        Ok(count) => Ok(count as usize),
+        Err(error)
+            if [CUresult::CUDA_ERROR_NO_DEVICE, CUresult::CUDA_ERROR_STUB_LIBRARY]
+                .contains(&error.0) =>
+        {
+            Err(Unavailable::Absent)
+        }
+        Err(error) => Err(unusable_driver(error)),
+    }
+}
+
+fn unusable_driver(error: cudarc::driver::DriverError) -> Unavailable {
+    let remedy = match error.0 {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE => {
+            "run `nvidia-smi` to see what holds the card, or choose another with CUDA_VISIBLE_DEVICES"
+        }
+        _ => "run `nvidia-smi` to see what the driver says; after an update of the driver, reboot",
+    };
+    Unavailable::Unusable {
+        cause: format!("the NVIDIA driver gives {:?}", error.0),
+        remedy: remedy.into(),
+    }
+}
+
+/// 12080 is 12.8.
+fn dotted(version: u32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}

@@ -1,0 +1,78 @@
+// A linear layer's bias and activation, on its product [rows, width].
+//
+//     y = f(product + bias)        dproduct = dy × f'(product + bias)        dbias = Σ dproduct
+//
+// Defined by the host: T, the type; VEC, a divisor of the width; ACTIVATION, a name from below.
+// A thread takes VEC columns of `rows_per_block` rows, so it loads its biases once.
+
+#include "common.cuh"
+
+struct Point {
+    float value;
+    float slope;
+};
+
+INLINE Point identity(float z) { return {z, 1.0f}; }
+
+INLINE Point hyperbolic_tangent(float z) {
+    float value = tanhf(z);
+    return {value, 1.0f - value * value};
+}
+
+// The normal tail is formula 7.1.26 of Abramowitz and Stegun, whose error is below 1.5e-7. It
+// shares its exponential with the slope.
+INLINE Point gelu(float z) {
+    float bell = __expf(-0.5f * z * z);
+    float t = __fdividef(1.0f, 1.0f + 0.3275911f * 0.70710678f * fabsf(z));
+    float series =
+        0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    float tail = 0.5f * t * series * bell;
+    float below = z > 0.0f ? 1.0f - tail : tail;
+    return {z * below, below + z * bell * 0.39894228f};
+}
+
+KERNEL activate(const T* __restrict__ product, const float* __restrict__ bias, T* __restrict__ y,
+                u32 rows, u32 rows_per_block, u32 width) {
+    u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
+    if (column >= width) return;
+    float biases[VEC];
+    load(biases, bias + column);
+    u32 first = blockIdx.x * rows_per_block;
+    u32 end = min(first + rows_per_block, rows);
+#pragma unroll 4
+    for (u32 row = first; row < end; row++) {
+        u64 at = (u64)row * width + column;
+        float values[VEC];
+        load(values, product + at);
+#pragma unroll
+        for (int i = 0; i < VEC; i++) values[i] = ACTIVATION(values[i] + biases[i]).value;
+        store(y + at, values);
+    }
+}
+
+// `partial_sums` is [blocks, width], each block's part of dbias.
+KERNEL activate_backward(const T* __restrict__ product, const float* __restrict__ bias,
+                         const T* __restrict__ dy, T* __restrict__ dproduct,
+                         float* __restrict__ partial_sums, u32 rows, u32 rows_per_block, u32 width) {
+    u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
+    if (column >= width) return;
+    float biases[VEC];
+    load(biases, bias + column);
+    float sums[VEC] = {};
+    u32 first = blockIdx.x * rows_per_block;
+    u32 end = min(first + rows_per_block, rows);
+#pragma unroll 4
+    for (u32 row = first; row < end; row++) {
+        u64 at = (u64)row * width + column;
+        float values[VEC], gradients[VEC];
+        load(values, product + at);
+        load(gradients, dy + at);
+#pragma unroll
+        for (int i = 0; i < VEC; i++) {
+            gradients[i] *= ACTIVATION(values[i] + biases[i]).slope;
+            sums[i] += gradients[i];
+        }
+        store(dproduct + at, gradients);
+    }
+    store(partial_sums + (u64)blockIdx.x * width + column, sums);
+}

@@ -1,0 +1,179 @@
+// What all kernels share. They include none of the toolkit's headers, so NVRTC alone compiles them.
+//
+// The host defines the types and sizes that a file names at its top. A kernel reads and writes in
+// those types, and computes in float.
+
+#pragma once
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define KERNEL extern "C" __global__ void
+#define INLINE __device__ __forceinline__
+
+constexpr u32 WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffffu;
+
+// Below every score, and finite so that the difference of two is 0 and not NaN.
+constexpr float LOWEST = -1e30f;
+
+struct bf16 {
+    unsigned short bits;
+};
+
+// Rounds two numbers to bf16. The one that comes first in memory is the low half.
+INLINE u32 pack(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE float low_half(u32 pair) { return __uint_as_float(pair << 16); }
+INLINE float high_half(u32 pair) { return __uint_as_float(pair & 0xffff0000u); }
+
+INLINE float widen(float value) { return value; }
+INLINE float widen(bf16 value) { return low_half(value.bits); }
+
+INLINE void put(float* to, float value) { *to = value; }
+INLINE void put(bf16* to, float value) { to->bits = (unsigned short)pack(value, 0.0f); }
+
+// Loads and stores of N adjacent values, in accesses of up to 16 bytes. N is 1, 4 or 8, and the
+// address is a multiple of N values.
+
+template <int N>
+INLINE void load(float (&values)[N], const float* from) {
+    if constexpr (N == 1) {
+        values[0] = *from;
+    } else {
+#pragma unroll
+        for (int i = 0; i < N; i += 4) {
+            float4 four = *(const float4*)(from + i);
+            values[i] = four.x;
+            values[i + 1] = four.y;
+            values[i + 2] = four.z;
+            values[i + 3] = four.w;
+        }
+    }
+}
+
+template <int N>
+INLINE void store(float* to, const float (&values)[N]) {
+    if constexpr (N == 1) {
+        *to = values[0];
+    } else {
+#pragma unroll
+        for (int i = 0; i < N; i += 4) {
+            *(float4*)(to + i) = float4{values[i], values[i + 1], values[i + 2], values[i + 3]};
+        }
+    }
+}
+
+template <int N>
+INLINE void load(float (&values)[N], const bf16* from) {
+    if constexpr (N == 1) {
+        values[0] = widen(*from);
+    } else {
+        u32 pairs[4];
+        if constexpr (N == 4) {
+            uint2 two = *(const uint2*)from;
+            pairs[0] = two.x;
+            pairs[1] = two.y;
+        } else {
+            uint4 four = *(const uint4*)from;
+            pairs[0] = four.x;
+            pairs[1] = four.y;
+            pairs[2] = four.z;
+            pairs[3] = four.w;
+        }
+#pragma unroll
+        for (int i = 0; i < N / 2; i++) {
+            values[2 * i] = low_half(pairs[i]);
+            values[2 * i + 1] = high_half(pairs[i]);
+        }
+    }
+}
+
+template <int N>
+INLINE void store(bf16* to, const float (&values)[N]) {
+    if constexpr (N == 1) {
+        put(to, values[0]);
+    } else if constexpr (N == 4) {
+        *(uint2*)to = uint2{pack(values[0], values[1]), pack(values[2], values[3])};
+    } else {
+        *(uint4*)to = uint4{pack(values[0], values[1]), pack(values[2], values[3]),
+                            pack(values[4], values[5]), pack(values[6], values[7])};
+    }
+}
+
+// Adds N adjacent values in memory to `sums`.
+template <int N, typename Type>
+INLINE void load_and_add(float (&sums)[N], const Type* from) {
+    float values[N];
+    load(values, from);
+#pragma unroll
+    for (int i = 0; i < N; i++) sums[i] += values[i];
+}
+
+// The hash of `dropout.rs`. With a threshold of 0 nothing is dropped, and `keys` is not read.
+struct Dropout {
+    const u32* keys;
+    u32 site;
+    u32 threshold;
+    float scale;
+
+    static INLINE u32 mix(u32 x) {
+        x = (x ^ (x >> 16)) * 0x85ebca6bu;
+        x = (x ^ (x >> 13)) * 0xc2b2ae35u;
+        return x ^ (x >> 16);
+    }
+
+    INLINE bool is_on() const { return threshold > 0; }
+
+    // `lane` separates a token's attention heads.
+    INLINE u32 key(u32 token, u32 lane) const {
+        return is_on() ? mix(keys[token] ^ mix(site << 12 | lane)) : 0;
+    }
+
+    INLINE bool keeps(u32 key, u32 element) const { return mix(key + element) >= threshold; }
+
+    INLINE float factor(u32 key, u32 element) const { return keeps(key, element) ? scale : 0.0f; }
+
+    // Drops and rescales the values of a token from `column` on, or their gradients.
+    template <int N>
+    INLINE void apply(float (&values)[N], u32 token, u32 column) const {
+        if (!is_on()) return;
+        u32 own = key(token, 0);
+#pragma unroll
+        for (int i = 0; i < N; i++) values[i] *= factor(own, column + i);
+    }
+};
+
+struct Sum {
+    static INLINE float of(float a, float b) { return a + b; }
+};
+
+struct Max {
+    static INLINE float of(float a, float b) { return fmaxf(a, b); }
+};
+
+// Combines the values of each LANES adjacent lanes, and gives them all the result.
+template <typename Operation, u32 LANES = WARP>
+INLINE float warp_reduce(float value) {
+#pragma unroll
+    for (u32 distance = LANES / 2; distance > 0; distance /= 2) {
+        value = Operation::of(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    }
+    return value;
+}
+
+// The same for a block of whole warps. `scratch` is shared memory, and may be used again once the
+// block has passed another barrier, such as that of a reduction with other scratch memory.
+template <typename Operation>
+INLINE float block_reduce(float value, float (&scratch)[WARP]) {
+    value = warp_reduce<Operation>(value);
+    if (threadIdx.x % WARP == 0) scratch[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = scratch[0];
+    for (u32 warp = 1; warp < blockDim.x / WARP; warp++) value = Operation::of(value, scratch[warp]);
+    return value;
+}

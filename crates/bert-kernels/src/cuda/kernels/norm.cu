@@ -1,0 +1,143 @@
+// Layer normalization of [rows, width], with all that surrounds it in a BERT layer.
+//
+//     sum = before(x + x_bias) + residual      z = (sum - mean) / deviation
+//     y = after(z × weight + bias)
+//
+//     dz = after(dy) × weight                  dsum = (dz - mean(dz) - z × mean(dz × z)) / deviation
+//     dx = before(dsum)
+//
+// `before` and `after` are dropouts. x_bias and residual are both given, or both null.
+//
+// Defined by the host: X, the type of x and dx; T, that of y and z; VEC, a divisor of the width;
+// CHUNKS. A block holds a row in its registers, CHUNKS runs of VEC columns in each thread.
+
+#include "common.cuh"
+
+constexpr u32 MAX_THREADS = 256;
+
+INLINE u32 own_column(int chunk) { return (chunk * blockDim.x + threadIdx.x) * VEC; }
+
+// A block for each row. `y_unrounded` and `z` may be null.
+KERNEL __launch_bounds__(MAX_THREADS)
+layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout before,
+     const float* __restrict__ residual, const float* __restrict__ weight,
+     const float* __restrict__ bias, Dropout after, T* __restrict__ y,
+     float* __restrict__ y_unrounded, T* __restrict__ z, float* __restrict__ inverse_deviations,
+     u32 width, float epsilon) {
+    __shared__ float scratch[2][WARP];
+    u32 row = blockIdx.x;
+    u64 start = (u64)row * width;
+
+    float values[CHUNKS][VEC];
+    float sum = 0.0f;
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        u32 column = own_column(chunk);
+        if (column >= width) continue;
+        load(values[chunk], x + start + column);
+        if (residual) {
+            load_and_add(values[chunk], x_bias + column);
+            before.apply(values[chunk], row, column);
+            load_and_add(values[chunk], residual + start + column);
+        }
+#pragma unroll
+        for (int i = 0; i < VEC; i++) sum += values[chunk][i];
+    }
+    float mean = block_reduce<Sum>(sum, scratch[0]) / width;
+
+    float squares = 0.0f;
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        if (own_column(chunk) >= width) continue;
+#pragma unroll
+        for (int i = 0; i < VEC; i++) {
+            values[chunk][i] -= mean;
+            squares += values[chunk][i] * values[chunk][i];
+        }
+    }
+    float inverse = rsqrtf(block_reduce<Sum>(squares, scratch[1]) / width + epsilon);
+    if (z && threadIdx.x == 0) inverse_deviations[row] = inverse;
+
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        u32 column = own_column(chunk);
+        if (column >= width) continue;
+        float weights[VEC], outputs[VEC];
+        load(weights, weight + column);
+        load(outputs, bias + column);
+#pragma unroll
+        for (int i = 0; i < VEC; i++) {
+            values[chunk][i] *= inverse;
+            outputs[i] += values[chunk][i] * weights[i];
+        }
+        after.apply(outputs, row, column);
+        store(y + start + column, outputs);
+        if (y_unrounded) store(y_unrounded + start + column, outputs);
+        if (z) store(z + start + column, values[chunk]);
+    }
+}
+
+// A block for each `rows_per_block` rows. `dsum` is null without a residual. `partial_sums` is
+// [3, blocks, width]: each block's part of the gradients of weight, bias and x_bias.
+KERNEL __launch_bounds__(MAX_THREADS)
+layer_norm_backward(const float* __restrict__ dy, Dropout after, const T* __restrict__ z,
+              const float* __restrict__ inverse_deviations, const float* __restrict__ weight,
+              Dropout before, float* __restrict__ dsum, X* __restrict__ dx,
+              float* __restrict__ partial_sums, u32 rows, u32 rows_per_block, u32 width) {
+    __shared__ float scratch[2][WARP];
+    float dweight[CHUNKS][VEC] = {}, dbias[CHUNKS][VEC] = {}, dx_bias[CHUNKS][VEC] = {};
+    u32 first = blockIdx.x * rows_per_block;
+    u32 end = min(first + rows_per_block, rows);
+    for (u32 row = first; row < end; row++) {
+        u64 start = (u64)row * width;
+        float inverse = inverse_deviations[row];
+        float dz[CHUNKS][VEC], standardized[CHUNKS][VEC];
+        float sum = 0.0f, dot = 0.0f;
+#pragma unroll
+        for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            u32 column = own_column(chunk);
+            if (column >= width) continue;
+            float weights[VEC];
+            load(dz[chunk], dy + start + column);
+            load(standardized[chunk], z + start + column);
+            load(weights, weight + column);
+            after.apply(dz[chunk], row, column);
+#pragma unroll
+            for (int i = 0; i < VEC; i++) {
+                dweight[chunk][i] += dz[chunk][i] * standardized[chunk][i];
+                dbias[chunk][i] += dz[chunk][i];
+                dz[chunk][i] *= weights[i];
+                sum += dz[chunk][i];
+                dot += dz[chunk][i] * standardized[chunk][i];
+            }
+        }
+        float mean = block_reduce<Sum>(sum, scratch[0]) / width;
+        float slope = block_reduce<Sum>(dot, scratch[1]) / width;
+#pragma unroll
+        for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            u32 column = own_column(chunk);
+            if (column >= width) continue;
+            float gradients[VEC];
+#pragma unroll
+            for (int i = 0; i < VEC; i++) {
+                gradients[i] = (dz[chunk][i] - mean - standardized[chunk][i] * slope) * inverse;
+            }
+            if (dsum) store(dsum + start + column, gradients);
+            before.apply(gradients, row, column);
+            store(dx + start + column, gradients);
+#pragma unroll
+            for (int i = 0; i < VEC; i++) dx_bias[chunk][i] += gradients[i];
+        }
+    }
+
+    u64 vector = (u64)gridDim.x * width;
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        u32 column = own_column(chunk);
+        if (column >= width) continue;
+        float* own = partial_sums + (u64)blockIdx.x * width + column;
+        store(own, dweight[chunk]);
+        store(own + vector, dbias[chunk]);
+        if (dsum) store(own + 2 * vector, dx_bias[chunk]);
+    }
+}

@@ -1,0 +1,56 @@
+// Moving whole rows: embeddings, picking and converting. blockIdx.x is the row that is written,
+// and a thread takes VEC of its columns.
+//
+// Defined by the host: IN and OUT, the types; VEC, a divisor of the width.
+
+#include "common.cuh"
+
+INLINE u32 own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * VEC; }
+
+// y[row] = dropout(x[rows[row]]) + (accumulates ? y[row] : 0). Without `rows`, x[row].
+KERNEL copy_rows(const IN* __restrict__ x, const u32* __restrict__ rows, Dropout dropout,
+                 OUT* __restrict__ y, u32 accumulates, u32 width) {
+    u32 row = blockIdx.x, column = own_column();
+    if (column >= width) return;
+    float values[VEC];
+    load(values, x + (u64)(rows ? rows[row] : row) * width + column);
+    dropout.apply(values, row, column);
+    OUT* to = y + (u64)row * width + column;
+    if (accumulates) load_and_add(values, to);
+    store(to, values);
+}
+
+// y[token] = Σ table[rows[token]], over the tables that are not null.
+KERNEL embed(const IN* first, const u32* first_rows, const IN* second, const u32* second_rows,
+             const IN* third, const u32* third_rows, OUT* __restrict__ y, u32 width) {
+    u32 token = blockIdx.x, column = own_column();
+    if (column >= width) return;
+    float sums[VEC];
+    load(sums, first + (u64)first_rows[token] * width + column);
+    if (second) load_and_add(sums, second + (u64)second_rows[token] * width + column);
+    if (third) load_and_add(sums, third + (u64)third_rows[token] * width + column);
+    store(y + (u64)token * width + column, sums);
+}
+
+// The rows order[start..end] of x are summed into the row `destination` of y.
+struct Group {
+    u32 start;
+    u32 end;
+    u32 destination;
+};
+
+// The backward pass of the two above. No two groups have the same destination.
+KERNEL sum_groups(const IN* __restrict__ x, const u32* __restrict__ order,
+                  const Group* __restrict__ groups, OUT* __restrict__ y, u32 accumulates, u32 width) {
+    u32 column = own_column();
+    if (column >= width) return;
+    Group group = groups[blockIdx.x];
+    float sums[VEC] = {};
+#pragma unroll 4
+    for (u32 at = group.start; at < group.end; at++) {
+        load_and_add(sums, x + (u64)order[at] * width + column);
+    }
+    OUT* to = y + (u64)group.destination * width + column;
+    if (accumulates) load_and_add(sums, to);
+    store(to, sums);
+}

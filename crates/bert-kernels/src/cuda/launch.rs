@@ -1,0 +1,269 @@
+//! The four kinds of work that go to the card: kernels, products, zeroing and copies.
+
+use std::ffi::c_void;
+
+use burn::tensor::DType;
+use cubecl::server::Handle;
+use cudarc::driver::result as driver;
+
+use super::cublas::{Gemm, Operand};
+use super::stream::from_driver;
+use super::{Cuda, Matrix};
+use crate::Dropout;
+
+pub(super) const WARP: usize = 32;
+
+/// A kernel in a file of `kernels/`, with the macros that the file asks for, like `T=float VEC=8`.
+pub(super) struct Kernel {
+    pub(super) file: &'static str,
+    pub(super) name: &'static str,
+    pub(super) defines: String,
+}
+
+/// The name of a number format in the kernels.
+pub(super) fn c_type(dtype: DType) -> &'static str {
+    if dtype == DType::BF16 { "bf16" } else { "float" }
+}
+
+/// How many adjacent values a thread takes at once, in rows of this width.
+pub(super) fn vector_size(width: usize) -> usize {
+    if width.is_multiple_of(8) { 8 } else { 1 }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
+    pub(super) blocks: [usize; 2],
+    pub(super) threads: [usize; 2],
+}
+
+impl Grid {
+    /// Blocks of one dimension.
+    pub(super) fn new(blocks: [usize; 2], threads: usize) -> Self {
+        Self { blocks, threads: [threads, 1] }
+    }
+
+    /// `count` blocks along x, each as many times along y as it takes to give a thread to each
+    /// [vector](vector_size) of a row.
+    pub(super) fn across_rows(count: usize, width: usize) -> Self {
+        let vectors = width / vector_size(width);
+        let threads = vectors.next_multiple_of(WARP).min(128);
+        Self::new([count, vectors.div_ceil(threads)], threads)
+    }
+}
+
+/// One parameter of a kernel: a number, a pointer, or a struct of a pointer and up to three numbers.
+pub(super) struct Argument {
+    /// Its address becomes the first two words.
+    buffer: Option<Handle>,
+    words: Words,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(8))]
+struct Words([u32; 6]);
+
+impl Argument {
+    pub(super) fn structure(pointer: Option<&Matrix>, numbers: &[u32]) -> Self {
+        let mut words = Words::default();
+        words.0[2..2 + numbers.len()].copy_from_slice(numbers);
+        Self { buffer: pointer.map(|matrix| matrix.buffer.clone()), words }
+    }
+
+    fn number(bits: u32) -> Self {
+        Self { buffer: None, words: Words([bits, 0, 0, 0, 0, 0]) }
+    }
+}
+
+impl From<&Matrix> for Argument {
+    fn from(matrix: &Matrix) -> Self {
+        Some(matrix).into()
+    }
+}
+
+/// `None` is the null pointer.
+impl From<Option<&Matrix>> for Argument {
+    fn from(matrix: Option<&Matrix>) -> Self {
+        Self::structure(matrix, &[])
+    }
+}
+
+/// As `u32`.
+impl From<usize> for Argument {
+    fn from(number: usize) -> Self {
+        Self::number(number.try_into().expect("a count is below 2³²"))
+    }
+}
+
+/// As `u32`.
+impl From<bool> for Argument {
+    fn from(flag: bool) -> Self {
+        Self::number(flag.into())
+    }
+}
+
+impl From<f32> for Argument {
+    fn from(number: f32) -> Self {
+        Self::number(number.to_bits())
+    }
+}
+
+/// As the `Dropout` of `common.cuh`.
+impl From<Option<&Dropout>> for Argument {
+    fn from(dropout: Option<&Dropout>) -> Self {
+        match dropout {
+            Some(own) => Self::structure(
+                Some(own.keys.prepared()),
+                &[own.site, own.threshold(), own.scale().to_bits()],
+            ),
+            None => Self::structure(None, &[0, 0, 1.0_f32.to_bits()]),
+        }
+    }
+}
+
+/// A kernel's arguments, in its order.
+macro_rules! arguments {
+    ($($value:expr),* $(,)?) => { vec![$($crate::cuda::launch::Argument::from($value)),*] };
+}
+pub(super) use arguments;
+
+/// A product `scale × a × b` that is yet to be computed.
+pub(super) struct Matmul<'a> {
+    factors: [Factor<'a>; 2],
+    scale: f32,
+    batch: usize,
+}
+
+/// A matrix as it enters a product.
+#[derive(Clone, Copy)]
+pub(super) struct Factor<'a> {
+    matrix: &'a Matrix,
+    is_transposed: bool,
+}
+
+impl<'a> From<&'a Matrix> for Factor<'a> {
+    fn from(matrix: &'a Matrix) -> Self {
+        Self { matrix, is_transposed: false }
+    }
+}
+
+impl Matrix {
+    pub(super) fn t(&self) -> Factor<'_> {
+        Factor { matrix: self, is_transposed: true }
+    }
+}
+
+impl<'a> Matmul<'a> {
+    pub(super) fn new(a: impl Into<Factor<'a>>, b: impl Into<Factor<'a>>) -> Self {
+        Self { factors: [a.into(), b.into()], scale: 1.0, batch: 1 }
+    }
+
+    pub(super) fn scaled(self, scale: f32) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// Takes each matrix as this many, one below the other.
+    pub(super) fn batched(self, batch: usize) -> Self {
+        Self { batch, ..self }
+    }
+
+    fn operand(&self, Factor { matrix, is_transposed }: Factor) -> Operand {
+        Operand {
+            rows: matrix.rows / self.batch,
+            columns: matrix.columns,
+            dtype: matrix.dtype,
+            is_transposed,
+        }
+    }
+}
+
+impl Cuda {
+    pub(super) fn launch(&self, kernel: Kernel, grid: Grid, arguments: Vec<Argument>) {
+        let Kernel { file, name, defines } = kernel;
+        let function = self.card.function((file, defines), name);
+        let [blocks, threads] = [grid.blocks, grid.threads].map(|[x, y]| (x as u32, y as u32, 1));
+        let mut buffers = Vec::new();
+        let mut parameters =
+            Vec::from_iter(arguments.into_iter().map(|Argument { buffer, words }| {
+                let is_pointer = buffer.is_some();
+                buffers.extend(buffer);
+                (words, is_pointer)
+            }));
+        self.card.stream.submit(
+            move || name.into(),
+            buffers,
+            move |stream, addresses| {
+                let pointers = parameters.iter_mut().filter(|(_, is_pointer)| *is_pointer);
+                for ((words, _), &address) in pointers.zip(addresses) {
+                    words.0[..2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
+                }
+                let mut places = Vec::from_iter(
+                    parameters
+                        .iter_mut()
+                        .map(|(words, _)| std::ptr::from_mut(words).cast::<c_void>()),
+                );
+                // SAFETY: each caller lists its kernel's parameters with buffers of the sizes that the
+                // kernel states. The stand-in of `just test-cuda` checks every access against them.
+                unsafe {
+                    driver::launch_kernel({ function }.0, blocks, threads, 0, stream, &mut places)
+                }
+                .map_err(from_driver)
+            },
+        );
+    }
+
+    /// The product, in a new matrix of this type.
+    pub(super) fn matmul(&self, product: Matmul, dtype: DType) -> Matrix {
+        let [a, b] = product.factors.map(|factor| product.operand(factor).shape());
+        let out = self.card.empty([product.batch * a[0], b[1]], dtype);
+        self.matmul_into(product, &out, 0.0);
+        out
+    }
+
+    /// `out = product + kept × out`. With `kept` 0, `out` is not read.
+    pub(super) fn matmul_into(&self, product: Matmul, out: &Matrix, kept: f32) {
+        let factors = [product.factors[0], product.factors[1], out.into()];
+        let operands @ [a, b, c] = factors.map(|factor| product.operand(factor));
+        let ([m, k], [inner, n]) = (a.shape(), b.shape());
+        assert!(k == inner && c.shape() == [m, n] && a.dtype == b.dtype, "the factors do not fit");
+        let gemm = Gemm { operands, alpha: product.scale, beta: kept, batch: product.batch };
+        let name = move || {
+            let layout =
+                String::from_iter([a, b].map(|own| if own.is_transposed { 'T' } else { 'N' }));
+            let batch = if gemm.batch > 1 { format!("{} of ", gemm.batch) } else { String::new() };
+            format!("matmul {batch}{m}×{k}×{n} {layout} to {}", c.dtype.name())
+        };
+        let (buffers, card) =
+            (factors.map(|factor| factor.matrix.buffer.clone()), self.card.clone());
+        self.card.stream.submit(name, buffers.into(), move |_, addresses| {
+            // SAFETY: the operands describe the matrices whose addresses these are.
+            unsafe { card.cublas.run(&gemm, [addresses[0], addresses[1], addresses[2]]) }
+        });
+    }
+
+    pub(super) fn fill_with_zeros(&self, matrix: &Matrix) {
+        let bytes = matrix.bytes();
+        self.card.stream.submit(
+            || "memset".into(),
+            vec![matrix.buffer.clone()],
+            move |stream, addresses| {
+                // SAFETY: the matrix has this many bytes.
+                unsafe { driver::memset_d8_async(addresses[0], 0, bytes, stream) }
+                    .map_err(from_driver)
+            },
+        );
+    }
+
+    pub(super) fn copy(&self, from: &Matrix) -> Matrix {
+        let (to, bytes) = (self.card.empty(from.shape(), from.dtype), from.bytes());
+        self.card.stream.submit(
+            || "memcpy".into(),
+            vec![to.buffer.clone(), from.buffer.clone()],
+            move |stream, addresses| {
+                // SAFETY: both matrices have this many bytes.
+                unsafe { driver::memcpy_dtod_async(addresses[0], addresses[1], bytes, stream) }
+                    .map_err(from_driver)
+            },
+        );
+        to
+    }
+}

@@ -1,0 +1,153 @@
+//! The backend for NVIDIA cards.
+//!
+//! Tensors are burn-cuda's, but CubeCL generates no kernel: matrix products go to cuBLAS, and all
+//! else is the CUDA C++ in `kernels/`, which NVRTC compiles to the card's machine code when it is
+//! first used. So nothing is tuned, and neither the toolkit's headers nor the driver's own compiler
+//! is needed.
+
+#![allow(unsafe_code, reason = "calls into the driver, NVRTC and cuBLAS")]
+
+mod attention;
+mod card;
+mod cublas;
+mod decoder;
+mod launch;
+mod libraries;
+mod linear;
+mod matrix;
+mod norm;
+mod nvrtc;
+mod optimizer;
+mod rows;
+mod storage;
+mod stream;
+mod sums;
+
+use std::sync::Arc;
+
+use burn::tensor::{DType, Device, Tensor};
+
+pub use self::card::{Card, Unavailable};
+use self::matrix::Matrix;
+use crate::{
+    Activation, Activations, Attention, Backend, Dropout, Flat, Indices, KernelTime, Layout,
+    Linear, Lookup, Loss, Norm, Score, Sequences, Update,
+};
+
+/// A [`Card`] in one precision.
+#[derive(Clone)]
+pub struct Cuda {
+    card: Arc<Card>,
+    precision: DType,
+    /// Whether attention runs on tensor cores where the head size allows it.
+    fuses_attention: bool,
+}
+
+impl Backend for Cuda {
+    fn device(&self) -> &Device {
+        &self.card.device
+    }
+
+    fn name(&self) -> String {
+        self.card.name()
+    }
+
+    fn precision(&self) -> DType {
+        self.precision
+    }
+
+    fn allocate(&self, layout: Arc<Layout>) -> Flat {
+        self.allocate_flat(layout, false)
+    }
+
+    fn allocate_weights(&self, layout: Arc<Layout>) -> Flat {
+        self.allocate_flat(layout, self.precision != DType::F32)
+    }
+
+    fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Tensor<2> {
+        self.card.tensor(self.card.upload(values, shape))
+    }
+
+    fn values(&self, tensor: &Tensor<2>) -> Vec<f32> {
+        self.card.read(&tensor.clone().into())
+    }
+
+    fn indices(&self, values: Vec<u32>) -> Indices {
+        let uploaded = self.card.upload_words(values.clone());
+        Indices::new(values, uploaded)
+    }
+
+    fn sequences(&self, lengths: &[usize]) -> Sequences {
+        Sequences::new(lengths, attention::Plans::default())
+    }
+
+    fn embed(&self, lookups: &[Lookup]) -> Activations {
+        self.sum_embeddings(lookups)
+    }
+
+    fn pick_rows(&self, x: Activations, rows: &Indices) -> Activations {
+        self.pick(x, rows)
+    }
+
+    fn dropout(&self, x: Activations, dropout: &Dropout) -> Activations {
+        self.drop_elements(x, dropout)
+    }
+
+    fn linear(&self, x: Activations, layer: &Linear, activation: Activation) -> Activations {
+        self.linear_layer(x, layer, activation)
+    }
+
+    fn self_attention(&self, x: Activations, qkv: &Linear, attention: &Attention) -> Activations {
+        attention::self_attention(self, x, qkv, attention)
+    }
+
+    fn layer_norm(&self, x: Activations, norm: &Norm, dropout: Option<&Dropout>) -> Activations {
+        norm::layer_norm(self, x, norm, dropout)
+    }
+
+    fn residual_norm(
+        &self,
+        x: Activations,
+        layer: &Linear,
+        dropout: Option<&Dropout>,
+        residual: Activations,
+        norm: &Norm,
+    ) -> Activations {
+        norm::residual_norm(self, [x, residual], layer, dropout, norm)
+    }
+
+    fn logits(&self, x: Activations, layer: &Linear) -> Tensor<2> {
+        self.logits_on_cpu(x, layer)
+    }
+
+    fn decoder_loss(&self, x: Activations, decoder: &Linear, labels: &Indices, scale: f32) -> Loss {
+        decoder::loss(self, x, decoder, labels, scale)
+    }
+
+    fn decoder_scores(&self, x: Activations, decoder: &Linear, labels: &Indices) -> Vec<Score> {
+        decoder::scores(self, &x, decoder, labels)
+    }
+
+    fn update(&self, update: &Update) -> Tensor<2> {
+        optimizer::update(self, update)
+    }
+
+    fn profile(&self, work: &mut dyn FnMut()) -> Vec<KernelTime> {
+        self.card.stream.profile(work)
+    }
+
+    fn fallback(&self) -> Option<(Arc<dyn Backend>, &'static str)> {
+        let unfused = Self { fuses_attention: false, ..self.clone() };
+        if self.fuses_attention {
+            Some((Arc::new(unfused), "attention in separate kernels"))
+        } else if self.precision != DType::F32 {
+            Some((Arc::new(Self { precision: DType::F32, ..unfused }), "f32"))
+        } else {
+            None
+        }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        self.card.facts()
+    }
+}

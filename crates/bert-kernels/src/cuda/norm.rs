@@ -1,0 +1,162 @@
+//! Layer normalization: `kernels/norm.cu`.
+//!
+//! Its output is the residual stream, which stays f32 as it does under autocast. In bf16 the
+//! kernel also writes the rounded copy that the next product reads.
+
+use burn::tensor::{DType, Tensor};
+
+use super::launch::{Grid, Kernel, WARP, arguments, c_type, vector_size};
+use super::linear::Projection;
+use super::storage::exact;
+use super::sums::RowBlocks;
+use super::{Cuda, Matrix};
+use crate::autodiff::{Earlier, record};
+use crate::{Activations, Dropout, Linear, Norm, Weight};
+
+const MAX_THREADS: usize = 256;
+
+/// One use of the kernel.
+struct Normalization {
+    cuda: Cuda,
+    norm: Norm,
+    /// The bias of the product that is normalized, which comes with a residual.
+    x_bias: Option<Weight>,
+    before: Option<Dropout>,
+    after: Option<Dropout>,
+    x_dtype: DType,
+    shape: [usize; 2],
+}
+
+/// What the backward pass reads.
+struct Saved {
+    standardized: Matrix,
+    inverse_deviations: Matrix,
+}
+
+impl Normalization {
+    /// The kernel, and the threads in its blocks.
+    fn kernel(&self, name: &'static str) -> (Kernel, usize) {
+        let vector = vector_size(self.shape[1]);
+        let vectors = self.shape[1] / vector;
+        let chunks = vectors.div_ceil(MAX_THREADS);
+        let (x, t) = (c_type(self.x_dtype), c_type(self.cuda.precision));
+        let defines = format!("X={x} T={t} VEC={vector} CHUNKS={chunks}");
+        (Kernel { file: "norm.cu", name, defines }, vectors.div_ceil(chunks).next_multiple_of(WARP))
+    }
+
+    fn forward(
+        &self,
+        x: &Matrix,
+        residual: Option<&Matrix>,
+        is_tracked: bool,
+    ) -> (Activations, Option<Saved>) {
+        let Self { cuda, norm, shape: shape @ [rows, width], .. } = self;
+        let empty = |dtype| cuda.card.empty(*shape, dtype);
+        let y = empty(cuda.precision);
+        let unrounded = (cuda.precision != DType::F32).then(|| empty(DType::F32));
+        let saved = is_tracked.then(|| Saved {
+            standardized: empty(cuda.precision),
+            inverse_deviations: cuda.card.empty([*rows, 1], DType::F32),
+        });
+        let (kernel, threads) = self.kernel("layer_norm");
+        let arguments = arguments![
+            x,
+            self.x_bias.as_ref().map(exact).as_ref(),
+            self.before.as_ref(),
+            residual,
+            &exact(&norm.weight),
+            &exact(&norm.bias),
+            self.after.as_ref(),
+            &y,
+            unrounded.as_ref(),
+            saved.as_ref().map(|saved| &saved.standardized),
+            saved.as_ref().map(|saved| &saved.inverse_deviations),
+            *width,
+            norm.epsilon,
+        ];
+        cuda.launch(kernel, Grid::new([*rows, 1], threads), arguments);
+        (Activations::new(cuda.card.tensor(y), unrounded.map(|all| cuda.card.tensor(all))), saved)
+    }
+
+    /// Adds to the weights' gradients, and returns those of `x` and of the residual.
+    fn backward(&self, dy: Tensor<2>, saved: Option<Saved>) -> (Matrix, Option<Matrix>) {
+        let Self { cuda, norm, shape: shape @ [rows, width], .. } = self;
+        let saved = saved.expect("kept for a tracked pass");
+        let vectors = Vec::from_iter([&norm.weight, &norm.bias].into_iter().chain(&self.x_bias));
+        let blocks = RowBlocks::new(*rows, *width);
+        let dx = cuda.card.empty(*shape, self.x_dtype);
+        let dsum = self.x_bias.is_some().then(|| cuda.card.empty(*shape, DType::F32));
+        let partial_sums = cuda.card.empty([vectors.len() * blocks.count, *width], DType::F32);
+        let (kernel, threads) = self.kernel("layer_norm_backward");
+        let arguments = arguments![
+            &cuda.convert(dy.into(), DType::F32),
+            self.after.as_ref(),
+            &saved.standardized,
+            &saved.inverse_deviations,
+            &exact(&norm.weight),
+            self.before.as_ref(),
+            dsum.as_ref(),
+            &dx,
+            &partial_sums,
+            *rows,
+            blocks.rows_each,
+            *width,
+        ];
+        cuda.launch(kernel, Grid::new([blocks.count, 1], threads), arguments);
+        cuda.finish_sums(&partial_sums, &vectors);
+        (dx, dsum)
+    }
+}
+
+pub(super) fn layer_norm(
+    cuda: &Cuda,
+    x: Activations,
+    norm: &Norm,
+    dropout: Option<&Dropout>,
+) -> Activations {
+    record([x], |[x], is_tracked| {
+        let x = Matrix::from(x.exact().clone());
+        let own = Normalization {
+            cuda: cuda.clone(),
+            norm: norm.clone(),
+            x_bias: None,
+            before: None,
+            after: dropout.cloned(),
+            x_dtype: x.dtype,
+            shape: x.shape(),
+        };
+        let (y, saved) = own.forward(&x, None, is_tracked);
+        (y, Box::new(move |dy, [earlier]| [own.cuda.total(own.backward(dy, saved).0, earlier)]))
+    })
+}
+
+pub(super) fn residual_norm(
+    cuda: &Cuda,
+    [x, residual]: [Activations; 2],
+    layer: &Linear,
+    dropout: Option<&Dropout>,
+    norm: &Norm,
+) -> Activations {
+    record([x, residual], |[x, residual], is_tracked| {
+        let projection = Projection::new(cuda, &x, layer);
+        let product = projection.forward(cuda.precision);
+        let own = Normalization {
+            cuda: cuda.clone(),
+            norm: norm.clone(),
+            x_bias: Some(layer.bias.clone()),
+            before: dropout.cloned(),
+            after: None,
+            x_dtype: product.dtype,
+            shape: product.shape(),
+        };
+        let residual_dtype = residual.exact().dtype();
+        let residual = cuda.convert(residual.exact().clone().into(), DType::F32);
+        let (y, saved) = own.forward(&product, Some(&residual), is_tracked);
+        let backward = move |dy, [earlier_x, earlier_residual]: &mut Earlier<2>| {
+            let (dproduct, dsum) = own.backward(dy, saved);
+            let dresidual = own.cuda.convert(dsum.expect("there is a residual"), residual_dtype);
+            [projection.backward(&dproduct, earlier_x), own.cuda.total(dresidual, earlier_residual)]
+        };
+        (y, Box::new(backward))
+    })
+}

@@ -1,0 +1,191 @@
+//! Embeddings, picking rows, dropout and conversions: `kernels/rows.cu`.
+
+use burn::tensor::{DType, Tensor};
+
+use super::launch::{Grid, Kernel, arguments, c_type, vector_size};
+use super::storage::{Gradient, exact};
+use super::{Cuda, Matrix};
+use crate::autodiff::{Earlier, record, source};
+use crate::{Activations, Dropout, Indices, Lookup};
+
+/// The most rows that one thread adds up on the first level.
+const PIECE: usize = 64;
+
+fn kernel(name: &'static str, from: DType, to: &Matrix) -> Kernel {
+    let (from, vector) = (c_type(from), vector_size(to.columns));
+    Kernel {
+        file: "rows.cu",
+        name,
+        defines: format!("IN={from} OUT={} VEC={vector}", c_type(to.dtype)),
+    }
+}
+
+/// What `copy_rows` does beyond copying.
+#[derive(Clone, Copy, Default)]
+struct Copying<'a> {
+    rows: Option<&'a Indices>,
+    dropout: Option<&'a Dropout>,
+    accumulates: bool,
+}
+
+impl Cuda {
+    fn copy_rows(&self, x: &Matrix, to: &Matrix, Copying { rows, dropout, accumulates }: Copying) {
+        let rows = rows.map(Indices::prepared::<Matrix>);
+        self.launch(
+            kernel("copy_rows", x.dtype, to),
+            Grid::across_rows(to.rows, to.columns),
+            arguments![x, rows, dropout, to, accumulates, to.columns],
+        );
+    }
+
+    fn copied(&self, x: &Matrix, dtype: DType, copying: Copying) -> Matrix {
+        let to =
+            self.card.empty([copying.rows.map_or(x.rows, |rows| rows.len()), x.columns], dtype);
+        self.copy_rows(x, &to, copying);
+        to
+    }
+
+    /// `x` itself if it has this type.
+    pub(super) fn convert(&self, x: Matrix, dtype: DType) -> Matrix {
+        if x.dtype == dtype { x } else { self.copied(&x, dtype, Copying::default()) }
+    }
+
+    /// An input's gradient: `part`, plus what earlier operations gave it. burn would add the two
+    /// with a kernel of its own, which needs the toolkit's headers.
+    pub(super) fn total(&self, part: Matrix, earlier: &mut Option<Tensor<2>>) -> Tensor<2> {
+        let Some(sum) = earlier.take() else { return self.card.tensor(part) };
+        self.copy_rows(
+            &part,
+            &sum.clone().into(),
+            Copying { accumulates: true, ..Copying::default() },
+        );
+        sum
+    }
+
+    pub(super) fn drop_elements(&self, x: Activations, dropout: &Dropout) -> Activations {
+        record([x], |[x], _| {
+            let x = Matrix::from(x.exact().clone());
+            let y =
+                self.copied(&x, x.dtype, Copying { dropout: Some(dropout), ..Copying::default() });
+            let (cuda, dropout, dtype) = (self.clone(), dropout.clone(), x.dtype);
+            let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
+                let copying = Copying { dropout: Some(&dropout), ..Copying::default() };
+                [cuda.total(cuda.copied(&dy.into(), dtype, copying), earlier)]
+            };
+            (self.card.tensor(y).into(), Box::new(backward))
+        })
+    }
+
+    pub(super) fn pick(&self, x: Activations, rows: &Indices) -> Activations {
+        record([x], |[x], _| {
+            let (shape, dtype) = (x.exact().dims(), x.exact().dtype());
+            rows.assert_below(shape[0]);
+            let pick = |all: &Tensor<2>| {
+                let copying = Copying { rows: Some(rows), ..Copying::default() };
+                self.card.tensor(self.copied(&all.clone().into(), all.dtype(), copying))
+            };
+            let (rounded, unrounded) = x.parts();
+            let (cuda, rows) = (self.clone(), rows.clone());
+            let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
+                let accumulates = earlier.is_some();
+                let matrix =
+                    earlier.take().map_or_else(|| cuda.card.empty(shape, dtype), Matrix::from);
+                cuda.add_to_rows(
+                    &dy.into(),
+                    &rows,
+                    &Gradient { matrix: matrix.clone(), accumulates },
+                );
+                [cuda.card.tensor(matrix)]
+            };
+            (Activations::new(pick(rounded), unrounded.map(pick)), Box::new(backward))
+        })
+    }
+
+    pub(super) fn sum_embeddings(&self, lookups: &[Lookup]) -> Activations {
+        assert!(lookups.len() <= 3, "the kernel takes three tables");
+        let y = self.card.empty([lookups[0].rows.len(), lookups[0].table.shape[1]], DType::F32);
+        let mut arguments = Vec::new();
+        for index in 0..3 {
+            let lookup =
+                lookups.get(index).inspect(|own| own.rows.assert_below(own.table.shape[0]));
+            let table = lookup.map(|own| exact(&own.table));
+            arguments.extend(arguments![
+                table.as_ref(),
+                lookup.map(|own| own.rows.prepared::<Matrix>())
+            ]);
+        }
+        arguments.extend(arguments![&y, y.columns]);
+        self.launch(
+            kernel("embed", DType::F32, &y),
+            Grid::across_rows(y.rows, y.columns),
+            arguments,
+        );
+
+        let y = self.card.tensor(y).into();
+        if !lookups[0].table.is_tracked() {
+            return y;
+        }
+        let (cuda, lookups) = (self.clone(), lookups.to_vec());
+        source(y, move |dy| {
+            let dy = Matrix::from(dy);
+            for Lookup { table, rows } in &lookups {
+                cuda.add_to_rows(&dy, rows, &Gradient::of(table, table.shape));
+            }
+        })
+    }
+
+    /// Adds each row of `x` to the row of `to` that `rows` names. The host sorts them into groups,
+    /// so that no sum needs atomics. A long group is summed in pieces first.
+    fn add_to_rows(&self, x: &Matrix, rows: &[u32], to: &Gradient) {
+        if !to.accumulates {
+            self.fill_with_zeros(&to.matrix);
+        }
+        let mut sorted = Vec::from_iter(
+            rows.iter().zip(0_u32..).map(|(&row, at)| u64::from(row) << 32 | u64::from(at)),
+        );
+        sorted.sort_unstable();
+        let destination = |entry: u64| (entry >> 32) as u32;
+        let runs = || sorted.chunk_by(|&a, &b| destination(a) == destination(b));
+        let order = Vec::from_iter(sorted.iter().map(|&entry| entry as u32));
+
+        if runs().all(|run| run.len() <= PIECE) {
+            let groups = runs().map(|run| (run.len(), destination(run[0])));
+            return self.sum_groups(x, order, groups, &to.matrix, true);
+        }
+        let pieces = || runs().flat_map(|run| run.chunks(PIECE)).map(<[u64]>::len).zip(0..);
+        let partial_sums = self.card.empty([pieces().count(), x.columns], DType::F32);
+        self.sum_groups(x, order, pieces(), &partial_sums, false);
+        let groups = runs().map(|run| (run.len().div_ceil(PIECE), destination(run[0])));
+        self.sum_groups(
+            &partial_sums,
+            (0..partial_sums.rows as u32).collect(),
+            groups,
+            &to.matrix,
+            true,
+        );
+    }
+
+    /// Takes the rows of `x` in `order`. Each group is a number of them and the row for their sum.
+    fn sum_groups(
+        &self,
+        x: &Matrix,
+        order: Vec<u32>,
+        groups: impl Iterator<Item = (usize, u32)>,
+        to: &Matrix,
+        accumulates: bool,
+    ) {
+        // The order and the groups travel in one buffer.
+        let (rows, mut words, mut start) = (order.len(), order, 0);
+        for (size, destination) in groups {
+            words.extend([start, start + size as u32, destination]);
+            start += size as u32;
+        }
+        let count = (words.len() - rows) / 3;
+        let order = self.card.upload_words(words);
+        self.launch(
+            kernel("sum_groups", x.dtype, to),
+            Grid::across_rows(count, x.columns),
+            arguments![x, &order, &order.view(rows, [count, 3]), to, accumulates, x.columns],
+        );
+    }
+}

@@ -1,0 +1,90 @@
+//! A flat buffer on the card.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use burn::tensor::DType;
+
+use super::{Card, Cuda, Matrix};
+use crate::flat::{Destination, Storage};
+use crate::{Flat, Layout, Weight};
+
+pub(super) struct Buffers {
+    card: Arc<Card>,
+    /// One row, in f32.
+    pub(super) values: Matrix,
+    /// The weights in bf16, which the optimizer writes beside them.
+    pub(super) rounded: Option<Matrix>,
+}
+
+impl Buffers {
+    pub(super) fn of(flat: &Flat) -> &Self {
+        flat.storage()
+    }
+}
+
+fn part(all: &Matrix, span: Range<usize>) -> Matrix {
+    all.view(span.start, [1, span.len()])
+}
+
+impl Storage for Buffers {
+    fn read(&self, flat: &Flat, slots: Range<usize>) -> Vec<f32> {
+        self.card.read(&part(&self.values, flat.layout().span(slots)))
+    }
+
+    fn write(&self, flat: &Flat, slots: Range<usize>, values: &[f32]) {
+        for all in [&self.values].into_iter().chain(&self.rounded) {
+            self.card.write(&part(all, flat.layout().span(slots.clone())), values);
+        }
+    }
+}
+
+/// Where a kernel puts its part of a weight's gradient.
+pub(super) struct Gradient {
+    pub(super) matrix: Matrix,
+    pub(super) accumulates: bool,
+}
+
+impl Gradient {
+    /// Marks the gradient as set, so the caller must write it. `shape` may take in the rows of
+    /// zeros that follow the weight.
+    pub(super) fn of(weight: &Weight, shape: [usize; 2]) -> Self {
+        let Destination { flat, span, accumulates } = weight.gradient();
+        Self { matrix: Buffers::of(flat).values.view(span.start, shape), accumulates }
+    }
+
+    /// The factor for what the matrix holds, in a product that is added to it.
+    pub(super) fn kept(&self) -> f32 {
+        f32::from(self.accumulates)
+    }
+}
+
+/// A weight in f32.
+pub(super) fn exact(weight: &Weight) -> Matrix {
+    Buffers::of(&weight.values).values.view(weight.span().start, weight.shape)
+}
+
+/// A weight in the backend's precision, with `shape` as for a [`Gradient`].
+pub(super) fn rounded(weight: &Weight, shape: [usize; 2]) -> Matrix {
+    let Buffers { values, rounded, .. } = Buffers::of(&weight.values);
+    rounded.as_ref().unwrap_or(values).view(weight.span().start, shape)
+}
+
+impl Cuda {
+    pub(super) fn allocate_flat(&self, layout: Arc<Layout>, with_rounded: bool) -> Flat {
+        let zeros = |dtype| {
+            // Outside the pool, which would size its pages by this buffer.
+            let shape = [1, layout.size().max(1)];
+            let all = self
+                .card
+                .stream
+                .client
+                .memory_dedicated_allocation((), |()| self.card.empty(shape, dtype));
+            self.fill_with_zeros(&all);
+            all
+        };
+        let rounded = with_rounded.then(|| zeros(self.precision));
+        let buffers = Buffers { card: self.card.clone(), values: zeros(DType::F32), rounded };
+        Flat::new(layout, &self.card.device, buffers)
+    }
+}

@@ -1,0 +1,211 @@
+//! Queues our own work on burn-cuda's buffers, in order with CubeCL's.
+//!
+//! CubeCL owns the memory pool, the copies to and from the host, and a thread for each card. We
+//! send closures to that thread, where they look up their buffers' addresses and call the driver or
+//! cuBLAS on CubeCL's own stream. So the caller never waits, and nothing needs an event.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use burn::backend::StreamId;
+use burn_cubecl::CubeDevice;
+use cubecl::cuda::CudaRuntime;
+use cubecl::prelude::Client;
+use cubecl::server::{Handle, ServerError};
+use cubecl_common::device_handle::DeviceHandle;
+use cubecl_server::runtime::Runtime;
+use cubecl_server::server::{Server, ServerStorage};
+use cudarc::driver::DriverError;
+use cudarc::driver::result::event;
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream};
+
+use crate::{Failure, KernelTime};
+
+type CudaServer = <CudaRuntime as Runtime>::Server;
+
+/// A handle of the driver's, which any thread may hold.
+#[derive(Clone, Copy)]
+pub(super) struct Raw<T>(pub(super) T);
+
+// SAFETY: the driver's handles are not tied to a thread.
+unsafe impl<T> Send for Raw<*mut T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Raw<*mut T> {}
+
+/// A launch between two events.
+struct Timed {
+    name: String,
+    events: [Raw<CUevent>; 2],
+}
+
+#[derive(Default)]
+struct State {
+    /// The first since the last report. All later work is skipped.
+    failure: Option<Failure>,
+    /// Only while profiling.
+    timed: Option<Vec<Timed>>,
+}
+
+pub(super) struct Stream {
+    /// Keeps to this stream, whichever thread uses it.
+    pub(super) client: Client,
+    pub(super) device: CubeDevice,
+    server: DeviceHandle<CudaServer>,
+    id: StreamId,
+    raw: Raw<CUstream>,
+    state: Arc<Mutex<State>>,
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().expect("no thread panics while it holds this lock")
+}
+
+impl Stream {
+    /// Nothing else may have used the card yet.
+    pub(super) fn open(device: CubeDevice) -> Result<Self, String> {
+        let (mut client, id) = (device.client(), StreamId::current());
+        // SAFETY: every buffer that the backend uses is made by this client, so on this stream.
+        unsafe { client.set_stream(id) };
+        let server = DeviceHandle::<CudaServer>::new(client.service_id().device);
+        let described = server.submit_blocking(move |server| {
+            // This creates the stream.
+            server.flush(id).map(|()| format!("{server:?}"))
+        });
+        let described =
+            described.map_err(|error| format!("{error:?}"))?.map_err(|error| error.to_string())?;
+        let raw = only_stream(&described).ok_or("CubeCL's stream was not found")?;
+        Ok(Self { client, device, server, id, raw: Raw(raw), state: Arc::default() })
+    }
+
+    /// Runs `work` now, where the card's context is current.
+    pub(super) fn call<T: Send>(&self, work: impl FnOnce(CUstream) -> T + Send) -> T {
+        let (id, raw) = (self.id, self.raw);
+        let done = self.server.submit_blocking(move |server| {
+            // Any command makes the context current.
+            server.flush(id).map(|()| work({ raw }.0))
+        });
+        match done {
+            Ok(Ok(result)) => result,
+            Ok(Err(error)) => fail(from_server(&error)),
+            Err(error) => fail(Failure::Other(format!("{error:?}"))),
+        }
+    }
+
+    /// Queues `work`, which gets the stream and the buffers' addresses. `name` is for failures and
+    /// profiles. There must be a buffer, since looking it up makes the context current.
+    pub(super) fn submit(
+        &self,
+        name: impl FnOnce() -> String + Send + 'static,
+        buffers: Vec<Handle>,
+        work: impl FnOnce(CUstream, &[u64]) -> Result<(), Failure> + Send + 'static,
+    ) {
+        let (id, raw, state) = (self.id, self.raw, self.state.clone());
+        self.server.submit(move |server| {
+            let (mut state, stream) = (lock(&state), { raw }.0);
+            if state.failure.is_some() {
+                return;
+            }
+            // While these are held, the pool does not move the buffers. A later move is a copy on
+            // this stream, and so comes after the work.
+            let resources: Result<Vec<_>, _> = buffers
+                .into_iter()
+                .map(|buffer| server.get_resource(buffer.binding(), id))
+                .collect();
+            let done = resources.map_err(|error| from_server(&error)).and_then(|resources| {
+                let addresses = Vec::from_iter(resources.iter().map(|own| own.resource().ptr));
+                let mark = || state.timed.is_some().then(|| record_event(stream)).transpose();
+                let start = mark()?;
+                work(stream, &addresses)?;
+                Ok(start.zip(mark()?))
+            });
+            match (done, &mut state.timed) {
+                (Ok(Some(events)), Some(timed)) => {
+                    timed.push(Timed { name: name(), events: events.into() })
+                }
+                (Ok(_), _) => {}
+                (Err(Failure::Other(cause)), _) => {
+                    state.failure = Some(Failure::Other(format!("{}: {cause}", name())))
+                }
+                (Err(failure), _) => state.failure = Some(failure),
+            }
+        });
+    }
+
+    /// CubeCL passes work on in batches. This passes on the rest, without waiting.
+    pub(super) fn flush(&self) {
+        self.server.flush_queue();
+    }
+
+    /// A buffer's bytes. This waits for the card, and reports any failure up to here.
+    pub(super) fn read(&self, buffer: Handle) -> cubecl::bytes::Bytes {
+        let bytes = self.client.read_one(buffer);
+        let failure = lock(&self.state).failure.take();
+        match (failure, bytes) {
+            (Some(failure), _) => fail(failure),
+            (None, Err(error)) => fail(from_server(&error)),
+            (None, Ok(bytes)) => bytes,
+        }
+    }
+
+    /// Times what `work` submits, the slowest kernel first.
+    pub(super) fn profile(&self, work: &mut dyn FnMut()) -> Vec<KernelTime> {
+        self.call(|_| lock(&self.state).timed = Some(Vec::new()));
+        work();
+        let times = self.call(|_| {
+            let mut times = BTreeMap::<String, KernelTime>::new();
+            for Timed { name, events } in lock(&self.state).timed.take().unwrap_or_default() {
+                let new = || KernelTime { name: name.clone(), launches: 0, time: Duration::ZERO };
+                let own = times.entry(name.clone()).or_insert_with(new);
+                own.launches += 1;
+                own.time += time_between(events)?;
+            }
+            Ok(times)
+        });
+        let mut times =
+            Vec::from_iter(times.unwrap_or_else(|error| fail(from_driver(error))).into_values());
+        times.sort_by_key(|own| std::cmp::Reverse(own.time));
+        times
+    }
+}
+
+/// CubeCL has no accessor for its stream, but its server's `Debug` form shows the handle.
+fn only_stream(server: &str) -> Option<CUstream> {
+    let mut handles = server.split("Stream { sys: 0x").skip(1);
+    let digits = handles.next()?.split(',').next()?;
+    let address = usize::from_str_radix(digits, 16).ok()?;
+    handles.next().is_none().then_some(address as CUstream)
+}
+
+fn record_event(stream: CUstream) -> Result<Raw<CUevent>, Failure> {
+    let event = event::create(CUevent_flags::CU_EVENT_DEFAULT).map_err(from_driver)?;
+    // SAFETY: the event is new, and the stream is alive.
+    unsafe { event::record(event, stream) }.map_err(from_driver)?;
+    Ok(Raw(event))
+}
+
+fn time_between([Raw(start), Raw(end)]: [Raw<CUevent>; 2]) -> Result<Duration, DriverError> {
+    // SAFETY: both events have been recorded, and are not used again.
+    unsafe {
+        event::synchronize(end)?;
+        let milliseconds = event::elapsed(start, end)?;
+        event::destroy(start)?;
+        event::destroy(end)?;
+        Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
+    }
+}
+
+pub(super) fn from_driver(error: DriverError) -> Failure {
+    match error.0 {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Failure::OutOfMemory,
+        other => Failure::Other(format!("{other:?}")),
+    }
+}
+
+fn from_server(error: &ServerError) -> Failure {
+    Failure::from_message(&error.to_string())
+}
+
+pub(super) fn fail(failure: Failure) -> ! {
+    std::panic::panic_any(failure)
+}

@@ -1,0 +1,199 @@
+//! Weights, gradients and optimizer state, each in one flat f32 buffer, as in llm.c. Operations
+//! change them in place, and one kernel can update them all.
+
+mod layout;
+mod storage;
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use burn::tensor::{Device, Tensor};
+
+pub use self::layout::Layout;
+pub(crate) use self::storage::{Storage, Tensors};
+use crate::autodiff::source;
+
+/// Tensors in the slots of a [`Layout`], on a backend's device. Clones share the values.
+#[derive(Clone)]
+pub struct Flat {
+    layout: Arc<Layout>,
+    device: Device,
+    storage: Arc<dyn Storage>,
+}
+
+impl Flat {
+    pub(crate) fn new(layout: Arc<Layout>, device: &Device, storage: impl Storage) -> Self {
+        Self { layout, device: device.clone(), storage: Arc::new(storage) }
+    }
+
+    /// Where its tensors lie.
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    /// A slot's values in row-major order. This waits for the device.
+    pub fn read(&self, slot: usize) -> Vec<f32> {
+        self.storage.read(self, slot..slot + 1)
+    }
+
+    /// Replaces a slot's values.
+    pub fn write(&self, slot: usize, values: &[f32]) {
+        assert_eq!(values.len(), self.layout.range(slot).len());
+        self.storage.write(self, slot..slot + 1, values);
+    }
+
+    /// The slots of one group as one weight, one below the other. A pass that is to be
+    /// differentiated gives `gradients`.
+    pub fn weight(&self, slots: Range<usize>, gradients: Option<&Gradients>) -> Weight {
+        let [rows, columns] = self.layout.shape(slots.start);
+        let size = self.layout.span(slots.clone()).len();
+        assert_eq!(size, slots.len() * rows * columns, "the slots are alike, and of one group");
+        let shape = [slots.len() * rows, columns];
+        Weight { values: self.clone(), slots, shape, gradients: gradients.cloned() }
+    }
+
+    pub(crate) fn storage<S: Storage>(&self) -> &S {
+        let storage: &dyn Any = &*self.storage;
+        storage.downcast_ref().expect("a backend is given the buffers that it allocated")
+    }
+
+    pub(crate) fn tensor(&self, slot: usize) -> Tensor<2> {
+        self.storage.tensor(self, slot)
+    }
+
+    pub(crate) fn set_tensor(&self, slot: usize, tensor: Tensor<2>) {
+        self.storage.set_tensor(self, slot, tensor);
+    }
+}
+
+/// The weights' gradients, summed over a step's batches. Clones share them.
+///
+/// The first operation that reaches a slot overwrites it, so no pass is spent on zeroing.
+#[derive(Clone)]
+pub struct Gradients {
+    flat: Flat,
+    is_set: Arc<[AtomicBool]>,
+}
+
+impl Gradients {
+    /// `flat` must have the weights' layout.
+    pub fn new(flat: Flat) -> Self {
+        let is_set = (0..flat.layout.slots()).map(|_| AtomicBool::new(false)).collect();
+        Self { flat, is_set }
+    }
+
+    /// Forgets all gradients, for the next step.
+    pub fn clear(&self) {
+        for is_set in self.is_set.iter() {
+            is_set.store(false, Relaxed);
+        }
+    }
+
+    /// Whether the weight in `slot` has a gradient.
+    pub fn is_set(&self, slot: usize) -> bool {
+        self.is_set[slot].load(Relaxed)
+    }
+
+    /// A slot's gradient, if it has one. This waits for the device.
+    pub fn read(&self, slot: usize) -> Option<Vec<f32>> {
+        self.is_set(slot).then(|| self.flat.read(slot))
+    }
+
+    /// Replaces a slot's gradient.
+    pub fn write(&self, slot: usize, values: &[f32]) {
+        self.flat.write(slot, values);
+        self.is_set[slot].store(true, Relaxed);
+    }
+
+    /// Gives a slot a gradient of zeros, unless it has one.
+    pub fn set_to_zero_if_unset(&self, slot: usize) {
+        if !self.is_set(slot) {
+            self.write(slot, &vec![0.0; self.flat.layout.range(slot).len()]);
+        }
+    }
+
+    /// Lets the host change the gradients, a run of adjacent slots at a time. On the CPU that
+    /// copies nothing. The gaps between slots hold zeros, which must stay zeros.
+    pub fn edit(&self, mut edit: impl FnMut(&mut [f32])) {
+        let slots = Vec::from_iter((0..self.is_set.len()).filter(|&slot| self.is_set(slot)));
+        for run in slots.chunk_by(|a, b| a + 1 == *b) {
+            self.flat.storage.edit(&self.flat, run[0]..run[0] + run.len(), &mut edit);
+        }
+    }
+
+    /// The size of the gradients that are set.
+    pub fn bytes(&self) -> usize {
+        let slots = (0..self.is_set.len()).filter(|&slot| self.is_set(slot));
+        slots.map(|slot| self.flat.layout.range(slot).len() * size_of::<f32>()).sum()
+    }
+
+    pub(crate) fn flat(&self) -> &Flat {
+        &self.flat
+    }
+}
+
+/// One weight of a layer, and where its gradient goes.
+#[derive(Clone)]
+pub struct Weight {
+    pub(crate) values: Flat,
+    slots: Range<usize>,
+    pub(crate) shape: [usize; 2],
+    gradients: Option<Gradients>,
+}
+
+/// Where an operation must now put its part of a weight's gradient.
+pub(crate) struct Destination<'a> {
+    pub(crate) flat: &'a Flat,
+    pub(crate) span: Range<usize>,
+    /// Whether the part is added to what is there. If not, it must replace all of it.
+    pub(crate) accumulates: bool,
+}
+
+impl Weight {
+    /// Its place in the flat buffer.
+    pub(crate) fn span(&self) -> Range<usize> {
+        self.values.layout.span(self.slots.clone())
+    }
+
+    /// Whether its gradient is wanted.
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.gradients.is_some()
+    }
+
+    /// Marks the gradient as set, so the caller must write it.
+    pub(crate) fn gradient(&self) -> Destination<'_> {
+        let gradients = self.gradients.as_ref().expect("a tracked pass has gradients");
+        let accumulates = gradients.is_set(self.slots.start);
+        for slot in self.slots.clone() {
+            assert_eq!(gradients.is_set[slot].swap(true, Relaxed), accumulates);
+        }
+        Destination { flat: &gradients.flat, span: self.span(), accumulates }
+    }
+
+    /// As a burn tensor. In a tracked pass, its gradient finds its way to the flat buffer.
+    pub(crate) fn tensor(&self) -> Tensor<2> {
+        if !self.is_tracked() {
+            return self.untracked();
+        }
+        let weight = self.clone();
+        source(self.untracked().into(), move |gradient| weight.add_gradient(gradient)).into_tensor()
+    }
+
+    pub(crate) fn untracked(&self) -> Tensor<2> {
+        let mut parts = Vec::from_iter(self.slots.clone().map(|slot| self.values.tensor(slot)));
+        let whole = if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 0) };
+        whole.reshape(self.shape)
+    }
+
+    pub(crate) fn add_gradient(&self, gradient: Tensor<2>) {
+        let Destination { flat, accumulates, .. } = self.gradient();
+        let [rows, columns] = flat.layout.shape(self.slots.start);
+        let stacked = gradient.reshape([self.slots.len() * rows, columns]);
+        for (index, slot) in self.slots.clone().enumerate() {
+            let part = stacked.clone().narrow(0, index * rows, rows);
+            flat.set_tensor(slot, if accumulates { flat.tensor(slot) + part } else { part });
+        }
+    }
+}

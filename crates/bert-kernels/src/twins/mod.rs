@@ -1,0 +1,153 @@
+//! The operations in plain burn operations, which burn differentiates. They are slow, and define
+//! what every fused kernel must compute.
+
+mod optimizer;
+
+use std::f32::consts::FRAC_1_SQRT_2;
+use std::ops::Range;
+
+use burn::tensor::{DType, Device, Tensor, activation};
+
+pub(crate) use self::optimizer::{adamw, l2_norm, update};
+use crate::autodiff::{is_on_cpu, record};
+use crate::{
+    Activation, Activations, Attention, Backend, Dropout, Indices, Linear, Lookup, Norm, Score,
+    tensor, values,
+};
+
+/// The backend that overrides nothing.
+pub struct Plain {
+    /// Any of burn's.
+    pub device: Device,
+    /// The number format of the matrix products.
+    pub precision: DType,
+}
+
+impl Plain {
+    /// On the CPU in f32: the reference for all others.
+    pub fn f32() -> Self {
+        Self { device: Device::flex(), precision: DType::F32 }
+    }
+}
+
+impl Backend for Plain {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn name(&self) -> String {
+        "plain operations".into()
+    }
+
+    fn precision(&self) -> DType {
+        self.precision
+    }
+}
+
+pub(crate) fn embed(lookups: &[Lookup]) -> Activations {
+    let picked = lookups.iter().map(|lookup| pick_rows(lookup.table.tensor().into(), &lookup.rows));
+    picked.map(Activations::into_tensor).reduce(|a, b| a + b).expect("there is a table").into()
+}
+
+pub(crate) fn pick_rows(x: Activations, rows: &Indices) -> Activations {
+    let x = x.into_tensor();
+    let rows = rows.tensor(&x.device());
+    x.select(0, rows).into()
+}
+
+pub(crate) fn dropout(x: Tensor<2>, dropout: Option<&Dropout>) -> Tensor<2> {
+    let Some(dropout) = dropout else { return x };
+    let [tokens, width] = x.dims();
+    let factors = dropout.factors((0..tokens).map(|token| (token, 0)), width, &x.device());
+    let dtype = x.dtype();
+    (x.cast(DType::F32) * factors).cast(dtype)
+}
+
+/// `x × weightᵀ + bias`, with the product in `precision` and the result in f32.
+pub(crate) fn affine(x: Tensor<2>, layer: &Linear, precision: DType) -> Tensor<2> {
+    let weight = layer.weight.tensor().cast(precision);
+    x.cast(precision).matmul(weight.transpose()).cast(DType::F32) + layer.bias.tensor()
+}
+
+pub(crate) fn linear(
+    x: Tensor<2>,
+    layer: &Linear,
+    activation: Activation,
+    precision: DType,
+) -> Tensor<2> {
+    let z = affine(x, layer, precision);
+    let y = match activation {
+        Activation::Identity => z,
+        Activation::Gelu => ((z.clone() * FRAC_1_SQRT_2).erf() + 1.0) * z * 0.5,
+        Activation::Tanh => z.tanh(),
+    };
+    y.cast(precision)
+}
+
+/// `[T, 3H]` to `[T, H]`.
+pub(crate) fn attention(qkv: &Tensor<2>, attention: &Attention) -> Tensor<2> {
+    let sequences = attention.sequences.spans().map(|span| attend(qkv, attention, span));
+    Tensor::cat(sequences.collect(), 0)
+}
+
+fn attend(qkv: &Tensor<2>, attention: &Attention, span: Range<usize>) -> Tensor<2> {
+    let (length, heads, width) = (span.len(), attention.heads, qkv.dims()[1] / 3);
+    let (head_size, device) = (width / heads, qkv.device());
+    let [q, k, v] = [0, 1, 2].map(|part| {
+        let own = qkv.clone().narrow(0, span.start, length).narrow(1, part * width, width);
+        own.reshape([length, heads, head_size]).swap_dims(0, 1)
+    });
+    let scores = q.cast(DType::F32).matmul(k.cast(DType::F32).swap_dims(1, 2));
+    let mut scores = scores * (head_size as f32).sqrt().recip();
+    if attention.window.is_some() {
+        let mask = (0..length).flat_map(|query| {
+            let reach = attention.reach(query, length);
+            (0..length).map(move |key| if reach.contains(&key) { 0.0 } else { -1e30 })
+        });
+        scores = scores + tensor(mask.collect(), [length, length], &device).unsqueeze();
+    }
+    let mut weights = activation::softmax(scores, 2);
+    if let Some(dropout) = &attention.dropout {
+        let rows = (0..heads).flat_map(|head| span.clone().map(move |token| (token, head)));
+        weights = weights * dropout.factors(rows, length, &device).reshape([heads, length, length]);
+    }
+    weights.cast(v.dtype()).matmul(v).swap_dims(0, 1).reshape([length, width])
+}
+
+/// The result is f32, since it is the residual stream.
+pub(crate) fn layer_norm(x: Tensor<2>, norm: &Norm) -> Tensor<2> {
+    let x = x.cast(DType::F32);
+    let centred = x.clone() - x.mean_dim(1);
+    let variance = (centred.clone() * centred.clone()).mean_dim(1);
+    centred / (variance + norm.epsilon).sqrt() * norm.weight.tensor() + norm.bias.tensor()
+}
+
+/// Moves `x` to the CPU, and its gradient back.
+pub(crate) fn to_cpu(x: Tensor<2>) -> Tensor<2> {
+    if is_on_cpu(&x) {
+        return x;
+    }
+    let moved = record([x.into()], |[x], _| {
+        let x = x.into_tensor();
+        let device = x.device();
+        let backward = move |dy: Tensor<2>, _: &mut _| [tensor(values(&dy), dy.dims(), &device)];
+        (tensor(values(&x), x.dims(), &Device::flex()).into(), Box::new(backward))
+    });
+    moved.into_tensor()
+}
+
+/// Each row's loss, `[N, 1]`.
+pub(crate) fn cross_entropy(logits: Tensor<2>, labels: &Indices) -> Tensor<2> {
+    let labels = labels.tensor(&logits.device()).reshape([labels.len(), 1]);
+    activation::log_softmax(logits, 1).gather(1, labels).neg()
+}
+
+pub(crate) fn scores(logits: Tensor<2>, labels: &Indices) -> Vec<Score> {
+    let lowest = values(&activation::log_softmax(logits.clone(), 1).max_dim(1).neg());
+    let losses = values(&cross_entropy(logits, labels));
+    losses
+        .into_iter()
+        .zip(lowest)
+        .map(|(loss, lowest)| Score { loss, is_top: loss <= lowest })
+        .collect()
+}

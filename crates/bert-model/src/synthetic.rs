@@ -1,0 +1,79 @@
+//! Training steps on made-up rows, for timing a device and counting what a step asks of it.
+
+use std::sync::Arc;
+
+use bert_kernels::{Backend, Flat, Gradients, Rule, SlotUpdate, Update};
+use toolkit::random::Random;
+
+use crate::{Batch, Config, Init, Model};
+
+/// A new model with AdamW's state, and one batch in which 15% of the tokens are targets.
+pub struct SyntheticTraining {
+    model: Model,
+    batch: Batch,
+    gradients: Gradients,
+    moments: [Flat; 2],
+    slots: Vec<usize>,
+    steps: u64,
+}
+
+impl SyntheticTraining {
+    /// The batch has `rows` sequences of `length` tokens.
+    pub fn new(config: Config, backend: Arc<dyn Backend>, rows: usize, length: usize) -> Self {
+        let (mut batch, mut random) = (Batch::default(), Random::new(&[]));
+        for row in 0..rows {
+            let mut id = || (random.bits() % config.vocab_size as u64) as u32;
+            let ids = Vec::from_iter((0..length).map(|_| id()));
+            let count = (length * 15).div_ceil(100);
+            let targets = (0..count).map(|number| (number * length / count, id()));
+            batch.push(&ids, &[], &[length], targets, Random::new(&[row as u64]));
+        }
+        let max_position_embeddings = config.max_position_embeddings.max(length);
+        let model =
+            Model::new(Config { max_position_embeddings, ..config }, Init::Normal, 0, backend);
+        Self {
+            gradients: model.new_gradients(),
+            moments: [(); 2].map(|()| model.backend.allocate(model.weights.layout().clone())),
+            slots: model.parameters().iter().map(|parameter| model.slot(&parameter.name)).collect(),
+            model,
+            batch,
+            steps: 0,
+        }
+    }
+
+    /// Takes steps with clipping, and waits for the device after the last.
+    pub fn run(&mut self, steps: usize) {
+        let mut grad_norm = None;
+        for _ in 0..steps {
+            self.gradients.clear();
+            self.model.backward(
+                &self.batch,
+                [self.batch.labels.len() as f64, 0.0],
+                false,
+                &self.gradients,
+            );
+            self.steps += 1;
+            let rule = Rule::AdamW { step: self.steps };
+            grad_norm = Some(
+                self.model.backend.update(&Update {
+                    weights: &self.model.weights,
+                    gradients: &self.gradients,
+                    first_moments: &self.moments[0],
+                    second_moments: &self.moments[1],
+                    slots: self
+                        .slots
+                        .iter()
+                        .map(|&slot| SlotUpdate { slot, rule, weight_decay: 0.01 })
+                        .collect(),
+                    learning_rate: 1e-4,
+                    betas: (0.9, 0.999),
+                    epsilon: 1e-8,
+                    max_grad_norm: 1.0,
+                }),
+            );
+        }
+        if let Some(grad_norm) = grad_norm {
+            self.model.backend.values(&grad_norm);
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The safety net: a GPU must give the CPU's results before a model is put on it.
+
+use std::sync::Arc;
+
+use bert_kernels::Backend;
+use bert_kernels::check::{Comparison, tolerance};
+use bert_model::{Config, check};
+use toolkit::{Error, Result, console};
+
+use super::{Hardware, failure};
+
+/// What a model is wanted for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Training,
+    Inference,
+}
+
+pub(crate) fn is_within_tolerance(comparison: &Comparison, backend: &dyn Backend) -> bool {
+    comparison.error <= tolerance(backend.precision())
+}
+
+impl Hardware {
+    /// The backend that was asked for or, with a warning, the first of its slower forms that gives
+    /// the CPU's results at this model's width.
+    pub(crate) fn verified(&self, config: &Config, purpose: Purpose) -> Result<Arc<dyn Backend>> {
+        let mut backend = self.backend.clone();
+        if !self.is_gpu {
+            return Ok(backend);
+        }
+        while let Some(fault) = failure::tolerating_panics(|| find_fault(&backend, config, purpose))
+        {
+            let fault = describe(&fault, &*backend);
+            let Some((slower, what)) = backend.fallback() else {
+                return Err(Error::new(fault)
+                    .help("use --device cpu, and report this with the output of `burn-bert-mlm check-device`"));
+            };
+            console::warn(format_args!("{fault}; falling back to {what}, which is slower"));
+            backend = slower;
+        }
+        Ok(backend)
+    }
+}
+
+fn find_fault(backend: &Arc<dyn Backend>, config: &Config, purpose: Purpose) -> Option<Comparison> {
+    let is_wrong = |comparison: &Comparison| !is_within_tolerance(comparison, &**backend);
+    let whole = check::whole_layer(backend, config);
+    if is_wrong(&whole) {
+        // A fault shows in all that follows it, so its operation is found by trying each alone.
+        return check::operations(&**backend, config).find(is_wrong).or(Some(whole));
+    }
+    match purpose {
+        Purpose::Training => check::optimizers(&**backend, config).find(is_wrong),
+        Purpose::Inference => None,
+    }
+}
+
+fn describe(Comparison { operation, result, error }: &Comparison, backend: &dyn Backend) -> String {
+    let place = format!("{} in {}", backend.name(), backend.precision().name());
+    match error.is_finite() {
+        true => format!(
+            "{place} differs from the CPU in {operation}: {result}, by {error:.1e} of its size"
+        ),
+        false => format!("{place} fails in {operation}: {}", failure::shortened(result)),
+    }
+}

@@ -1,0 +1,107 @@
+// The part of CUDA C++ that is built into NVRTC, for g++. It follows the CUDA C++ Programming
+// Guide. A kernel is compiled with the sanitizers' instrumentation, and `threads.cpp` takes the
+// calls that this inserts before each access to memory.
+
+#pragma once
+
+namespace stand_in {
+
+struct Index {
+    unsigned x, y, z;
+};
+
+// An operand of an `asm` statement.
+struct Operand {
+    void* place;
+    unsigned size;
+};
+
+// What a compiled file exports for each kernel.
+struct Kernel {
+    void (*run)(void** parameters);
+    unsigned max_threads;
+    const char* shared_start;
+    const char* shared_end;
+};
+
+Index thread_index();
+Index block_index();
+Index block_size();
+Index grid_size();
+void synchronize_block();
+unsigned shuffle_xor(unsigned mask, unsigned value, unsigned distance);
+unsigned long shared_address(const void* pointer);
+// `constraints` has a letter for each operand.
+void run_ptx(const char* text, const char* constraints, const Operand* operands);
+
+}  // namespace stand_in
+
+#ifdef STAND_IN_KERNEL
+
+#define UNCHECKED __attribute__((no_sanitize("thread", "alignment")))
+
+// A kernel's file has no other static variables, so its whole .bss is shared memory.
+extern "C" __attribute__((visibility("hidden"))) const char __bss_start[], _end[];
+#define __shared__ static
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define threadIdx stand_in::thread_index()
+#define blockIdx stand_in::block_index()
+#define blockDim stand_in::block_size()
+#define gridDim stand_in::grid_size()
+
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+
+extern "C" {
+float expf(float), logf(float), log2f(float), tanhf(float), sqrtf(float), fabsf(float);
+float fmaxf(float, float), fminf(float, float);
+}
+inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
+#define __expf expf
+inline float __fdividef(float a, float b) { return a / b; }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
+inline unsigned max(unsigned a, unsigned b) { return a < b ? b : a; }
+
+inline void __syncthreads() { stand_in::synchronize_block(); }
+inline unsigned long __cvta_generic_to_shared(const void* pointer) { return stand_in::shared_address(pointer); }
+inline float __shfl_xor_sync(unsigned mask, float value, unsigned distance) {
+    return __uint_as_float(stand_in::shuffle_xor(mask, __builtin_bit_cast(unsigned, value), distance));
+}
+
+namespace stand_in {
+
+// What `translate.cpp` puts in the place of an `asm` statement.
+template <typename... Operands>
+UNCHECKED void ptx(const char* text, const char* constraints, Operands&&... operands) {
+    const Operand all[] = {{(void*)&operands, sizeof(operands)}..., {}};
+    run_ptx(text, constraints, all);
+}
+
+template <unsigned long... INDEX>
+struct Indices {};
+
+// As the driver does, it copies each parameter by the size that the kernel declares.
+template <typename... Parameters, unsigned long... INDEX>
+UNCHECKED void call(void (*kernel)(Parameters...), void** parameters, Indices<INDEX...>) {
+    kernel(*static_cast<Parameters*>(parameters[INDEX])...);
+}
+
+template <typename... Parameters>
+UNCHECKED void call(void (*kernel)(Parameters...), void** parameters) {
+    call(kernel, parameters, Indices<__integer_pack(sizeof...(Parameters))...>{});
+}
+
+}  // namespace stand_in
+
+#endif

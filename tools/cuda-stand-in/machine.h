@@ -1,0 +1,115 @@
+// The card that the stand-in's libraries share: its settings, its memory and its streams.
+//
+// Work runs on the CPU at the moment it is queued. Streams are honoured by bookkeeping instead:
+// each access to device memory must be ordered after the last conflicting one, or it is a fault.
+
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace stand_in {
+
+// STAND_IN_MODE.
+enum class Mode {
+    // Computes everything, and checks it.
+    compute,
+    // Runs the kernels only for their accesses to device memory. All results are wrong.
+    traffic,
+    // Runs nothing, and takes any cubin.
+    idle,
+};
+
+inline long setting(const char* name, long otherwise) {
+    const char* value = std::getenv(name);
+    return value ? std::atol(value) : otherwise;
+}
+
+inline Mode mode() {
+    static const std::string name = std::getenv("STAND_IN_MODE") ? std::getenv("STAND_IN_MODE") : "";
+    static const Mode chosen = name == "traffic" ? Mode::traffic : name == "idle" ? Mode::idle : Mode::compute;
+    return chosen;
+}
+
+// The compute capability, such as 86.
+inline int architecture() { return setting("STAND_IN_ARCHITECTURE", 90); }
+
+// The first bytes of what our NVRTC calls a cubin. The path of a shared library follows.
+struct Image {
+    char magic[8] = {'s', 't', 'a', 'n', 'd', '-', 'i', 'n'};
+    int architecture = 0;
+};
+
+inline float from_bf16(uint16_t bits) { return __builtin_bit_cast(float, uint32_t(bits) << 16); }
+
+// To the nearest, and a tie to the even one.
+inline uint16_t to_bf16(float value) {
+    uint32_t bits = __builtin_bit_cast(uint32_t, value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// Held by every call into a library.
+extern std::recursive_mutex lock;
+extern thread_local bool has_context;
+
+// A rule of the device was broken. As on a card, every later call fails.
+void fault(const std::string& what);
+bool has_faulted();
+// Says why a call's arguments are refused.
+void refuse(const std::string& what);
+// Appends a line to the file in STAND_IN_TRACE.
+void trace(const char* kind, const std::string& name, uint64_t bytes);
+
+// For each stream, the last of its operations that is known to be finished.
+using Clock = std::vector<uint32_t>;
+
+struct Stream {
+    size_t number;
+    // Whether it is ordered with the default stream, as one without CU_STREAM_NON_BLOCKING is.
+    bool is_blocking;
+    Clock clock;
+};
+
+Stream* create_stream(bool is_blocking);
+// Null is the default stream. Returns null for anything that is not a stream.
+Stream* find_stream(void* handle);
+void merge(Clock& into, const Clock& other);
+// The host has waited for this much, so all that it queues later comes after it.
+void host_has_seen(const Clock& clock);
+void host_waits_for_all();
+
+// A kernel, product or copy, for as long as it runs.
+struct Operation {
+    Operation(Stream* stream, const char* kind, std::string name);
+    ~Operation();
+
+    // Whether the earlier operation with this number is certain to have finished.
+    bool follows(uint32_t other) const;
+
+    // From 1.
+    uint32_t number;
+    Stream* stream;
+    const char* kind;
+    std::string name;
+    // Of device memory: each sector that it reads once, and each that it writes once.
+    uint64_t bytes = 0;
+};
+
+const std::string& name_of_operation(uint32_t number);
+
+enum class Access { read, write, copy_out };
+
+// 0 if the card is full.
+uint64_t allocate(size_t bytes);
+bool release(uint64_t address);
+size_t total_memory();
+bool is_device_address(uint64_t address);
+// Checks and counts an access by the running operation. After a fault, it returns false.
+bool touch(uint64_t address, size_t bytes, Access access);
+extern Operation* running;
+
+}  // namespace stand_in
