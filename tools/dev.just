@@ -1,10 +1,21 @@
 # Working on bertsmith itself. The justfile imports this in a checkout.
 
+with_cuda := "--features=bertsmith-dev/cuda"
+stand_in := absolute_path(target / "cuda-stand-in")
+
 # Run the tests; they need neither Python nor the network
 test *filters:
     CUDA_VISIBLE_DEVICES= cargo test --release --locked --workspace $features -- "$@"
 
-# Compare the GPU kernels with the CPU's, on a card or on a software Vulkan device
+# Run the CUDA build on a stand-in for a card, and compile its kernels with NVIDIA's NVRTC
+test-cuda *options: (_build with_cuda) _python
+    make --silent --jobs=2 --directory=tools/cuda-stand-in OUT="$stand_in"
+    env -u CUDA_VISIBLE_DEVICES -u CUDA_PATH -u CUDA_HOME -u CONDA_PREFIX \
+        LD_LIBRARY_PATH="$stand_in/driver:$stand_in/nvrtc:$stand_in/cublas" \
+        cargo test --release --locked --workspace $with_cuda --test twins
+    "$target/python/bin/python" -m pytest tools/cuda-stand-in/tests "$@"
+
+# Compare the wgpu kernels with the CPU's, on a card or on a software Vulkan device
 test-gpu *filters:
     cargo test --locked --workspace --features=bertsmith-dev/wgpu \
         --test twins --test devices --test counts -- "$@"

@@ -39,11 +39,13 @@ def argv(command: str, *arguments: object, **flags: object) -> list[str]:
     return [str(BIN / tool), *words, "--json", "--quiet", "--", *map(str, arguments)]
 
 
-def measure(command: list[str]) -> Measured:
+def measure(command: list[str], environment: dict[str, str] | None = None) -> Measured:
     """Runs a process. Its peak memory counts ours at the fork, so callers stay small."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, env=environment
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)

@@ -2,7 +2,7 @@
 # take NVIDIA's NVRTC instead, or put ours where pip would.
 
 OUT ?= ../../target/cuda-stand-in
-CXXFLAGS = -std=c++17 -O2 -Wall -Wextra -Werror -fPIC -shared -U_FORTIFY_SOURCE
+CXXFLAGS = -std=c++17 -O2 -Wall -Wextra -Werror -fPIC -fno-semantic-interposition -shared -U_FORTIFY_SOURCE
 HEADERS = device.h machine.h
 DRIVER = $(OUT)/driver/libcuda.so.1
 

@@ -24,10 +24,11 @@ struct Kernel {
     const char* shared_end;
 };
 
-Index thread_index();
-Index block_index();
-Index block_size();
-Index grid_size();
+// They are constant for a thread, and saying so lets the compiler hoist them as NVRTC would.
+[[gnu::const]] Index thread_index();
+[[gnu::const]] Index block_index();
+[[gnu::const]] Index block_size();
+[[gnu::const]] Index grid_size();
 void synchronize_block();
 unsigned shuffle_xor(unsigned mask, unsigned value, unsigned distance);
 unsigned long shared_address(const void* pointer);

@@ -105,6 +105,9 @@ Result cuDriverGetVersion(int* version) {
     return SUCCESS;
 }
 
+// NVIDIA's NVRTC asks for the driver's cache this way, and compiles afresh without it.
+Result cuGetExportTable(const void**, const void*) { return NOT_FOUND; }
+
 Result cuGetErrorString(Result, const char** text) {
     *text = "an error of the stand-in";
     return SUCCESS;

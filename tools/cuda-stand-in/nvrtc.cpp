@@ -62,7 +62,7 @@ bool compile(Program& program, const std::string& defines, const fs::path& libra
     if (is_done) {
         std::ofstream(work / "translated.cpp") << translate(read(work / "preprocessed"), mode() != Mode::compute);
         // Linked in a step of its own, so that the sanitizers' own libraries stay out.
-        is_done = run("g++ -c -std=c++17 -O1 -fPIC -fno-strict-aliasing -fsanitize=thread,alignment "
+        is_done = run("g++ -c -std=c++17 -O2 -fPIC -fno-math-errno -fno-strict-aliasing -fsanitize=thread,alignment "
                       "--param tsan-instrument-func-entry-exit=0 -DSTAND_IN_KERNEL -include stand_in_device.h translated.cpp") &&
                   run("g++ -shared -Wl,-Bsymbolic translated.o " + quote(own_folder() / "../driver/libcuda.so.1") + " -o library");
     }

@@ -41,7 +41,9 @@ def test_the_gpu_bundle_checks_and_measures_the_cpu(tmp_path):
     small = [script, "--model-size=tiny", "--tokens=512", "--steps=1"]
     done = run([*small, "--device=cpu"], tmp_path, PYTHON=sys.executable)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("passed") == 2 and done.stdout.count("× |") == 10
+    assert done.stdout.count("| passed") == 2 and done.stdout.count("× |") == 4
+    assert done.stdout.index("a whole layer") < done.stdout.index("Ten steps")
+    assert (tmp_path / "gpu-results/results.md").read_text() == done.stdout
 
     done = run([*small, "--minutes=0.1"], tmp_path, PYTHON=sys.executable, CUDA_VISIBLE_DEVICES="")
-    assert done.returncode == 1 and "no CUDA" in done.stderr and "passed" not in done.stdout
+    assert done.returncode == 1 and "no CUDA" in done.stdout and "passed" not in done.stdout

@@ -18,6 +18,33 @@ fn without_a_card_auto_takes_the_cpu_and_cuda_is_refused() {
     assert!(!sandbox.path("cuda").exists());
 }
 
+#[cfg(not(feature = "cuda"))]
+#[test]
+fn a_build_without_cuda_warns_of_the_card_that_it_leaves_unused() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let sandbox = Sandbox::with_shards(50, "--max-seq-length 24");
+    sandbox.write("nvidia-smi", "#!/bin/sh\necho 'GPU 0: a card'\n");
+    std::fs::set_permissions(sandbox.path("nvidia-smi"), PermissionsExt::from_mode(0o755)).unwrap();
+    let run = |flags: &str| {
+        let mut command = sandbox.command(&format!("{TRAIN} --max-steps 1 --quiet {flags}"));
+        command.env("PATH", sandbox.path("")).env_remove("CUDA_VISIBLE_DEVICES");
+        testkit::Ran::from(command.env("VK_DRIVER_FILES", "none").output().unwrap())
+    };
+    run("--output-dir auto")
+        .exits(0, &["warning: THE GPU IS NOT USED", "tools/just gpu=cuda build"]);
+    assert_eq!(run("--output-dir cpu --device cpu").ok().stderr, "");
+}
+
+#[test]
+fn check_device_compares_each_operation_and_times_a_step() {
+    let line = "burn-bert-mlm check-device --device cpu --precision bf16 --model-size tiny \
+                --per-device-train-batch-size 1 --max-seq-length 8";
+    Sandbox::default()
+        .run(line)
+        .exits(0, &["in bf16", "attention         ok", "a step of 8 tokens"]);
+}
+
 #[test]
 fn two_hundred_steps_in_bf16_end_within_a_hundredth_of_f32() {
     let sandbox = Sandbox::with_shards(600, "--max-seq-length 24");

@@ -4,26 +4,40 @@ import argparse
 import itertools
 import json
 import math
+import signal
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
-from bench.commands import ROOT, CommandError, peer_argv, run
-from bench.gpu.runs import Run, killing_all_at_the_end, train
-from bench.harness import table
+from bench.commands import BIN, ROOT, CommandError, argv, peer_argv, run
+from bench.gpu.runs import Ended, watch
 
 CORPUS = ROOT / "fixtures/corpus.txt"
 # The decoder's cost follows from the vocabulary. Tiny is only for trying the script.
 VOCABULARY = {"tiny": 1024, "base": 30522}
-SHAPES = {"tiny": (128, 2, 2), "base": (768, 12, 12)}
+SHAPES = {"tiny": (128, 2, 2), "mini": (256, 4, 4), "base": (768, 12, 12)}
 LENGTHS = (128, 512)
 # The loss is logged after each interval of steps. The first two, with the start, are not timed.
 INTERVALS = 7
+OURS, EAGER, COMPILED = "Ours", "Transformers, eager", "Transformers, compiled"
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    length: int
+
+    def shape(self) -> dict[str, int]:
+        hidden, layers, heads = SHAPES[self.model]
+        return {
+            "hidden_size": hidden,
+            "num_hidden_layers": layers,
+            "num_attention_heads": heads,
+            "intermediate_size": 4 * hidden,
+        }
 
 
 @dataclass
@@ -32,8 +46,34 @@ class Check:
     options: argparse.Namespace
     deadline: float
     has_failed: bool = False
-    tuning: dict[int, Run] = field(default_factory=dict)
-    """By row length. Tuning takes minutes, so these start first and are timed last."""
+    our_speeds: dict[Job, float] = field(default_factory=dict)
+
+    def report(self, text: str) -> None:
+        """Prints a result, and saves it at once."""
+        print(text, flush=True)
+        with (self.options.output_dir / "results.md").open("a") as file:
+            print(text, file=file)
+
+    def start_table(self, title: str, *header: str) -> None:
+        self.report(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+
+    def row(self, *cells: str) -> None:
+        self.report(f"| {' | '.join(cells)} |")
+
+    def check_device(self, name: str, precision: str, rows: int, length: int) -> None:
+        flags = {
+            "device": self.options.device,
+            "precision": precision,
+            "model-size": self.options.model_size,
+            "per-device-train-batch-size": rows,
+            "max-seq-length": length,
+        }
+        command = [str(BIN / "burn-bert-mlm"), "check-device"]
+        command += [f"--{flag}={value}" for flag, value in flags.items()]
+        ended = watch(command, self.options.output_dir / f"{name}.log", self.deadline)
+        self.has_failed |= ended.status != 0
+        text = "out of time" if ended.status is None else ended.output.strip()
+        self.report(f"\n### {name}\n\n```text\n{text}\n```")
 
     def prepare(self) -> None:
         size = VOCABULARY[self.options.model_size]
@@ -42,7 +82,7 @@ class Check:
         tokens += [f"[unused{number}]" for number in range(size - len(tokens))]
         vocabulary, text = self.work / "vocab.txt", self.work / "long.txt"
         vocabulary.write_text("\n".join(tokens) + "\n")
-        text.write_text(CORPUS.read_text().replace("\n", " ") * (1 + self.options.tokens // 4096))
+        text.write_text(CORPUS.read_text().replace("\n", " ") * (1 + self.options.tokens // 512))
         run(
             "shard-writer", CORPUS, tokenizer=self.work / "learned", output_dir=self.work / "packed"
         )
@@ -53,116 +93,118 @@ class Check:
             rows = run("hdf5-loader dump", shards, num_samples=4 * (self.options.tokens // length))
             shards.with_suffix(".json").write_text(json.dumps(rows))
 
-    def finishes(self, what: str, started: Run) -> bool:
-        if cause := started.finish(self.deadline, self.tuning.values()):
-            self.has_failed = True
-            print(f"{what} failed: {cause}", file=sys.stderr)
-        return not cause
+    def train(self, name: str, command: list[str], lines: int) -> Ended | None:
+        """None, after saying why, unless it logs that many losses into the folder `name`."""
+        log = self.work / name / "metrics.csv"
+        ended = watch(command, self.options.output_dir / f"{name}.log", self.deadline, log, lines)
+        # After a warning we have measured something else, such as a slower form of the backend.
+        has_warned = command[0].endswith("burn-bert-mlm") and "warning:" in ended.output
+        cause = ended.failure(lines) or (ended.output if has_warned else None)
+        if cause is None:
+            return ended
+        self.has_failed = True
+        print(f"{name} failed: {cause}", file=sys.stderr)
+        return None
 
-    def ten_steps(self, name: str, **flags: object) -> Run:
+    def ours(self, name: str, lines: int, interval: int, **flags: object) -> Ended | None:
+        flags |= {"max_steps": (lines + 1) * interval, "logging_steps": interval, "dropout": 0.1}
+        command = argv("burn-bert-mlm train", output_dir=self.work / name, **flags)
+        return self.train(name, command, lines)
+
+    def ten_steps(self, device: str, precision: str, name: str) -> list[float]:
         """The tiny model on packed rows."""
-        steps = {"max_steps": 10, "logging_steps": 1, "per_device_train_batch_size": 8}
-        return train(self.work / name, True, train_data=self.work / "packed", **steps, **flags)
+        flags = {"train_data": self.work / "packed", "per_device_train_batch_size": 8}
+        ended = self.ours(name, 10, 1, device=device, precision=precision, optim="adamw", **flags)
+        return [line.loss for line in ended.log[:10]] if ended else [math.nan] * 10
 
-    def parity(self, runs: dict[str, Run]) -> Iterator[list[str]]:
-        reference = self.ten_steps("reference", device="cpu", threads=1)
-        if not self.finishes("the CPU", reference):
+    def parity(self) -> None:
+        title = f"Ten steps on {self.options.device} against the CPU in f32"
+        self.start_table(title, "Precision", "Largest difference in loss", "Limit", "Verdict")
+        reference = self.ten_steps("cpu", "f32", "reference")
+        for precision, limit in [("f32", 1e-3), ("bf16", 0.01 * min(reference))]:
+            losses = self.ten_steps(self.options.device, precision, f"ten-steps-{precision}")
+            gap = max(abs(a - b) for a, b in zip(losses, reference, strict=True))
+            self.has_failed |= not gap < limit
+            self.row(precision, f"{gap:.1e}", f"{limit:.1e}", "passed" if gap < limit else "failed")
+
+    def speed(self, trainer: str, job: Job) -> None:
+        name = f"{trainer.split()[-1].lower()}-{job.model}-{job.length}"
+        rows, device = self.options.tokens // job.length, self.options.device
+        # A short step needs more of them for the clock outside to tell.
+        interval = self.options.steps * (4 if job.model == "mini" else 1)
+        if trainer == OURS:
+            ended = self.ours(
+                name,
+                INTERVALS,
+                interval,
+                train_data=self.work / str(job.length),
+                device=device,
+                precision="bf16",
+                masking="stored",
+                init="normal",
+                optim="adamw",
+                learning_rate=1e-4,
+                per_device_train_batch_size=rows,
+                save_steps=10**6,
+                **job.shape(),
+            )
+        else:
+            (self.work / name).mkdir()
+            shape = job.shape() | {"vocab_size": VOCABULARY[self.options.model_size]}
+            data, log = self.work / f"{job.length}.json", self.work / name / "metrics.csv"
+            task = (shape, data, rows, device, trainer == COMPILED, INTERVALS * interval, interval)
+            ended = self.train(name, peer_argv("gpu.train", *task, log), INTERVALS)
+        cells = [trainer, job.model, f"{rows} × {job.length}"]
+        if not ended:
+            self.row(*cells, "failed", "", "", "")
             return
-        for precision, limit in [("f32", 1e-3), ("bf16", 0.01 * min(reference.losses))]:
-            gap = math.inf
-            if self.finishes(precision, runs[precision]):
-                pairs = zip(runs[precision].losses, reference.losses, strict=True)
-                gap = max(abs(a - b) for a, b in pairs)
-            self.has_failed |= gap >= limit
-            yield [precision, f"{gap:.1e}", f"{limit:.1e}", "passed" if gap < limit else "failed"]
+        pairs = itertools.pairwise(ended.log[1:INTERVALS])
+        speed = statistics.median((b.tokens - a.tokens) / (b.seconds - a.seconds) for a, b in pairs)
+        if trainer == OURS:
+            self.our_speeds[job] = speed
+        ours = self.our_speeds.get(job) if trainer != OURS else None
+        ratio = f"{ours / speed:.2f}×" if ours else ""
+        first, last = ended.log[0], ended.log[INTERVALS - 1]
+        self.row(*cells, f"{speed:,.0f}", ratio, f"{first.seconds:.0f}", f"{last.loss:.2f}")
 
-    def shape(self) -> dict[str, int]:
-        hidden, layers, heads = SHAPES[self.options.model_size]
-        return {
-            "hidden_size": hidden,
-            "num_hidden_layers": layers,
-            "num_attention_heads": heads,
-            "intermediate_size": 4 * hidden,
-        }
-
-    def ours(self, is_tuned: bool, length: int) -> Run:
-        return train(
-            self.work / f"ours-{length}-{is_tuned}",
-            is_tuned,
-            train_data=self.work / str(length),
-            device=self.options.device,
-            precision="bf16",
-            masking="stored",
-            init="normal",
-            learning_rate=1e-4,
-            per_device_train_batch_size=self.options.tokens // length,
-            max_steps=INTERVALS * self.options.steps,
-            logging_steps=self.options.steps,
-            **self.shape(),
-        )
-
-    def theirs(self, compiled: bool, length: int) -> Run:
-        log, steps = self.work / f"peer-{length}-{compiled}/metrics.csv", self.options.steps
-        log.parent.mkdir()
-        data = (self.work / f"{length}.json", self.options.tokens // length)
-        shape = self.shape() | {"vocab_size": VOCABULARY[self.options.model_size]}
-        job = (shape, *data, self.options.device, compiled, INTERVALS * steps, steps, log)
-        return Run(peer_argv("gpu.train", *job), log, {})
-
-    def speeds(self) -> Iterator[list[str]]:
-        contenders: dict[str, Callable[[int], Run]] = {
-            "Transformers, eager": partial(self.theirs, False),
-            "Transformers, compiled": partial(self.theirs, True),
-            "Ours, untuned": partial(self.ours, False),
-            "Ours": self.tuning.__getitem__,
-        }
-        speeds: dict[tuple[str, int], float] = {}
-        for name, length in itertools.product(contenders, LENGTHS):
-            rows, logged = self.options.tokens // length, contenders[name](length)
-            if not self.finishes(name, logged):
-                yield [name, f"{rows} × {length}", "failed", "", "", ""]
-                continue
-            seconds = statistics.median(b - a for a, b in itertools.pairwise(logged.seconds[1:]))
-            speed = self.options.steps * rows * length / seconds
-            peers = [speeds.get((peer, length)) for peer in list(contenders)[:2]]
-            ratios = [f"{speed / peer:.2f}×" if peer else "" for peer in peers]
-            speeds[name, length] = speed
-            yield [name, f"{rows} × {length}", f"{speed:,.0f}", *ratios, f"{logged.losses[-1]:.2f}"]
+    def speeds(self) -> None:
+        """The slowest to start go last, so that a lack of time costs the least."""
+        header = ["Tokens a second", "Ours against it", "Seconds to the first log", "Last loss"]
+        title = f"Training on {self.options.device} in bf16"
+        self.start_table(title, "Trainer", "Model", "Batch", *header)
+        main = [Job(self.options.model_size, length) for length in LENGTHS]
+        jobs = main + [Job("mini", LENGTHS[0])] * (self.options.model_size == "base")
+        peers = [] if self.options.no_peers else [(EAGER, jobs), (COMPILED, main)]
+        for trainer, own_jobs in [(OURS, jobs), *peers]:
+            for job in own_jobs:
+                self.speed(trainer, job)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("check-gpu", description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--model-size", choices=list(SHAPES), default="base")
+    parser.add_argument("--model-size", choices=list(VOCABULARY), default="base")
     parser.add_argument("--tokens", type=int, default=8192, help="in a step; by default 8192")
     parser.add_argument("--steps", type=int, default=20, help="in a timed interval; by default 20")
-    parser.add_argument("--minutes", type=float, default=9.5, help="give up after this long")
+    parser.add_argument("--minutes", type=float, default=5.8, help="give up after this long")
+    parser.add_argument("--no-peers", action="store_true", help="leave out Transformers")
+    parser.add_argument("--output-dir", type=Path, default="gpu-results", help="for the results")
     options = parser.parse_args()
     if options.tokens < max(LENGTHS) or options.steps < 1:
         parser.error("--tokens must be at least 512, and --steps at least 1")
-    with tempfile.TemporaryDirectory() as work, killing_all_at_the_end():
+    options.output_dir.mkdir(parents=True, exist_ok=True)
+    # An exit stops the running child, which would otherwise hold the card's memory.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    with tempfile.TemporaryDirectory() as work:
         check = Check(Path(work), options, time.monotonic() + 60 * options.minutes)
+        check.report(f"\n## check-gpu at {time.strftime('%F %T')}")
+        for length in LENGTHS:
+            check.check_device(f"check-device-{length}", "bf16", options.tokens // length, length)
+        check.check_device("check-device-f32", "f32", 0, LENGTHS[0])
         check.prepare()
-        check.tuning = {length: check.ours(True, length) for length in LENGTHS}
-        precisions = ("f32", "bf16")
-        runs = {p: check.ten_steps(p, device=options.device, precision=p) for p in precisions}
-        table(
-            f"Ten steps on {options.device} against the CPU in f32",
-            ["Precision", "Largest difference in loss", "Limit", "Verdict"],
-            check.parity(runs),
-        )
-        table(
-            f"Training the {options.model_size} model on {options.device} in bf16",
-            [
-                "Trainer",
-                "Batch",
-                "Tokens a second",
-                "Against eager",
-                "Against compiled",
-                "Last loss",
-            ],
-            check.speeds(),
-        )
+        check.parity()
+        check.speeds()
     return int(check.has_failed)
 
 

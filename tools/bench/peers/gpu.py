@@ -29,7 +29,7 @@ def train(
     forward = torch.compile(model) if compiled else model
     with open(log, "w", buffering=1) as file:
         lines = csv.writer(file)
-        lines.writerow(["step", "loss"])
+        lines.writerow(["tokens", "loss"])
         for step, (ids, labels) in zip(range(1, steps + 1), itertools.cycle(batches)):
             with torch.autocast(device, torch.bfloat16):
                 loss = forward(input_ids=ids, labels=labels).loss
@@ -38,4 +38,4 @@ def train(
             optimizer.step()
             optimizer.zero_grad()
             if step % interval == 0:
-                lines.writerow([step, loss.item()])
+                lines.writerow([step * ids.numel(), loss.item()])

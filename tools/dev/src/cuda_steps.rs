@@ -40,6 +40,8 @@ pub(crate) fn run(flags: &Flags) -> Outcome {
     let (backend, config) =
         (backend(flags.f32), Config { num_hidden_layers: flags.layers, ..Config::default() });
     let mut training = SyntheticTraining::new(config, backend.clone(), flags.rows, flags.length);
+    // In the stand-in's trace, each read ends a part: the set-up, the first step, and the others.
+    backend.values(&backend.upload(vec![0.0], [1, 1]));
     let mut timed = |steps| {
         let started = Instant::now();
         training.run(steps);

@@ -1,0 +1,63 @@
+"""Fixtures for the tests of the CUDA build, which run on the stand-in."""
+
+import csv
+import json
+import shutil
+import subprocess
+
+import pytest
+from bench.commands import ROOT, argv, run
+from bench.stand_in import environment
+
+KERNELS = ROOT / "crates/bert-kernels/src/cuda/kernels"
+# Two heads of 32, so that bf16 takes the fused attention.
+SMALL = {"hidden_size": 64, "per_device_train_batch_size": 4}
+
+
+def command(line, *arguments, env=None, **flags):
+    """Runs one of our commands on the stand-in, with its notes."""
+    words = [word for word in argv(line, *arguments, **flags) if word != "--quiet"]
+    return subprocess.run(words, env=env or environment(), capture_output=True, text=True)
+
+
+def report(line, *arguments, **flags):
+    """The same, for one that must succeed on the device that it is asked for, without a warning."""
+    done = command(line, *arguments, **flags)
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+    return json.loads(done.stdout)
+
+
+def logged(folder, *columns):
+    with open(folder / "metrics.csv") as file:
+        rows = list(csv.DictReader(file))
+    return [float(row[column]) for column in columns for row in rows if row[column]]
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "text.txt"
+    lines = (ROOT / "fixtures/corpus.txt").read_text().splitlines(keepends=True)
+    path.write_text("".join(lines[:150]))
+    return path
+
+
+@pytest.fixture(scope="session")
+def shards(text):
+    run("vocab-train", text, output_dir=text.parent / "vocab", vocab_size=301)
+    folder = text.parent / "shards"
+    run("shard-writer", text, tokenizer=text.parent / "vocab", output_dir=folder, max_seq_length=80)
+    return folder
+
+
+@pytest.fixture
+def edited_kernels(tmp_path):
+    """An environment in which the kernels are compiled with one change."""
+
+    def edit(file, old, new):
+        folder = shutil.copytree(KERNELS, tmp_path / "kernels")
+        source = (folder / file).read_text()
+        assert source.count(old) == 1
+        (folder / file).write_text(source.replace(old, new))
+        return environment() | {"BERTSMITH_KERNELS": str(folder)}
+
+    return edit

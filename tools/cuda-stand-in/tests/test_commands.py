@@ -1,0 +1,84 @@
+"""Training, resuming, `eval` and `fill-mask` on CUDA follow the CPU."""
+
+import pytest
+from bench.commands import ROOT, run
+from conftest import SMALL, logged, report
+
+PRETRAINED = "google/bert_uncased_L-2_H-128_A-2"
+# Relative. A gradient's norm is a sum of squares, and the least steady of the figures.
+TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
+
+
+def train(folder, device, precision="f32", **flags):
+    flags = {"max_steps": 10, "logging_steps": 1, "lr_scheduler_type": "constant"} | flags
+    report("burn-bert-mlm train", output_dir=folder, device=device, precision=precision, **flags)
+    return logged(folder, "loss", "grad_norm")
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("optim", ["adamw", "muon"])
+def test_ten_steps_and_resuming(shards, tmp_path, optim, precision):
+    flags = SMALL | {"train_data": shards, "dropout": 0.1, "optim": optim, "learning_rate": 1e-3}
+    expected = pytest.approx(train(tmp_path / "cpu", "cpu", **flags), rel=TOLERANCES[precision])
+    assert train(tmp_path / "whole", "cuda", precision, **flags) == expected
+
+    for steps in (4, 10):
+        train(tmp_path / "resumed", "cuda", precision, max_steps=steps, **flags)
+    whole, resumed = (tmp_path / name / "model.safetensors" for name in ("whole", "resumed"))
+    assert whole.read_bytes() == resumed.read_bytes()
+
+    train(tmp_path / "moved", "cuda", precision, max_steps=3, **flags)
+    train(tmp_path / "moved", "cpu", max_steps=7, **flags)
+    assert train(tmp_path / "moved", "cuda", precision, **flags) == expected
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_pairs_accumulation_and_checkpointing_at_an_odd_width(shards, tmp_path, precision):
+    table = (ROOT / "fixtures/mixture/relevance/train.tsv").read_text().splitlines(keepends=True)
+    (tmp_path / "pairs.tsv").write_text("".join(table[:19]))
+    pairs = tmp_path / "pairs"
+    writing = {"task": "relevance", "max_seq_length": 40, "tokenizer": shards.parent / "vocab"}
+    run("shard-writer", tmp_path / "pairs.tsv", output_dir=pairs, **writing)
+    flags = {
+        "train_data": [shards, pairs],
+        "eval_data": [shards, pairs],
+        "hidden_size": 21,
+        "num_attention_heads": 3,
+        "dropout": 0.1,
+        "learning_rate": 1e-3,
+        "per_device_train_batch_size": 2,
+        "gradient_accumulation_steps": 2,
+        "gradient_checkpointing": True,
+        "refresh_bucket_size": 4,
+        "max_steps": 12,
+        "logging_steps": 4,
+    }
+    on_cpu, on_cuda = (
+        train(tmp_path / device, device, own, **flags)
+        + logged(tmp_path / device, "validation_loss")
+        for device, own in [("cpu", "f32"), ("cuda", precision)]
+    )
+    assert on_cuda == pytest.approx(on_cpu, rel=TOLERANCES[precision])
+
+
+@pytest.fixture(scope="module")
+def google_shards(text):
+    folder = text.parent / "google"
+    run("shard-writer", text, tokenizer=PRETRAINED, output_dir=folder, max_seq_length=80)
+    return folder
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_pretrained_model(google_shards, tmp_path, precision):
+    def figures(device, precision):
+        using = {"model_name_or_path": PRETRAINED, "device": device, "precision": precision}
+        evaluation = report("burn-bert-mlm eval", eval_data=google_shards, **using)
+        (filled,) = report("burn-bert-mlm fill-mask", "The sun rises in the [MASK].", **using)
+        flags = {"train_data": google_shards, "per_device_train_batch_size": 2}
+        steps = train(tmp_path / device, device, precision, model_name_or_path=PRETRAINED, **flags)
+        return filled[0], [evaluation["eval_loss"], *steps]
+
+    (expected_word, expected), (word, found) = figures("cpu", "f32"), figures("cuda", precision)
+    assert found == pytest.approx(expected, rel=TOLERANCES[precision])
+    assert word["token"] == expected_word["token"]
+    assert word["score"] == pytest.approx(expected_word["score"], rel=3 * TOLERANCES[precision])

@@ -1,0 +1,160 @@
+"""A device that is wrong, full or badly installed never gives a wrong number in silence."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+
+import jsonschema
+import pytest
+from bench.commands import BIN, ROOT
+from bench.stand_in import STAND_IN, environment
+from conftest import SMALL, command, logged, report
+
+TINY = {"model_size": "tiny", "per_device_train_batch_size": 0}
+
+
+def train(shards, folder, **flags):
+    flags = SMALL | {"max_steps": 3, "logging_steps": 1} | flags
+    return command("burn-bert-mlm train", train_data=shards, output_dir=folder, **flags)
+
+
+def test_check_device_compares_times_and_describes():
+    flags = TINY | {"per_device_train_batch_size": 1, "max_seq_length": 16}
+    found = report("burn-bert-mlm check-device", **flags)
+    schema = ROOT / "schemas/burn-bert-mlm-check-device.schema.json"
+    jsonschema.validate(found, json.loads(schema.read_text()))
+    assert found["passed"] and found["precision"] == "bf16" and len(found["comparisons"]) == 13
+    assert {"name": "architecture", "value": "sm_90"} in found["facts"]
+    launches = {kernel["name"]: kernel["launches"] for kernel in found["step"]["kernels"]}
+    assert launches["attention"] == 2 and launches["adamw"] == 1
+    assert launches["matmul 16×128×384 NT to bf16"] == 2
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "words"),
+    [
+        ("attention.cu", "dkeys, scale, scale", "dkeys, scale, 0.0f", ["in attention", "separate kernels", "in bf16"]),
+        ("attention.cu", "float sums[", "flaot sums[", ["fails in attention", "does not compile", "in bf16"]),
+        ("common.cuh", '"f"(high), "f"(low)', '"f"(low), "f"(high)', ["falling back to f32", "in f32"]),
+    ],
+)  # fmt: skip
+def test_a_wrong_kernel_gives_way_to_a_slower_one(
+    shards, tmp_path, edited_kernels, file, old, new, words
+):
+    done = train(shards, tmp_path / "cuda", env=edited_kernels(file, old, new))
+    assert done.returncode == 0 and all(word in done.stderr for word in words), done.stderr
+    train(shards, tmp_path / "cpu", device="cpu")
+    expected = logged(tmp_path / "cpu", "loss", "grad_norm")
+    assert logged(tmp_path / "cuda", "loss", "grad_norm") == pytest.approx(expected, rel=2e-2)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "operation"),
+    [
+        ("norm.cu", "- standardized[chunk][i] * slope", "+ standardized[chunk][i] * slope", "layer norm"),
+        ("optimizer.cu", "* own.slot.unbias", "", "AdamW"),
+    ],
+)  # fmt: skip
+def test_a_wrong_kernel_without_a_slower_one_stops_the_run(
+    shards, tmp_path, edited_kernels, file, old, new, operation
+):
+    done = train(shards, tmp_path / "model", env=edited_kernels(file, old, new))
+    error = done.stderr.split("error: ")[-1]
+    assert done.returncode == 2 and f"from the CPU in {operation}" in error
+    assert "check-device" in error and not (tmp_path / "model/metrics.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [{"per_device_train_batch_size": 4096}, {"num_hidden_layers": 1000}],
+    ids=["activations", "weights"],
+)
+def test_a_full_card_names_the_flags_that_help(shards, text, tmp_path, sizes):
+    (tmp_path / "long.txt").write_text(text.read_text() * 300)
+    many, vocab = tmp_path / "many", shards.parent / "vocab"
+    report("shard-writer", tmp_path / "long.txt", tokenizer=vocab, output_dir=many)
+    done = train(many, tmp_path / "model", env=environment(memory=200 << 20), **sizes)
+    assert done.returncode == 2 and "is out of memory" in done.stderr, done.stderr
+    assert "--gradient-checkpointing" in done.stderr and "panicked" not in done.stderr
+
+
+def test_a_card_without_bf16_computes_in_f32():
+    turing = environment(architecture=75)
+    assert report("burn-bert-mlm check-device", env=turing, **TINY)["precision"] == "f32"
+    done = command("burn-bert-mlm check-device", env=turing, precision="bf16", **TINY)
+    assert done.returncode == 2 and "has no bf16" in done.stderr
+
+
+def without_a_toolkit(tmp_path, **settings):
+    """The driver alone, and a Python of its own that has no packages."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    return environment("driver", **settings) | {"PATH": f"{tmp_path}/venv/bin:/usr/bin:/bin"}
+
+
+def install(folder, *libraries):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in libraries:
+        (folder / f"lib{name}.so.13").symlink_to(STAND_IN / name / f"lib{name}.so.13")
+
+
+@pytest.mark.parametrize(
+    ("variable", "folder"),
+    [
+        (None, "venv/lib/python{}.{}/site-packages/nvidia/cu13/lib".format(*sys.version_info)),
+        ("CONDA_PREFIX", "prefix/lib"),
+        ("CUDA_HOME", "prefix/lib64"),
+        ("CUDA_PATH", f"prefix/targets/{os.uname().machine}-linux/lib"),
+    ],
+)
+def test_the_libraries_are_found(tmp_path, variable, folder):
+    env = without_a_toolkit(tmp_path) | ({variable: str(tmp_path / "prefix")} if variable else {})
+    install(tmp_path / folder, "nvrtc", "cublas")
+    facts = report("burn-bert-mlm check-device", env=env, device="cuda", **TINY)["facts"]
+    assert sum(str(tmp_path / folder) in fact["value"] for fact in facts) == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "libraries", "words"),
+    [
+        ({}, [], ["no NVRTC", "pip install --upgrade 'nvidia-cuda-nvrtc==13.*'"]),
+        ({}, ["nvrtc"], ["no cuBLAS", "'nvidia-cublas==13.*'"]),
+        ({"driver": 12040}, ["nvrtc", "cublas"], ["is newer than the driver", "nvidia-cublas-cu12"]),
+        ({"architecture": 70}, ["nvrtc", "cublas"], ["has no sm_70", "nvidia-cuda-nvrtc-cu12"]),
+        ({"driver": 11080}, ["nvrtc", "cublas"], ["for CUDA 11.8", "install a driver"]),
+        ({"init_result": 803}, ["nvrtc", "cublas"], ["SYSTEM_DRIVER_MISMATCH", "reboot"]),
+    ],
+)  # fmt: skip
+def test_a_card_that_cannot_be_used_is_named_with_its_remedy(
+    shards, tmp_path, settings, libraries, words
+):
+    env = without_a_toolkit(tmp_path, **settings) | {"CUDA_HOME": str(tmp_path / "toolkit")}
+    install(tmp_path / "toolkit/lib", *libraries)
+    done = train(shards, tmp_path / "auto", env=env)
+    if "through CUDA" in done.stderr and not settings:
+        pytest.skip("this machine has a toolkit of its own")
+    warnings = "".join(line for line in done.stderr.splitlines() if line.startswith("warning"))
+    assert done.returncode == 0 and "CPU threads" in done.stderr
+    assert all(word in warnings for word in ["THE GPU IS NOT USED", *words]), done.stderr
+    named = train(shards, tmp_path / "named", env=env, device="cuda")
+    assert named.returncode == 2 and all(word in named.stderr for word in words)
+
+
+def test_the_bundle_compiles_the_kernels_in_its_folder(tmp_path):
+    packing = os.environ | {"bin": str(BIN), "target": str(tmp_path)}
+    subprocess.run(["tools/pack", "gpu-bundle"], cwd=ROOT, env=packing, check=True)
+    with tarfile.open(tmp_path / "bertsmith-gpu-bundle.tar.xz") as file:
+        file.extractall(tmp_path)
+    bundle = tmp_path / "bertsmith-gpu-bundle"
+    script = [bundle / "tools/check-gpu", "--model-size=tiny", "--tokens=512", "--steps=1"]
+    options = {"cwd": tmp_path, "env": environment(), "capture_output": True, "text": True}
+    done = subprocess.run([*script, "--no-peers"], **options)
+    assert done.returncode == 0 and done.stdout.count("| passed") == 2, done.stdout + done.stderr
+    assert (
+        done.stdout.count("× attention_backward_keys") == 2 and done.stdout.count("| Ours |") == 2
+    )
+
+    (bundle / "kernels/rows.cu").write_text("#error edited here\n")
+    done = subprocess.run([*script, "--no-peers"], **options)
+    assert done.returncode == 1 and "edited here" in done.stdout
