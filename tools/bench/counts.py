@@ -45,8 +45,7 @@ def gpu_counts(work: Path) -> None:
                 f"{step.bytes_moved.total() / 1e9:.2f}",
                 f"{1e3 * median['step_seconds']:.1f}",
                 f"{median['first_step_seconds']:.1f}",
-                f"{median['bytes_held'] / 1e9:.1f}",
             ]
 
-    header = ["Batch", "Launches", "GB moved", "Host's ms", "Seconds to compile", "GB held"]
+    header = ["Batch", "Launches", "GB moved", "Host's ms", "Seconds to compile"]
     table("A step of BERT-base on CUDA", header, rows())

@@ -49,7 +49,7 @@ std::string quote(const std::string& text) {
     return all + "'";
 }
 
-bool compile(Program& program, const std::string& defines, const fs::path& library) {
+bool compile(Program& program, const fs::path& library) {
     fs::path work = library.string() + "." + std::to_string(gettid());
     fs::create_directories(work);
     for (auto& [name, text] : program.files) std::ofstream(work / name) << text;
@@ -58,7 +58,7 @@ bool compile(Program& program, const std::string& defines, const fs::path& libra
         return std::system(("cd " + quote(work) + " && " + command + " 2>>log").c_str()) == 0;
     };
     // Like NVRTC without an include path, it finds none of the system's headers.
-    bool is_done = run("g++ -E -P -nostdinc -x c++ " + defines + quote(program.name) + " -o preprocessed");
+    bool is_done = run("g++ -E -P -nostdinc -x c++ " + quote(program.name) + " -o preprocessed");
     if (is_done) {
         std::ofstream(work / "translated.cpp") << translate(read(work / "preprocessed"), mode() != Mode::compute);
         // Linked in a step of its own, so that the sanitizers' own libraries stay out.
@@ -112,12 +112,9 @@ Result nvrtcCompileProgram(Program* program, int count, const char* const* optio
     if (!program) return INVALID_PROGRAM;
     const std::string real_architecture = "--gpu-architecture=sm_";
     Image image;
-    std::string defines;
     for (std::string option : std::vector(options, options + count)) {
         if (option.rfind(real_architecture, 0) == 0) {
             image.architecture = std::atoi(option.c_str() + real_architecture.size());
-        } else if (option.rfind("-D", 0) == 0) {
-            defines += quote(option) + " ";
         } else if (option != "--std=c++17" && option != "-lineinfo") {
             program->log = "unknown option " + option;
             return INVALID_OPTION;
@@ -128,10 +125,10 @@ Result nvrtcCompileProgram(Program* program, int count, const char* const* optio
         return INVALID_OPTION;
     }
 
-    std::string everything = program->name + defines + std::to_string(mode() == Mode::compute);
+    std::string everything = program->name + std::to_string(mode() == Mode::compute);
     for (auto& [name, text] : program->files) everything += name + text;
     fs::path library = own_folder() / "cache" / (std::to_string(std::hash<std::string>()(everything)) + ".so");
-    if (!fs::exists(library) && !compile(*program, defines, library)) return COMPILATION;
+    if (!fs::exists(library) && !compile(*program, library)) return COMPILATION;
     program->cubin = std::string(reinterpret_cast<char*>(&image), sizeof image) + library.string() + '\0';
     return SUCCESS;
 }

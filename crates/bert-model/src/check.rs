@@ -25,18 +25,13 @@ fn sizes(config: &Config) -> Sizes {
     }
 }
 
-/// Each operation of the two passes alone, at the model's width.
-pub fn operations(backend: &dyn Backend, config: &Config) -> impl Iterator<Item = Comparison> {
-    LAYERS
-        .into_iter()
-        .map(move |operation| operation.compare(backend, &Cpu::best(), &sizes(config)))
-}
-
-/// Each optimizer, at the model's width.
-pub fn optimizers(backend: &dyn Backend, config: &Config) -> impl Iterator<Item = Comparison> {
-    OPTIMIZERS
-        .into_iter()
-        .map(move |operation| operation.compare(backend, &Cpu::best(), &sizes(config)))
+/// Each operation and optimizer alone at the model's width, and then [`whole_layer`]. Each runs
+/// only when it is asked for.
+pub fn everything(backend: &Arc<dyn Backend>, config: &Config) -> impl Iterator<Item = Comparison> {
+    let operations = LAYERS.into_iter().chain(OPTIMIZERS);
+    let alone =
+        operations.map(|operation| operation.compare(&**backend, &Cpu::best(), &sizes(config)));
+    alone.chain(std::iter::once_with(|| whole_layer(backend, config)))
 }
 
 /// The outputs and every gradient of one layer of the model's width, between its embeddings and

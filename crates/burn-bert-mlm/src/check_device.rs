@@ -94,11 +94,8 @@ struct Kernel {
 
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Outcome {
     let (backend, config) = (&hardware.backend, flags.model_size.config());
-    let comparisons = failure::tolerating_panics(|| {
-        let single =
-            check::operations(&**backend, &config).chain(check::optimizers(&**backend, &config));
-        Vec::from_iter(single.chain([check::whole_layer(backend, &config)]))
-    });
+    let comparisons =
+        failure::tolerating_panics(|| Vec::from_iter(check::everything(backend, &config)));
     let comparisons = Vec::from_iter(comparisons.into_iter().map(|comparison| Compared {
         passed: is_within_tolerance(&comparison, &**backend),
         operation: comparison.operation.into(),

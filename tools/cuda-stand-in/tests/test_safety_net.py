@@ -35,11 +35,26 @@ def test_check_device_compares_times_and_describes():
 @pytest.mark.parametrize(
     ("file", "old", "new", "words"),
     [
-        ("attention.cu", "dkeys, scale, scale", "dkeys, scale, 0.0f", ["in attention", "separate kernels", "in bf16"]),
-        ("attention.cu", "float sums[", "flaot sums[", ["fails in attention", "does not compile", "in bf16"]),
-        ("common.cuh", '"f"(high), "f"(low)', '"f"(low), "f"(high)', ["falling back to f32", "in f32"]),
+        (
+            "attention.cu",
+            "dkeys, scale, scale",
+            "dkeys, scale, 0.0f",
+            ["in attention", "separate kernels", "in bf16"],
+        ),
+        (
+            "attention.cu",
+            "float sums[",
+            "flaot sums[",
+            ["fails in attention", "does not compile", "in bf16"],
+        ),
+        (
+            "common.cuh",
+            '"f"(high), "f"(low)',
+            '"f"(low), "f"(high)',
+            ["falling back to f32", "in f32"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_wrong_kernel_gives_way_to_a_slower_one(
     shards, tmp_path, edited_kernels, file, old, new, words
 ):
@@ -53,10 +68,15 @@ def test_a_wrong_kernel_gives_way_to_a_slower_one(
 @pytest.mark.parametrize(
     ("file", "old", "new", "operation"),
     [
-        ("norm.cu", "- standardized[chunk][i] * slope", "+ standardized[chunk][i] * slope", "layer norm"),
+        (
+            "norm.cu",
+            "- standardized[chunk][i] * slope",
+            "+ standardized[chunk][i] * slope",
+            "layer norm",
+        ),
         ("optimizer.cu", "* own.slot.unbias", "", "AdamW"),
     ],
-)  # fmt: skip
+)
 def test_a_wrong_kernel_without_a_slower_one_stops_the_run(
     shards, tmp_path, edited_kernels, file, old, new, operation
 ):
@@ -64,6 +84,13 @@ def test_a_wrong_kernel_without_a_slower_one_stops_the_run(
     error = done.stderr.split("error: ")[-1]
     assert done.returncode == 2 and f"from the CPU in {operation}" in error
     assert "check-device" in error and not (tmp_path / "model/metrics.csv").exists()
+
+
+def test_a_fault_that_disables_the_card_is_reported_as_itself(shards, tmp_path, edited_kernels):
+    env = edited_kernels("attention.cu", "__syncthreads();  // This stage is whole", "//")
+    done = train(shards, tmp_path / "model", env=env)
+    assert done.returncode == 2 and "falling back" not in done.stderr
+    assert "fails in attention" in done.stderr.split("error: ")[-1]
 
 
 @pytest.mark.parametrize(
@@ -120,12 +147,16 @@ def test_the_libraries_are_found(tmp_path, variable, folder):
     [
         ({}, [], ["no NVRTC", "pip install --upgrade 'nvidia-cuda-nvrtc==13.*'"]),
         ({}, ["nvrtc"], ["no cuBLAS", "'nvidia-cublas==13.*'"]),
-        ({"driver": 12040}, ["nvrtc", "cublas"], ["is newer than the driver", "nvidia-cublas-cu12"]),
+        (
+            {"driver": 12040},
+            ["nvrtc", "cublas"],
+            ["is newer than the driver", "nvidia-cublas-cu12"],
+        ),
         ({"architecture": 70}, ["nvrtc", "cublas"], ["has no sm_70", "nvidia-cuda-nvrtc-cu12"]),
         ({"driver": 11080}, ["nvrtc", "cublas"], ["for CUDA 11.8", "install a driver"]),
         ({"init_result": 803}, ["nvrtc", "cublas"], ["SYSTEM_DRIVER_MISMATCH", "reboot"]),
     ],
-)  # fmt: skip
+)
 def test_a_card_that_cannot_be_used_is_named_with_its_remedy(
     shards, tmp_path, settings, libraries, words
 ):
@@ -156,5 +187,5 @@ def test_the_bundle_compiles_the_kernels_in_its_folder(tmp_path):
     )
 
     (bundle / "kernels/rows.cu").write_text("#error edited here\n")
-    done = subprocess.run([*script, "--no-peers"], **options)
+    done = subprocess.run([*script, "--no-peers", "--minutes=0.5"], **options)
     assert done.returncode == 1 and "edited here" in done.stdout

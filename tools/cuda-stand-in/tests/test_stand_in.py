@@ -28,10 +28,22 @@ COPIES = "finish_copies();\n    add_bias(doutputs[1]"
         ("sums.cu", "__syncthreads();", "", "logits", "shared memory"),
         ("attention.cu", COPIES, "add_bias(doutputs[1]", "attention", "asynchronous copy"),
         ("activation.cu", "store(y + at,", "store(y + at + 1,", "logits", "misaligned"),
-        ("norm.cu", "(weights, weight + column);\n        load(o", "(weights, weight - (1 << 26));\n        load(o", "layer norm", "outside"),
-        ("tiles.cuh", "mma(c[n], a[k], b[0], b[1]);", "if (lane()) mma(c[n], a[k], b[0], b[1]);", "attention", "lanes"),
+        (
+            "norm.cu",
+            "(weights, weight + column);\n        load(o",
+            "(weights, weight - (1 << 26));\n        load(o",
+            "layer norm",
+            "outside",
+        ),
+        (
+            "tiles.cuh",
+            "mma(c[n], a[k], b[0], b[1]);",
+            "if (lane()) mma(c[n], a[k], b[0], b[1]);",
+            "attention",
+            "lanes",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_faulty_kernel(edited_kernels, file, old, new, operation, words):
     failed, said = check_device(edited_kernels(file, old, new))
     assert failed == operation and words in said

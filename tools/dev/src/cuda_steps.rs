@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bert_kernels::Backend;
 use bert_kernels::check::{LAYERS, OPTIMIZERS, Sizes};
 use bert_kernels::cuda::Card;
+use bert_kernels::{Backend, Failure};
 use bert_model::Config;
 use bert_model::synthetic::SyntheticTraining;
 use burn::tensor::DType;
@@ -32,6 +32,9 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn backend(is_f32: bool) -> Arc<dyn Backend> {
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("error: {}", Failure::from_panic(panic.payload()))
+    }));
     let card = Card::open(0).expect("there is a card or a stand-in");
     Arc::new(card.backend(if is_f32 { DType::F32 } else { DType::BF16 }))
 }
@@ -48,11 +51,9 @@ pub(crate) fn run(flags: &Flags) -> Outcome {
         started.elapsed().as_secs_f64()
     };
     let (first, later) = (timed(1), timed(flags.steps));
-    let memory = backend.device().memory_pool_usage().expect("CubeCL reports it");
     let report = json!({
         "first_step_seconds": first,
         "step_seconds": later / flags.steps.max(1) as f64,
-        "bytes_held": memory.bytes_reserved,
     });
     if flags.every_kernel {
         for (hidden, heads) in [(64, 2), (1024, 16), (21, 3)] {

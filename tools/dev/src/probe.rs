@@ -1,4 +1,5 @@
-//! Logits and gradients on the first rows of a dataset, as the trainer would compute them.
+//! Logits and gradients on the first rows of a dataset, as the trainer would compute them without
+//! dropout.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -38,7 +39,8 @@ fn backend(flags: &Flags) -> Arc<dyn Backend> {
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
-    let model = Model::load(&Repository::open(&flags.model)?, backend(flags))?;
+    let mut model = Model::load(&Repository::open(&flags.model)?, backend(flags))?;
+    (model.config.hidden_dropout_prob, model.config.attention_probs_dropout_prob) = (0.0, 0.0);
     let mut settings = Settings::new(flags.rows);
     settings.shuffle = false;
     let mut rows = Loader::new(vec![Dataset::open(&flags.shards)?], settings)?

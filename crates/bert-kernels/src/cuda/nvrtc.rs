@@ -103,9 +103,12 @@ impl Nvrtc {
             "--std=c++17".into(),
             "-lineinfo".into(),
         ];
-        let defines = defines.split_whitespace().map(|define| format!("-D{define}"));
-        let options = c_strings(options.into_iter().chain(defines))?;
-        let program_text = c_strings([&*source(file)?, file])?;
+        let options = c_strings(options)?;
+        // As options, the macros would also apply to NVRTC's built-in header, and break it.
+        let defines =
+            defines.split_whitespace().map(|own| format!("#define {}\n", own.replace('=', " ")));
+        let text = format!("{}#line 1\n{}", String::from_iter(defines), source(file)?);
+        let program_text = c_strings([&text, file])?;
         let pointers = |strings: &[CString]| Vec::from_iter(strings.iter().map(|own| own.as_ptr()));
 
         let mut program = null_mut();

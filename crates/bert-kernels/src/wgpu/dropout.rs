@@ -60,7 +60,7 @@ pub(super) fn dropout(x: Tensor<2>, dropout: Dropout) -> Tensor<2> {
 }
 
 fn dropped(x: &Tensor<2>, dropout: &Dropout) -> Tensor<2> {
-    let [rows, width] = (x.dims(), x.dtype());
+    let [rows, width] = x.dims();
     let ((rule, keys), size) = (Rule::of(Some(dropout), &x.device()), rows * width);
     let [y] = launch(
         Grid::Elements(size),

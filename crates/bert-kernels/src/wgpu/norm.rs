@@ -82,7 +82,7 @@ fn forward(
 impl Saved {
     /// The gradients of the input, the residual, the weight and the bias.
     fn backward(&self, dy: &Tensor<2>) -> [Tensor<2>; 4] {
-        let [rows, width] = (dy.dims(), dy.dtype());
+        let [rows, width] = dy.dims();
         let (rule, keys) = Rule::of(self.dropout.as_ref(), &dy.device());
         let [z, inverses, weight] =
             [&self.standardized, &self.inverse_deviations, &self.weight].map(floats);

@@ -86,7 +86,7 @@ pub(super) fn sum_all(partial: &Tensor<2>) -> Tensor<2> {
 }
 
 fn sum_pieces(x: &Tensor<2>, piece: usize) -> Tensor<2> {
-    let [rows, width] = (x.dims(), x.dtype());
+    let [rows, width] = x.dims();
     let pieces = rows.div_ceil(piece);
     let [sums] = launch(
         Grid::Elements(pieces * width),

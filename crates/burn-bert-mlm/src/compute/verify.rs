@@ -1,5 +1,6 @@
 //! The safety net: a GPU must give the CPU's results before a model is put on it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bert_kernels::Backend;
@@ -31,7 +32,7 @@ impl Hardware {
         while let Some(fault) = failure::tolerating_panics(|| find_fault(&backend, config, purpose))
         {
             let fault = describe(&fault, &*backend);
-            let Some((slower, what)) = backend.fallback() else {
+            let Some((slower, what)) = backend.fallback().filter(|_| still_works(&*backend)) else {
                 return Err(Error::new(fault)
                     .help("use --device cpu, and report this with the output of `burn-bert-mlm check-device`"));
             };
@@ -42,17 +43,19 @@ impl Hardware {
     }
 }
 
+/// A fault shows in all that follows it, so before training each operation is tried alone first.
 fn find_fault(backend: &Arc<dyn Backend>, config: &Config, purpose: Purpose) -> Option<Comparison> {
     let is_wrong = |comparison: &Comparison| !is_within_tolerance(comparison, &**backend);
-    let whole = check::whole_layer(backend, config);
-    if is_wrong(&whole) {
-        // A fault shows in all that follows it, so its operation is found by trying each alone.
-        return check::operations(&**backend, config).find(is_wrong).or(Some(whole));
-    }
     match purpose {
-        Purpose::Training => check::optimizers(&**backend, config).find(is_wrong),
-        Purpose::Inference => None,
+        Purpose::Training => check::everything(backend, config).find(is_wrong),
+        Purpose::Inference => Some(check::whole_layer(backend, config)).filter(is_wrong),
     }
+}
+
+/// After some faults, such as an illegal address, a card refuses all further work of this process.
+fn still_works(backend: &dyn Backend) -> bool {
+    let round_trip = AssertUnwindSafe(|| backend.values(&backend.upload(vec![1.0], [1, 1])));
+    failure::tolerating_panics(|| catch_unwind(round_trip).is_ok())
 }
 
 fn describe(Comparison { operation, result, error }: &Comparison, backend: &dyn Backend) -> String {
