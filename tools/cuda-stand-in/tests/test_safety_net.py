@@ -154,6 +154,7 @@ def test_the_libraries_are_found(tmp_path, variable, folder):
         ),
         ({"architecture": 70}, ["nvrtc", "cublas"], ["has no sm_70", "nvidia-cuda-nvrtc-cu12"]),
         ({"driver": 11080}, ["nvrtc", "cublas"], ["for CUDA 11.8", "install a driver"]),
+        ({"init_result": 34}, ["nvrtc", "cublas"], ["STUB_LIBRARY", "`stubs` off LD_LIBRARY_PATH"]),
         ({"init_result": 803}, ["nvrtc", "cublas"], ["SYSTEM_DRIVER_MISMATCH", "reboot"]),
     ],
 )

@@ -204,12 +204,7 @@ fn count_cards() -> Result<usize, Unavailable> {
     match driver::init().and_then(|()| device::get_count()) {
         Ok(0) => Err(Unavailable::Absent),
         Ok(count) => Ok(count as usize),
-        Err(error)
-            if [CUresult::CUDA_ERROR_NO_DEVICE, CUresult::CUDA_ERROR_STUB_LIBRARY]
-                .contains(&error.0) =>
-        {
-            Err(Unavailable::Absent)
-        }
+        Err(error) if error.0 == CUresult::CUDA_ERROR_NO_DEVICE => Err(Unavailable::Absent),
         Err(error) => Err(unusable_driver(error)),
     }
 }
@@ -218,6 +213,9 @@ fn unusable_driver(error: cudarc::driver::DriverError) -> Unavailable {
     let remedy = match error.0 {
         CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE => {
             "run `nvidia-smi` to see what holds the card, or choose another with CUDA_VISIBLE_DEVICES"
+        }
+        CUresult::CUDA_ERROR_STUB_LIBRARY => {
+            "take the toolkit's folder `stubs` off LD_LIBRARY_PATH"
         }
         _ => "run `nvidia-smi` to see what the driver says; after an update of the driver, reboot",
     };

@@ -11,6 +11,8 @@ use crate::{Activations, Indices, Layout, Linear, Loss, Score};
 
 /// 256 MiB in bf16. Each further block costs a pass over the weight's gradient.
 const BLOCK_LOGITS: usize = 1 << 27;
+/// The logits are often the largest buffer, and each new record makes the pool replace its pages.
+const ROWS_ALLOCATED: usize = 256;
 const MAX_THREADS: usize = 512;
 
 struct Decoder<'a> {
@@ -53,7 +55,9 @@ impl<'a> Decoder<'a> {
     fn cross_entropy(&self, block: Range<usize>, is_top: Option<&Matrix>, scale: f32) -> Matrix {
         let Self { cuda, vocabulary, .. } = *self;
         let x = self.x.view_rows(block.clone());
-        let product = cuda.matmul(Matmul::new(&x, self.weight.t()), cuda.precision);
+        let room = [block.len().next_multiple_of(ROWS_ALLOCATED), self.weight.rows];
+        let product = cuda.card.empty(room, cuda.precision).view_rows(0..block.len());
+        cuda.matmul_into(Matmul::new(&x, self.weight.t()), &product, 0.0);
         let (width, vector) = (product.columns, vector_size(product.columns));
         let defines = format!("T={} VEC={vector}", c_type(product.dtype));
         let arguments = arguments![

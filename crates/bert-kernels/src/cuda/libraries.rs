@@ -99,11 +99,13 @@ fn in_prefix(prefix: PathBuf) -> [PathBuf; 3] {
     ["lib64", "lib", &target].map(|folder| prefix.join(folder))
 }
 
-/// Those that the user has pointed to. The empty path stands for the loader's own search.
+/// Those that the user has pointed to.
 fn named_folders() -> Vec<PathBuf> {
     let prefixes = ["CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
     let prefixes = prefixes.filter(|prefix| !prefix.is_empty()).map(PathBuf::from);
-    prefixes.flat_map(in_prefix).chain([PathBuf::new()]).collect()
+    let listed = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let listed = env::split_paths(&listed).filter_map(|folder| std::path::absolute(folder).ok());
+    prefixes.flat_map(in_prefix).chain(listed).collect()
 }
 
 /// Where NVIDIA's wheels are, such as those that come with PyTorch.
@@ -118,12 +120,14 @@ fn python_folders() -> Vec<PathBuf> {
     wheels.map(|wheel| wheel.join("lib")).collect()
 }
 
+/// These come last, since a distribution's toolkit is often years older than PyTorch's wheels. The
+/// empty path stands for the loader's own search.
 fn system_folders() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let compilers = env::split_paths(&path).filter_map(|bin| bin.join("nvcc").canonicalize().ok());
     let beside_nvcc = compilers.filter_map(|nvcc| Some(nvcc.parent()?.parent()?.to_owned()));
     let usual = ["/usr/local", "/opt"].into_iter().flat_map(|root| entries(root.as_ref(), "cuda"));
-    beside_nvcc.chain(usual).flat_map(in_prefix).collect()
+    beside_nvcc.chain(usual).flat_map(in_prefix).chain([PathBuf::new()]).collect()
 }
 
 /// The command that installs both libraries for a card and its driver.

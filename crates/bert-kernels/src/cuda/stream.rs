@@ -144,7 +144,12 @@ impl Stream {
         match (failure, bytes) {
             (Some(failure), _) => fail(failure),
             (None, Err(error)) => fail(from_server(&error)),
-            (None, Ok(bytes)) => bytes,
+            (None, Ok(bytes)) => {
+                // Only a flush of the server gives outgrown pages of the pool back to the driver.
+                // That waits for the card, which is idle now.
+                self.call(|_| ());
+                bytes
+            }
         }
     }
 

@@ -19,7 +19,7 @@ pub(super) struct RowBlocks {
 impl RowBlocks {
     /// Enough blocks to fill a card, and no more, since each writes a row of partial sums.
     pub(super) fn new(rows: usize, width: usize) -> Self {
-        const THREADS_WANTED: usize = 64 << 10;
+        const THREADS_WANTED: usize = 128 << 10;
         let most = (THREADS_WANTED * vector_size(width) / width).clamp(1, 512);
         let rows_each = rows.div_ceil(most).max(4);
         Self { count: rows.div_ceil(rows_each), rows_each }

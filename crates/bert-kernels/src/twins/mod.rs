@@ -87,7 +87,8 @@ pub(crate) fn linear(
 /// `[T, 3H]` to `[T, H]`.
 pub(crate) fn attention(qkv: &Tensor<2>, attention: &Attention) -> Tensor<2> {
     let sequences = attention.sequences.spans().map(|span| attend(qkv, attention, span));
-    Tensor::cat(sequences.collect(), 0)
+    // In f32 the rounded result takes a gradient of either precision.
+    Tensor::cat(sequences.collect(), 0).cast(DType::F32)
 }
 
 fn attend(qkv: &Tensor<2>, attention: &Attention, span: Range<usize>) -> Tensor<2> {

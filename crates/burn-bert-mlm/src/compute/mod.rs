@@ -114,9 +114,13 @@ fn best_gpu(precision: Precision) -> Option<Arc<dyn Backend>> {
         return found;
     }
     let causes = Vec::from_iter(passed_over.iter().map(|missing| missing.cause.as_str()));
+    let causes = match cfg!(any(feature = "cuda", feature = "wgpu")) {
+        true => causes.join(", and "),
+        false => "this build has no GPU support".into(),
+    };
     console::note(match &found {
         Some(gpu) => format!("device: {}, since a GPU goes before the CPU", gpu.name()),
-        None => format!("device: the CPU, since {}", causes.join(", and ")),
+        None => format!("device: the CPU, since {causes}"),
     });
     for Missing { cause, remedy } in passed_over.iter().filter(|_| found.is_none()) {
         if let Some(remedy) = remedy {

@@ -16,7 +16,7 @@ INLINE void load_logits(float (&logits)[VEC], const T* row, const float* bias, u
 }
 
 // With `is_top`, it scores the targets. Without, the gradient replaces the product.
-KERNEL cross_entropy(T* __restrict__ product, const float* __restrict__ bias,
+KERNEL cross_entropy(T* product, const float* __restrict__ bias,
                      const u32* __restrict__ labels, float* __restrict__ losses,
                      float* __restrict__ is_top, u32 width, u32 vocabulary, float scale) {
     __shared__ float scratch[2][WARP];

@@ -1,0 +1,177 @@
+//! A case for each of a backend's operations.
+
+use burn::tensor::Device;
+
+use super::{Operation, Results, Sizes, Trial, normal};
+use crate::{
+    Activation, Activations, Attention, Gradients, Linear, Lookup, Norm, Rule, SlotUpdate, Update,
+    Weight, tensor,
+};
+
+/// The operations of the forward and backward passes. The simpler ones come first, so the first
+/// that fails is the likeliest cause.
+pub const LAYERS: [Operation; 10] = [
+    Operation { name: "embeddings", run: embeddings },
+    Operation { name: "picking rows", run: picking_rows },
+    Operation { name: "dropout", run: dropout },
+    Operation { name: "logits", run: logits },
+    Operation { name: "linear with tanh", run: |trial| linear(trial, Activation::Tanh) },
+    Operation { name: "linear with GELU", run: |trial| linear(trial, Activation::Gelu) },
+    Operation { name: "layer norm", run: layer_norm },
+    Operation { name: "residual norm", run: residual_norm },
+    Operation { name: "attention", run: attention },
+    Operation { name: "decoder", run: decoder },
+];
+
+/// The optimizers' steps, with clipping.
+pub const OPTIMIZERS: [Operation; 2] = [
+    Operation { name: "AdamW", run: |trial| optimizer(trial, |step| Rule::AdamW { step }) },
+    Operation { name: "Muon", run: |trial| optimizer(trial, |_| Rule::Muon) },
+];
+
+fn linear_of(weights: &[Weight]) -> Linear {
+    Linear::new(weights[0].clone(), weights[1].clone())
+}
+
+fn norm_of(weights: &[Weight]) -> Norm {
+    Norm { weight: weights[0].clone(), bias: weights[1].clone(), epsilon: 1e-12 }
+}
+
+fn embeddings(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    let groups = [("words", outputs), ("segments", 2), ("positions", 67)];
+    trial.layer([], &groups.map(|(name, rows)| (name, 1, [rows, hidden], 1.0)), |[], tables| {
+        let lookup = |table: &Weight| Lookup {
+            table: table.clone(),
+            rows: trial.indices(trial.tokens, table.shape[0]),
+        };
+        trial.backend.embed(&Vec::from_iter(tables.iter().map(lookup)))
+    })
+}
+
+fn picking_rows(trial: &Trial) -> Results {
+    let rows = trial.indices(trial.sizes.outputs.min(301), trial.tokens);
+    trial.layer([trial.sizes.hidden], &[], |[x], _| trial.backend.pick_rows(x, &rows))
+}
+
+fn dropout(trial: &Trial) -> Results {
+    trial.layer([trial.sizes.hidden], &[], |[x], _| match trial.dropout() {
+        Some(dropout) => trial.backend.dropout(x, &dropout),
+        None => {
+            trial.backend.pick_rows(x, &trial.backend.indices((0..trial.tokens as u32).collect()))
+        }
+    })
+}
+
+fn linear(trial: &Trial, activation: Activation) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    trial.layer([hidden], &trial.linear_groups(1, hidden, outputs), |[x], weights| {
+        trial.backend.linear(x, &linear_of(weights), activation)
+    })
+}
+
+fn logits(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    trial.differentiate(
+        [hidden],
+        &trial.linear_groups(1, hidden, outputs),
+        |[x], weights, is_tracked| {
+            let logits = trial.backend.logits(x, &linear_of(weights));
+            let values = crate::values(&logits);
+            let gradient = tensor(normal(99, values.len(), 1.0), logits.dims(), &Device::flex());
+            (values, is_tracked.then(|| Activations::from(logits).with_gradient(gradient)))
+        },
+    )
+}
+
+fn layer_norm(trial: &Trial) -> Results {
+    trial.layer([trial.sizes.hidden], &trial.norm_groups(), |[x], weights| {
+        trial.backend.layer_norm(x, &norm_of(weights), trial.dropout().as_ref())
+    })
+}
+
+fn residual_norm(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    let groups = [trial.linear_groups(1, outputs, hidden), trial.norm_groups()].concat();
+    trial.layer([outputs, hidden], &groups, |[x, residual], weights| {
+        let (layer, norm) = (linear_of(weights), norm_of(&weights[2..]));
+        trial.backend.residual_norm(x, &layer, trial.dropout().as_ref(), residual, &norm)
+    })
+}
+
+fn attention(trial: &Trial) -> Results {
+    let Sizes { ref sequences, hidden, heads, window, .. } = *trial.sizes;
+    let sequences = trial.backend.sequences(sequences);
+    let attention = Attention { sequences, heads, window, dropout: trial.dropout() };
+    trial.layer([hidden], &trial.linear_groups(3, hidden, hidden), |[x], weights| {
+        trial.backend.self_attention(x, &linear_of(weights), &attention)
+    })
+}
+
+fn decoder(trial: &Trial) -> Results {
+    let (backend, Sizes { hidden, outputs, .. }) = (trial.backend, trial.sizes);
+    let (groups, labels) =
+        (trial.linear_groups(1, *hidden, *outputs), trial.indices(trial.tokens, *outputs));
+    let mut results = trial.differentiate([*hidden], &groups, |[x], weights, _| {
+        let mut loss = backend.decoder_loss(x, &linear_of(weights), &labels, 2.5);
+        (loss.terms(backend), loss.take_root())
+    });
+
+    // One token leads by far, so that rounding cannot change which is on top.
+    let weights = trial.random_weights(&groups);
+    let mut bias = weights.read(1);
+    bias[0] = 20.0;
+    weights.write(1, &bias);
+    let x = backend.upload(normal(100, trial.tokens * hidden, 1.0), [trial.tokens, *hidden]);
+    let layer = linear_of(&[0..1, 1..2].map(|slots| weights.weight(slots, None)));
+    let scores = backend.decoder_scores(x.into(), &layer, &labels);
+    let (losses, tops) = scores.iter().map(|score| (score.loss, f32::from(score.is_top))).unzip();
+    results.extend([("scores".into(), losses), ("top tokens".into(), tops)]);
+    results
+}
+
+/// Three steps on a tall and two wide matrices and a vector, beside a weight without a gradient.
+fn optimizer(trial: &Trial, rule: fn(u64) -> Rule) -> Results {
+    let (backend, rows, columns) =
+        (trial.backend, trial.sizes.outputs.min(300), trial.sizes.hidden);
+    let groups = [(1, [rows, columns]), (1, [1, 5]), (2, [columns, rows]), (1, [1, columns])];
+    let weights = trial.random_weights(&groups.map(|(count, shape)| ("", count, shape, 1.0)));
+    let layout = weights.layout();
+    let [first_moments, second_moments, gradients] =
+        [(); 3].map(|()| backend.allocate(layout.clone()));
+    let (gradients, used) = (Gradients::new(gradients), [0, 2, 3, 4]);
+    let mut results = Results::new();
+    for (step, max_grad_norm) in [(1, 0.0), (2, 3.0), (3, 1e9)] {
+        for slot in used {
+            gradients.write(slot, &normal(10 * step + slot as u64, layout.range(slot).len(), 1.0));
+        }
+        let slots = used.map(|slot| {
+            let rule = if slot == 4 { Rule::AdamW { step: step + 5 } } else { rule(step) };
+            SlotUpdate { slot, rule, weight_decay: 0.1 * slot as f64 }
+        });
+        let grad_norm = backend.update(&Update {
+            weights: &weights,
+            gradients: &gradients,
+            first_moments: &first_moments,
+            second_moments: &second_moments,
+            slots: slots.into(),
+            learning_rate: 0.5,
+            betas: (0.9, 0.98),
+            epsilon: 1e-3,
+            max_grad_norm,
+        });
+        results.push(("gradient's norm".into(), backend.values(&grad_norm)));
+    }
+    for (name, flat) in [
+        ("weights", &weights),
+        ("first moments", &first_moments),
+        ("second moments", &second_moments),
+    ] {
+        results.extend((0..layout.slots()).map(|slot| (name.into(), flat.read(slot))));
+    }
+    // A backend that keeps rounded weights must have written those too.
+    let x = backend.upload(normal(100, 3 * rows, 1.0), [3, rows]);
+    let layer = linear_of(&[2..3, 4..5].map(|slots| weights.weight(slots, None)));
+    results.push(("next output".into(), crate::values(&backend.logits(x.into(), &layer))));
+    results
+}
