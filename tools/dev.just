@@ -13,6 +13,7 @@ test-cuda *options: (_build with_cuda) _python
     env -u CUDA_VISIBLE_DEVICES -u CUDA_PATH -u CUDA_HOME -u CONDA_PREFIX \
         LD_LIBRARY_PATH="$stand_in/driver:$stand_in/nvrtc:$stand_in/cublas" \
         cargo test --release --locked --workspace $with_cuda --test twins
+    cargo test --release --locked --workspace $with_cuda --lib -- bins::
     "$target/python/bin/python" -m pytest tools/cuda-stand-in/tests "$@"
 
 # Compare the wgpu kernels with the CPU's, on a card or on a software Vulkan device

@@ -50,30 +50,20 @@ def race(work: Path) -> None:
     curve = [ours(max_time=f"{seconds}s") for seconds in OUR_SECONDS]
     theirs = their_runs(work, shards)
     rate = min(theirs, key=lambda rate: theirs[rate]["curve"][-1][1])
-    target = theirs[rate]["curve"][-1][1]
     same_recipe = ours(max_steps=theirs[rate]["steps"], learning_rate=rate, **STANDARD)
 
     def rows() -> Iterator[list[str]]:
         for each in sorted(theirs):
             name = f"Transformers at {each:g}, {theirs[each]['steps']:,} steps"
-            yield [name, f"{SECONDS:,.0f}", f"{theirs[each]['curve'][-1][1]:.2f}", ""]
+            yield [name, f"{SECONDS:,.0f}", f"{theirs[each]['curve'][-1][1]:.2f}"]
         runs = [(f"Ours, with that recipe at {rate:g}", same_recipe)]
         runs += [
             (f"Ours, `--max-time {s}s`", run) for s, run in zip(OUR_SECONDS, curve, strict=True)
         ]
         for name, (seconds, loss) in runs:
-            yield [name, f"{seconds:.1f}", f"{loss:.2f}", f"1/{SECONDS / seconds:.1f}"]
+            yield [name, f"{seconds:.1f}", f"{loss:.2f}"]
 
-    table("Time to a loss", ["Run", "Seconds", "Held-out loss", "Share of the time"], rows())
-    first = next((seconds for seconds, loss in curve if loss <= target), None)
-    if first is None:
-        print(f"\nNo run of ours reached {target:.2f}.")
-    else:
-        print(
-            f"\n{target:.2f} is reached {SECONDS / first:.0f}× as fast: "
-            f"{SECONDS / same_recipe[0]:.1f}× from the kernels, "
-            f"{same_recipe[0] / first:.0f}× from the recipe."
-        )
+    table("Time to a loss", ["Run", "Seconds", "Held-out loss"], rows())
     lines = {
         f"Transformers, standard recipe at {rate:g}": theirs[rate]["curve"],
         "bertsmith": curve,

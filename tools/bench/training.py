@@ -82,31 +82,31 @@ def command(work: Path, shape: Shape, **flags: object) -> list[str]:
     )
 
 
+def has_bf16() -> bool:
+    """Without these instructions PyTorch emulates bf16, and is slower than in f32."""
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return any(flag in flags for flag in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
 def step(shapes: list[Shape], work: Path) -> None:
+    forms = {"stock": "Transformers", "tuned": "Tuned PyTorch"}
+    if has_bf16():
+        forms["bf16"] = "Tuned PyTorch, bf16"
+
     def rows() -> Iterator[list[str]]:
         for shape in shapes:
             job = (shape.config(), shards(work, shape.length), shape.rows, shape.steps)
-            results = alternate(
-                {
-                    "ours": partial(train, work, shape),
-                    "stock": partial(peer, "training.speed", False, *job),
-                    "tuned": partial(peer, "training.speed", True, *job),
-                    "limit": partial(peer, "training.best_matmul"),
-                }
-            )
-            limit = results.pop("limit")["gflops"] * 1e9 / shape.flop_per_token()
-            speed, stock, tuned = (result[SPEED] for result in results.values())
+            peers = {form: partial(peer, "training.speed", form, *job) for form in forms}
+            results = alternate({"ours": partial(train, work, shape), **peers})
+            speed, *theirs = (result[SPEED] for result in results.values())
             yield [
                 f"{shape.name}, batch {shape.rows}",
                 f"{speed:,.0f}",
-                f"{stock:,.0f} ({speed / stock:.2f}×)",
-                f"{tuned:,.0f} ({speed / tuned:.2f}×)",
-                f"{limit:,.0f} ({speed / limit:.0%})",
+                *(f"{own:,.0f} ({speed / own:.2f}×)" for own in theirs),
                 " / ".join(f"{result.peak_mb:,.0f}" for result in results.values()),
             ]
 
-    header = ["Shape", "Ours", "Transformers", "Tuned PyTorch", "The limit", "Peak MB of the three"]
-    table("Training, in tokens per second", header, rows())
+    table("Training, in tokens per second", ["Shape", "Ours", *forms.values(), "Peak MB"], rows())
 
 
 def matmul(work: Path) -> None:

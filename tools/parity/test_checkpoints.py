@@ -181,3 +181,35 @@ def test_continuing_keeps_the_pooler_and_grows_the_embeddings(shards, text, voca
         pieces = old(word, add_special_tokens=False)["input_ids"]
         assert len(pieces) > 1
         torch.testing.assert_close(row, before[pieces].mean(0))
+
+
+def nested(weights):
+    renamed = {k.replace("intermediate.dense.", "intermediate.dense_act."): v for k, v in weights.items()}
+    state = {0: {"exp_avg": torch.zeros(3), "step": torch.tensor(1, dtype=torch.int32)}}
+    return {"model": renamed, "optimizer": {"state": state}, "epoch": 2}
+
+
+LAYOUTS = {
+    "nested": nested,
+    "parallel": lambda weights: {f"module.{name}": own for name, own in weights.items()},
+    "lightning": lambda weights: {"state_dict": {f"net.{k}": v for k, v in weights.items()}},
+}
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "sharded"])
+def test_other_training_codes_checkpoints(vocab, tmp_path, layout):
+    model = random_model(vocab, tmp_path).eval()
+    (tmp_path / "model.safetensors").unlink()
+    if layout == "sharded":
+        model.save_pretrained(tmp_path, max_shard_size="100KB")
+        assert len(list(tmp_path.glob("*.safetensors"))) > 2
+    else:
+        torch.save(LAYOUTS[layout](model.state_dict()), tmp_path / "pytorch_model.bin")
+    assert_same_fill_mask(tmp_path, model)
+
+
+def test_a_file_with_two_models_is_refused_by_their_names(vocab, tmp_path):
+    weights = random_model(vocab, tmp_path).state_dict()
+    torch.save({"student": weights, "teacher": weights}, tmp_path / "last.pt")
+    with pytest.raises(CommandError, match="under student. and teacher."):
+        run("burn-bert-mlm fill-mask", "[MASK]", model_name_or_path=tmp_path / "last.pt")

@@ -159,11 +159,13 @@ def test_a_head_rests_while_another_task_trains(vocab, tmp_path):
         learning_rate=1e-3,
         lr_scheduler_type="constant",
         max_grad_norm=0,
+        weight_decay=0.5,
         **IN_ORDER,
     )
     models["relevance"].bert = models["ranking"].bert
     parameters = torch.nn.ModuleList(models.values()).parameters()
-    optimizer, losses = torch.optim.AdamW(parameters, 1e-3, weight_decay=0), []
+    groups = [{"params": own, "weight_decay": 0.5 * (own.ndim == 2)} for own in parameters]
+    optimizer, losses = torch.optim.AdamW(groups, 1e-3), []
     for start in range(0, 16, 4):
         for task, (_, inputs) in data.items():
             loss = models[task](**{k: v[start : start + 4] for k, v in inputs.items()}).loss
@@ -172,6 +174,10 @@ def test_a_head_rests_while_another_task_trains(vocab, tmp_path):
             optimizer.zero_grad()
             losses.append(loss.item())
     assert logged(tmp_path / "ours", "loss") == pytest.approx(losses, abs=1e-4)
+    ours = load_file(tmp_path / "ours/heads.safetensors")
+    for task, model in models.items():
+        theirs = model.classifier.weight.data
+        torch.testing.assert_close(ours[f"{task}.weight"], theirs, rtol=0, atol=5e-5)
 
 
 @pytest.mark.parametrize("task", PROBLEMS)
@@ -183,7 +189,10 @@ def test_the_exported_classifier_gives_the_same_scores(vocab, tmp_path, task):
         output / task, output_loading_info=True
     )
     assert not any(loading.values())
-    assert AutoTokenizer.from_pretrained(output / task).get_vocab()
+    exported, source = (AutoTokenizer.from_pretrained(name) for name in (output / task, vocab))
+    assert exported.get_vocab() == source.get_vocab()
+    activation = getattr(model.config, "sentence_transformers", {}).get("activation_fn")
+    assert activation == {"ranking": "torch.nn.modules.linear.Identity"}.get(task)
     with torch.no_grad():
         theirs, labels = model(**inputs), inputs["labels"]
     assert report["eval_loss"] == pytest.approx(theirs.loss.item(), abs=1e-5)

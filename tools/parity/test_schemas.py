@@ -6,6 +6,8 @@ import tomllib
 import jsonschema
 from bench.commands import ROOT, run
 
+SMALL_STEP = {"model_size": "tiny", "per_device_train_batch_size": 2}
+
 
 def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
     folder, model = shards(), {"model_name_or_path": tmp_path / "model"}
@@ -22,6 +24,11 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
         ("eval_results", run("burn-bert-mlm eval", eval_data=folder, **model)),
         ("vocab-check", run("vocab-check", vocab, tmp_path / "model", corpus=ROOT / "LICENSE")),
         ("vocab-check-explain", run("vocab-check", explain="id-gap")),
+        ("burn-bert-mlm-check-device", run("burn-bert-mlm check-device", **SMALL_STEP)),
+        (
+            "burn-bert-mlm-score-lines",
+            run("burn-bert-mlm score", "a", "", each_line=True, **model),
+        ),
         ("recipe", {"burn-bert-mlm": {"max_steps": 3}}),
         ("hdf5-loader-state", json.loads((ROOT / "fixtures/formats/1/loader.json").read_text())),
         *(

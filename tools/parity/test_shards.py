@@ -36,7 +36,9 @@ def assert_trains(folder, tokenizer, tmp_path):
             max_steps=3,
             init="normal",
         )
-        assert report["global_step"] == 3 and 0 < report["eval_loss"] < math.log(30522) + 0.1
+        size = json.loads((tmp_path / masking / "config.json").read_text())["vocab_size"]
+        assert report["global_step"] == 3
+        assert report["eval_loss"] == pytest.approx(math.log(size), abs=0.5)
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])

@@ -88,3 +88,11 @@ pub struct Score {
     /// Whether no token is likelier than the label.
     pub is_top: bool,
 }
+
+#[test]
+fn a_window_reaches_as_far_to_either_side() {
+    use crate::Backend;
+    let sequences = crate::Plain::f32().sequences(&[10]);
+    let attention = Attention { sequences, heads: 1, window: Some(2), dropout: None };
+    assert_eq!([0, 5, 9].map(|position| attention.reach(position, 10)), [0..3, 3..8, 7..10]);
+}

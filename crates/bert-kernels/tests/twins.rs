@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use bert_kernels::check::{Comparison, LAYERS, OPTIMIZERS, Sizes};
-use bert_kernels::{Backend, Cpu, Isa, Plain};
+use bert_kernels::{Activations, Backend, Cpu, Isa, Plain};
 use burn::tensor::DType;
 
 fn contenders() -> Vec<Arc<dyn Backend>> {
@@ -37,6 +37,7 @@ fn assert_twins(names: &[&str], all_sizes: impl IntoIterator<Item = Sizes>) {
     for sizes in all_sizes {
         for operation in operations.clone() {
             let expected = operation.results(&Plain::f32(), &sizes);
+            assert!(expected.iter().all(|(_, values)| !values.is_empty()), "{}", operation.name);
             for (number, backend) in contenders().into_iter().enumerate() {
                 let run = |backend: &dyn Backend| operation.results(backend, &sizes);
                 let found = Comparison::new(operation.name, &*backend, &expected, run);
@@ -114,6 +115,24 @@ fn embeddings_and_picking_rows() {
     // In the last two, one row is named more often than a GPU's thread adds up.
     let sizes = SIZES.into_iter().chain([[3, 5, 301], [301, 8, 3]]);
     assert_twins(&["embeddings", "picking rows"], sizes.map(sized));
+}
+
+/// The CPU has no kernel of its own for this, so there the twin alone would be compared with itself.
+#[test]
+fn picking_rows_gives_the_values_and_gradients_worked_out_by_hand() {
+    for backend in contenders() {
+        let column = |values: [f32; 3]| {
+            backend.upload(values.into_iter().flat_map(|value| [value; 8]).collect(), [3, 8])
+        };
+        let (rows, gradient) = Activations::from(column([1.0, 2.0, 3.0])).tracked();
+        let picked = backend.pick_rows(rows, &backend.indices(vec![2, 0, 2]));
+        assert_eq!(backend.values(picked.exact()), backend.values(&column([3.0, 1.0, 3.0])));
+        bert_kernels::backward([picked.with_gradient(column([1.0, 10.0, 100.0]))]);
+        assert_eq!(
+            backend.values(&gradient.take().unwrap()),
+            backend.values(&column([10.0, 0.0, 101.0]))
+        );
+    }
 }
 
 #[test]

@@ -1,9 +1,9 @@
-//! Compares a backend with the CPU on a model of one layer, before a run trusts it.
+//! Compares a backend with a reference on a model of one layer, before a run trusts it.
 
 use std::sync::Arc;
 
+use bert_kernels::Backend;
 use bert_kernels::check::{self, Comparison, LAYERS, OPTIMIZERS, Results, Sizes};
-use bert_kernels::{Backend, Cpu};
 use toolkit::random::Random;
 
 use crate::{Batch, Config, Head, Model, Parameter, Role};
@@ -27,16 +27,24 @@ fn sizes(config: &Config) -> Sizes {
 
 /// Each operation and optimizer alone at the model's width, and then [`whole_layer`]. Each runs
 /// only when it is asked for.
-pub fn everything(backend: &Arc<dyn Backend>, config: &Config) -> impl Iterator<Item = Comparison> {
+pub fn everything(
+    backend: &Arc<dyn Backend>,
+    reference: &Arc<dyn Backend>,
+    config: &Config,
+) -> impl Iterator<Item = Comparison> {
     let operations = LAYERS.into_iter().chain(OPTIMIZERS);
     let alone =
-        operations.map(|operation| operation.compare(&**backend, &Cpu::best(), &sizes(config)));
-    alone.chain(std::iter::once_with(|| whole_layer(backend, config)))
+        operations.map(|operation| operation.compare(&**backend, &**reference, &sizes(config)));
+    alone.chain(std::iter::once_with(|| whole_layer(backend, reference, config)))
 }
 
 /// The outputs and every gradient of one layer of the model's width, between its embeddings and
 /// two heads.
-pub fn whole_layer(backend: &Arc<dyn Backend>, config: &Config) -> Comparison {
+pub fn whole_layer(
+    backend: &Arc<dyn Backend>,
+    reference: &Arc<dyn Backend>,
+    config: &Config,
+) -> Comparison {
     let config = Config {
         vocab_size: VOCABULARY,
         num_hidden_layers: 1,
@@ -46,7 +54,7 @@ pub fn whole_layer(backend: &Arc<dyn Backend>, config: &Config) -> Comparison {
         attention_probs_dropout_prob: DROPOUT,
         ..config.clone()
     };
-    let expected = results(&random_model(&config, Arc::new(Cpu::best())));
+    let expected = results(&random_model(&config, reference.clone()));
     Comparison::new("a whole layer", &**backend, &expected, |_| {
         results(&random_model(&config, backend.clone()))
     })

@@ -1,15 +1,14 @@
 //! Hugging Face checkpoints in and out, with every tensor accounted for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use bert_kernels::Backend;
 use toolkit::{At, Digest, Error, Repository, Result, files};
 
-use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
 use crate::tensor_file::{self, Source, Stored};
-use crate::{Config, Head, Model, Parameter};
+use crate::{Config, Head, Model, Parameter, WeightFiles};
 
 /// The model's sizes and settings.
 pub const CONFIG_FILE: &str = "config.json";
@@ -17,23 +16,7 @@ pub const CONFIG_FILE: &str = "config.json";
 pub const WEIGHTS_FILE: &str = "model.safetensors";
 /// The heads of the pair tasks.
 pub const HEADS_FILE: &str = "heads.safetensors";
-const PYTORCH_FILE: &str = "pytorch_model.bin";
 const FORMAT: (&str, &str) = ("format", "pt");
-
-/// Today's name for a tensor of an older or a bare checkpoint.
-fn canonical(name: &str) -> String {
-    let name = name
-        .replace("LayerNorm.gamma", "LayerNorm.weight")
-        .replace("LayerNorm.beta", "LayerNorm.bias");
-    match name.as_str() {
-        "cls.predictions.decoder.weight" => WORD_EMBEDDINGS.into(),
-        "cls.predictions.decoder.bias" => DECODER_BIAS.into(),
-        _ if ["embeddings.", "encoder.", "pooler."].iter().any(|bare| name.starts_with(bare)) => {
-            format!("bert.{name}")
-        }
-        _ => name,
-    }
-}
 
 fn is_in_pair_head(name: &str) -> bool {
     Head::PAIRS.iter().any(|head| name.split('.').next() == Some(head.module()))
@@ -51,48 +34,28 @@ impl Config {
 }
 
 impl Model {
-    /// The file that holds a checkpoint's weights.
-    pub fn weights_file(repository: &Repository) -> Result<PathBuf> {
-        let is_weights =
-            |path: &&Path| path.extension().is_some_and(|end| end == "safetensors" || end == "bin");
-        if let Some(named) = repository.named_file().filter(is_weights) {
-            return Ok(named.into());
-        }
-        [WEIGHTS_FILE, PYTORCH_FILE]
-            .iter()
-            .find_map(|name| repository.get(name).transpose())
-            .unwrap_or_else(|| {
-                Err(Error::at(
-                    repository.name(),
-                    format!("has no {WEIGHTS_FILE} and no {PYTORCH_FILE}"),
-                )
-                .help("save the model with Transformers, as one file"))
-            })
-    }
-
     /// Loads a checkpoint that has a masked language model's head.
     pub fn load(repository: &Repository, backend: Arc<dyn Backend>) -> Result<Self> {
-        let (config, path) = (Config::load(repository)?, Self::weights_file(repository)?);
+        let (config, weights) = (Config::load(repository)?, WeightFiles::find(repository)?);
         let parameters = config.parameters();
         let model = Self::zeros(config, backend);
         let (mut loaded, mut carried) = (BTreeSet::new(), BTreeMap::new());
-        let place = |name: String, stored: Stored| {
-            let name = canonical(&name);
+        let place = |path: &Path, name: String, stored: Stored| {
             if let Some(parameter) = parameters.iter().find(|parameter| parameter.name == name) {
-                let values = stored.into_values(parameter).at(&path)?;
+                let values = stored.into_values(parameter).at(path)?;
                 // A tied tensor may be stored under both of its names.
                 if loaded.insert(name.clone()) {
                     model.write(&name, &values);
                 } else if model.read(&name) != values {
                     return Err(Error::at(
-                        &path,
+                        path,
                         format!("the decoder is not tied to {name}: the two differ"),
                     )
                     .help("use a stock BERT checkpoint"));
                 }
             } else if name.starts_with("bert.encoder.") {
                 return Err(Error::at(
-                    &path,
+                    path,
                     format!("holds {name}, which {CONFIG_FILE} has no place for"),
                 )
                 .help("check that the two files belong together"));
@@ -101,10 +64,7 @@ impl Model {
             }
             Ok(())
         };
-        match path.extension().is_some_and(|end| end == "bin") {
-            true => tensor_file::read_pytorch(&path, place)?,
-            false => drop(tensor_file::read(&path, place)?),
-        }
+        weights.read(place)?;
         if let Some(path) = repository.get(HEADS_FILE)? {
             tensor_file::read(&path, |name, stored| {
                 carried.extend(is_in_pair_head(&name).then_some((name, stored)));
@@ -118,7 +78,7 @@ impl Model {
             )
             .help("use the checkpoint that this model was finetuned from or, for a classifier that `train` \
                  exported, the folder above it")),
-            Some(missing) => Err(Error::at(&path, format!("{} is missing", missing.name))
+            Some(missing) => Err(Error::at(&weights.paths()[0], format!("{} is missing", missing.name))
                 .help(format!("check that it belongs with its {CONFIG_FILE}"))),
             None => Ok(Self { carried, ..model }),
         }

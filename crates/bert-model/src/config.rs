@@ -36,6 +36,12 @@ pub struct Config {
     pub initializer_range: f64,
     pub layer_norm_eps: f64,
     pub pad_token_id: Option<u32>,
+    /// Whether the file lacks `pad_token_id`, which then has its default.
+    #[serde(skip)]
+    pub lacks_pad_token_id: bool,
+    /// The rates to write out for hidden states and attention weights, in place of those in use.
+    #[serde(skip)]
+    pub saved_dropout: Option<[f64; 2]>,
     /// Every other key, to be written out again.
     #[serde(flatten)]
     pub other: Map<String, Value>,
@@ -56,6 +62,8 @@ impl Default for Config {
             initializer_range: 0.02,
             layer_norm_eps: 1e-12,
             pad_token_id: Some(0),
+            lacks_pad_token_id: false,
+            saved_dropout: None,
             other: Map::new(),
         }
     }
@@ -124,7 +132,8 @@ impl Config {
                 .help("use a stock BERT checkpoint"));
             }
         }
-        let config: Self = serde_json::from_value(json).at(label)?;
+        let lacks_pad_token_id = json.get("pad_token_id").is_none();
+        let config = Self { lacks_pad_token_id, ..serde_json::from_value(json).at(label)? };
         config.check().at(label)?;
         Ok(config)
     }
@@ -132,6 +141,9 @@ impl Config {
     /// With a `classifier`, the file is that of a `BertForSequenceClassification`.
     pub(crate) fn to_json(&self, classifier: Option<Head>) -> Value {
         let mut config = self.clone();
+        if let Some(rates) = self.saved_dropout {
+            [config.hidden_dropout_prob, config.attention_probs_dropout_prob] = rates;
+        }
         config.other.retain(|key, _| {
             !["torch_dtype", "transformers_version", "_name_or_path"].contains(&&**key)
         });
@@ -150,6 +162,15 @@ impl Config {
                 ("label2id".into(), json!({ head.module(): 0 })),
             ]);
             config.other.remove("num_labels");
+        }
+        if classifier == Some(Head::Ranking) {
+            // `CrossEncoder` of sentence-transformers would put a sigmoid on the score. It reads
+            // the first key from release 4 on, and the second before.
+            let identity = "torch.nn.modules.linear.Identity";
+            config.other.extend([
+                ("sentence_transformers".into(), json!({ "activation_fn": identity })),
+                ("sbert_ce_default_activation_function".into(), json!(identity)),
+            ]);
         }
         json!(config)
     }
@@ -181,6 +202,15 @@ impl Config {
         } else {
             Ok(())
         }
+    }
+
+    /// Trains at `rate`. With 0 the saved config keeps its own rates, for whoever finetunes it.
+    pub fn set_dropout(&mut self, rate: f64) {
+        let own = self
+            .saved_dropout
+            .unwrap_or([self.hidden_dropout_prob, self.attention_probs_dropout_prob]);
+        self.saved_dropout = (rate == 0.0).then_some(own);
+        (self.hidden_dropout_prob, self.attention_probs_dropout_prob) = (rate, rate);
     }
 
     /// The number of values that are trained.

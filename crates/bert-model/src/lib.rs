@@ -29,6 +29,7 @@ mod network;
 mod slots;
 pub mod synthetic;
 pub mod tensor_file;
+mod weight_files;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub use crate::init::Init;
 pub use crate::network::{Judgement, Losses, Scores};
 use crate::slots::Slots;
 use crate::tensor_file::Stored;
+pub use crate::weight_files::WeightFiles;
 
 /// A model on a device.
 pub struct Model {

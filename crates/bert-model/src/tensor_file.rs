@@ -9,6 +9,7 @@ use std::path::Path;
 
 use bert_kernels::Flat;
 use half::{bf16, f16};
+use pytorch_reader::PytorchReader;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use toolkit::files::{NewFile, write_error};
@@ -64,42 +65,78 @@ fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     }
 }
 
+/// A `.safetensors` file whose header has been read.
+struct Reader<'a> {
+    path: &'a Path,
+    file: File,
+    size: u64,
+}
+
+impl<'a> Reader<'a> {
+    /// Also returns the header, and where the tensors start.
+    fn open(path: &'a Path) -> Result<(Self, Metadata, u64)> {
+        let file = File::open(path).at(path)?;
+        let reader = Self { path, size: file.metadata().at(path)?.len(), file };
+        let length = u64::from_le_bytes(reader.bytes(0, 8)?.try_into().expect("eight bytes"));
+        if length > MAX_HEADER_BYTES {
+            return Err(damaged(path, "it has no safetensors header"));
+        }
+        let header = serde_json::from_slice(&reader.bytes(8, length)?)
+            .map_err(|error| damaged(path, error))?;
+        Ok((reader, header, 8 + length))
+    }
+
+    fn bytes(&self, start: u64, length: u64) -> Result<Vec<u8>> {
+        if start.saturating_add(length) > self.size {
+            return Err(damaged(self.path, "it ends early"));
+        }
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, start).at(self.path).map(|()| bytes)
+    }
+}
+
+/// The names of the tensors in a `.safetensors` file.
+pub(crate) fn names(path: &Path) -> Result<Vec<String>> {
+    let (_, header, _) = Reader::open(path)?;
+    Ok(header.tensors().into_keys().collect())
+}
+
 /// Calls `visit` with each tensor of a `.safetensors` file, and returns the file's metadata.
 pub fn read(
     path: &Path,
     mut visit: impl FnMut(String, Stored) -> Result<()>,
 ) -> Result<HashMap<String, String>> {
-    let file = File::open(path).at(path)?;
-    let size = file.metadata().at(path)?.len();
-    let bytes = |start: u64, length: u64| {
-        if start.saturating_add(length) > size {
-            return Err(damaged(path, "it ends early"));
-        }
-        let mut bytes = vec![0; length as usize];
-        file.read_exact_at(&mut bytes, start).at(path).map(|()| bytes)
-    };
-    let header_length = u64::from_le_bytes(bytes(0, 8)?.try_into().expect("eight bytes"));
-    if header_length > MAX_HEADER_BYTES {
-        return Err(damaged(path, "it has no safetensors header"));
-    }
-    let header: Metadata =
-        serde_json::from_slice(&bytes(8, header_length)?).map_err(|error| damaged(path, error))?;
+    let (reader, header, first) = Reader::open(path)?;
     for (name, info) in BTreeMap::from_iter(header.tensors()) {
         let (start, end) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
-        let bytes = bytes(start.saturating_add(8 + header_length), end.saturating_sub(start))?;
+        let bytes = reader.bytes(start.saturating_add(first), end.saturating_sub(start))?;
         visit(name, Stored { dtype: info.dtype, shape: info.shape.clone(), bytes })?;
     }
     Ok(header.metadata().clone().unwrap_or_default())
 }
 
-/// Calls `visit` with each tensor of a `pytorch_model.bin`. No code in the pickle is run.
+fn open_pytorch(path: &Path) -> Result<PytorchReader> {
+    // A file that we may not read is not a damaged one.
+    File::open(path).at(path)?;
+    PytorchReader::new(path).map_err(|error| damaged(path, error))
+}
+
+/// The names of the tensors in one of PyTorch's files. Those in nested dictionaries are joined by dots.
+pub(crate) fn pytorch_names(path: &Path) -> Result<Vec<String>> {
+    Ok(open_pytorch(path)?.keys())
+}
+
+/// Calls `visit` with each tensor of such a file whose name starts with `prefix`. No code in the
+/// pickle is run.
 pub(crate) fn read_pytorch(
     path: &Path,
+    prefix: &str,
     mut visit: impl FnMut(String, Stored) -> Result<()>,
 ) -> Result<()> {
     use pytorch_reader::DType::*;
-    let file = pytorch_reader::PytorchReader::new(path).map_err(|error| damaged(path, error))?;
-    for (name, tensor) in BTreeMap::from_iter(file.into_tensors()) {
+    let tensors = open_pytorch(path)?.into_tensors().into_iter();
+    for (name, tensor) in BTreeMap::from_iter(tensors.filter(|(name, _)| name.starts_with(prefix)))
+    {
         let dtype = match tensor.dtype() {
             F64 => Dtype::F64,
             F32 => Dtype::F32,

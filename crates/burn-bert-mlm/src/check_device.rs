@@ -94,8 +94,9 @@ struct Kernel {
 
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Outcome {
     let (backend, config) = (&hardware.backend, flags.model_size.config());
-    let comparisons =
-        failure::tolerating_panics(|| Vec::from_iter(check::everything(backend, &config)));
+    let comparisons = failure::tolerating_panics(|| {
+        Vec::from_iter(check::everything(backend, &hardware.reference(), &config))
+    });
     let comparisons = Vec::from_iter(comparisons.into_iter().map(|comparison| Compared {
         passed: is_within_tolerance(&comparison, &**backend),
         operation: comparison.operation.into(),

@@ -180,6 +180,7 @@ pub(crate) fn evaluate(
             progress.update(done, || format!("batch {} of {}", count(done), count(total)));
         }
     }
+    datasets.iter().try_for_each(Dataset::require_unchanged)?;
     tally.sum_over(ranks);
     let evaluation = Evaluation::new(&tally);
     require_finite([evaluation.validation_loss as f32]).map_err(|error| ranks.together(error))?;

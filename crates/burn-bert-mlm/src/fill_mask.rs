@@ -52,10 +52,11 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
     let Loaded { model, tokenizer, .. } = loaded;
     let texts = match &flags.examples_from {
         Some(dir) => examples(dir, loaded)?,
-        None => flags.texts.encode(loaded)?,
+        None => flags.texts.encode(loaded)?.0,
     };
     let (mask, mut report, mut printed) = (tokenizer.special().mask, Vec::new(), String::new());
     for text in texts {
+        text.require_fit(loaded)?;
         let masks: Vec<usize> = (0..text.ids.len()).filter(|&at| text.ids[at] == mask).collect();
         if masks.is_empty() {
             let spelling = tokenizer.token(mask);
@@ -122,7 +123,11 @@ fn examples(dir: &Path, Loaded { model, tokenizer, .. }: &Loaded) -> Result<Vec<
         let at = (2..shown.len() - margin).rfind(is_word)?;
         let hidden = tokenizer.token(std::mem::replace(&mut shown[at], special.mask));
         let text = format!("{}   (hidden: {hidden})", tokenizer.decode(&shown));
-        Some(Text { text, ids: [&[special.cls], &shown[..], &[special.sep]].concat() })
+        Some(Text {
+            text,
+            ids: [&[special.cls], &shown[..], &[special.sep]].concat(),
+            ..Text::default()
+        })
     };
     Ok(sentences.filter_map(example).take(EXAMPLES).collect())
 }

@@ -8,6 +8,8 @@ mod compute;
 mod data;
 mod evaluate;
 mod fill_mask;
+#[doc(hidden)]
+pub mod memory;
 mod ranks;
 mod score;
 mod tally;
@@ -78,9 +80,10 @@ pub fn schemas() -> Vec<(&'static str, Schema)> {
         ("trainer_state", schema_for!(train::State)),
         ("burn-bert-mlm-train", schema_for!(train::Report)),
         ("eval_results", schema_for!(evaluate::Evaluation)),
-        ("token_counts", schema_for!(unigram::Unigram)),
+        ("token_counts", schema_for!(shard_format::TokenCounts)),
         ("burn-bert-mlm-fill-mask", schema_for!(Vec<Vec<fill_mask::Candidate>>)),
         ("burn-bert-mlm-check-device", schema_for!(check_device::Report)),
         ("burn-bert-mlm-score", schema_for!(Vec<score::Scored>)),
+        ("burn-bert-mlm-score-lines", schema_for!(Vec<score::Line>)),
     ]
 }

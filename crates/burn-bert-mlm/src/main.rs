@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use bert_kernels::memory::{Allocator, keep_freed_memory};
+use bert_kernels::memory::keep_freed_memory;
+use burn_bert_mlm::memory::Allocator;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;

@@ -4,7 +4,7 @@ use bert_model::Batch;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;
-use toolkit::console::{count, escape};
+use toolkit::console::{self, count, escape};
 use toolkit::{Outcome, Progress, Result};
 
 use crate::evaluate::require_finite;
@@ -15,6 +15,10 @@ const TOKENS_PER_BATCH: usize = 2048;
 
 #[derive(Args)]
 pub(crate) struct Flags {
+    /// Give a record for every line, which says whether it was scored and how much of it is unknown
+    #[arg(long)]
+    each_line: bool,
+
     #[command(flatten)]
     texts: Texts,
 
@@ -39,28 +43,76 @@ struct ScoredToken {
     log_probability: f64,
 }
 
-pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
-    let texts = flags.texts.encode(loaded)?;
-    if let Some(empty) = texts.iter().find(|text| text.ids.len() == 2) {
-        return Err(empty.error("has no token to score").help("leave it out"));
-    }
-    let mut losses = losses(&texts, loaded).into_iter();
-    require_finite(losses.clone())?;
-    let score = |Text { text, ids }: Text| {
-        let tokens = ids[1..ids.len() - 1].iter().zip(&mut losses).map(|(&id, loss)| ScoredToken {
-            token_str: loaded.tokenizer.token(id).into(),
-            log_probability: -f64::from(loss),
-        });
-        let tokens: Vec<ScoredToken> = tokens.collect();
-        let log_likelihood: f64 = tokens.iter().map(|token| token.log_probability).sum();
-        Scored {
-            text,
-            log_likelihood,
-            pseudo_perplexity: (-log_likelihood / tokens.len() as f64).exp(),
-            tokens,
+/// A record of `--each-line`.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Line {
+    /// From 1.
+    line: usize,
+    status: Status,
+    text: String,
+    /// Null unless it was scored.
+    log_likelihood: Option<f64>,
+    /// Null unless it was scored.
+    pseudo_perplexity: Option<f64>,
+    /// The characters that became the unknown token. With any, the score is too good.
+    unknown_characters: u64,
+    tokens: Vec<ScoredToken>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Scored,
+    /// Scored, but part of it as the unknown token.
+    HasUnknown,
+    Blank,
+    /// The normalizer leaves nothing of it.
+    NoTokens,
+    /// It has more tokens than the model has positions.
+    TooLong,
+}
+
+impl Status {
+    fn of(text: &Text, loaded: &Loaded) -> Self {
+        if text.is_blank() {
+            Self::Blank
+        } else if text.ids.len() == 2 {
+            Self::NoTokens
+        } else if text.require_fit(loaded).is_err() {
+            Self::TooLong
+        } else if text.ids.contains(&loaded.tokenizer.special().unk) {
+            Self::HasUnknown
+        } else {
+            Self::Scored
         }
-    };
-    let report: Vec<Scored> = texts.into_iter().map(score).collect();
+    }
+
+    fn has_score(self) -> bool {
+        matches!(self, Self::Scored | Self::HasUnknown)
+    }
+}
+
+pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
+    if flags.each_line {
+        return each_line(&flags.texts.encode_all(loaded)?, loaded);
+    }
+    let (texts, skipped) = flags.texts.encode(loaded)?;
+    for text in &texts {
+        let go_on = "--each-line marks such a text and goes on";
+        text.require_fit(loaded)
+            .map_err(|error| error.help(format!("cut it into shorter texts; {go_on}")))?;
+        if text.ids.len() == 2 {
+            return Err(text.error("has no token to score").help(format!("leave it out; {go_on}")));
+        }
+    }
+    if skipped > 0 {
+        console::warn(format_args!(
+            "{} blank line(s) get no result, so the results do not line up with the input; with \
+             --each-line they do",
+            count(skipped)
+        ));
+    }
+    let report = score(&Vec::from_iter(&texts), loaded)?;
     let lines = report.iter().map(|Scored { text, log_likelihood, pseudo_perplexity, .. }| {
         format!("{log_likelihood:14.3}  {pseudo_perplexity:17.2}  {}\n", escape(text))
     });
@@ -68,8 +120,55 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
     Ok(Outcome::new(&report, table))
 }
 
+fn each_line(texts: &[Text], loaded: &Loaded) -> Result<Outcome> {
+    let scorable = Vec::from_iter(texts.iter().filter(|text| Status::of(text, loaded).has_score()));
+    let mut scores = score(&scorable, loaded)?.into_iter();
+    let report = Vec::from_iter(texts.iter().map(|text| {
+        let status = Status::of(text, loaded);
+        let scored = if status.has_score() { scores.next() } else { None };
+        Line {
+            line: text.line,
+            status,
+            text: text.text.clone(),
+            log_likelihood: scored.as_ref().map(|scored| scored.log_likelihood),
+            pseudo_perplexity: scored.as_ref().map(|scored| scored.pseudo_perplexity),
+            unknown_characters: text.loss.total(),
+            tokens: scored.map(|scored| scored.tokens).unwrap_or_default(),
+        }
+    }));
+    let mut table = String::from("log-likelihood  pseudo-perplexity  status       text\n");
+    for line in &report {
+        let likelihood = line.log_likelihood.map_or("-".into(), |value| format!("{value:.3}"));
+        let perplexity = line.pseudo_perplexity.map_or("-".into(), |value| format!("{value:.2}"));
+        let status = serde_json::json!(line.status);
+        let (status, text) = (status.as_str().unwrap_or_default(), escape(&line.text));
+        table += &format!("{likelihood:>14}  {perplexity:>17}  {status:<11}  {text}\n");
+    }
+    Ok(Outcome::new(&report, table))
+}
+
+fn score(texts: &[&Text], loaded: &Loaded) -> Result<Vec<Scored>> {
+    let mut losses = losses(texts, loaded).into_iter();
+    require_finite(losses.clone())?;
+    let score = |Text { text, ids, .. }: &&Text| {
+        let tokens = ids[1..ids.len() - 1].iter().zip(&mut losses).map(|(&id, loss)| ScoredToken {
+            token_str: loaded.tokenizer.token(id).into(),
+            log_probability: -f64::from(loss),
+        });
+        let tokens: Vec<ScoredToken> = tokens.collect();
+        let log_likelihood: f64 = tokens.iter().map(|token| token.log_probability).sum();
+        Scored {
+            text: text.clone(),
+            log_likelihood,
+            pseudo_perplexity: (-log_likelihood / tokens.len() as f64).exp(),
+            tokens,
+        }
+    };
+    Ok(texts.iter().map(score).collect())
+}
+
 /// The loss of each token of each text, in order. Texts share batches.
-fn losses(texts: &[Text], Loaded { model, tokenizer, .. }: &Loaded) -> Vec<f32> {
+fn losses(texts: &[&Text], Loaded { model, tokenizer, .. }: &Loaded) -> Vec<f32> {
     let total: usize = texts.iter().map(|text| text.ids.len() - 2).sum();
     let mut progress = Progress::new("scoring", 0, total as u64);
     let (mut batch, mut losses) = (Batch::default(), Vec::new());

@@ -3,7 +3,9 @@
 use std::io::IsTerminal;
 
 use clap::Args;
+use toolkit::console::{self, count};
 use toolkit::{At, Error, Result};
+use wordpiece::{Encoded, Loss};
 
 use crate::using::Loaded;
 
@@ -14,48 +16,90 @@ pub(crate) struct Texts {
     pub(crate) texts: Vec<String>,
 }
 
+#[derive(Default)]
 pub(crate) struct Text {
+    /// From 1: its line, or its place among the arguments.
+    pub(crate) line: usize,
     pub(crate) text: String,
     /// With `[CLS]` and `[SEP]`.
     pub(crate) ids: Vec<u32>,
+    pub(crate) loss: Loss,
 }
 
 impl Text {
-    /// An error that shows how the text starts.
-    pub(crate) fn error(&self, cause: impl std::fmt::Display) -> Error {
+    fn label(&self) -> String {
         let start: String = self.text.chars().take(40).collect();
         let more = if start.len() < self.text.len() { "…" } else { "" };
-        Error::new(format!("\"{start}{more}\" {cause}"))
+        format!("line {}, \"{start}{more}\",", self.line)
+    }
+
+    /// An error that says where the text is and how it starts.
+    pub(crate) fn error(&self, cause: impl std::fmt::Display) -> Error {
+        Error::new(format!("{} {cause}", self.label()))
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        self.text.trim().is_empty()
+    }
+
+    /// Fails if the text is longer than the model's positions.
+    pub(crate) fn require_fit(&self, Loaded { model, .. }: &Loaded) -> Result<()> {
+        let (length, positions) = (self.ids.len(), model.config.max_position_embeddings);
+        if length <= positions {
+            return Ok(());
+        }
+        let cause = format!("has {length} tokens, but the model has {positions} positions");
+        Err(self.error(cause).help("cut it into shorter texts"))
     }
 }
 
 impl Texts {
-    pub(crate) fn encode(&self, Loaded { model, tokenizer, .. }: &Loaded) -> Result<Vec<Text>> {
+    fn are_on_standard_input(&self) -> bool {
+        self.texts == ["-"] || (self.texts.is_empty() && !std::io::stdin().is_terminal())
+    }
+
+    /// Every text, however long, and every line, even a blank one.
+    pub(crate) fn encode_all(&self, Loaded { tokenizer, .. }: &Loaded) -> Result<Vec<Text>> {
         let mut texts = self.texts.clone();
-        if texts == ["-"] || (texts.is_empty() && !std::io::stdin().is_terminal()) {
+        if self.are_on_standard_input() {
             let input = std::io::read_to_string(std::io::stdin()).at("standard input");
             let input = input.map_err(|error| error.help("give the texts in UTF-8"))?;
-            texts = input
-                .trim_start_matches('\u{feff}')
-                .split(['\n', '\r'])
-                .filter(|line| !line.trim().is_empty())
-                .map(Into::into)
-                .collect();
+            let input = input.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+            texts = input.split_terminator(['\n', '\r']).map(Into::into).collect();
         }
-        if texts.is_empty() {
+        if texts.iter().all(|text| text.trim().is_empty()) {
             return Err(Error::new("there is no text")
                 .help("give texts as arguments, or one a line on standard input"));
         }
-        let (mut encoder, positions) = (tokenizer.encoder(), model.config.max_position_embeddings);
-        let encode = |text: String| {
-            let text = Text { ids: tokenizer.encode_prompt(&mut encoder, &text)?, text };
-            match text.ids.len() {
-                length if length > positions => Err(text
-                    .error(format!("has {length} tokens, but the model has {positions} positions"))
-                    .help("cut it into shorter texts")),
-                _ => Ok(text),
-            }
+        let mut encoder = tokenizer.encoder();
+        let encode = |(text, line): (String, usize)| {
+            let Encoded { ids, loss, .. } = tokenizer.encode_prompt(&mut encoder, &text)?;
+            Ok(Text { line, text, ids, loss })
         };
-        texts.into_iter().map(encode).collect()
+        let texts = texts.into_iter().zip(1..).map(encode).collect::<Result<Vec<_>>>()?;
+        warn_of_losses(&texts);
+        Ok(texts)
+    }
+
+    /// The texts without the blank lines of standard input, and how many of those came before the
+    /// last text.
+    pub(crate) fn encode(&self, loaded: &Loaded) -> Result<(Vec<Text>, usize)> {
+        let mut texts = self.encode_all(loaded)?;
+        texts.retain(|text| !(text.is_blank() && self.are_on_standard_input()));
+        let skipped = texts.last().map_or(0, |last| last.line) - texts.len();
+        Ok((texts, skipped))
+    }
+}
+
+/// A model finds one unknown token likelier than the word that it stands for.
+fn warn_of_losses(texts: &[Text]) {
+    let affected = Vec::from_iter(texts.iter().filter(|text| text.loss.total() > 0));
+    if let Some(first) = affected.first() {
+        console::warn(format_args!(
+            "{} text(s) have unknown tokens, so the model does not see all of them. In {} {}",
+            count(affected.len()),
+            first.label(),
+            first.loss.describe(first.text.chars().count() as u64),
+        ));
     }
 }

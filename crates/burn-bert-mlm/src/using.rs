@@ -66,8 +66,7 @@ pub(crate) fn tokenizer_of(model: &Repository) -> Result<Option<Tokenizer>> {
         return Ok(None);
     }
     // A model may be named by its weights file, which is not the vocabulary.
-    let beside = model.named_file().map(|file| file.with_file_name("."));
-    Tokenizer::load(beside.as_deref().unwrap_or(model.name())).map(Some)
+    Tokenizer::from_repository(&model.folder()).map(Some)
 }
 
 pub(crate) fn require_rows_for(tokenizer: &Tokenizer, config: &Config, model: &Path) -> Result<()> {

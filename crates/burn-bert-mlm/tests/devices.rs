@@ -74,7 +74,9 @@ mod on_a_gpu {
         let train = |dir: &str, device: &str, steps: usize| {
             let flags = "--dropout 0.1 --logging-steps 1 --lr-scheduler-type constant";
             let own = format!("--output-dir {dir} --device {device} --max-steps {steps}");
-            sandbox.run(&format!("{TRAIN} {flags} {own}")).ok();
+            let was_saved = !sandbox.checkpoints(dir).is_empty();
+            let ran = sandbox.run(&format!("{TRAIN} {flags} {own}")).ok();
+            assert_eq!(ran.stderr.contains("resuming from"), was_saved);
             [sandbox.column(dir, "loss"), sandbox.column(dir, "grad_norm")].concat()
         };
         let expected = train("cpu", "cpu", 10);

@@ -63,7 +63,8 @@ fn a_mixture_resumes_bit_equal_from_any_step() {
                 "{TRAIN} --train-data shards relevance ranking --output-dir {dir}-{case} {flags} \
                  --refresh-bucket-size 3 --dropout 0.1 --lr-scheduler-type constant --max-steps {steps}"
             );
-            sandbox.run(&line).ok();
+            let was_saved = !sandbox.checkpoints(&format!("{dir}-{case}")).is_empty();
+            assert_eq!(sandbox.run(&line).ok().stderr.contains("resuming from"), was_saved);
             let files = sandbox.files(&format!("{dir}-{case}"));
             ["model.safetensors", "heads.safetensors"].map(|name| files[name].clone())
         };
@@ -97,7 +98,7 @@ fn sources_that_do_not_go_together_are_refused() {
     let train = |flags: &str| sandbox.run(&format!("{TRAIN} --output-dir out {flags}"));
     train("--train-data shards relevance --weights 0,0").fails(&["sum to zero", "--weights"]);
     train("--train-data shards relevance --weights 1").fails(&["1 weights for 2"]);
-    train("--train-data shards --eval-data ranking").fails(&["ranking", "no ranking head"]);
+    train("--train-data shards --eval-data ranking").fails(&["ranking: holds", "no ranking head"]);
     sandbox.run("vocab-train text.txt --output-dir vocab --vocab-size 290").ok();
     sandbox.add_pairs("relevance", "other", 5);
     train("--train-data shards other").fails(&["other: ", "another tokenizer"]);

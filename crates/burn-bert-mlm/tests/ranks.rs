@@ -96,7 +96,11 @@ mod with_mpi {
         for victim in [0, 1] {
             let (job, ranks) = start(&sandbox, &line("out", 3), sandbox.checkpoints("out").pop());
             signal("KILL", &ranks[victim]);
-            assert!(!job.wait_with_output().unwrap().status.success());
+            let ended = Ran::from(job.wait_with_output().unwrap());
+            assert!(
+                ended.code != Some(0) && !format!("{ended:?}").contains("time limit"),
+                "{ended:?}"
+            );
             assert!(!sandbox.path("out/trainer_state.json").exists());
         }
         let (job, ranks) = start(&sandbox, &line("out", 3), sandbox.checkpoints("out").pop());

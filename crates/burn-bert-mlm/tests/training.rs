@@ -194,6 +194,8 @@ fn rotation_spares_the_best_which_can_be_exported() {
     train(&sandbox, "out", flags).fails(&["only copy of the best"]);
     train(&sandbox, "out", &again.replace("120", "121")).fails(&["only copy of the best"]);
     assert!(sandbox.files("out") == before);
+    sandbox.edit_json("out/config.json", |config| config["mine"] = true.into());
+    train(&sandbox, "out", &again).fails(&["only copy of the best"]);
     std::fs::remove_file(sandbox.path("out/model.safetensors")).unwrap();
     train(&sandbox, "out", flags).ok();
 }
@@ -218,10 +220,18 @@ fn a_diverging_run_stops_and_a_stuck_one_says_so() {
 fn max_time_fits_the_schedule_into_the_time() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
     sandbox.write("r.toml", "[burn-bert-mlm]\nmax-steps = 1\nlearning-rate = 0.001\ntop-k = 2");
-    train(&sandbox, "out", "--config r.toml --max-time 2s --logging-steps 1").ok();
+    let report = train(&sandbox, "out", "--config r.toml --max-time 2s --logging-steps 1 --json")
+        .ok()
+        .json();
     let rates = sandbox.column("out", "learning_rate");
     assert!(rates[0] == 0.0 && rates.contains(&0.001) && *rates.last().unwrap() < 0.001);
-    assert!(sandbox.json("out/trainer_state.json")["seconds"].as_f64().unwrap() >= 2.0);
+    // The rate falls to 0 with the time that is left, so a step that began too late would have none.
+    assert!(rates[1..].iter().all(|&rate| rate > 0.0));
+    let seconds = sandbox.json("out/trainer_state.json")["seconds"].as_f64().unwrap();
+    assert!(seconds >= 2.0 && seconds <= report["train_runtime"].as_f64().unwrap());
+    // The clock that it goes by is the real one: the steps alone took no longer.
+    let tokens = sandbox.json("out/trainer_state.json")["counts"]["tokens"].as_f64().unwrap();
+    assert!(tokens / report["train_tokens_per_second"].as_f64().unwrap() <= seconds + 0.01);
 }
 
 #[test]
@@ -243,7 +253,8 @@ fn what_does_not_fit_is_refused_before_the_first_step() {
         .ok();
     continued("other").fails(&["another tokenizer"]);
     continued("shards other").fails(&["another tokenizer"]);
-    train(&sandbox, "out", "--eval-data other").fails(&["other", "another tokenizer"]);
+    train(&sandbox, "out", "--eval-data other")
+        .fails(&["other: was written with another tokenizer"]);
     sandbox.write("unknown.txt", "ж ж ж");
     sandbox
         .run("shard-writer unknown.txt --tokenizer vocab --output-dir unknown --max-seq-length 24")
@@ -307,4 +318,30 @@ fn a_model_made_for_longer_rows_goes_on_with_them_until_its_config_changes() {
     sandbox.run(&longer).ok();
     sandbox.edit_json("short/config.json", |config| config["layer_norm_eps"] = 1e-5.into());
     sandbox.run(&longer).fails(&["model-name-or-path has changed"]);
+}
+
+#[test]
+fn an_export_has_dropout_for_finetuning_and_a_true_pad_id() {
+    let sandbox = Sandbox::with_shards(20, "--max-seq-length 24");
+    train(&sandbox, "new", "--max-steps 1").ok();
+    assert_eq!(sandbox.json("new/trainer_state.json")["settings"]["dropout"][0], 0.0);
+    let config = sandbox.json("new/config.json");
+    assert!(config["hidden_dropout_prob"] == 0.1 && config["attention_probs_dropout_prob"] == 0.1);
+
+    sandbox.write(
+        "moved/vocab.txt",
+        sandbox.read("new/vocab.txt").replacen("[PAD]\n[UNK]", "[UNK]\n[PAD]", 1),
+    );
+    sandbox.write("moved/tokenizer_config.json", sandbox.read("new/tokenizer_config.json"));
+    sandbox.write("moved/model.safetensors", &sandbox.files("new")["model.safetensors"]);
+    sandbox.write(
+        "moved/config.json",
+        sandbox.read("new/config.json").replace("\"pad_token_id\": 0,", ""),
+    );
+    sandbox.run("vocab-check moved").exits(0, &["pad_token_id is absent", "has the id 1"]);
+    sandbox
+        .run("shard-writer text.txt --tokenizer moved --output-dir shards --max-seq-length 24")
+        .ok();
+    sandbox.run("burn-bert-mlm train --train-data shards --model-name-or-path moved --output-dir out --max-steps 1").ok();
+    assert_eq!(sandbox.json("out/config.json")["pad_token_id"], 1);
 }

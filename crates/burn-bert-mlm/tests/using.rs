@@ -78,5 +78,35 @@ fn a_tokenizer_with_other_casing_is_refused() {
     sandbox.run(&format!("{score} --tokenizer other")).fails(&["other casing"]);
     sandbox
         .edit_json("model/tokenizer_config.json", |config| config["strip_accents"] = true.into());
-    sandbox.run(score).fails(&["strip_accents is false here"]);
+    sandbox.run(score).fails(&["strip_accents is set to true, but is false"]);
+}
+
+#[test]
+fn each_line_of_score_gets_a_record_that_says_what_happened_to_it() {
+    let sandbox = Sandbox::with_format(1);
+    let score = |lines: &[&str], flags: &str| {
+        sandbox.write("input.txt", lines.join("\r\n") + "\r\n");
+        let mut command = sandbox
+            .command(&format!("burn-bert-mlm score --model-name-or-path model --json {flags}"));
+        Ran::from(command.stdin(File::open(sandbox.path("input.txt")).unwrap()).output().unwrap())
+    };
+    let (long, overlong) = ("a ".repeat(99), format!("the {}", "a".repeat(101)));
+    let lines = ["the owl", "", &long, "\u{200b}", &overlong, "a cat"];
+    let records =
+        score(&lines, "--each-line").exits(0, &["In line 5", "limit of 100 characters"]).json();
+    let field = |key: &str| {
+        Vec::from_iter(records.as_array().unwrap().iter().map(|record| record[key].clone()))
+    };
+    assert_eq!(
+        field("status"),
+        ["scored", "blank", "too_long", "no_tokens", "has_unknown", "scored"]
+    );
+    assert_eq!(field("unknown_characters"), [0, 0, 0, 0, 101, 0]);
+    assert_eq!(field("line"), [1, 2, 3, 4, 5, 6]);
+
+    score(&lines, "").fails(&["line 3, ", "--each-line"]);
+    let plain = score(&["the owl", "", "a cat"], "").exits(0, &["1 blank line(s)"]).json();
+    let [plain, each] =
+        [&plain[1], &records[5]].map(|record| record["log_likelihood"].as_f64().unwrap());
+    assert!((plain - each).abs() < 1e-4);
 }

@@ -1,24 +1,22 @@
-//! The stream of blocks over all files of a corpus.
+//! The documents in the form of a split file, cut into blocks where no token changes.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::borrow::Cow;
+use std::path::PathBuf;
 
 use toolkit::{Error, Result, console};
+use unicode_width::UnicodeWidthStr;
 
-use crate::documents::{BLOCK_BYTES, Documents, Records};
-use crate::jsonl::JsonLines;
-use crate::lines::Lines;
-use crate::source::{Format, Source};
-use crate::table::Table;
-use crate::text::Text;
-use crate::{Corpus, ReadCounts};
+use crate::{Batch, Documents, ReadCounts};
+
+/// The most that a block holds, and so the longest run of text without a break between words.
+const BLOCK_BYTES: usize = 1 << 20;
 
 /// Up to 1 MiB of documents, each ended by a line feed. A longer document is cut between two
 /// words and goes on in the next block.
 pub struct Block {
     /// The documents.
     pub text: String,
-    /// How much of [`Corpus::bytes`] has been read.
+    /// How much of [`Corpus::bytes`](crate::Corpus::bytes) has been read.
     pub position: u64,
     /// The counts so far; in the last block, for the whole corpus.
     pub counts: ReadCounts,
@@ -28,15 +26,15 @@ impl Block {
     /// Warns if most documents are lines of one width that stop mid-sentence.
     pub fn warn_if_hard_wrapped(&self) {
         let lines: Vec<&str> = self.text.lines().take(2000).collect();
-        let mut widths: Vec<usize> = lines.iter().map(|line| line.chars().count()).collect();
+        // In columns, of which an ideograph takes two.
+        let mut widths: Vec<usize> = lines.iter().map(|line| line.width()).collect();
         widths.sort_unstable();
         let margin = widths.get(widths.len() * 95 / 100).copied().unwrap_or(0);
-        let wrapped = lines.iter().filter(|line| {
-            line.chars().count() * 5 >= margin * 4 && line.ends_with(char::is_alphabetic)
-        });
-        if lines.len() >= 20 && (40..=120).contains(&margin) && wrapped.count() * 2 > lines.len() {
+        let wrapped = (lines.iter())
+            .filter(|line| line.width() * 5 >= margin * 4 && line.ends_with(char::is_alphabetic));
+        if lines.len() >= 20 && (40..=160).contains(&margin) && wrapped.count() * 2 > lines.len() {
             console::warn(format_args!(
-                "the text looks hard-wrapped at {margin} characters, and each line is read as a \
+                "the text looks hard-wrapped at {margin} columns, and each line is read as a \
                  document, so later positions would never be trained; \
                  use --document paragraph, or shard-writer's --packing concat"
             ));
@@ -44,94 +42,59 @@ impl Block {
     }
 }
 
-/// An iterator over the [`Block`]s of a [`Corpus`]. It ends after its first error.
+/// An iterator over the [`Block`]s of a corpus. It ends after its first error.
 pub struct Blocks {
-    corpus: Corpus,
     documents: Documents,
-    /// The file being read, or the next to open.
-    index: usize,
-    file: Option<Box<dyn Records>>,
-    documents_before_root: u64,
-    position: Arc<AtomicU64>,
+    text: String,
+    /// How much of `text` has already left in blocks.
+    taken: usize,
+    /// These three are the last batch's.
+    source: PathBuf,
+    position: u64,
+    counts: ReadCounts,
     done: bool,
 }
 
 impl Blocks {
-    pub(crate) fn new(corpus: Corpus) -> Self {
-        let mut documents = Documents::default();
-        documents.skip_invalid = corpus.reading.skip_invalid;
-        let position = Arc::default();
-        Self {
-            corpus,
-            documents,
-            index: 0,
-            file: None,
-            documents_before_root: 0,
-            position,
-            done: false,
-        }
+    pub(crate) fn new(documents: Documents) -> Self {
+        let (text, source, counts) = Default::default();
+        Self { documents, text, taken: 0, source, position: 0, counts, done: false }
     }
 
-    fn open(&self, source: &Source) -> Result<Box<dyn Records>> {
-        let reading = &self.corpus.reading;
-        let lines = || Lines::new(&source.path, source.open(self.position.clone())?, reading);
-        Ok(match source.format {
-            Format::Text => Box::new(Text::new(lines()?, reading.document)),
-            Format::Csv | Format::Tsv => Box::new(Table::new(lines()?, source.format, reading)),
-            Format::JsonLines => Box::new(JsonLines::new(lines()?, reading)),
-            #[cfg(feature = "parquet")]
-            Format::Parquet => {
-                Box::new(crate::parquet::Parquet::open(source, reading, self.position.clone())?)
-            }
-            #[cfg(not(feature = "parquet"))]
-            Format::Parquet => {
-                return Err(Error::at(&source.path, "this build does not read Parquet")
-                    .help("build with `--features parquet`"));
-            }
-        })
+    fn has_full_block(&self) -> bool {
+        self.text.len() - self.taken > BLOCK_BYTES
     }
 
-    fn close_file(&mut self) -> Result<()> {
-        let root = self.corpus.sources[self.index].root;
-        (self.file, self.index) = (None, self.index + 1);
-        self.documents.counts.files += 1;
-        if self.corpus.sources.get(self.index).is_none_or(|next| next.root != root) {
-            let documents = self.documents.counts.documents;
-            if std::mem::replace(&mut self.documents_before_root, documents) == documents {
-                let help = match (self.documents.counts.invalid, self.documents.counts.without_text)
-                {
-                    (0, 0) => "check the path, or leave this input out",
-                    (0, _) => {
-                        "if its text is in another column or field, name that with --text-column"
-                    }
-                    _ => "--skip-invalid has dropped records; leave it out to see why",
-                };
-                let error = Error::at(&self.corpus.roots[root], "is empty: it holds no text");
-                return Err(error.help(help));
+    fn add(&mut self, batch: Batch) {
+        self.text.drain(..std::mem::take(&mut self.taken));
+        for document in batch.documents() {
+            push_as_one_line(&mut self.text, document.text);
+            if document.is_last {
+                self.text.push('\n');
             }
         }
-        Ok(())
+        (self.source, self.position, self.counts) = (batch.source, batch.position, batch.counts);
     }
 
     fn next_block(&mut self) -> Result<Block> {
-        while !self.documents.has_full_block() && self.index < self.corpus.sources.len() {
-            match &mut self.file {
-                None => self.file = Some(self.open(&self.corpus.sources[self.index])?),
-                Some(file) => {
-                    if !file.read(&mut self.documents)? {
-                        self.close_file()?;
-                    }
-                }
-            }
+        while !self.has_full_block()
+            && let Some(batch) = self.documents.next()
+        {
+            self.add(batch?);
         }
-        self.done = !self.documents.has_full_block();
-        let text = self.documents.take_block().ok_or_else(|| {
-            let source = &self.corpus.sources[self.index.min(self.corpus.sources.len() - 1)];
+        self.done = !self.has_full_block();
+        let rest = &self.text[self.taken..];
+        let end = if self.done {
+            Some(rest.len())
+        } else {
+            cut(&rest[..rest.floor_char_boundary(BLOCK_BYTES)])
+        };
+        let end = end.ok_or_else(|| {
             let cause = format!("over {} MiB without a space or punctuation", BLOCK_BYTES >> 20);
-            Error::at(&source.path, cause).help("check that this file is text")
+            Error::at(&self.source, cause).help("check that this file is text")
         })?;
-        let position = self.position.load(Ordering::Relaxed);
-        Ok(Block { text, position, counts: self.documents.counts })
+        self.taken += end;
+        Ok(Block { text: rest[..end].to_owned(), position: self.position, counts: self.counts })
     }
 }
 
@@ -143,4 +106,32 @@ impl Iterator for Blocks {
         self.done |= block.is_err();
         Some(block)
     }
+}
+
+/// Appends a document with spaces for its line breaks, Unicode's included.
+fn push_as_one_line(block: &mut String, document: &str) {
+    let mut line = Cow::from(document);
+    if memchr::memchr(b'\n', document.as_bytes()).is_some() {
+        line = line.replace("\n\n", " ").replace('\n', " ").into();
+    }
+    // These are the last bytes of Unicode's three breaks in UTF-8.
+    if memchr::memchr3(0x85, 0xa8, 0xa9, document.as_bytes()).is_some() {
+        line = line.replace(['\u{85}', '\u{2028}', '\u{2029}'], " ").into();
+    }
+    block.push_str(&line);
+}
+
+/// The last place where a cut changes no token: after a document, before a space, or next to a
+/// character that BERT always splits off.
+fn cut(text: &str) -> Option<usize> {
+    let stands_alone = |c: char| {
+        c.is_ascii_punctuation() || matches!(c, '\u{4e00}'..='\u{9fff}' | '、' | '。' | '།' | '។')
+    };
+    let before_space = || text.rfind(char::is_whitespace).map(|at| text[..at].trim_end().len());
+    let after_line = text.rfind('\n').map(|at| at + 1);
+    let inside = |at: &usize| *at > 0;
+    after_line
+        .or_else(|| before_space().filter(inside))
+        .or_else(|| text.rfind(stands_alone).filter(inside))
+        .or_else(|| text.rfind(' ').filter(inside))
 }

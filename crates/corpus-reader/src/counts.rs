@@ -16,7 +16,7 @@ pub struct ReadCounts {
     pub(crate) kept: u64,
     /// Dropped: blank lines and empty rows.
     pub(crate) blank: u64,
-    /// Dropped: a table's header and the lines above it.
+    /// Dropped: a table's header and the lines above it, and WikiExtractor's tags.
     pub(crate) header: u64,
     /// Dropped: rows whose text is empty, null or missing.
     pub(crate) without_text: u64,

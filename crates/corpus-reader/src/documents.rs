@@ -1,122 +1,194 @@
-//! Assembles records into the one-document-a-line stream, and cuts that into blocks.
+//! The documents of all files of a corpus, each with its source, place, id and lines.
 
-use toolkit::Result;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::ReadCounts;
-use crate::counts::Fate;
+use toolkit::{Error, Result, console};
 
-/// The most that a block holds, and so the longest run of text without a break between words.
-pub(crate) const BLOCK_BYTES: usize = 1 << 20;
+use crate::assembler::{Assembler, Records};
+use crate::jsonl::JsonLines;
+use crate::layouts::{Leipzig, WikiExtractor};
+use crate::lines::Lines;
+use crate::reading::Format;
+use crate::signs::Signs;
+use crate::source::Source;
+use crate::table::Table;
+use crate::text::Text;
+use crate::{Corpus, ReadCounts};
 
-/// A file being read.
-pub(crate) trait Records: Send {
-    /// Adds a record, or part of a long one. Returns false at the end of the file.
-    fn read(&mut self, documents: &mut Documents) -> Result<bool>;
+/// A batch ends once it has this much text.
+pub(crate) const BATCH_BYTES: usize = 1 << 20;
+
+/// A document or, where plain text runs on past a batch, a part of one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Document<'a> {
+    /// The file that it is in.
+    pub source: &'a Path,
+    /// Where it starts, from 1: the line, or in Parquet the row.
+    pub place: u64,
+    /// Its `id` column, field or attribute, or its number in a numbered list.
+    pub id: Option<&'a str>,
+    /// Its lines, trimmed and joined by line feeds. Blank lines between them count as one.
+    pub text: &'a str,
+    /// Whether the document starts with this part.
+    pub is_first: bool,
+    /// Whether the document ends with this part.
+    pub is_last: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Documents {
+/// A [`Document`] as a batch stores it.
+#[derive(Clone, Default)]
+pub(crate) struct Entry {
+    /// Where its text ends in the batch's.
+    pub(crate) end: usize,
+    pub(crate) place: u64,
+    pub(crate) id: Option<Box<str>>,
+    pub(crate) is_first: bool,
+    pub(crate) is_last: bool,
+}
+
+/// Documents that follow each other in one file. It can be handed to another thread.
+pub struct Batch {
+    pub(crate) source: PathBuf,
     text: String,
-    /// How much of `text` has already left in blocks.
-    taken: usize,
-    /// Whether the current document, and the current line of it, have text yet.
-    in_document: bool,
-    in_line: bool,
-    pub(crate) counts: ReadCounts,
-    pub(crate) skip_invalid: bool,
+    entries: Vec<Entry>,
+    /// How much of [`Corpus::bytes`] has been read.
+    pub position: u64,
+    /// The counts so far; in the last batch, for the whole corpus.
+    pub counts: ReadCounts,
 }
 
-/// A byte order mark inside a file is left over from joining files.
-fn is_blank(c: char) -> bool {
-    c.is_whitespace() || c == '\u{feff}'
+impl Batch {
+    /// The documents, in order.
+    pub fn documents(&self) -> impl Iterator<Item = Document<'_>> {
+        let starts = [0].into_iter().chain(self.entries.iter().map(|entry| entry.end));
+        self.entries.iter().zip(starts).map(|(entry, start)| Document {
+            source: &self.source,
+            place: entry.place,
+            id: entry.id.as_deref(),
+            text: &self.text[start..entry.end],
+            is_first: entry.is_first,
+            is_last: entry.is_last,
+        })
+    }
+}
+
+/// An iterator over the [`Batch`]es of a [`Corpus`]. It ends after its first error.
+pub struct Documents {
+    corpus: Corpus,
+    assembler: Assembler,
+    /// The file being read, or the next to open.
+    index: usize,
+    file: Option<Box<dyn Records>>,
+    documents_before_file: u64,
+    documents_before_root: u64,
+    /// The files that gave no document.
+    empty: Vec<PathBuf>,
+    position: Arc<AtomicU64>,
 }
 
 impl Documents {
-    /// Adds to the current line. Unicode's other line breaks become spaces.
-    pub(crate) fn push(&mut self, mut piece: &str) {
-        if !self.in_line {
-            piece = piece.trim_start_matches(is_blank);
-            if piece.is_empty() {
-                return;
+    pub(crate) fn new(corpus: Corpus) -> Self {
+        Self {
+            assembler: Assembler::new(corpus.reading.skip_invalid),
+            corpus,
+            index: 0,
+            file: None,
+            documents_before_file: 0,
+            documents_before_root: 0,
+            empty: Vec::new(),
+            position: Arc::default(),
+        }
+    }
+
+    fn open(&self, source: &Source) -> Result<Box<dyn Records>> {
+        let reading = &self.corpus.reading;
+        let lines = || Lines::new(&source.path, source.open(self.position.clone())?, reading);
+        Ok(match source.format {
+            Format::Text => {
+                let mut lines = lines()?;
+                if self.corpus.asks_for_text_as_table() && lines.starts_with_tabbed_line()? {
+                    return Ok(Box::new(Table::new(lines, Format::Tsv, reading).without_quoting()));
+                }
+                let signs = Signs::new(self.corpus.warned.clone(), reading);
+                Box::new(Text::new(lines, reading.document, signs))
             }
-            if self.in_document {
-                self.text.push(' ');
+            Format::Csv | Format::Tsv => Box::new(Table::new(lines()?, source.format, reading)),
+            Format::Jsonl => Box::new(JsonLines::new(lines()?, reading)),
+            Format::Wikiextractor => Box::new(WikiExtractor::new(lines()?)),
+            Format::Leipzig => Box::new(Leipzig::new(lines()?)),
+            #[cfg(feature = "parquet")]
+            Format::Parquet => {
+                Box::new(crate::parquet::Parquet::open(source, reading, self.position.clone())?)
             }
-            (self.in_document, self.in_line) = (true, true);
-        }
-        // These are the last bytes of the three breaks in UTF-8.
-        match memchr::memchr3(0x85, 0xa8, 0xa9, piece.as_bytes()) {
-            None => self.text.push_str(piece),
-            Some(_) => self.text.push_str(&piece.replace(['\u{85}', '\u{2028}', '\u{2029}'], " ")),
-        }
+            #[cfg(not(feature = "parquet"))]
+            Format::Parquet => {
+                return Err(Error::at(&source.path, "this build does not read Parquet")
+                    .help("build with `--features parquet`"));
+            }
+        })
     }
 
-    /// Ends the line, and says whether it had any text.
-    pub(crate) fn end_line(&mut self) -> bool {
-        if self.in_line {
-            let kept = self.text[self.taken..].trim_end_matches(is_blank).len();
-            self.text.truncate(self.taken + kept);
+    fn close_file(&mut self) -> Result<()> {
+        let source = &self.corpus.sources[self.index];
+        source.require_unchanged()?;
+        self.file = None;
+        self.assembler.counts.files += 1;
+        let ReadCounts { documents, invalid, without_text, .. } = self.assembler.counts;
+        if std::mem::replace(&mut self.documents_before_file, documents) == documents {
+            self.empty.push(source.path.clone());
         }
-        std::mem::take(&mut self.in_line)
-    }
-
-    pub(crate) fn end_document(&mut self) {
-        if std::mem::take(&mut self.in_document) {
-            self.text.push('\n');
-            self.counts.documents += 1;
+        let next = self.corpus.sources.get(self.index + 1);
+        if next.is_none_or(|next| next.root != source.root)
+            && std::mem::replace(&mut self.documents_before_root, documents) == documents
+        {
+            let help = match (invalid, without_text) {
+                (0, 0) => "check the path, or leave this input out",
+                (0, _) => "if its text is in another column or field, name that with --text-column",
+                _ => "--skip-invalid has dropped records; leave it out to see why",
+            };
+            let root = &self.corpus.roots[source.root];
+            return Err(Error::at(root, "is empty: it holds no text").help(help));
         }
-    }
-
-    /// Adds a row's text as one document. Line breaks and NULs in it become spaces.
-    pub(crate) fn row(&mut self, text: &str) {
-        for line in text.split(['\n', '\r', '\0']) {
-            self.push(line);
-            self.end_line();
+        if next.is_none() && !self.empty.is_empty() && self.corpus.warned.is_first("empty") {
+            let (count, names) =
+                (console::count(self.empty.len()), crate::walk::some_of(&self.empty));
+            console::warn(format_args!("{count} file(s) are empty, and hold no text: {names}"));
         }
-        self.counts.record(if self.in_document { Fate::Kept } else { Fate::WithoutText });
-        self.end_document();
-    }
-
-    /// Passes on the error for a malformed record, or counts it under `--skip-invalid`.
-    pub(crate) fn invalid(&mut self, error: toolkit::Error) -> Result<()> {
-        if !self.skip_invalid {
-            return Err(error);
-        }
-        self.counts.record(Fate::Invalid);
+        self.index += 1;
         Ok(())
     }
 
-    pub(crate) fn has_full_block(&self) -> bool {
-        self.text.len() - self.taken > BLOCK_BYTES
-    }
-
-    /// A full block, or all that is left. `None` if a block has no place to cut.
-    pub(crate) fn take_block(&mut self) -> Option<String> {
-        let rest = &self.text[self.taken..];
-        let end = match self.has_full_block() {
-            true => cut(&rest[..rest.floor_char_boundary(BLOCK_BYTES)])?,
-            false => rest.len(),
+    fn next_batch(&mut self) -> Result<Batch> {
+        let source = self.corpus.sources[self.index].path.clone();
+        let mut file = match self.file.take() {
+            Some(file) => file,
+            None => self.open(&self.corpus.sources[self.index])?,
         };
-        let block = rest[..end].to_owned();
-        self.taken += end;
-        if !self.has_full_block() {
-            self.text.drain(..std::mem::take(&mut self.taken));
+        let mut has_more = true;
+        while has_more && !self.assembler.is_full() {
+            has_more = file.read(&mut self.assembler)?;
         }
-        Some(block)
+        self.file = Some(file);
+        if !has_more {
+            self.close_file()?;
+        }
+        let (text, entries) = self.assembler.take();
+        let position = self.position.load(Ordering::Relaxed);
+        Ok(Batch { source, text, entries, position, counts: self.assembler.counts })
     }
 }
 
-/// The last place where a cut changes no token: after a document, before a space, or next to a
-/// character that BERT always splits off.
-fn cut(text: &str) -> Option<usize> {
-    let stands_alone = |c: char| {
-        c.is_ascii_punctuation() || matches!(c, '\u{4e00}'..='\u{9fff}' | '、' | '。' | '།' | '។')
-    };
-    let before_space = || text.rfind(char::is_whitespace).map(|at| text[..at].trim_end().len());
-    let after_line = text.rfind('\n').map(|at| at + 1);
-    let inside = |at: &usize| *at > 0;
-    after_line
-        .or_else(|| before_space().filter(inside))
-        .or_else(|| text.rfind(stands_alone).filter(inside))
-        .or_else(|| text.rfind(' ').filter(inside))
+impl Iterator for Documents {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.corpus.sources.get(self.index)?;
+        Some(self.next_batch().map_err(|error| {
+            let source = std::mem::replace(&mut self.index, usize::MAX);
+            // A file that is being rewritten also looks damaged, and that is not the cause.
+            self.corpus.sources[source].require_unchanged().err().unwrap_or(error)
+        }))
+    }
 }

@@ -9,8 +9,8 @@ use serde_json::{Deserializer, Value};
 use toolkit::{Error, Result};
 
 use crate::Reading;
+use crate::assembler::{Assembler, Records};
 use crate::counts::Fate;
-use crate::documents::{Documents, Records};
 use crate::lines::Lines;
 
 const MAX_LISTED_FIELDS: usize = 30;
@@ -20,6 +20,13 @@ pub(crate) struct JsonLines {
     reading: Reading,
     found_field: bool,
     other_fields: BTreeSet<String>,
+    has_warned_of_surrogates: bool,
+}
+
+struct Record {
+    /// Empty if there is none.
+    text: String,
+    id: Option<String>,
 }
 
 /// Python's `json` writes these bare words, which JSON lacks; NaN is how pandas says "missing".
@@ -40,13 +47,44 @@ fn with_null_for_nan(line: &str) -> Cow<'_, str> {
     json.into()
 }
 
+/// A JSON string in which each half of a surrogate pair that stands alone is U+FFFD. Crawls have
+/// them where text was cut in the middle of an emoji, and Python's `json` reads them.
+fn without_lone_surrogates(string: &RawValue) -> Option<String> {
+    struct Lenient;
+    impl serde::de::Visitor<'_> for Lenient {
+        type Value = String;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("a string")
+        }
+
+        /// Each such half comes as three bytes that are not UTF-8.
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).replace("\u{fffd}\u{fffd}\u{fffd}", "\u{fffd}"))
+        }
+    }
+    serde::Deserializer::deserialize_bytes(&mut Deserializer::from_str(string.get()), Lenient).ok()
+}
+
+fn id_of(record: &BTreeMap<String, &RawValue>) -> Option<String> {
+    let (_, id) = record.iter().find(|(key, _)| key.eq_ignore_ascii_case("id"))?;
+    let is_number = id.get().starts_with(|c: char| c.is_ascii_digit() || c == '-');
+    if is_number { Some(id.get().into()) } else { serde_json::from_str(id.get()).ok() }
+}
+
 impl JsonLines {
     pub(crate) fn new(lines: Lines, reading: &Reading) -> Self {
-        Self { lines, reading: reading.clone(), found_field: false, other_fields: BTreeSet::new() }
+        Self {
+            lines,
+            reading: reading.clone(),
+            found_field: false,
+            other_fields: BTreeSet::new(),
+            has_warned_of_surrogates: false,
+        }
     }
 
-    /// `None` for a blank line; an empty text for a record without one.
-    fn text(&mut self, line: &[u8]) -> Result<Option<String>> {
+    /// `None` for a blank line.
+    fn record(&mut self, line: &[u8]) -> Result<Option<Record>> {
         let number = self.lines.number;
         let line = self.lines.text(line, number)?.trim_start_matches('\u{feff}').trim();
         if line.is_empty() {
@@ -64,14 +102,27 @@ impl JsonLines {
         let record: BTreeMap<String, &RawValue> = serde_json::from_str(&line).map_err(malformed)?;
         let named = || record.iter().find(|(key, _)| self.reading.names_text_column(key));
         let field = record.get_key_value(&self.reading.text_column).or_else(named);
-        let field: Option<Value> =
-            field.map(|(_, raw)| serde_json::from_str(raw.get())).transpose().map_err(malformed)?;
+        let field: Option<Value> = match field
+            .map(|(_, raw)| (raw, serde_json::from_str(raw.get())))
+        {
+            None => None,
+            Some((_, Ok(value))) => Some(value),
+            Some((raw, Err(error))) => {
+                let text = without_lone_surrogates(raw).ok_or_else(|| malformed(error))?;
+                if !std::mem::replace(&mut self.has_warned_of_surrogates, true) {
+                    let doubt = "the text has half of a surrogate pair, which is read as U+FFFD";
+                    self.lines.warn(number, doubt);
+                }
+                Some(text.into())
+            }
+        };
+        let id = id_of(&record);
         self.found_field |= field.is_some();
         if !self.found_field {
             let room = MAX_LISTED_FIELDS.saturating_sub(self.other_fields.len());
             self.other_fields.extend(record.into_keys().take(room));
         }
-        Ok(Some(match field {
+        let text = match field {
             None | Some(Value::Null) => String::new(),
             Some(Value::String(text)) => text,
             Some(Value::Array(_) | Value::Object(_)) => {
@@ -80,12 +131,13 @@ impl JsonLines {
                 return Err(self.lines.error(number, cause).help(help));
             }
             Some(scalar) => scalar.to_string(),
-        }))
+        };
+        Ok(Some(Record { text, id }))
     }
 }
 
 impl Records for JsonLines {
-    fn read(&mut self, documents: &mut Documents) -> Result<bool> {
+    fn read(&mut self, assembler: &mut Assembler) -> Result<bool> {
         let Some(line) = self.lines.row()? else {
             if self.found_field || self.other_fields.is_empty() {
                 return Ok(false);
@@ -95,10 +147,10 @@ impl Records for JsonLines {
                 format!("no record has \"{}\"; the fields are: {fields}", self.reading.text_column);
             return Err(Error::at(self.lines.path(), cause).help("choose one with --text-column"));
         };
-        match self.text(&line) {
-            Ok(Some(text)) => documents.row(&text),
-            Ok(None) => documents.counts.record(Fate::Blank),
-            Err(error) => documents.invalid(error)?,
+        match self.record(&line) {
+            Ok(Some(Record { text, id })) => assembler.row(self.lines.number, id.as_deref(), &text),
+            Ok(None) => assembler.counts.record(Fate::Blank),
+            Err(error) => assembler.invalid(error)?,
         }
         Ok(true)
     }

@@ -1,7 +1,8 @@
 //! Turns files and folders, in any supported format and compression, into one stream of documents.
 //!
-//! The stream has the form of a split file: UTF-8, one document a line. It arrives in [`Block`]s
-//! of bounded size, so that memory does not depend on the length of a document or the corpus.
+//! [`Corpus::documents`] gives each [`Document`] with its source, place, id and lines.
+//! [`Corpus::blocks`] gives the same in the form of a split file, one document a line. Both come in
+//! pieces of bounded size, so that memory does not depend on the length of a document or the corpus.
 //!
 //! This crate is internal to bertsmith.
 //!
@@ -17,14 +18,18 @@
 //! # Ok::<(), toolkit::Error>(())
 //! ```
 
+mod assembler;
 mod blocks;
+mod container;
 mod counts;
 mod documents;
 mod jsonl;
+mod layouts;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod reading;
+mod signs;
 mod source;
 mod table;
 mod text;
@@ -32,6 +37,7 @@ mod walk;
 
 pub use blocks::{Block, Blocks};
 pub use counts::ReadCounts;
+pub use documents::{Batch, Document, Documents};
 pub use reading::Reading;
 pub use table::pair_columns::Columns;
 pub use table::pairs::{Pair, Pairs};

@@ -81,6 +81,13 @@ impl Lines {
         Ok(End::Limit)
     }
 
+    /// Whether there is a tab in the first line that has text. It reads nothing.
+    pub(crate) fn starts_with_tabbed_line(&mut self) -> Result<bool> {
+        let start = self.reader.fill_buf().map_err(|error| unreadable(&self.path, error))?;
+        let mut lines = start.trim_ascii_start().split(|byte| b"\r\n".contains(byte));
+        Ok(lines.next().is_some_and(|line| line.contains(&b'\t')))
+    }
+
     /// The next whole line of a table.
     pub(crate) fn row(&mut self) -> Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
@@ -111,8 +118,7 @@ impl Lines {
         };
         Err(self.error(number, cause).help(
             "name the file's encoding, as in --encoding windows-1252 or utf-16le, or drop such \
-             lines with --skip-invalid; a compressed file needs its extension, such as .gz, and a \
-             .zip, .tar or .xlsx must be unpacked or exported first",
+             lines with --skip-invalid",
         ))
     }
 
@@ -130,6 +136,9 @@ impl Lines {
 }
 
 pub(crate) fn unreadable(path: &Path, error: io::Error) -> Error {
+    if error.raw_os_error().is_some() {
+        return toolkit::files::read_error(path, error);
+    }
     Error::at(path, format!("cannot be read to its end: {error}"))
         .help("an archive that is truncated or damaged must be fetched again")
 }

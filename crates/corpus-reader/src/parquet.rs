@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use ::parquet::basic::{LogicalType, Type};
 use ::parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use ::parquet::data_type::ByteArrayType;
+use ::parquet::data_type::{ByteArray, DataType};
 use ::parquet::errors::ParquetError;
 use ::parquet::file::reader::{FileReader, SerializedFileReader};
+use ::parquet::schema::types::ColumnDescriptor;
 use toolkit::{At, Error, Result};
 
 use crate::Reading;
-use crate::counts::Fate;
-use crate::documents::{Documents, Records};
+use crate::assembler::{Assembler, Records};
 use crate::lines::unreadable;
 use crate::source::Source;
 
@@ -24,11 +25,19 @@ const ROWS_AT_ONCE: usize = 16;
 pub(crate) struct Parquet {
     path: PathBuf,
     file: SerializedFileReader<File>,
-    column: usize,
+    text_column: usize,
+    id_column: Option<usize>,
     next_group: usize,
-    group: Option<ColumnReaderImpl<ByteArrayType>>,
+    group: Option<Group>,
+    rows_read: u64,
     position: Arc<AtomicU64>,
     bytes_per_group: u64,
+}
+
+/// The columns of the row group that is being read.
+struct Group {
+    texts: ColumnReader,
+    ids: Option<ColumnReader>,
 }
 
 /// The `parquet` crate panics on some damaged files.
@@ -47,9 +56,53 @@ fn seekable(source: &Source) -> Result<File> {
         return Ok(file);
     }
     let mut unpacked = tempfile::tempfile().at(std::env::temp_dir())?;
-    let copied = std::io::copy(&mut source.open(Arc::default())?, &mut unpacked);
+    let copied = std::io::copy(&mut source.unpack(Arc::default())?, &mut unpacked);
     copied.and_then(|_| unpacked.rewind()).map_err(|error| unreadable(&source.path, error))?;
     Ok(unpacked)
+}
+
+/// A part in which a column has no value at all is stored with the type "null".
+fn holds_text(column: &ColumnDescriptor) -> bool {
+    let is_null = column.logical_type_ref() == Some(&LogicalType::Unknown);
+    column.max_rep_level() == 0 && (column.physical_type() == Type::BYTE_ARRAY || is_null)
+}
+
+fn holds_id(column: &ColumnDescriptor) -> bool {
+    column.path().string().eq_ignore_ascii_case("id")
+        && column.max_rep_level() == 0
+        && matches!(column.physical_type(), Type::BYTE_ARRAY | Type::INT32 | Type::INT64)
+}
+
+/// The next rows of a column of strings or whole numbers, as text. A null is empty.
+fn next_cells(
+    column: &mut ColumnReader,
+    info: &ColumnDescriptor,
+) -> Result<Vec<ByteArray>, ParquetError> {
+    fn read<T: DataType>(
+        column: &mut ColumnReaderImpl<T>,
+        defined: i16,
+        spell: fn(T::T) -> ByteArray,
+    ) -> Result<Vec<ByteArray>, ParquetError> {
+        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        let (rows, ..) = column.read_records(ROWS_AT_ONCE, Some(&mut levels), None, &mut values)?;
+        let mut values = values.into_iter().map(spell);
+        let cell = |row: usize| {
+            let has_value = levels.get(row).is_none_or(|&level| level == defined);
+            has_value.then(|| values.next()).flatten().unwrap_or_else(|| "".into())
+        };
+        Ok((0..rows).map(cell).collect())
+    }
+    let defined = info.max_def_level();
+    match column {
+        ColumnReader::ByteArrayColumnReader(column) => read(column, defined, |text| text),
+        ColumnReader::Int32ColumnReader(column) => {
+            read(column, defined, |id| id.to_string().as_str().into())
+        }
+        ColumnReader::Int64ColumnReader(column) => {
+            read(column, defined, |id| id.to_string().as_str().into())
+        }
+        _ => Err(ParquetError::General("a column is not of the type that it states".into())),
+    }
 }
 
 impl Parquet {
@@ -65,49 +118,64 @@ impl Parquet {
         let column = (names.iter().position(|name| *name == reading.text_column))
             .or_else(|| names.iter().position(|name| reading.names_text_column(name)))
             .or_else(|| reading.text_column.parse().ok().filter(|&index| index < names.len()))
-            .filter(|&index| {
-                columns[index].physical_type() == ::parquet::basic::Type::BYTE_ARRAY
-                    && columns[index].max_rep_level() == 0
-            });
-        let column = column.ok_or_else(|| {
+            .filter(|&index| holds_text(&columns[index]));
+        let text_column = column.ok_or_else(|| {
             let (wanted, names) = (&reading.text_column, names.join(", "));
             Error::at(&path, format!("no string column is \"{wanted}\"; the columns are: {names}"))
                 .help("choose one with --text-column")
         })?;
-        let bytes_per_group = source.bytes / file.num_row_groups().max(1) as u64;
-        Ok(Self { path, file, column, next_group: 0, group: None, position, bytes_per_group })
+        Ok(Self {
+            text_column,
+            id_column: columns.iter().position(|column| holds_id(column)),
+            next_group: 0,
+            group: None,
+            rows_read: 0,
+            position,
+            bytes_per_group: source.stamp.bytes / file.num_row_groups().max(1) as u64,
+            path,
+            file,
+        })
+    }
+
+    fn open_group(&self) -> Result<Group, ParquetError> {
+        let group = self.file.get_row_group(self.next_group)?;
+        Ok(Group {
+            texts: group.get_column_reader(self.text_column)?,
+            ids: self.id_column.map(|column| group.get_column_reader(column)).transpose()?,
+        })
     }
 }
 
 impl Records for Parquet {
-    fn read(&mut self, documents: &mut Documents) -> Result<bool> {
+    fn read(&mut self, assembler: &mut Assembler) -> Result<bool> {
         let Some(group) = &mut self.group else {
             if self.next_group == self.file.num_row_groups() {
                 return Ok(false);
             }
-            let open = || self.file.get_row_group(self.next_group)?.get_column_reader(self.column);
-            if let ColumnReader::ByteArrayColumnReader(group) = guarded(&self.path, open)? {
-                self.group = Some(group);
-            }
+            self.group = Some(guarded(&self.path, || self.open_group())?);
             self.next_group += 1;
             return Ok(true);
         };
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
-        let read = || group.read_records(ROWS_AT_ONCE, Some(&mut levels), None, &mut values);
-        let (rows, ..) = guarded(&self.path, read)?;
-        if rows == 0 {
+        let columns = self.file.metadata().file_metadata().schema_descr().columns();
+        let texts =
+            guarded(&self.path, || next_cells(&mut group.texts, &columns[self.text_column]))?;
+        let ids = match group.ids.as_mut().zip(self.id_column) {
+            Some((ids, column)) => guarded(&self.path, || next_cells(ids, &columns[column]))?,
+            None => Vec::new(),
+        };
+        if texts.is_empty() {
             self.group = None;
             self.position.fetch_add(self.bytes_per_group, Ordering::Relaxed);
         }
-        (values.len()..rows).for_each(|_| documents.counts.record(Fate::WithoutText));
-        for value in values {
-            match value.as_utf8() {
-                Ok(text) => documents.row(text),
+        for (index, text) in texts.iter().enumerate() {
+            self.rows_read += 1;
+            let id = ids.get(index).and_then(|id| id.as_utf8().ok());
+            match text.as_utf8() {
+                Ok(text) => assembler.row(self.rows_read, id, text),
                 Err(_) => {
-                    let group = self.next_group - 1;
-                    let cause = format!("a value in row group {group} is not UTF-8 text");
+                    let cause = format!("row {} is not UTF-8 text", self.rows_read);
                     let error = Error::at(&self.path, cause);
-                    documents.invalid(error.help("--skip-invalid drops such rows"))?;
+                    assembler.invalid(error.help("--skip-invalid drops such rows"))?;
                 }
             }
         }

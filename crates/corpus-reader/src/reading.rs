@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[command(next_help_heading = "Reading")]
 pub struct Reading {
+    /// What the files are, whatever they are called [default: by their extensions]
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) input_format: Option<Format>,
+
     /// The table column or JSON field that holds the text; an index from 0 for a table without
     /// a header
     #[arg(long, value_name = "NAME|INDEX", default_value = "text")]
@@ -17,6 +22,11 @@ pub struct Reading {
     /// A table's separator, or "tab" [default: the one of , ; and tab that fits]
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     pub(crate) delimiter: Option<char>,
+
+    /// Take a table's quotation marks as text, as in TSV that was written without quoting
+    #[arg(long)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) no_quoting: bool,
 
     /// What counts as one document in plain text; in a table it is always a row
     #[arg(long, value_enum, default_value = "line")]
@@ -33,6 +43,25 @@ pub struct Reading {
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    /// Plain text, cut into documents by --document
+    Text,
+    /// A table with commas or semicolons
+    Csv,
+    /// A table with tabs
+    Tsv,
+    /// A JSON object on each line
+    Jsonl,
+    /// A Parquet table
+    Parquet,
+    /// Articles between `<doc>` and `</doc>`, as WikiExtractor writes them
+    Wikiextractor,
+    /// A number, a tab and a sentence on each line, as in the Leipzig corpora
+    Leipzig,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Unit {
     /// Each line
     Line,
@@ -45,8 +74,10 @@ pub(crate) enum Unit {
 impl Default for Reading {
     fn default() -> Self {
         Self {
+            input_format: None,
             text_column: "text".into(),
             delimiter: None,
+            no_quoting: false,
             document: Unit::Line,
             encoding: None,
             skip_invalid: false,

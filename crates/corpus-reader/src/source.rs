@@ -1,35 +1,23 @@
-//! One input file: its format and compression by extension, and its bytes.
+//! One input file: its format and compression, and its bytes.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use toolkit::{At, Result};
+use toolkit::files::Stamp;
+use toolkit::{At, Error, Result};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Format {
-    Text,
-    Csv,
-    Tsv,
-    JsonLines,
-    Parquet,
-}
-
-#[derive(Clone, Copy)]
-enum Compression {
-    Gzip,
-    Bzip2,
-    Xz,
-    Zstd,
-}
+use crate::container::{self, Bytes, Compression};
+use crate::reading::Format;
 
 pub(crate) struct Source {
     /// Which INPUT argument it came from.
     pub(crate) root: usize,
     pub(crate) path: PathBuf,
-    pub(crate) bytes: u64,
+    /// From before it was hashed.
+    pub(crate) stamp: Stamp,
     pub(crate) format: Format,
     /// A folder's other files are left out; named on their own they are still read.
     pub(crate) belongs_in_corpus: bool,
@@ -37,48 +25,59 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn new(root: usize, path: PathBuf, bytes: u64) -> Self {
+    /// Without a `named` format, the extension decides.
+    pub(crate) fn new(root: usize, path: PathBuf, named: Option<Format>) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let mut extensions: Vec<&str> = name.split('.').skip(1).collect();
-        let compression = match extensions.last() {
-            Some(&("gz" | "gzip")) => Some(Compression::Gzip),
-            Some(&"bz2") => Some(Compression::Bzip2),
-            Some(&"xz") => Some(Compression::Xz),
-            Some(&("zst" | "zstd")) => Some(Compression::Zstd),
-            _ => None,
-        };
+        let compression = extensions.last().and_then(|last| Compression::by_extension(last));
         if compression.is_some() {
             extensions.pop();
         }
         // Parts are often numbered, as in `crawl.jsonl.001`.
         extensions.pop_if(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
-        let (format, known_extension) = match extensions.pop().unwrap_or_default() {
+        let (format, is_data) = match extensions.pop().unwrap_or_default() {
             "csv" => (Format::Csv, true),
             "tsv" | "tab" => (Format::Tsv, true),
-            "jsonl" | "ndjson" => (Format::JsonLines, true),
+            "jsonl" | "ndjson" => (Format::Jsonl, true),
             // Crawls come as .json.gz, while a plain .json beside the data is usually about it.
-            "json" => (Format::JsonLines, compression.is_some()),
+            "json" => (Format::Jsonl, compression.is_some() || named == Some(Format::Jsonl)),
             "parquet" | "pq" => (Format::Parquet, true),
             "txt" | "text" | "md" | "raw" | "tokens" => (Format::Text, true),
-            other => (Format::Text, other.is_empty()),
+            "crc" | "md5" | "sha1" | "sha256" => (Format::Text, false),
+            other => (Format::Text, other.is_empty() || named.is_some()),
         };
         let stem = name.split('.').next().unwrap_or_default();
-        let belongs_in_corpus =
-            known_extension && !["readme", "license", "licence"].contains(&stem);
-        Self { root, path, bytes, format, belongs_in_corpus, compression }
+        let is_about_data = ["readme", "license", "licence"].contains(&stem)
+            || ["copying", "md5sums", "sha1sums", "sha256sums"].contains(&name.as_str());
+        Ok(Self {
+            root,
+            stamp: Stamp::of(&path)?,
+            path,
+            format: named.unwrap_or(format),
+            belongs_in_corpus: is_data && !is_about_data,
+            compression,
+        })
     }
 
     /// The unpacked bytes. `position` follows how much of the stored file has been read.
-    pub(crate) fn open(&self, position: Arc<AtomicU64>) -> Result<Box<dyn Read + Send>> {
+    pub(crate) fn unpack(&self, position: Arc<AtomicU64>) -> Result<Bytes> {
         let file = Tracked { file: File::open(&self.path).at(&self.path)?, position };
-        let Some(compression) = self.compression else { return Ok(Box::new(file)) };
-        let file = BufReader::with_capacity(1 << 16, file);
-        Ok(match compression {
-            Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-            Compression::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-            Compression::Xz => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(file)),
-            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(file).at(&self.path)?),
-        })
+        container::unpack(&self.path, Box::new(file), self.compression)
+    }
+
+    /// The same, for a format that is text.
+    pub(crate) fn open(&self, position: Arc<AtomicU64>) -> Result<Bytes> {
+        container::require_text(&self.path, self.unpack(position)?)
+    }
+
+    /// Fails if the file was written to since it was listed, as its hash may be of other bytes
+    /// than those that were read.
+    pub(crate) fn require_unchanged(&self) -> Result<()> {
+        if Stamp::of(&self.path)? == self.stamp {
+            return Ok(());
+        }
+        Err(Error::at(&self.path, "has changed while it was being read")
+            .help("wait until whatever writes it has finished, then run the same command again"))
     }
 }
 

@@ -2,14 +2,17 @@
 
 use toolkit::Result;
 
+use crate::assembler::{Assembler, Records};
 use crate::counts::Fate;
-use crate::documents::{BLOCK_BYTES, Documents, Records};
+use crate::documents::BATCH_BYTES;
 use crate::lines::{End, Lines};
 use crate::reading::Unit;
+use crate::signs::Signs;
 
 pub(crate) struct Text {
     lines: Lines,
     unit: Unit,
+    signs: Signs,
     /// Between reads, the unfinished last word of a piece of a long line.
     piece: Vec<u8>,
     /// Whether the current line comes in several pieces.
@@ -17,31 +20,35 @@ pub(crate) struct Text {
 }
 
 impl Text {
-    pub(crate) fn new(lines: Lines, unit: Unit) -> Self {
-        Self { lines, unit, piece: Vec::new(), is_long: false }
+    pub(crate) fn new(lines: Lines, unit: Unit, signs: Signs) -> Self {
+        Self { lines, unit, signs, piece: Vec::new(), is_long: false }
     }
 }
 
 impl Records for Text {
-    fn read(&mut self, documents: &mut Documents) -> Result<bool> {
-        let end = self.lines.read(&mut self.piece, BLOCK_BYTES)?;
+    fn read(&mut self, assembler: &mut Assembler) -> Result<bool> {
+        let end = self.lines.read(&mut self.piece, BATCH_BYTES)?;
         let length = match end {
             End::File => {
-                documents.end_document();
+                self.signs.conclude(&self.lines);
+                assembler.end_document();
                 return Ok(false);
             }
             End::Line => self.piece.len(),
             End::Limit => whole_words(&self.piece),
         };
         let (piece, number) = (&self.piece[..length], self.lines.number);
-        if number == 1 && !self.is_long && piece.starts_with(b"{\"") {
-            self.lines.warn(1, "this looks like JSON, and is read as plain text; name it .jsonl");
+        let text = self.lines.text(piece, number);
+        if !self.is_long {
+            assembler.begin(number, None);
+            if let Ok(text) = text {
+                self.signs.observe(text, &self.lines);
+            }
         }
         self.is_long |= end == End::Limit;
-        let text = self.lines.text(piece, number);
         let valid = text.is_ok();
         let mut add = |text: Result<&str>| {
-            text.map(|text| documents.push(text)).or_else(|error| documents.invalid(error))
+            text.map(|text| assembler.push(text)).or_else(|error| assembler.invalid(error))
         };
         match !valid && self.is_long {
             // Such a line may be the whole corpus, so only the malformed words are dropped.
@@ -53,12 +60,12 @@ impl Records for Text {
         self.piece.drain(..length);
         if end == End::Line {
             self.is_long = false;
-            let has_text = documents.end_line();
+            let has_text = assembler.end_line();
             if has_text || valid {
-                documents.counts.record(if has_text { Fate::Kept } else { Fate::Blank });
+                assembler.counts.record(if has_text { Fate::Kept } else { Fate::Blank });
             }
             if self.unit == Unit::Line || (self.unit == Unit::Paragraph && valid && !has_text) {
-                documents.end_document();
+                assembler.end_document();
             }
         }
         Ok(true)

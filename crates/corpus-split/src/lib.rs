@@ -65,15 +65,9 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
     }
     let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
     let mut output = OutputDir::claim(&output_dir, FORMAT)?;
-    for side in Side::ALL {
-        let own = output_dir.join(side.file_name()).canonicalize().ok();
-        if let Some(input) = inputs.iter().find(|input| input.canonicalize().ok() == own) {
-            return Err(Error::at(input, "is an input, and the output would replace it")
-                .help("choose another --output-dir"));
-        }
-    }
+    output.require_spared(corpus.files())?;
     let inputs = corpus.inputs(threads.count())?;
-    if let Some(manifest) = output.up_to_date(&settings, &inputs) {
+    if let Some(manifest) = output.up_to_date(&settings, &inputs)? {
         return Ok(report(&manifest, &output, "up to date: "));
     }
 
@@ -82,6 +76,7 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome
     for file in files.values_mut() {
         file.flush().map_err(|error| write_error(file.path(), error))?;
     }
+    output.keep_changes(|_| true)?;
     output.invalidate()?;
     let mut outputs = BTreeMap::new();
     for (side, file) in files {

@@ -76,6 +76,8 @@ fn a_rerun_is_up_to_date_or_replaces_only_our_files() {
     let before = sandbox.files("out");
     sandbox.write("out/train.txt", "tampered");
     sandbox.run(command).ok();
+    assert_eq!(sandbox.read("out/train.txt.changed"), "tampered");
+    std::fs::remove_file(sandbox.path("out/train.txt.changed")).unwrap();
     assert_eq!(sandbox.files("out"), before);
     assert_eq!(sandbox.read("out/notes.txt"), "mine");
     assert!(!sandbox.read("out/split.json").contains(sandbox.path("").to_str().unwrap()));

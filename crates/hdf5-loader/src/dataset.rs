@@ -1,20 +1,17 @@
 //! One folder of shards, as a numbered list of rows.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use shard_format::Params;
-use shard_format::{Folder, Layout, Shard};
-use toolkit::{At, Digest, Error, Result, console};
+use shard_format::{Folder, Layout, Params, Shard, TokenCounts};
+use toolkit::{Digest, Error, Format, Result, console, files};
 use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
 
-/// How much of each end of a foreign shard goes into the dataset's identity.
-const SAMPLED_BYTES: u64 = 16 << 10;
+use crate::identity::Identity;
+
 /// With chunks of so many rows, shuffled reading is too slow to feed a GPU.
 const SLOW_CHUNK_ROWS: usize = 1000;
 
@@ -29,7 +26,9 @@ pub struct Dataset {
     /// The rows in use.
     pub(crate) ranges: Vec<Range<u64>>,
     pub(crate) tokenizer: Option<Arc<Tokenizer>>,
-    /// Tells one dataset from another; see [`identity`].
+    /// One for each shard.
+    pub(crate) identities: Arc<[Identity]>,
+    /// Tells one dataset from another.
     pub(crate) identity: Digest,
 }
 
@@ -72,9 +71,11 @@ impl Dataset {
             return Err(Error::at(dir, format!("its shards hold {} rows", all.end))
                 .help("write them again"));
         }
-        let identity = identity(&paths, params.as_ref())?;
+        let identities = paths.iter().map(|path| Identity::of(path, params.as_ref()));
+        let identities = identities.collect::<Result<Arc<[Identity]>>>()?;
+        let identity = Identity::of_all(&identities);
         let tokenizer = own_tokenizer(&dir, params.as_ref())?.map(Arc::new);
-        Ok(Self { dir, params, shards, ends, ranges: vec![all], tokenizer, identity })
+        Ok(Self { dir, params, shards, ends, ranges: vec![all], tokenizer, identities, identity })
     }
 
     /// Keeps ascending, disjoint fractions of the rows, written as in Cerebras's `data_subset`:
@@ -149,6 +150,23 @@ impl Dataset {
         &self.identity
     }
 
+    /// Fails if a shard is no longer what [`Dataset::identity`] describes.
+    #[doc(hidden)]
+    pub fn require_unchanged(&self) -> Result<()> {
+        self.identities.iter().try_for_each(Identity::require_unchanged)
+    }
+
+    /// The counts of all rows, if their writer stored them.
+    #[doc(hidden)]
+    pub fn token_counts(&self) -> Result<Option<TokenCounts>> {
+        let path = self.dir.join(TokenCounts::FILE);
+        let outputs = self.params.as_ref().and_then(|params| params.outputs.as_ref());
+        match outputs.and_then(|outputs| outputs.get(TokenCounts::FILE)) {
+            Some(written) if written.describes(&path)? => Format::SHARDS.read(&path).map(Some),
+            _ => Ok(None),
+        }
+    }
+
     #[doc(hidden)]
     pub fn tokenizer(&self) -> Result<&Arc<Tokenizer>> {
         self.tokenizer.as_ref().ok_or_else(|| {
@@ -195,33 +213,11 @@ impl Dataset {
 fn own_tokenizer(dir: &Path, params: Option<&Params>) -> Result<Option<Tokenizer>> {
     let path = dir.join(TOKENIZER_JSON);
     if let Some(written) = params.and_then(|params| params.outputs.as_ref()?.get(TOKENIZER_JSON))
-        && !written.describes(&path)
+        && !written.describes(&path)?
     {
         return Err(Error::at(path, "has changed since the shards were written")
             .help("run shard-writer again"));
     }
-    (path.exists() || dir.join(VOCAB_TXT).exists()).then(|| Tokenizer::load(dir)).transpose()
-}
-
-/// Our manifests hold the shards' hashes. Hashing others' shards whole would make every start
-/// as slow as a pass over the data, so their names, sizes and both ends stand in.
-fn identity(paths: &[PathBuf], params: Option<&Params>) -> Result<Digest> {
-    let outputs = params.and_then(|params| params.outputs.as_ref());
-    let sample = |path: &Path| {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-        let length = file.metadata()?.len();
-        for start in [0, length.saturating_sub(SAMPLED_BYTES)] {
-            file.seek(SeekFrom::Start(start))?;
-            file.by_ref().take(SAMPLED_BYTES).read_to_end(&mut bytes)?;
-        }
-        bytes.extend(length.to_le_bytes());
-        std::io::Result::Ok(Digest { bytes: length, ..Digest::of(&bytes) })
-    };
-    let named = paths.iter().map(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let listed = outputs.and_then(|outputs| outputs.get(&*name).cloned());
-        Ok((name, listed.map_or_else(|| sample(path).at(path), Ok)?))
-    });
-    let named = named.collect::<Result<Vec<_>>>()?;
-    Ok(Digest::combined(named.iter().map(|(name, digest)| (&**name, digest))))
+    let is_there = files::exists(&path)? || files::exists(&dir.join(VOCAB_TXT))?;
+    is_there.then(|| Tokenizer::load(dir)).transpose()
 }

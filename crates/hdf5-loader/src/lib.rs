@@ -26,6 +26,7 @@
 mod batch;
 mod command;
 mod dataset;
+mod identity;
 mod loader;
 mod order;
 mod picker;

@@ -54,7 +54,9 @@ impl Reader {
             Some(file) => file,
             None => {
                 // Opening and closing are slow, so the other workers are not kept waiting for them.
-                let file = Arc::new(shard.open(self.most_open)?);
+                let file = shard.open(self.most_open);
+                dataset.identities[number].require_unchanged()?;
+                let file = Arc::new(file?);
                 let evicted = open().push((source, number), file.clone());
                 drop(evicted);
                 file

@@ -43,7 +43,7 @@ impl Folder {
             return Err(Error::at(dir, "holds no .h5 or .hdf5 shard").help(help));
         };
         let file = dir.join(params::FILE);
-        let params = file.exists().then(|| Params::read(&file));
+        let params = toolkit::files::exists(&file)?.then(|| Params::read(&file));
         // Only the first shard can say why a description is missing or of no use.
         if !matches!(params, Some(Ok(_))) && Shard::needs_params(first)? && params.is_none() {
             return Err(Error::at(dir, format!("unfinished: there is no {}", params::FILE))

@@ -19,6 +19,7 @@ mod layout;
 mod masking;
 mod params;
 mod row;
+mod token_counts;
 mod totals;
 
 pub use cerebras::Cerebras;
@@ -28,4 +29,5 @@ pub use layout::{Family, Feature, Layout, MAX_SEQ_LENGTH, PairTask};
 pub use masking::Masker;
 pub use params::Params;
 pub use row::{Row, Target};
+pub use token_counts::TokenCounts;
 pub use totals::Totals;

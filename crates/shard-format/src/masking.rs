@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use toolkit::random::Random;
-use wordpiece::{PREFIX, Tokenizer};
+use wordpiece::{Boundary, Tokenizer};
 
 use crate::{Row, Target};
 
@@ -13,6 +13,8 @@ enum Kind {
     Special,
     StartsWord,
     ContinuesWord,
+    /// Punctuation, after which a word starts whether or not a space does.
+    EndsWord,
 }
 
 /// Chooses targets and hides them. Each thread needs its own clone.
@@ -28,14 +30,15 @@ pub struct Masker {
 }
 
 impl Masker {
-    /// With `whole_word`, a word's `##` pieces are targets together with its first.
+    /// With `whole_word`, a word's later pieces are targets together with its first.
     pub fn new(tokenizer: &Tokenizer, rate: f64, max_targets: usize, whole_word: bool) -> Self {
-        let kind = |(token, id): (&String, u32)| match () {
-            () if tokenizer.special_ids().contains(&id) => Kind::Special,
-            () if whole_word && token.starts_with(PREFIX) => Kind::ContinuesWord,
-            () => Kind::StartsWord,
+        let kind = |id: u32| match tokenizer.boundary(id) {
+            _ if tokenizer.special_ids().contains(&id) => Kind::Special,
+            Boundary::Continues if whole_word => Kind::ContinuesWord,
+            Boundary::Alone => Kind::EndsWord,
+            _ => Kind::StartsWord,
         };
-        let kinds: Arc<[Kind]> = tokenizer.tokens().iter().zip(0..).map(kind).collect();
+        let kinds: Arc<[Kind]> = (0..tokenizer.tokens().len() as u32).map(kind).collect();
         let ordinary = kinds.iter().zip(0..).filter(|(kind, _)| **kind != Kind::Special);
         let replacements = ordinary.map(|(_, id)| id).collect();
         Self {
@@ -91,11 +94,14 @@ impl Masker {
         self.words.clear();
         let mut candidates = 0;
         for (position, &id) in ids.iter().enumerate() {
+            let is_in_word = position > 0
+                && matches!(
+                    self.kinds[ids[position - 1] as usize],
+                    Kind::StartsWord | Kind::ContinuesWord
+                );
             match (self.kinds[id as usize], self.words.last_mut()) {
                 (Kind::Special, _) => continue,
-                (Kind::ContinuesWord, Some((start, length))) if *start + *length == position => {
-                    *length += 1
-                }
+                (Kind::ContinuesWord, Some((_, length))) if is_in_word => *length += 1,
                 _ => self.words.push((position, 1)),
             }
             candidates += 1;

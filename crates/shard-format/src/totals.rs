@@ -21,6 +21,12 @@ pub struct Totals {
     pub truncated_tokens: u64,
     /// How many of `tokens` are the unknown token.
     pub unknown_tokens: u64,
+    /// The characters behind those, in words that the vocabulary cannot spell.
+    #[serde(default)]
+    pub unknown_characters: u64,
+    /// And in words of over 100 characters.
+    #[serde(default)]
+    pub overlong_characters: u64,
     /// `[CLS]` and `[SEP]` that were added.
     pub special_tokens: u64,
     /// Further copies of tokens, in windows that overlap.
@@ -46,6 +52,8 @@ impl std::ops::AddAssign for Totals {
         self.tokens += other.tokens;
         self.truncated_tokens += other.truncated_tokens;
         self.unknown_tokens += other.unknown_tokens;
+        self.unknown_characters += other.unknown_characters;
+        self.overlong_characters += other.overlong_characters;
         self.special_tokens += other.special_tokens;
         self.repeated_tokens += other.repeated_tokens;
         self.padding += other.padding;

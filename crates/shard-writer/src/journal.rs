@@ -33,7 +33,8 @@ impl Journal {
     ) -> Result<(Self, BTreeMap<String, Finished>)> {
         let path = output.reserve(FILE)?;
         let job = serde_json::to_string(job).expect("JSON") + "\n";
-        let earlier = std::fs::read_to_string(&path).unwrap_or_default();
+        let earlier = toolkit::files::find(&path)?.unwrap_or_default();
+        let earlier = String::from_utf8_lossy(&earlier);
         let lines = earlier.strip_prefix(&job).unwrap_or_default().lines();
         // A kill may have cut the last line short.
         let whole =

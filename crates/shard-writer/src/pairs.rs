@@ -113,7 +113,7 @@ fn chunks(
 /// The query keeps at most half the row, and the passage what still fits. `encoded` has the query
 /// on its first line, and the passage's parts on the others.
 fn example(pair: &Pair, encoded: &Encoded, special: Special<u32>, seq_length: usize) -> Example {
-    let Encoded { ids: text, line_ends } = encoded;
+    let Encoded { ids: text, line_ends, loss } = encoded;
     let query = &text[..line_ends[0].min(seq_length / 2)];
     let mut ids = [&[special.cls], query, &[special.sep]].concat();
     let first = ids.len();
@@ -135,6 +135,8 @@ fn example(pair: &Pair, encoded: &Encoded, special: Special<u32>, seq_length: us
         tokens: tokens as u64,
         truncated_tokens: (text.len() - tokens) as u64,
         unknown_tokens: ids.iter().filter(|&&id| id == special.unk).count() as u64,
+        unknown_characters: loss.unknown,
+        overlong_characters: loss.overlong,
         special_tokens: special_tokens as u64,
         padding: (seq_length - ids.len()) as u64,
         slots: seq_length as u64,

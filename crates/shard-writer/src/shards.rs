@@ -21,10 +21,19 @@ pub(crate) struct Writer {
     pub(crate) layout: Layout,
     pub(crate) masker: Masker,
     pub(crate) pad_id: u32,
+    pub(crate) vocab_size: usize,
     pub(crate) gzip: bool,
     pub(crate) seed: u64,
     /// From an interrupted run of the same job.
     pub(crate) finished: Arc<BTreeMap<String, Finished>>,
+}
+
+/// All the shards of a job.
+pub(crate) struct Written {
+    pub(crate) shards: BTreeMap<String, Digest>,
+    pub(crate) tally: Tally,
+    /// How often each id occurs in the rows, before masking.
+    pub(crate) occurrences: Vec<u64>,
 }
 
 enum Shard {
@@ -38,7 +47,8 @@ impl Writer {
     fn write(&mut self, rows: &Rows) -> Result<Shard> {
         let name = format!("shard-{:05}.h5", rows.shard);
         let path = self.dir.join(&name);
-        if let Some(shard) = self.finished.get(&name).filter(|shard| shard.digest.describes(&path))
+        if let Some(shard) = self.finished.get(&name)
+            && shard.digest.describes(&path)?
         {
             return Ok(Shard::Kept(shard.clone()));
         }
@@ -66,7 +76,12 @@ impl Writer {
         Ok(Shard::Written(Finished { name, digest: Digest::of_file(&path)?, targets }))
     }
 
-    /// Returns the shards by name, and the final counts.
+    fn occurrences(&self, rows: &Rows) -> Vec<u64> {
+        let mut occurrences = vec![0; self.vocab_size];
+        rows.ids.iter().for_each(|&id| occurrences[id as usize] += 1);
+        occurrences
+    }
+
     pub(crate) fn write_all(
         mut self,
         packer: impl Iterator<Item = Result<(Rows, Tally)>> + Send + 'static,
@@ -74,16 +89,18 @@ impl Writer {
         output: &mut OutputDir,
         journal: &mut Journal,
         mut progress: Progress,
-    ) -> Result<(BTreeMap<String, Digest>, Tally)> {
+    ) -> Result<Written> {
+        let mut occurrences = vec![0; self.vocab_size];
         let write = move |item: Result<(Rows, Tally)>| {
-            item.and_then(|(rows, tally)| Ok((self.write(&rows)?, tally)))
+            item.and_then(|(rows, tally)| Ok((self.write(&rows)?, tally, self.occurrences(&rows))))
         };
         let (mut shards, mut last, mut targets, mut kept) =
             (BTreeMap::new(), Tally::default(), 0, 0);
         let written =
             ordered_map(packer, threads.min(MAX_WRITERS), 0, write).try_for_each(|result| {
-                let shard;
-                (shard, last) = result?;
+                let (shard, tally, own) = result?;
+                last = tally;
+                occurrences.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
                 progress.bytes(last.position);
                 match &shard {
                     Shard::Written(shard) => {
@@ -104,7 +121,7 @@ impl Writer {
             console::note(format_args!("kept {kept} shard(s) of the interrupted run"));
         }
         last.totals.targets = targets;
-        written.map(|()| (shards, last))
+        written.map(|()| Written { shards, tally: last, occurrences })
     }
 }
 

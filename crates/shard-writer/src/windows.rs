@@ -110,13 +110,15 @@ impl Windows {
 
     fn load(&mut self) -> Result<bool> {
         let Some(next) = self.blocks.next() else { return Ok(false) };
-        let EncodedBlock { block, encoded: Encoded { ids, line_ends }, characters, unknown } =
+        let EncodedBlock { block, encoded: Encoded { ids, line_ends, loss }, characters, unknown } =
             next?;
         if std::mem::take(&mut self.check_wrapping) {
             block.warn_if_hard_wrapped();
         }
         self.totals.tokens += ids.len() as u64;
         self.totals.unknown_tokens += unknown as u64;
+        self.totals.unknown_characters += loss.unknown;
+        self.totals.overlong_characters += loss.overlong;
         self.totals.bytes += (block.text.len() - line_ends.len()) as u64;
         self.totals.characters += (characters - line_ends.len()) as u64;
         (self.read, self.position) = (block.counts, block.position);

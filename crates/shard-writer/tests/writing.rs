@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use shard_format::{Folder, Row, Scratch, Shard};
+use testkit::faults::{Fault, NO_SPACE};
 use testkit::{SPECIALS, Sandbox};
 use toolkit::random::Random;
 
@@ -151,8 +152,10 @@ fn masks_have_the_right_rates_and_spare_special_tokens() {
 fn short_rows_get_a_target_and_spellings_stay_text() {
     let sandbox = sandbox_with(&[]);
     sandbox.write("text.txt", "w1\n[MASK]\n\u{200b}\n");
-    let counts =
-        &sandbox.run(&command("out --packing pad --json")).exits(0, &["unknown"]).json()["counts"];
+    let counts = &sandbox
+        .run(&command("out --packing pad --json"))
+        .exits(0, &["% of the tokens are unknown"])
+        .json()["counts"];
     assert!(
         counts["documents"] == 2 && counts["empty_documents"] == 1 && counts["unknown_tokens"] == 3
     );
@@ -186,7 +189,7 @@ fn the_bytes_are_the_same_with_any_threads_and_after_a_kill_or_a_full_disk() {
     assert!(sandbox.files("killed") == sandbox.files("whole"));
 
     sandbox.limited("-f 500", &line("killed")).fails(&["cannot write", "free space"]);
-    assert!(sandbox.files("killed").keys().all(|name| !name.contains(".h5")));
+    assert!(sandbox.tree("killed") == sandbox.tree("whole"));
     sandbox.run(&line("killed")).ok();
     assert!(sandbox.files("killed") == sandbox.files("one"));
 
@@ -220,14 +223,47 @@ fn it_says_what_it_will_do_and_what_it_cannot() {
 #[test]
 fn a_wrong_input_leaves_the_last_shards_in_place() {
     let sandbox = Sandbox::with_shards(20, "");
-    let before = sandbox.files("shards");
+    let before = sandbox.tree("shards");
     sandbox.write("latin.txt", b"caf\xe9\n");
     sandbox.write("table.csv", "id,body\n1,a\n");
     sandbox.write("nothing.txt", "\u{200b}\n");
-    for input in ["latin.txt", "table.csv", "nothing.txt"] {
+    sandbox.write("late.txt", [testkit::corpus(6000).repeat(8).as_bytes(), b"caf\xe9\n"].concat());
+    for (input, cause) in [
+        ("latin.txt", "latin.txt:1: the byte 0xE9"),
+        ("table.csv", "no column is named \"text\""),
+        ("nothing.txt", "empty once it is normalized"),
+        ("late.txt --max-shard-size 1", "late.txt:48001: the byte 0xE9"),
+    ] {
         sandbox
             .run(&format!("shard-writer {input} --tokenizer vocab --output-dir shards"))
-            .fails(&[]);
-        assert!(sandbox.files("shards") == before, "{input}");
+            .fails(&[cause]);
+        assert!(sandbox.tree("shards") == before, "{input}");
     }
+}
+
+#[test]
+fn the_old_shards_go_first_only_on_a_disk_that_cannot_hold_both() {
+    let sandbox = Sandbox::with_shards(20, "");
+    let line =
+        |dir: &str| format!("shard-writer text.txt --tokenizer vocab --seed 1 --output-dir {dir}");
+    let full = Fault { operation: "write", path: ".h5", errno: NO_SPACE, ..Fault::default() };
+    let message = sandbox
+        .faulty(full, &line("new"))
+        .unwrap()
+        .fails(&["cannot write: No space left on device"])
+        .stderr;
+    assert!(!message.contains("errno"), "{message}");
+    sandbox.run(&line("new")).ok();
+    sandbox.faulty(full, &line("shards")).unwrap().exits(0, &["cannot hold both"]);
+    assert!(sandbox.tree("shards") == sandbox.tree("new"));
+}
+
+#[test]
+fn lost_text_is_measured_in_characters() {
+    let sandbox = sandbox_with(&[]);
+    sandbox.write("text.txt", format!("{}\n{}\nxyz\n", ["w1"; 299].join(" "), "w".repeat(101)));
+    let warning =
+        "10.10% of the characters become the unknown token in words over the limit of 100";
+    let counts = &sandbox.run(&command("out --json")).exits(0, &[warning]).json()["counts"];
+    assert!(counts["overlong_characters"] == 101 && counts["unknown_characters"] == 3);
 }

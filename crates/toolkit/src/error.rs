@@ -17,6 +17,7 @@ pub struct Error {
     line: Option<u64>,
     cause: String,
     help: Option<String>,
+    pub(crate) is_disk_full: bool,
 }
 
 // The libraries for users pass this type on, but not the making of one.
@@ -24,7 +25,7 @@ pub struct Error {
 impl Error {
     /// An error that concerns no particular file.
     pub fn new(cause: impl fmt::Display) -> Self {
-        Self { path: None, line: None, cause: cause.to_string(), help: None }
+        Self { path: None, line: None, cause: cause.to_string(), help: None, is_disk_full: false }
     }
 
     /// An error in the file or folder at `path`.
@@ -42,6 +43,11 @@ impl Error {
     #[must_use]
     pub fn help(self, help: impl fmt::Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
+    }
+
+    /// Whether a write failed for want of space or quota.
+    pub fn is_disk_full(&self) -> bool {
+        self.is_disk_full
     }
 }
 

@@ -1,8 +1,12 @@
 //! Reading small files whole, and writing any file so that it is complete or absent.
+//!
+//! A file that cannot be read is neither absent nor damaged. The functions that look for a file
+//! pass such an error on, so that no caller replaces what it only failed to see.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 
@@ -10,6 +14,62 @@ use crate::{At, Digest, Error, Result, console};
 
 /// Room for the history of a run of 80 million steps.
 const MAX_JSON_BYTES: u64 = 2 << 30;
+
+/// `None` if `result` failed because there is no file at `path`.
+pub fn if_present<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(error) => match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::IsADirectory => Ok(None),
+            _ => Err(read_error(path, error)),
+        },
+    }
+}
+
+/// Whether there is a file or folder at `path`.
+pub fn exists(path: &Path) -> Result<bool> {
+    Ok(if_present(path, path.metadata())?.is_some())
+}
+
+/// The content of a file of ours, if it is there.
+pub fn find(path: &Path) -> Result<Option<Vec<u8>>> {
+    if_present(path, fs::read(path))
+}
+
+/// The content of a JSON file. `None` if there is no such file, or it does not hold a `T`.
+pub fn find_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let found = if_present(path, path.metadata())?;
+    if !found.is_some_and(|found| found.is_file() && found.len() <= MAX_JSON_BYTES) {
+        return Ok(None);
+    }
+    let bytes = find(path)?.unwrap_or_default();
+    Ok(serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).ok())
+}
+
+/// The paths of what is directly in a folder, in order of name. A missing folder is empty.
+pub fn list(dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = if_present(dir, dir.read_dir())?.into_iter().flatten();
+    let paths = entries.map(|entry| Ok(entry.map_err(|error| read_error(dir, error))?.path()));
+    let mut paths = paths.collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// A file's size and time of modification, which show without reading it that it was written to.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    /// The size.
+    pub bytes: u64,
+    modified: Option<SystemTime>,
+}
+
+impl Stamp {
+    /// The stamp that the file at `path` has now.
+    pub fn of(path: &Path) -> Result<Self> {
+        let found = path.metadata().at(path)?;
+        Ok(Self { bytes: found.len(), modified: found.modified().ok() })
+    }
+}
 
 /// Reads a file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
@@ -44,6 +104,15 @@ pub fn is_lfs_pointer(start: &[u8]) -> bool {
         .starts_with(b"version https://git-lfs.")
 }
 
+/// Makes a folder, and those above it, unless it is there.
+pub fn create_folder(dir: &Path) -> Result<()> {
+    // `create_dir_all` says "File exists" of a folder that it failed to look at.
+    if exists(dir)? {
+        return Ok(());
+    }
+    fs::create_dir_all(dir).map_err(|error| write_error(dir, error))
+}
+
 /// Writes a whole file atomically.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<Digest> {
     let mut file = NewFile::create(path)?;
@@ -56,10 +125,18 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<Digest> 
     write(path, (console::json(value) + "\n").as_bytes())
 }
 
+/// The error for a file that is there and cannot be read.
+pub fn read_error(path: &Path, cause: io::Error) -> Error {
+    Error::at(path, format!("cannot read: {cause}"))
+        .help("check the permissions and the disk, then run the same command again")
+}
+
 /// The error for a write that failed.
-pub fn write_error(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::at(path, format!("cannot write: {cause}"))
-        .help("check the free space and the permissions, then run the same command again")
+pub fn write_error(path: &Path, cause: io::Error) -> Error {
+    let mut error = Error::at(path, format!("cannot write: {cause}"))
+        .help("check the free space and the permissions, then run the same command again");
+    error.is_disk_full = matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+    error
 }
 
 /// The hidden name under which `path` is written. It never ends in the final extension.
@@ -79,10 +156,30 @@ pub fn publish(path: &Path) -> Result<()> {
     rename().map_err(|error| write_error(path, error))
 }
 
+/// Renames a file or folder to `NAME.suffix`, with a number if that is taken, and returns the new
+/// path. No tool deletes what has been set aside.
+pub fn set_aside(path: &Path, suffix: &str) -> Result<PathBuf> {
+    let (mut aside, mut number) = (path.with_added_extension(suffix), 1);
+    while exists(&aside)? {
+        number += 1;
+        aside = path.with_added_extension(format!("{suffix}-{number}"));
+    }
+    fs::rename(path, &aside).map_err(|error| write_error(path, error))?;
+    Ok(aside)
+}
+
+/// Removes a folder, with all that is in it, that may already be gone.
+pub fn remove_tree(dir: &Path) -> Result<()> {
+    match fs::remove_dir_all(dir) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::at(dir, error)),
+        _ => Ok(()),
+    }
+}
+
 /// Removes a file that may already be gone.
 pub fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::at(path, error)),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::at(path, error)),
         _ => Ok(()),
     }
 }

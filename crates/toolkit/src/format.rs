@@ -37,7 +37,7 @@ impl Format {
     /// Fails if `dir` has this format's manifest in a version that this build does not know.
     pub fn require_known_in(self, dir: &Path) -> Result<()> {
         let path = dir.join(self.manifest);
-        files::read_json(&path).map_or(Ok(()), |value| self.require_known(&path, &value))
+        files::find_json(&path)?.map_or(Ok(()), |value| self.require_known(&path, &value))
     }
 
     fn require_known(self, path: &Path, file: &Value) -> Result<()> {
@@ -54,7 +54,7 @@ impl Format {
 pub(crate) fn require_known_output(dir: &Path, name: Option<&str>) -> Result<()> {
     for format in [Format::SPLIT, Format::VOCABULARY, Format::SHARDS, Format::MODEL] {
         let path = dir.join(format.manifest);
-        let Ok(manifest) = files::read_json::<Value>(&path) else { continue };
+        let Some(manifest) = files::find_json::<Value>(&path)? else { continue };
         // Without `outputs` it is a stranger's file of the same name.
         let outputs = manifest["outputs"].as_object();
         if outputs.is_some_and(|outputs| name.is_none_or(|name| outputs.contains_key(name))) {

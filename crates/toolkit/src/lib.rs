@@ -39,8 +39,11 @@ pub use cli::{Outcome, Threads, command, main, warn_if_given};
 pub use error::{At, Error, Result};
 pub use format::Format;
 pub use manifest::{Digest, Input, Manifest};
-pub use output::{OutputDir, holds_only_output, is_output_dir, require_finished};
+pub use output::{
+    CHECKPOINT_PREFIX, OutputDir, checkpoint_step, holds_only_output, is_output_dir,
+    newest_checkpoint, require_finished,
+};
 pub use parallel::ordered_map;
 pub use progress::Progress;
 pub use recipe::closest;
-pub use repository::Repository;
+pub use repository::{Commits, Repository};

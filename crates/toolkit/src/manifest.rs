@@ -7,7 +7,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{At, Result};
+use crate::{At, Result, files};
 
 /// The size and hash of some bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -27,13 +27,16 @@ impl Digest {
 
     /// Hashes a file.
     pub fn of_file(path: &Path) -> Result<Self> {
-        let file = File::open(path).at(path)?;
-        Ok(Self::from(&*blake3::Hasher::new().update_reader(file).at(path)?))
+        Self::hash(path).at(path)
     }
 
-    /// Whether there is a file at `path` with this content.
-    pub fn describes(&self, path: &Path) -> bool {
-        Self::of_file(path).is_ok_and(|found| found == *self)
+    fn hash(path: &Path) -> std::io::Result<Self> {
+        Ok(Self::from(&*blake3::Hasher::new().update_reader(File::open(path)?)?))
+    }
+
+    /// Whether there is a file at `path` with this content. It is an error if that cannot be told.
+    pub fn describes(&self, path: &Path) -> Result<bool> {
+        Ok(files::if_present(path, Self::hash(path))?.is_some_and(|found| found == *self))
     }
 
     /// One digest for several named ones, in their order.
@@ -80,7 +83,12 @@ pub struct Manifest<Settings, Counts> {
 
 impl<Settings, Counts> Manifest<Settings, Counts> {
     /// Whether every output is in `dir` as it was written.
-    pub fn is_intact(&self, dir: &Path) -> bool {
-        self.outputs.iter().all(|(name, written)| written.describes(&dir.join(name)))
+    pub fn is_intact(&self, dir: &Path) -> Result<bool> {
+        for (name, written) in &self.outputs {
+            if !written.describes(&dir.join(name))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

@@ -4,19 +4,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::format::require_known_output;
-use crate::{At, Digest, Error, Format, Input, Manifest, Result, files};
+use crate::{At, Digest, Error, Format, Input, Manifest, Result, console, files};
 
 /// Lines of `manifest<TAB>file`. It outlives the manifest, so it also marks an unfinished folder.
 const LEDGER: &str = ".bertsmith";
 
 fn entries(ledger: &str) -> impl Iterator<Item = (&str, &str)> {
     ledger.lines().filter_map(|line| line.split_once('\t'))
+}
+
+fn read_ledger(dir: &Path) -> Result<String> {
+    Ok(String::from_utf8_lossy(&files::find(&dir.join(LEDGER))?.unwrap_or_default()).into())
 }
 
 /// Whether all that is visible in `dir` was written by our tools.
@@ -28,27 +32,54 @@ pub fn holds_only_output(dir: &Path) -> bool {
 }
 
 /// Whether one of our tools writes to `dir`.
-pub fn is_output_dir(dir: &Path) -> bool {
-    dir.join(LEDGER).exists()
+pub fn is_output_dir(dir: &Path) -> Result<bool> {
+    files::exists(&dir.join(LEDGER))
 }
 
 /// Fails if one of our tools began `path`, a folder or a file in one, and did not finish, or is
 /// of a newer release.
 pub fn require_finished(path: &Path) -> Result<()> {
-    let (dir, name) = match path.is_dir() {
+    let Some(found) = files::if_present(path, path.metadata())? else { return Ok(()) };
+    let (dir, name) = match found.is_dir() {
         true => (path, None),
         false => (path.parent().unwrap_or(path), path.file_name()),
     };
-    let ledger = fs::read_to_string(dir.join(LEDGER)).unwrap_or_default();
+    let ledger = read_ledger(dir)?;
     let manifests: BTreeSet<&str> = entries(&ledger)
         .filter(|(_, file)| name.is_none_or(|name| name == *file))
         .map(|(manifest, _)| manifest)
         .collect();
-    match manifests.into_iter().find(|manifest| !dir.join(manifest).exists()) {
-        Some(manifest) => Err(Error::at(path, format!("unfinished: there is no {manifest}"))
-            .help("run the command that wrote it again, and let it finish")),
-        None => require_known_output(dir, name.map(|name| name.to_str().unwrap_or_default())),
+    for manifest in manifests {
+        if !files::exists(&dir.join(manifest))? {
+            let mut help = "run the command that wrote it again, and let it finish".to_owned();
+            if let Some(checkpoint) = newest_checkpoint(dir)? {
+                help += &format!("; or use its newest checkpoint, {}", checkpoint.display());
+            }
+            return Err(Error::at(path, format!("unfinished: there is no {manifest}")).help(help));
+        }
     }
+    require_known_output(dir, name.map(|name| name.to_str().unwrap_or_default()))
+}
+
+/// The name of a checkpoint's folder is this and its step.
+pub const CHECKPOINT_PREFIX: &str = "checkpoint-";
+
+/// The step of the checkpoint whose folder has this name.
+pub fn checkpoint_step(name: &str) -> Option<u64> {
+    name.strip_prefix(CHECKPOINT_PREFIX)?.parse().ok()
+}
+
+/// The checkpoint with the highest step in a run's output folder.
+pub fn newest_checkpoint(dir: &Path) -> Result<Option<PathBuf>> {
+    let mut by_step = BTreeMap::new();
+    for path in files::list(dir)? {
+        if let Some(step) = path.file_name().and_then(|name| checkpoint_step(name.to_str()?))
+            && files::exists(&path.join(Format::MODEL.manifest))?
+        {
+            by_step.insert(step, path);
+        }
+    }
+    Ok(by_step.into_values().next_back())
 }
 
 /// An output folder that this process alone writes to.
@@ -65,16 +96,14 @@ impl OutputDir {
     /// Creates and locks `dir`. What a newer release wrote there is not ours to replace.
     pub fn claim(dir: &Path, format @ Format { manifest, .. }: Format) -> Result<Self> {
         format.require_known_in(dir)?;
-        let open = || {
-            fs::create_dir_all(dir)?;
-            File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .open(dir.join(LEDGER))
-        };
-        let mut ledger = open().map_err(|error| files::write_error(dir, error))?;
+        files::create_folder(dir)?;
+        let ledger = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(dir.join(LEDGER));
+        let mut ledger = ledger.map_err(|error| files::write_error(dir, error))?;
         // Any other failure is a file system without locks, which is no reason to refuse the job.
         if let Err(TryLockError::WouldBlock) = ledger.try_lock() {
             return Err(Error::at(dir, "another run is writing to this folder")
@@ -85,7 +114,7 @@ impl OutputDir {
         let (ours, others): (Vec<_>, Vec<_>) = entries(&text).partition(|e| e.0 == manifest);
         let mut owned: BTreeSet<String> = ours.iter().map(|(_, file)| (*file).into()).collect();
         // A copy made without hidden files has only the manifest to say what is ours.
-        if let Ok(Listing { outputs, .. }) = files::read_json(&dir.join(manifest)) {
+        if let Some(Listing { outputs, .. }) = files::find_json(&dir.join(manifest))? {
             owned.extend(outputs.into_keys().chain([manifest.into()]));
         }
         owned.retain(|name| Path::new(name).file_name().is_some_and(|file| file == name.as_str()));
@@ -104,24 +133,58 @@ impl OutputDir {
     }
 
     /// The last run's manifest, if it had these settings and inputs and its output is intact.
-    pub fn up_to_date<S, C>(&self, settings: &S, inputs: &[Input]) -> Option<Manifest<S, C>>
+    pub fn up_to_date<S, C>(&self, settings: &S, inputs: &[Input]) -> Result<Option<Manifest<S, C>>>
     where
         S: DeserializeOwned + PartialEq,
         C: DeserializeOwned,
     {
-        files::read_json(&self.dir.join(self.manifest)).ok().filter(|last: &Manifest<S, C>| {
-            last.settings == *settings && last.inputs == inputs && last.is_intact(&self.dir)
-        })
+        let last = files::find_json::<Manifest<S, C>>(&self.dir.join(self.manifest))?;
+        match last.filter(|last| last.settings == *settings && last.inputs == inputs) {
+            Some(last) if last.is_intact(&self.dir)? => Ok(Some(last)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether the folder holds a finished result.
+    pub fn is_finished(&self) -> Result<bool> {
+        files::exists(&self.dir.join(self.manifest))
+    }
+
+    /// Whether `name` is ours or unused.
+    pub fn is_free(&self, name: &str) -> Result<bool> {
+        let path = self.dir.join(name);
+        Ok(self.owned.contains(name)
+            || files::if_present(&path, path.symlink_metadata())?.is_none())
     }
 
     /// Fails if `name` exists and is not ours.
     pub fn require_free(&self, name: &str) -> Result<()> {
-        let path = self.dir.join(name);
-        if self.owned.contains(name) || path.symlink_metadata().is_err() {
+        if self.is_free(name)? {
             return Ok(());
         }
-        Err(Error::at(path, "is in the way, and this tool did not write it")
+        Err(Error::at(self.dir.join(name), "is in the way, and this tool did not write it")
             .help("move it, or choose another --output-dir"))
+    }
+
+    /// Fails if one of `inputs`, or a file directly in one, is something that this tool may replace
+    /// or delete here. Links are followed.
+    pub fn require_spared<'a>(&self, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+        let real_dir = self.dir.canonicalize().at(&self.dir)?;
+        let is_ours = |path: &Path| {
+            let real = files::if_present(path, path.canonicalize())?;
+            let name =
+                real.as_ref().and_then(|real| real.strip_prefix(&real_dir).ok()?.iter().next());
+            Ok(name.and_then(|name| name.to_str()).is_some_and(|name| self.owned.contains(name)))
+        };
+        for input in inputs.into_iter().filter(|_| !self.owned.is_empty()) {
+            for path in [input.to_owned()].into_iter().chain(files::list(input)?) {
+                if is_ours(&path)? {
+                    let cause = "is an input, and is in the output folder, which would replace it";
+                    return Err(Error::at(path, cause).help("choose another --output-dir"));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Takes `name` as ours, for a caller that has recognized it by its content.
@@ -146,6 +209,30 @@ impl OutputDir {
         files::write(&self.reserve(name)?, bytes)
     }
 
+    /// Sets aside those of the last run's outputs that pass `may_be_edited` and are no longer as
+    /// they were written, since they are the only copy of someone's changes.
+    pub fn keep_changes(&self, may_be_edited: impl Fn(&str) -> bool) -> Result<()> {
+        let last = files::find_json::<Listing>(&self.dir.join(self.manifest))?;
+        for (name, written) in last.into_iter().flat_map(|last| last.outputs) {
+            let path = self.dir.join(&name);
+            let is_inside =
+                Path::new(&name).components().all(|c| matches!(c, Component::Normal(_)));
+            if is_inside
+                && may_be_edited(&name)
+                && files::exists(&path)?
+                && !written.describes(&path)?
+            {
+                let aside = files::set_aside(&path, "changed")?;
+                console::warn(format_args!(
+                    "{} has changed since it was written, and is kept as {}",
+                    path.display(),
+                    aside.display()
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Marks the folder unfinished. Comes before any file is replaced.
     pub fn invalidate(&mut self) -> Result<()> {
         let manifest = self.reserve(self.manifest)?;
@@ -167,26 +254,19 @@ impl OutputDir {
     pub fn remove_folder(&mut self, name: &str, is_ours: impl Fn(&str) -> bool) -> Result<()> {
         let path = self.dir.join(name);
         let temporary = files::temporary_name(&path);
-        let is_ours = |entry: &fs::DirEntry| is_ours(&entry.file_name().to_string_lossy());
-        let remove = || {
-            if temporary.exists() {
-                fs::remove_dir_all(&temporary)?;
-            }
-            if !path.exists() {
-                return Ok(true);
-            }
-            let entries = path.read_dir()?.collect::<std::io::Result<Vec<_>>>()?;
-            if !entries.iter().all(is_ours) {
-                let mut ours = entries.iter().filter(|entry| is_ours(entry));
-                return ours.try_for_each(|entry| fs::remove_file(entry.path())).map(|()| false);
-            }
-            // Renamed first, so that a kill never leaves half a folder under its real name.
-            fs::rename(&path, &temporary)?;
-            fs::remove_dir_all(&temporary).map(|()| true)
-        };
-        if remove().at(&path)? {
-            self.owned.remove(name);
+        files::remove_tree(&temporary)?;
+        let (ours, others): (Vec<_>, Vec<_>) = files::list(&path)?
+            .into_iter()
+            .partition(|file| is_ours(&file.file_name().unwrap_or_default().to_string_lossy()));
+        if !others.is_empty() {
+            return ours.iter().try_for_each(|file| files::remove(file));
         }
+        if files::exists(&path)? {
+            // Renamed first, so that a kill never leaves half a folder under its real name.
+            fs::rename(&path, &temporary).at(&path)?;
+            files::remove_tree(&temporary)?;
+        }
+        self.owned.remove(name);
         Ok(())
     }
 

@@ -6,7 +6,8 @@ use clap::{Parser, ValueEnum};
 use corpus_reader::{Corpus, Reading};
 use schemars::{JsonSchema, Schema, schema_for};
 use serde::Serialize;
-use toolkit::{Outcome, Result, Threads, console};
+use toolkit::{Outcome, Result, Threads, console, files};
+use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
 
 use crate::{Report, Severity, check_against, render, rules};
 
@@ -30,6 +31,15 @@ pub struct Cli {
     /// Exit with 1 for warnings too
     #[arg(long)]
     strict: bool,
+
+    /// Leave out these rules' findings
+    #[arg(long, value_name = "RULE,...", value_delimiter = ',')]
+    ignore: Vec<String>,
+
+    /// For a TARGET that is a file, check its whole folder, once; a folder without a vocabulary is
+    /// passed over
+    #[arg(long)]
+    by_folder: bool,
 
     /// Say what a rule finds, why it matters and how to mend it
     #[arg(long, value_name = "RULE", conflicts_with = "targets")]
@@ -84,17 +94,24 @@ pub fn run(cli: Cli) -> Result<Outcome> {
         return Ok(Outcome::new(rule, text));
     }
     if cli.corpus.is_empty() {
-        let reading = "text-column delimiter document encoding skip-invalid";
+        let reading =
+            "input-format text-column delimiter no-quoting document encoding skip-invalid";
         toolkit::warn_if_given(reading, "it says how to read --corpus, which is not given");
     }
     let corpus = (!cli.corpus.is_empty())
         .then(|| Corpus::open(&cli.corpus, &cli.reading, None))
         .transpose()?;
+    let ignored = cli.ignore.iter().map(|name| Ok(rules::named(name.trim())?.name));
+    let ignored = ignored.collect::<Result<Vec<_>>>()?;
+    let named = if cli.by_folder { folders_of(&cli.targets)? } else { cli.targets };
     let (mut targets, mut failures) = (Vec::new(), Vec::new());
-    for target in &cli.targets {
+    for target in &named {
         match check_against(target, corpus.as_ref().map(|corpus| (corpus, cli.threads.count()))) {
-            Ok(report) => targets.push(report),
-            Err(error) if cli.targets.len() == 1 => return Err(error),
+            Ok(mut report) => {
+                report.findings.retain(|finding| !ignored.contains(&finding.rule));
+                targets.push(report);
+            }
+            Err(error) if named.len() == 1 => return Err(error),
             Err(error) => failures.push((target, error)),
         }
     }
@@ -121,4 +138,25 @@ pub fn run(cli: Cli) -> Result<Outcome> {
     Ok(Outcome::new(&summary, text)
         .with_findings(errors > 0 || (cli.strict && warnings > 0))
         .with_failures(failures.into_iter().map(|(_, error)| error).collect()))
+}
+
+/// The folders of those `targets` that are files beside a vocabulary, each once, and the others as
+/// they are.
+fn folders_of(targets: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut folders = Vec::new();
+    for target in targets {
+        let mut folder = target.clone();
+        if target.is_file() {
+            folder = target.parent().filter(|up| up != &"").unwrap_or(".".as_ref()).into();
+            if !files::exists(&folder.join(VOCAB_TXT))?
+                && !files::exists(&folder.join(TOKENIZER_JSON))?
+            {
+                continue;
+            }
+        }
+        if !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    Ok(folders)
 }

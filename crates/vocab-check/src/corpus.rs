@@ -1,7 +1,7 @@
 //! How well a vocabulary covers a corpus.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use corpus_reader::{Block, Corpus, ReadCounts};
@@ -10,8 +10,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::{Progress, Result, ordered_map};
 use unicode_script::{Script, UnicodeScript};
+use wordpiece::spelling::{respelled, spells_with_joiner};
 use wordpiece::stored::is_reserved;
-use wordpiece::{Encoder, MAX_WORD_CHARS, PREFIX, Rules, Splitter, Tokenizer};
+use wordpiece::{
+    Encoded, Encoder, Form, Kind, Loss, MAX_WORD_CHARS, PREFIX, Rules, Splitter, Tokenizer,
+};
+
+/// Enough to show that lowercasing splits words.
+const MAX_SIGMA_WORDS: usize = 100_000;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub(crate) struct Coverage {
@@ -24,6 +30,12 @@ pub(crate) struct Coverage {
     pub(crate) unknown_words: u64,
     /// Words that become the unknown token because they have over 100 characters.
     pub(crate) overlong_words: u64,
+    /// The characters of the text, without line ends.
+    pub(crate) characters: u64,
+    /// Those of them in unknown words.
+    pub(crate) unknown_characters: u64,
+    /// Those of them in overlong words.
+    pub(crate) overlong_characters: u64,
     /// Tokens that the corpus never uses, apart from special and reserved ones.
     pub(crate) unused_tokens: usize,
     /// By the script of a word's first letter.
@@ -34,6 +46,17 @@ pub(crate) struct Coverage {
     pub(crate) deleted_characters: Vec<CharacterCount>,
     /// Characters that accent stripping takes apart, commonest first.
     pub(crate) stripped_characters: Vec<CharacterCount>,
+    /// Words that are spelled with a joiner.
+    #[serde(skip)]
+    pub(crate) with_joiners: u64,
+    /// Words that the vocabulary spells better once they are composed, and once decomposed.
+    #[serde(skip)]
+    pub(crate) better_composed: u64,
+    #[serde(skip)]
+    pub(crate) better_decomposed: u64,
+    /// Distinct words that end with a small sigma.
+    #[serde(skip)]
+    pub(crate) sigma_words: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
@@ -51,7 +74,13 @@ pub(crate) struct CharacterCount {
 #[derive(Default)]
 struct Tally {
     pieces: u64,
+    length: u64,
+    loss: Loss,
     overlong: u64,
+    with_joiners: u64,
+    better_composed: u64,
+    better_decomposed: u64,
+    sigma_words: BTreeSet<String>,
     used: HashSet<u32>,
     scripts: BTreeMap<&'static str, ScriptCount>,
     uncovered: HashMap<char, u64>,
@@ -68,7 +97,49 @@ struct Counter {
 }
 
 impl Counter {
-    fn word(&mut self, word: &str, count: u64, tally: &mut Tally) {
+    /// The tokens are those of whole lines, as a model gets them. Words only explain them.
+    fn block(&mut self, text: &str, splitter: &mut Splitter) -> Result<Tally> {
+        let Encoded { ids, line_ends, loss } = self.encoder.encode(text)?;
+        let mut tally = Tally {
+            pieces: ids.len() as u64,
+            length: (text.chars().count() - line_ends.len()) as u64,
+            loss,
+            used: ids.into_iter().collect(),
+            ..Tally::default()
+        };
+        let (text, placeholders) = self.encoder.without_placeholders(text);
+        if placeholders > 0 {
+            tally.scripts.entry(Script::Common.full_name()).or_default().words += placeholders;
+        }
+        splitter.count_runs(&text, |splitter, run, count| {
+            let unusual = run.chars().filter(|&c| !c.is_ascii_graphic() && c != '\n');
+            unusual.for_each(|c| *tally.characters.entry(c).or_default() += count);
+            if !run.is_ascii() && self.tokenizer.kind() == Kind::WordPiece {
+                self.spelling(run, count, &mut tally);
+            }
+            splitter.words(run, |word| self.word(word, count, &mut tally));
+        });
+        Ok(tally)
+    }
+
+    fn spelling(&mut self, run: &str, count: u64, tally: &mut Tally) {
+        tally.with_joiners += count * u64::from(spells_with_joiner(run));
+        let mut cost = |text: &str| {
+            self.encoder
+                .encode(text)
+                .ok()
+                .map(|encoded| (encoded.loss.total() > 0, encoded.ids.len()))
+        };
+        for (form, better) in
+            [(Form::Nfc, &mut tally.better_composed), (Form::Nfd, &mut tally.better_decomposed)]
+        {
+            if respelled(run, form).is_some_and(|other| cost(&other) < cost(run)) {
+                *better += count;
+            }
+        }
+    }
+
+    fn is_unknown(&mut self, word: &str) -> bool {
         let mut ids = Vec::new();
         match self.tokenizer.rules() {
             Some(_) => self.tokenizer.encode_word(word, &mut ids),
@@ -76,29 +147,46 @@ impl Counter {
                 ids.extend(self.encoder.encode(word).into_iter().flat_map(|encoded| encoded.ids))
             }
         }
+        ids.contains(&self.tokenizer.special().unk)
+    }
+
+    fn word(&mut self, word: &str, count: u64, tally: &mut Tally) {
+        if word.ends_with(['σ', 'ς']) {
+            tally.sigma_words.insert(word.into());
+        }
         let mut scripts =
             word.chars().map(|c| if c.is_ascii_alphabetic() { Script::Latin } else { c.script() });
         let script = scripts.find(|script| ![Script::Common, Script::Inherited].contains(script));
         let script = tally.scripts.entry(script.unwrap_or(Script::Common).full_name()).or_default();
         script.words += count;
-        tally.pieces += count * ids.len() as u64;
-        let is_unknown = ids.contains(&self.tokenizer.special().unk);
-        if is_unknown && word.chars().count() > MAX_WORD_CHARS {
+        if tally.loss.total() == 0 || !self.is_unknown(word) {
+            return;
+        }
+        let is_wordpiece = self.tokenizer.kind() == Kind::WordPiece;
+        if is_wordpiece && word.chars().count() > MAX_WORD_CHARS {
             tally.overlong += count;
-        } else if is_unknown {
+        } else {
             script.unknown_words += count;
-            let missing =
-                word.char_indices().filter(|&(at, c)| !self.letters.contains(&(c, at > 0)));
+            let missing = word
+                .char_indices()
+                .filter(|&(at, c)| !self.letters.contains(&(c, is_wordpiece && at > 0)));
             missing.for_each(|(_, c)| *tally.uncovered.entry(c).or_default() += count);
         }
-        tally.used.extend(ids);
     }
 }
 
 impl Tally {
     fn absorb(&mut self, other: Self) {
         self.pieces += other.pieces;
+        self.length += other.length;
+        self.loss += other.loss;
         self.overlong += other.overlong;
+        self.with_joiners += other.with_joiners;
+        self.better_composed += other.better_composed;
+        self.better_decomposed += other.better_decomposed;
+        if self.sigma_words.len() < MAX_SIGMA_WORDS {
+            self.sigma_words.extend(other.sigma_words);
+        }
         self.used.extend(other.used);
         for (name, counts) in other.scripts {
             let sum = self.scripts.entry(name).or_default();
@@ -142,13 +230,8 @@ impl Coverage {
         };
         let mut splitter = Splitter::new(&rules);
         let count = move |block: Result<Block>| {
-            let (block, mut tally) = (block?, Tally::default());
-            splitter.count_runs(&block.text, |splitter, run, count| {
-                let unusual = run.chars().filter(|&c| !c.is_ascii_graphic() && c != '\n');
-                unusual.for_each(|c| *tally.characters.entry(c).or_default() += count);
-                splitter.words(run, |word| counter.word(word, count, &mut tally));
-            });
-            Ok((tally, block.position, block.counts))
+            let block = block?;
+            Ok((counter.block(&block.text, &mut splitter)?, block.position, block.counts))
         };
         let (mut all, mut read, mut progress) =
             (Tally::default(), ReadCounts::default(), Progress::new("reading", 0, corpus.bytes()));
@@ -160,6 +243,10 @@ impl Coverage {
         }
         read.warn_of_losses();
 
+        // Of another kind of tokenizer we do not know what it deletes.
+        if tokenizer.kind() != Kind::WordPiece {
+            all.characters.clear();
+        }
         let (mut actual, mut gentle) =
             (Splitter::new(&rules), Splitter::new(&Rules { strip_accents: false, ..rules }));
         let words = all.scripts.values().map(|script| script.words).sum();
@@ -172,6 +259,12 @@ impl Coverage {
             pieces_per_word: all.pieces as f64 / words.max(1) as f64,
             unknown_words: all.scripts.values().map(|script| script.unknown_words).sum(),
             overlong_words: all.overlong,
+            characters: all.length,
+            unknown_characters: all.loss.unknown,
+            overlong_characters: all.loss.overlong,
+            with_joiners: all.with_joiners,
+            better_composed: all.better_composed,
+            better_decomposed: all.better_decomposed,
             unused_tokens: tokenizer.tokens().iter().zip(0..).filter(is_unused).count(),
             uncovered_characters: ranked(&all.uncovered, |_| true),
             deleted_characters: ranked(&all.characters, |c| {
@@ -181,8 +274,14 @@ impl Coverage {
                 let left = actual.normalize(&c.to_string());
                 !left.is_empty() && left != gentle.normalize(&c.to_string())
             }),
+            sigma_words: all.sigma_words,
             scripts: all.scripts,
         })
+    }
+
+    /// A composed vocabulary also spells a word better in parts where it lacks a rare letter.
+    pub(crate) fn is_vocabulary_decomposed(&self) -> bool {
+        self.better_decomposed > self.better_composed && self.better_decomposed * 100 > self.words
     }
 }
 

@@ -86,13 +86,21 @@ pub(crate) struct Findings {
     rule: &'static Rule,
     /// For a rule whose findings are not all equally bad.
     pub(crate) severity: Severity,
+    /// For a rule whose remedy depends on what it finds.
+    pub(crate) help: String,
     found: Vec<Finding>,
     in_this_file: usize,
 }
 
 impl Findings {
     pub(crate) fn new(rule: &'static Rule) -> Self {
-        Self { rule, severity: rule.severity, found: Vec::new(), in_this_file: 0 }
+        Self {
+            rule,
+            severity: rule.severity,
+            help: rule.remedy.into(),
+            found: Vec::new(),
+            in_this_file: 0,
+        }
     }
 
     /// `message` is called only for a finding that is shown.
@@ -112,15 +120,14 @@ impl Findings {
             folded.count += 1;
             return;
         }
-        let Rule { name: rule, remedy: help, .. } = *self.rule;
         let message = escape(&message()).into();
         self.found.push(Finding {
-            rule,
+            rule: self.rule.name,
             severity: self.severity,
             file: file.into(),
             line,
             message,
-            help: help.into(),
+            help: escape(&self.help).into(),
             count: 1,
         });
     }

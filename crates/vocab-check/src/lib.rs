@@ -44,7 +44,7 @@ use crate::subject::Subject;
 pub struct Report {
     /// The target, as it was given.
     pub target: String,
-    /// The number of entries in its vocabulary.
+    /// The number of entries in its vocabulary, with any added tokens.
     pub tokens: usize,
     /// Errors first, then warnings, then notes.
     pub findings: Vec<Finding>,
@@ -84,7 +84,7 @@ fn check_against(target: &Path, corpus: Option<(&Corpus, usize)>) -> Result<Repo
     }
     Ok(Report {
         target: target.to_string_lossy().into(),
-        tokens: subject.main().map_or(0, |table| table.entries.len()),
+        tokens: subject.token_count(),
         findings: rules::apply(&subject),
         corpus: subject.coverage,
     })

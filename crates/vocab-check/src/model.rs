@@ -5,18 +5,17 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use toolkit::{At, Error, Repository, Result};
-use wordpiece::stored::File;
+use wordpiece::stored::Files;
 
 const WEIGHTS: &str = "model.safetensors";
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 #[derive(Default)]
 pub(crate) struct ModelFiles {
-    pub(crate) config: Option<File>,
     /// `config.json`'s `vocab_size`.
     pub(crate) vocab_size: Option<(PathBuf, usize)>,
-    /// `config.json`'s `pad_token_id`.
-    pub(crate) pad_token_id: Option<(PathBuf, i64)>,
+    /// `config.json`'s `pad_token_id`, or `None` in a BERT config without that key.
+    pub(crate) pad_token_id: Option<(PathBuf, Option<i64>)>,
     /// The rows of the word embeddings.
     pub(crate) rows: Option<(PathBuf, usize)>,
     /// The weights, if a Git LFS pointer stands in for them.
@@ -27,6 +26,7 @@ pub(crate) struct ModelFiles {
 struct Config {
     vocab_size: Option<usize>,
     pad_token_id: Option<i64>,
+    model_type: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -37,16 +37,18 @@ struct Tensor {
 
 impl ModelFiles {
     /// A vocabulary file that is named alone is checked alone.
-    pub(crate) fn read(repository: &Repository) -> Result<Self> {
+    pub(crate) fn read(repository: &Repository, files: &Files) -> Result<Self> {
         let mut model = Self::default();
         if repository.named_file().is_some() {
             return Ok(model);
         }
-        if let Some(file) = File::find(repository, "config.json")? {
+        if let Some(file) = &files.model_config {
             let config: Config = serde_json::from_str(file.text()?).at(&file.label)?;
             model.vocab_size = config.vocab_size.map(|size| (file.label.clone(), size));
-            model.pad_token_id = config.pad_token_id.map(|id| (file.label.clone(), id));
-            model.config = Some(file);
+            let is_absent = config.model_type.as_deref() == Some("bert")
+                && !file.text()?.contains("\"pad_token_id\"");
+            let is_judged = is_absent || config.pad_token_id.is_some();
+            model.pad_token_id = is_judged.then(|| (file.label.clone(), config.pad_token_id));
         }
         let (Some(start), label) = (repository.head(WEIGHTS, 64)?, repository.label(WEIGHTS))
         else {
@@ -63,8 +65,11 @@ impl ModelFiles {
         let header = repository.head(WEIGHTS, 8 + length)?.unwrap_or_default();
         let tensors: HashMap<String, Tensor> =
             serde_json::from_slice(header.get(8..).unwrap_or_default()).map_err(|_| damaged())?;
-        let embeddings =
-            tensors.iter().filter(|(name, _)| name.ends_with("word_embeddings.weight"));
+        let embeddings = tensors.iter().filter(|(name, _)| {
+            ["word_embeddings.weight", "tok_embeddings.weight"]
+                .iter()
+                .any(|end| name.ends_with(end))
+        });
         model.rows = embeddings
             .filter_map(|(_, tensor)| tensor.shape.first().copied())
             .min()

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use toolkit::{Error, Repository, Result};
 use wordpiece::stored::{AddedToken, File, Files, Impostor, MAX_TOKENS, Settings, TokenizerJson};
-use wordpiece::{Rules, Special};
+use wordpiece::{Kind, Rules, Special};
 
 use crate::corpus::Coverage;
 use crate::model::ModelFiles;
@@ -112,7 +112,7 @@ impl<'a> Subject<'a> {
                 || list.as_ref().map(|list| settings.rules(list.tokens())),
                 TokenizerJson::rules,
             ),
-            model: ModelFiles::read(repository)?,
+            model: ModelFiles::read(repository, files)?,
             coverage: None,
             files,
             impostors,
@@ -120,6 +120,18 @@ impl<'a> Subject<'a> {
             json,
             settings,
         })
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.json.as_ref().map_or(Kind::WordPiece, |(_, json)| json.kind())
+    }
+
+    /// The entries of the vocabulary, and the tokens that are added to it.
+    pub(crate) fn token_count(&self) -> usize {
+        let Some(table) = self.main() else { return 0 };
+        let added = self.added.iter().map(|(_, added)| added.content.as_str());
+        table.entries.len()
+            + added.filter(|token| table.find(token).is_none()).collect::<HashSet<_>>().len()
     }
 
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Table<'a>> {
@@ -153,10 +165,16 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// As on the Macintosh before OS X, whose line ends Excel for Mac long kept.
+pub(crate) fn ends_lines_with_cr(bytes: &[u8]) -> bool {
+    !bytes.contains(&b'\n') && bytes.contains(&b'\r')
+}
+
 fn list(file: &File) -> Result<Table<'_>> {
     let bytes = file.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file.bytes);
-    let entries = bytes.split_inclusive(|&byte| byte == b'\n').enumerate().map(|(id, line)| {
-        let token = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
+    let end = if ends_lines_with_cr(bytes) { b'\r' } else { b'\n' };
+    let entries = bytes.split_inclusive(|&byte| byte == end).enumerate().map(|(id, line)| {
+        let token = line.strip_suffix(b"\r\n").or(line.strip_suffix(&[end])).unwrap_or(line);
         Entry { token: String::from_utf8_lossy(token), id, line: id + 1 }
     });
     Table::new(file, entries)

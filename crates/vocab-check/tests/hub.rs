@@ -1,85 +1,210 @@
 //! Hub ids, against a small server on the loopback address.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
-
+use testkit::faults::{Fault, NOT_PERMITTED};
+use testkit::hub::{Answer, Request, Server};
 use testkit::{Ran, SPECIALS, Sandbox};
 
 const COMMIT: &str = "c0ffee";
+const CHECK: &str = "vocab-check owner/model";
+const CACHE: &str = "hf/hub/models--owner--model";
+/// Of `SPECIALS`, from `sha256sum`.
+const SHA256: &str = "cc75ba7f9a1247b5c7b9e37ba840347b96122bc1d7257b5dcd7320b36585445a";
 
-/// Serves `owner/model` to the right token, and redirects `old` to it. Returns its address and
-/// the requests that it got.
-fn serve() -> (String, Arc<Mutex<Vec<String>>>) {
-    let (listener, log) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
-    let (address, requests) = (format!("http://{}", listener.local_addr().unwrap()), log.clone());
-    let header = br#"{"bert.embeddings.word_embeddings.weight": {"shape": [4, 8]}}"#;
-    let weights = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 4096]].concat();
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty());
-            let request = lines.collect::<Vec<_>>().join("|");
-            let path = request.split(' ').nth(1).unwrap_or_default();
-            let (status, body): (String, &[u8]) = match path.rsplit('/').next() {
-                _ if !request.contains("Bearer secret") => ("401 Unauthorized".into(), b""),
-                _ if path.starts_with("/old/") => {
-                    (format!("307 Moved\r\nlocation: /owner/model{}", &path[4..]), b"")
-                }
-                Some("vocab.txt") => (
-                    format!("200 OK\r\nx-repo-commit: {COMMIT}\r\netag: \"abc1\""),
-                    SPECIALS.as_bytes(),
-                ),
-                Some("model.safetensors") => ("200 OK".into(), &weights),
-                _ => ("404 Not Found".into(), b""),
-            };
-            log.lock().unwrap().push(request.clone());
-            let head = format!(
-                "HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
-                body.len()
-            );
-            stream
-                .write_all(
-                    &[head.as_bytes(), if request.starts_with("GET") { body } else { b"" }]
-                        .concat(),
-                )
-                .ok();
-        }
-    });
-    (address, requests)
+/// A repository that holds only a `vocab.txt`.
+fn hub(request: &Request) -> Answer {
+    match request.file() {
+        "vocab.txt" => Answer::file(request, COMMIT, SPECIALS.as_bytes()),
+        _ => Answer::status(404),
+    }
+}
+
+fn check(sandbox: &Sandbox, server: &Server, line: &str, variables: &[(&str, &str)]) -> Ran {
+    let mut command = sandbox.command(line);
+    Ran::from(server.serve(&mut command).envs(variables.iter().copied()).output().unwrap())
+}
+
+fn downloads(requests: &[Request]) -> Vec<&Request> {
+    requests
+        .iter()
+        .filter(|request| request.method == "GET" && request.file() == "vocab.txt")
+        .collect()
+}
+
+#[track_caller]
+fn assert_cached(sandbox: &Sandbox) {
+    assert_eq!(sandbox.read(&format!("{CACHE}/snapshots/{COMMIT}/vocab.txt")), SPECIALS);
 }
 
 #[test]
 fn a_hub_model_is_checked_without_its_weights_and_then_from_the_cache() {
-    let (sandbox, (address, requests)) = (Sandbox::default(), serve());
-    let online = |id: &str, token: &str| {
-        let mut command = sandbox.command(&format!("vocab-check {id}"));
-        command
-            .env("HF_HUB_OFFLINE", "0")
-            .env("HF_ENDPOINT", &address)
-            .env("HF_TOKEN", token)
-            .env("NO_PROXY", "*");
-        Ran::from(command.output().unwrap())
-    };
-    online("owner/model", "wrong").fails(&["401", "HF_TOKEN"]);
+    let header = br#"{"bert.embeddings.word_embeddings.weight": {"shape": [4, 8]}}"#;
+    let weights = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 4096]].concat();
+    let server = Server::start(move |request, _| match request.path.strip_prefix("/old/") {
+        _ if request.header("authorization") != Some("Bearer secret") => Answer::status(401),
+        Some(rest) => Answer::status(307).with(&format!("location: /owner/model/{rest}")),
+        None if request.file() == "model.safetensors" => Answer::file(request, COMMIT, &weights),
+        None => hub(request).with("etag: \"abc1\""),
+    });
+    let sandbox = Sandbox::default();
+    check(&sandbox, &server, CHECK, &[("HF_TOKEN", "wrong")]).fails(&["401", "HF_TOKEN"]);
     for id in ["owner/model", "old"] {
-        online(id, "secret").exits(1, &[&format!("{id}/model.safetensors"), "top id is 4"]);
+        check(&sandbox, &server, &format!("vocab-check {id}"), &[("HF_TOKEN", "secret")])
+            .exits(1, &[&format!("{id}/model.safetensors"), "top id is 4"]);
     }
-    let mut for_weights = requests.lock().unwrap().clone();
-    for_weights.retain(|request| request.contains("model.safetensors"));
-    assert!(
-        !for_weights.is_empty()
-            && for_weights.iter().all(|request| request.contains("range: bytes=0-"))
+    let requests = server.requests();
+    let for_weights = requests.iter().filter(|request| request.file() == "model.safetensors");
+    let ends =
+        for_weights.map(|request| request.header("range")?.strip_prefix("bytes=0-")?.parse().ok());
+    assert_eq!(
+        ends.collect::<Option<Vec<usize>>>().unwrap().into_iter().max(),
+        Some(7 + header.len())
     );
 
-    let cache = "hf/hub/models--owner--model";
-    assert_eq!(sandbox.read(&format!("{cache}/refs/main")), COMMIT);
-    assert_eq!(sandbox.read(&format!("{cache}/snapshots/{COMMIT}/vocab.txt")), SPECIALS);
-    assert_eq!(Vec::from_iter(sandbox.files(&format!("{cache}/blobs")).keys()), ["abc1"]);
-    let before = requests.lock().unwrap().len();
-    sandbox.run("vocab-check owner/model").exits(0, &["cached copy", "checked 5 tokens"]);
-    assert_eq!(requests.lock().unwrap().len(), before);
+    assert_eq!(sandbox.read(&format!("{CACHE}/refs/main")), COMMIT);
+    assert_cached(&sandbox);
+    assert_eq!(Vec::from_iter(sandbox.files(&format!("{CACHE}/blobs")).keys()), ["abc1"]);
+    sandbox.run(CHECK).exits(0, &["cached copy", "checked 5 tokens"]);
+    assert_eq!(server.requests().len(), requests.len());
+}
+
+#[test]
+fn what_is_not_the_file_never_enters_the_cache() {
+    let other = |body: &str| Answer { body: body.into(), ..Answer::status(200) };
+    for (wrong, cause) in [
+        (other(&SPECIALS[..12]), "12 of 31 bytes"),
+        (other("<p>Blocked</p>").with("content-type: text/html"), "web page"),
+        (other(&SPECIALS.repeat(2)), "size or hash"),
+        (other(&SPECIALS.to_lowercase()), "size or hash"),
+    ] {
+        let with_hash =
+            |request: &Request| hub(request).with(&format!("x-linked-etag: \"{SHA256}\""));
+        let server = Server::start(move |request, _| {
+            match request.method == "GET" && request.file() == "vocab.txt" {
+                true => wrong.clone(),
+                false => with_hash(request),
+            }
+        });
+        let sandbox = Sandbox::default();
+        check(&sandbox, &server, CHECK, &[]).fails(&["owner/model/vocab.txt", cause]);
+        assert!(!sandbox.path(&format!("{CACHE}/blobs/{SHA256}")).exists());
+        check(&sandbox, &Server::start(move |request, _| with_hash(request)), CHECK, &[]).ok();
+        assert_cached(&sandbox);
+    }
+}
+
+#[test]
+fn a_busy_hub_is_asked_again_and_is_not_blamed_on_the_name() {
+    let busy = |status| Answer::status(status).with("retry-after: 0");
+    let server = Server::start(move |request, earlier| match earlier.len() % 3 {
+        0 => busy(429),
+        1 => busy(503),
+        _ => hub(request),
+    });
+    let sandbox = Sandbox::default();
+    check(&sandbox, &server, CHECK, &[]).ok();
+    assert_cached(&sandbox);
+    let ran = check(&Sandbox::default(), &Server::start(move |_, _| busy(503)), CHECK, &[]);
+    assert!(!ran.fails(&["503", "again later"]).stderr.contains("check the name"));
+}
+
+#[test]
+fn a_download_that_is_cut_or_stalls_goes_on_where_it_stopped() {
+    for stalls in [false, true] {
+        let server = Server::start(move |request, earlier| {
+            let whole = hub(request);
+            match request.method == "GET" && downloads(earlier).is_empty() {
+                true => Answer {
+                    body: whole.body[..10].into(),
+                    length: Some(SPECIALS.len()),
+                    stalls,
+                    ..whole
+                },
+                false => whole,
+            }
+        });
+        let sandbox = Sandbox::default();
+        check(&sandbox, &server, CHECK, &[("HF_HUB_DOWNLOAD_TIMEOUT", "1")]).ok();
+        assert_cached(&sandbox);
+        assert_eq!(downloads(&server.requests())[1].header("range"), Some("bytes=10-"));
+    }
+}
+
+#[test]
+fn a_mirror_may_redirect_have_a_path_and_give_any_etag() {
+    let origin = Server::start(|request, _| hub(request).with("etag: W/\"../5f-1a\""));
+    let address = origin.address.clone();
+    let mirror = Server::start(move |request, _| match request.path.strip_prefix("/api/hub") {
+        Some(rest) => Answer::status(307).with(&format!("location: /moved{rest}")),
+        None if request.path.starts_with("/moved/") => {
+            Answer::status(308).with(&format!("location: {address}{}", &request.path[6..]))
+        }
+        None => Answer::status(400),
+    });
+    let (sandbox, endpoint) = (Sandbox::default(), format!("{}/api/hub/", mirror.address));
+    check(&sandbox, &mirror, CHECK, &[("HF_ENDPOINT", &endpoint), ("HF_TOKEN", "secret")]).ok();
+    assert_cached(&sandbox);
+    assert_eq!(sandbox.files(&format!("{CACHE}/blobs")).len(), 1);
+    let has_token = |server: &Server| {
+        server.requests().iter().any(|request| request.header("authorization").is_some())
+    };
+    assert!(has_token(&mirror) && !has_token(&origin));
+}
+
+#[test]
+fn the_variables_mean_what_they_mean_in_python() {
+    let token_sent = |variables: &[(&str, &str)]| {
+        let server = Server::start(|request, _| hub(request));
+        check(&Sandbox::default(), &server, CHECK, variables).ok();
+        server.requests()[0].header("authorization").map(String::from)
+    };
+    assert_eq!(token_sent(&[("HUGGING_FACE_HUB_TOKEN", "old")]).unwrap(), "Bearer old");
+    assert_eq!(token_sent(&[("HF_TOKEN", "new"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")]), None);
+
+    let (server, proxy) =
+        (Server::start(|request, _| hub(request)), Server::start(|_, _| Answer::status(403)));
+    for home in ["~/hf", "$HOME/hf"] {
+        let sandbox = Sandbox::default();
+        check(
+            &sandbox,
+            &server,
+            CHECK,
+            &[("HOME", sandbox.path("").to_str().unwrap()), ("HF_HOME", home)],
+        )
+        .ok();
+        assert_cached(&sandbox);
+    }
+    let through =
+        |variables: &[(&str, &str)]| check(&Sandbox::default(), &server, CHECK, variables);
+    through(&[("HTTPS_PROXY", &proxy.address)]).ok();
+    through(&[("HTTP_PROXY", &proxy.address), ("NO_PROXY", "example.org, 127.0.0.1")]).ok();
+    assert!(proxy.requests().is_empty());
+    through(&[("HTTP_PROXY", &proxy.address)]).fails(&["403"]);
+}
+
+#[test]
+fn a_disk_without_links_gets_the_file_itself() {
+    let (sandbox, server) = (Sandbox::default(), Server::start(|request, _| hub(request)));
+    let fault = Fault { operation: "symlink", errno: NOT_PERMITTED, ..Fault::default() };
+    Ran::from(server.serve(&mut sandbox.faulty_command(fault, CHECK)).output().unwrap()).ok();
+    assert_cached(&sandbox);
+    assert!(!sandbox.path(&format!("{CACHE}/snapshots/{COMMIT}/vocab.txt")).is_symlink());
+}
+
+#[test]
+fn a_revision_can_be_named_and_serves_offline_too() {
+    let server = Server::start(|request, _| match request.path.split('/').nth(4).unwrap() {
+        "refs%2Fpr%2F1" | "beef" if request.file() == "vocab.txt" => {
+            Answer::file(request, "beef", format!("{SPECIALS}a\n").as_bytes())
+        }
+        "main" | COMMIT => hub(request),
+        _ => Answer::status(404),
+    });
+    let sandbox = Sandbox::default();
+    for (revision, tokens) in
+        [("@refs/pr/1", "checked 6"), ("", "checked 5"), ("@beef", "checked 6")]
+    {
+        check(&sandbox, &server, &format!("{CHECK}{revision}"), &[]).exits(0, &[tokens]);
+        sandbox.run(&format!("{CHECK}{revision}")).exits(0, &[tokens]);
+    }
+    check(&sandbox, &server, &format!("{CHECK}@v2"), &[]).fails(&["at v2", "revision"]);
 }

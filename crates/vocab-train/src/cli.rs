@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, Parser};
+use clap::{ArgAction, Args, Parser, ValueEnum};
 use corpus_reader::Reading;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::{Threads, parse};
 use wordpiece::stored::MAX_TOKENS;
-use wordpiece::{Replacement, Rules};
+use wordpiece::{Form, Replacement, Rules};
 
 /// Train a WordPiece vocabulary, or extend one for a domain
 #[derive(Parser)]
 #[command(name = "vocab-train", version)]
 #[command(after_help = "Example:\n  vocab-train work/split/train.txt --output-dir work/vocab \
-                        --vocab-size 30000 --cased --replace ş=ș")]
+                        --vocab-size 30000 --cased --normalize nfc")]
 pub struct Cli {
     /// Files or folders of text, CSV, TSV, JSON Lines or Parquet, plain or compressed
     #[arg(value_name = "INPUT", required = true)]
@@ -25,7 +25,7 @@ pub struct Cli {
     pub(crate) output_dir: PathBuf,
 
     /// Add the corpus's frequent words to this tokenizer, keeping its ids and its normalization
-    #[arg(long, value_name = "TOKENIZER", conflicts_with_all = ["cased", "strip_accents"])]
+    #[arg(long, value_name = "TOKENIZER", conflicts_with_all = ["cased", "strip_accents", "keep_ideographs"])]
     pub(crate) extend: Option<PathBuf>,
 
     #[command(flatten)]
@@ -50,11 +50,27 @@ pub(crate) struct Settings {
     #[arg(hide_possible_values = true)]
     pub(crate) strip_accents: bool,
 
-    /// Replace text before anything else, here and wherever the tokenizer is used; repeatable
+    /// Bring text into this Unicode form first, here and wherever the tokenizer is used
+    #[arg(long, value_enum, value_name = "FORM")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) normalize: Option<FormName>,
+
+    /// Keep the zero-width joiners that Persian, Sinhala and other languages spell with
+    #[arg(long)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) keep_joiners: bool,
+
+    /// Do not make each CJK ideograph a word, for text that arrives split into words
+    #[arg(long)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) keep_ideographs: bool,
+
+    /// Replace text before it is lowercased or split, here and wherever the tokenizer is used; repeatable
     #[arg(long, value_name = "FROM=TO", value_parser = replacement, allow_hyphen_values = true)]
     pub(crate) replace: Vec<(String, String)>,
 
-    /// A character that separates words like a space, for text that arrives split into words
+    /// A character that separates words like a space, as itself or as U+200B, for text that
+    /// arrives split into words
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     pub(crate) word_delimiter: Option<char>,
 
@@ -67,8 +83,30 @@ pub(crate) struct Settings {
     pub(crate) reading: Reading,
 }
 
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum FormName {
+    /// Composed, as most text is
+    Nfc,
+    /// Decomposed
+    Nfd,
+    /// Composed, with ligatures, wide letters and the like made plain
+    Nfkc,
+}
+
 impl Settings {
-    pub(crate) fn add_replacements(&self, mut rules: Rules) -> Rules {
+    /// `rules`, with all that these settings add to them.
+    pub(crate) fn added_to(&self, mut rules: Rules) -> Rules {
+        let form = self.normalize.map(|name| match name {
+            FormName::Nfc => Form::Nfc,
+            FormName::Nfd => Form::Nfd,
+            FormName::Nfkc => Form::Nfkc,
+        });
+        rules.form = form.or(rules.form);
+        rules.split_ideographs &= !self.keep_ideographs;
+        if self.keep_joiners {
+            (rules.clean_text, rules.keep_joiners) = (false, true);
+        }
         let mut pairs = self.replace.clone();
         if rules.lowercase {
             // Replacing comes before lowercasing, which would turn Ş into the ş that was to go.
@@ -93,5 +131,9 @@ fn replacement(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn delimiter(text: &str) -> Result<char, &'static str> {
-    text.parse().ok().filter(|c| !['\n', '\r'].contains(c)).ok_or("expected one character")
+    let by_number = || char::from_u32(u32::from_str_radix(text.strip_prefix("U+")?, 16).ok()?);
+    let character = text.parse().ok().or_else(by_number);
+    character
+        .filter(|c| !['\n', '\r'].contains(c))
+        .ok_or("expected one character, or its code as in U+200B")
 }

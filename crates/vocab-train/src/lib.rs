@@ -7,6 +7,7 @@ mod alphabet;
 mod cli;
 mod extend;
 mod merges;
+mod warnings;
 mod words;
 
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::{self, count, percent};
 use toolkit::{Error, Format, Input, Outcome, OutputDir, Result};
-use wordpiece::{Rules, Special, Tokenizer};
+use wordpiece::{Loss, MAX_WORD_CHARS, Rules, Special, Tokenizer};
 
 use crate::alphabet::Alphabet;
 #[doc(hidden)]
@@ -26,6 +27,9 @@ use crate::cli::Settings;
 use crate::words::Words;
 
 const FORMAT: Format = Format::VOCABULARY;
+
+const SPLIT_INTO_WORDS: &str =
+    "text without spaces must be split into words first (see --word-delimiter)";
 
 type Manifest = toolkit::Manifest<Settings, Counts>;
 
@@ -39,6 +43,9 @@ struct Counts {
     pruned_words: u64,
     /// Words of over 100 characters, which always become the unknown token.
     overlong_words: u64,
+    /// The characters in those words.
+    #[serde(default)]
+    overlong_characters: u64,
     /// Distinct words that were learned from.
     distinct_words: u64,
     /// Characters in the words that are not overlong.
@@ -61,26 +68,24 @@ pub fn schema() -> schemars::Schema {
 pub fn run(Cli { inputs, output_dir, extend, settings, threads }: Cli) -> Result<Outcome> {
     let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
     let base = extend.as_deref().map(Tokenizer::load).transpose()?;
-    if let Some(name) = &extend
-        && let (Ok(base), Ok(own)) = (name.canonicalize(), output_dir.canonicalize())
-        && (base == own || (base.is_file() && base.parent() == Some(&own)))
-    {
-        return Err(Error::at(name, "is extended, and the output would replace it")
-            .help("choose another --output-dir"));
-    }
     let rules = match extend.as_deref().zip(base.as_ref()) {
-        Some((name, base)) => settings.add_replacements(extendable_rules(name, base, &settings)?),
-        None => settings.add_replacements(Rules::bert(!settings.cased, settings.strip_accents)),
+        Some((name, base)) => settings.added_to(extendable_rules(name, base, &settings)?),
+        None => settings.added_to(Rules::bert(!settings.cased, settings.strip_accents)),
     };
     let mut output = OutputDir::claim(&output_dir, FORMAT)?;
+    output.require_spared(corpus.files().chain(extend.as_deref()))?;
     let mut inputs = corpus.inputs(threads.count())?;
     inputs.extend(base.iter().map(|base| Input { name: "extend".into(), digest: base.digest() }));
-    if let Some(manifest) = output.up_to_date(&settings, &inputs) {
-        return Ok(report(&manifest, &output_dir, "up to date: "));
+    if let Some(manifest) = output.up_to_date(&settings, &inputs)? {
+        return Ok(report(&manifest, &rules, &output_dir, "up to date: "));
     }
 
     let words = Words::count(&corpus, &rules, settings.max_words, threads.count())?;
-    if words.counts.is_empty() {
+    if words.counts.is_empty() && words.overlong > 0 {
+        let cause =
+            format!("every word of the corpus is over the limit of {MAX_WORD_CHARS} characters");
+        return Err(Error::new(cause).help(SPLIT_INTO_WORDS));
+    } else if words.counts.is_empty() {
         return Err(Error::new("the corpus has no word left to learn from after normalization")
             .help("check the text, --replace and --word-delimiter"));
     }
@@ -88,21 +93,23 @@ pub fn run(Cli { inputs, output_dir, extend, settings, threads }: Cli) -> Result
     let tokenizer = match &base {
         Some(base) => {
             let more = extend::choose(base, &words, &alphabet, settings.vocab_size);
-            base.extended(&output_dir, more, rules)?
+            base.extended(&output_dir, more, rules.clone())?
         }
         None => {
             let mut tokens: Vec<String> = Special::BERT.all().map(|name| (*name).into()).into();
             tokens.extend(alphabet.tokens(&rules, settings.vocab_size - tokens.len()));
             merges::learn(&mut tokens, &words.counts, settings.vocab_size);
-            Tokenizer::new(&output_dir, tokens, rules, &Special::BERT)?
+            Tokenizer::new(&output_dir, tokens, rules.clone(), &Special::BERT)?
         }
     };
+    warnings::warn_of_spelling(&words, tokenizer.tokens(), &rules, &settings, base.is_some());
     let (characters, uncovered_characters) = alphabet.coverage(tokenizer.tokens());
     let counts = Counts {
         read: words.read,
         words: words.total,
         pruned_words: words.pruned,
         overlong_words: words.overlong,
+        overlong_characters: words.overlong_characters,
         distinct_words: words.counts.len() as u64,
         characters,
         uncovered_characters,
@@ -112,6 +119,7 @@ pub fn run(Cli { inputs, output_dir, extend, settings, threads }: Cli) -> Result
 
     let files = tokenizer.files(None);
     files.iter().try_for_each(|(name, _)| output.require_free(name))?;
+    output.keep_changes(|_| true)?;
     output.invalidate()?;
     let mut outputs = BTreeMap::new();
     for (name, content) in files {
@@ -119,7 +127,7 @@ pub fn run(Cli { inputs, output_dir, extend, settings, threads }: Cli) -> Result
     }
     let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
-    Ok(report(&manifest, &output_dir, ""))
+    Ok(report(&manifest, &rules, &output_dir, ""))
 }
 
 fn extendable_rules(name: &Path, base: &Tokenizer, settings: &Settings) -> Result<Rules> {
@@ -134,7 +142,7 @@ fn extendable_rules(name: &Path, base: &Tokenizer, settings: &Settings) -> Resul
     })
 }
 
-fn report(manifest: &Manifest, dir: &Path, state: &str) -> Outcome {
+fn report(manifest: &Manifest, rules: &Rules, dir: &Path, state: &str) -> Outcome {
     let Manifest { counts, settings, .. } = manifest;
     let mut lines = vec![format!(
         "{}: {state}{} tokens from {} words, {} of them distinct",
@@ -161,11 +169,14 @@ fn report(manifest: &Manifest, dir: &Path, state: &str) -> Outcome {
         let share = percent(counts.pruned_words, counts.words);
         lines.push(format!("rare words, {share:.2}% of the text, were pruned to fit --max-words"));
     }
-    if counts.overlong_words > 0 {
+    if counts.overlong_characters > 0 {
+        let loss = Loss { overlong: counts.overlong_characters, unknown: 0 };
+        let lost = loss.describe(counts.characters + counts.overlong_characters);
+        lines.push(format!("{lost}; {SPLIT_INTO_WORDS}"));
+    }
+    if let Some(lost) = rules.beyond_bert() {
         lines.push(format!(
-            "{} words have over 100 characters and will be [UNK]; text without spaces must be \
-             split into words first (see --word-delimiter)",
-            count(counts.overlong_words)
+            "in Transformers, load it with AutoTokenizer: BertTokenizer ignores {lost}"
         ));
     }
     Outcome::new(manifest, lines.join("\n"))

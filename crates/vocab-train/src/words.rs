@@ -3,7 +3,8 @@
 use corpus_reader::{Block, Corpus, ReadCounts};
 use hashbrown::HashMap;
 use toolkit::{Progress, Result, ordered_map};
-use wordpiece::{MAX_WORD_CHARS, Rules, Splitter};
+use wordpiece::spelling::{respelled, spells_with_joiner};
+use wordpiece::{Form, MAX_WORD_CHARS, Rules, Splitter};
 
 use crate::alphabet::Alphabet;
 
@@ -12,10 +13,38 @@ pub(crate) struct Words {
     pub(crate) counts: HashMap<Box<str>, u64>,
     pub(crate) total: u64,
     pub(crate) overlong: u64,
+    pub(crate) overlong_characters: u64,
+    pub(crate) written: Written,
     pub(crate) pruned: u64,
     /// The characters of pruned words, which the vocabulary must still cover.
     pub(crate) pruned_alphabet: Alphabet,
     pub(crate) read: ReadCounts,
+}
+
+/// How many words have these traits as they are written, before the normalizer hides them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Written {
+    pub(crate) not_composed: u64,
+    pub(crate) with_joiners: u64,
+    pub(crate) with_zero_width_spaces: u64,
+}
+
+impl Written {
+    fn add(&mut self, run: &str, count: u64) {
+        if !run.is_ascii() {
+            self.not_composed += count * u64::from(respelled(run, Form::Nfc).is_some());
+            self.with_joiners += count * u64::from(spells_with_joiner(run));
+            self.with_zero_width_spaces += count * u64::from(run.contains('\u{200b}'));
+        }
+    }
+}
+
+impl std::ops::AddAssign for Written {
+    fn add_assign(&mut self, other: Self) {
+        self.not_composed += other.not_composed;
+        self.with_joiners += other.with_joiners;
+        self.with_zero_width_spaces += other.with_zero_width_spaces;
+    }
 }
 
 /// One block's words, end to end, with each one's length and count.
@@ -23,6 +52,7 @@ pub(crate) struct Words {
 struct Tally {
     text: String,
     words: Vec<(usize, u64)>,
+    written: Written,
 }
 
 impl Words {
@@ -37,6 +67,7 @@ impl Words {
         let tally = move |block: Result<Block>| {
             let (block, mut tally) = (block?, Tally::default());
             splitter.count_runs(&block.text, |splitter, run, count| {
+                tally.written.add(run, count);
                 splitter.words(run, |word| {
                     tally.text.push_str(word);
                     tally.words.push((word.len(), count));
@@ -60,6 +91,7 @@ impl Words {
     }
 
     fn add(&mut self, tally: &Tally) {
+        self.written += tally.written;
         let mut rest = tally.text.as_str();
         for &(length, count) in &tally.words {
             let word;
@@ -67,6 +99,7 @@ impl Words {
             self.total += count;
             if word.len() > MAX_WORD_CHARS && word.chars().count() > MAX_WORD_CHARS {
                 self.overlong += count;
+                self.overlong_characters += count * word.chars().count() as u64;
             } else if let Some(known) = self.counts.get_mut(word) {
                 *known += count;
             } else {

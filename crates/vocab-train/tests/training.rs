@@ -86,7 +86,7 @@ fn an_alphabet_that_does_not_fit_loses_its_rarest_characters() {
     sandbox.write("a.txt", format!("一一一一 二二二 三三 四 {}\n", "x".repeat(101)));
     sandbox
         .run("vocab-train a.txt --output-dir out --vocab-size 8")
-        .exits(0, &["90.000%", "1 words have over 100"]);
+        .exits(0, &["90.000%", "90.99% of the characters", "limit of 100"]);
     assert_eq!(pieces(&sandbox, "out", "一二三四"), "一 二 三 [UNK]");
 }
 
@@ -111,7 +111,7 @@ fn extending_keeps_every_id_and_adds_whole_words() {
     sandbox.write("empty.txt", "");
     sandbox
         .run("vocab-train empty.txt --output-dir out --vocab-size 200")
-        .fails(&["empty.txt", "empty"]);
+        .fails(&["empty.txt: is empty"]);
 }
 
 #[test]

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use toolkit::Digest;
 
 use crate::stored::{AddedToken, TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
-use crate::tokenizer::Engine;
 use crate::{MAX_WORD_CHARS, PREFIX, Special, Tokenizer};
 
 impl Tokenizer {
@@ -28,8 +27,7 @@ impl Tokenizer {
     fn config(&self, max_length: Option<usize>) -> Value {
         // `BertTokenizer` rebuilds its normalizer from this file and would lose anything more.
         // The general class takes `tokenizer.json` as it is.
-        let is_stock =
-            self.rules().is_some_and(|rules| rules.replacements.is_empty() && rules.clean_text);
+        let is_stock = self.rules().is_some_and(|rules| rules.beyond_bert().is_none());
         let mut config = json!({
             "tokenizer_class": if is_stock { "BertTokenizer" } else { "PreTrainedTokenizerFast" },
             "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
@@ -42,6 +40,10 @@ impl Tokenizer {
             config["strip_accents"] = rules.strip_accents.into();
             config["tokenize_chinese_chars"] = rules.split_ideographs.into();
         }
+        let placeholders = Vec::from_iter(self.placeholders().map(|id| self.token(id)));
+        if !placeholders.is_empty() {
+            config["additional_special_tokens"] = placeholders.into();
+        }
         if let Some(max_length) = max_length {
             config["model_max_length"] = max_length.into();
         }
@@ -50,16 +52,11 @@ impl Tokenizer {
 
     /// `tokenizer.json`, with `extra` among its added tokens.
     pub(crate) fn json_with(&self, extra: &[AddedToken]) -> String {
-        let rules = match &self.engine {
-            Engine::Native { rules, .. } => rules,
-            Engine::General { json, .. } => return json.clone(),
-        };
-        let special = self.special_ids.iter().map(|&id| AddedToken {
-            id,
-            content: self.tokens[id as usize].clone(),
-            special: true,
-            single_word: false,
-        });
+        if let Some(json) = &self.json {
+            return json.clone();
+        }
+        let rules = self.rules().expect("any other tokenizer keeps its file");
+        let special = self.special_ids.iter().map(|&id| AddedToken::special(id, self.token(id)));
         let mut added: Vec<AddedToken> = special.chain(extra.iter().cloned()).collect();
         added.sort_by_key(|token| token.id);
         let added = added.iter().map(|token| {

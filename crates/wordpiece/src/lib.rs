@@ -11,20 +11,27 @@
 //! # Ok::<(), toolkit::Error>(())
 //! ```
 
+mod boundary;
 mod encoder;
 mod export;
+mod form;
 mod load;
+mod loss;
 mod pieces;
 mod rules;
 mod runs;
 mod special;
+pub mod spelling;
 mod splitter;
 pub mod stored;
 mod tokenizer;
 
+pub use boundary::{Boundary, Kind};
 pub use encoder::{Encoded, Encoder};
+pub use form::Form;
+pub use loss::Loss;
 pub use pieces::{MAX_WORD_CHARS, PREFIX};
 pub use rules::{Replacement, Rules};
 pub use special::Special;
-pub use splitter::{Splitter, stands_alone};
+pub use splitter::{Splitter, is_ideograph, stands_alone};
 pub use tokenizer::Tokenizer;

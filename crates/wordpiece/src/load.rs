@@ -1,25 +1,35 @@
 //! From stored files to a checked [`Tokenizer`].
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
+use serde_json::Value;
 use toolkit::{At, Error, Repository, Result, console};
 
-use crate::stored::{
-    AddedToken, File, Files, Impostor, MAX_TOKENS, SWITCHES, Settings, TokenizerJson,
-};
+use crate::stored::{AddedToken, File, Files, Impostor, MAX_TOKENS, Settings, TokenizerJson};
 use crate::tokenizer::{Engine, SEE_VOCAB_CHECK, special_ids};
-use crate::{PREFIX, Special, Tokenizer};
+use crate::{PREFIX, Tokenizer};
 
 impl Tokenizer {
     /// Loads a `vocab.txt`, a `tokenizer.json`, a folder or a Hub id.
     pub fn load(name: &Path) -> Result<Self> {
-        Self::from_files(&Files::read(&Repository::open(name)?)?)
+        Self::from_repository(&Repository::open(name)?)
+    }
+
+    /// The same, from a place that is already open.
+    pub fn from_repository(repository: &Repository) -> Result<Self> {
+        Self::from_files(&Files::read(repository)?)
     }
 
     /// Checks files that were already read. `tokenizer.json` comes before `vocab.txt`.
     pub fn from_files(files: &Files) -> Result<Self> {
         let settings = files.settings()?;
+        if let Some((file, cause)) = settings.foreign_class(files) {
+            return Err(Error::at(file, cause).help(Settings::FOREIGN_CLASS_REMEDY));
+        }
         match (&files.json, &files.vocab) {
             (Some(file), _) => from_json(file, &settings),
             (None, Some(file)) => from_list(file, files.added_tokens()?, &settings),
@@ -36,7 +46,12 @@ fn from_list(file: &File, added: Vec<AddedToken>, settings: &Settings) -> Result
     if let Some(impostor) = Impostor::detect(&file.bytes) {
         return Err(broken(file, format!("is {impostor}, not a list of tokens")));
     }
-    let lines = file.text()?.trim_end_matches(['\n', '\r']).lines();
+    let mut text = Cow::from(file.text()?);
+    if !text.contains('\n') {
+        // Transformers also reads a list whose lines end with CR alone.
+        text = text.replace('\r', "\n").into();
+    }
+    let lines = text.trim_end_matches(['\n', '\r']).lines();
     if lines.clone().count() > MAX_TOKENS {
         return Err(broken(file, format!("has more than {MAX_TOKENS} tokens")));
     }
@@ -47,7 +62,12 @@ fn from_list(file: &File, added: Vec<AddedToken>, settings: &Settings) -> Result
         trimmed => trimmed.to_owned(),
     });
     let (rules, names) = (settings.rules(lines.map(str::trim_end)), settings.special_names(None));
-    if settings.switch("do_lower_case").is_none() {
+    if let Some(difference) = settings.overrides(&rules).first() {
+        console::warn(format_args!(
+            "{}: {difference} by the tokens, which we go by; set it, or Transformers gives other ids",
+            file.label.display()
+        ));
+    } else if settings.switch("do_lower_case").is_none() {
         console::note(format_args!(
             "{}: no tokenizer_config.json sets the casing; by its tokens, do_lower_case is {} and strip_accents is {}",
             file.label.display(),
@@ -55,20 +75,24 @@ fn from_list(file: &File, added: Vec<AddedToken>, settings: &Settings) -> Result
             rules.strip_accents
         ));
     }
-    if !settings.builds_normalizer() {
+    if settings.is_general_class() {
         console::warn(format_args!(
             "{}: any further rules in tokenizer.json are not applied; name its folder instead",
             file.label.display()
         ));
     }
-    let tokenizer = Tokenizer::new(&file.label, tokens.collect(), rules, &names)?;
+    let mut tokenizer = Tokenizer::new(&file.label, tokens.collect(), rules, &names)?;
 
     let mut extra = settings.added_tokens();
     extra.extend(added);
     extra.sort_by_key(|token| token.id);
     extra.dedup_by(|a, b| a.id == b.id && a.content == b.content);
+    // added_tokens.json does not say which of its tokens are special.
+    let named_special = settings.extra_special_tokens();
+    extra.iter_mut().for_each(|token| token.special |= named_special.contains(&&*token.content));
     extra.retain(|token| !names.all().contains(&&token.content));
     if extra.is_empty() {
+        tokenizer.special_ids.extend(placeholder_ids(file, &tokenizer.tokens, settings)?);
         return Ok(tokenizer);
     }
     let bytes = tokenizer.json_with(&extra).into_bytes();
@@ -80,28 +104,59 @@ fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
         return Err(broken(file, format!("is {}", Impostor::LfsPointer)));
     }
     let json = TokenizerJson::parse(file)?;
-    let own =
-        json.rules().map(|rules| [rules.lowercase, rules.strip_accents, rules.split_ideographs]);
-    for (key, own) in SWITCHES.into_iter().zip(own.into_iter().flatten()) {
-        if settings.switch(key) == Some(!own) {
-            let cause = format!("{key} is {own} here, but {} in tokenizer_config.json", !own);
-            return Err(broken(file, cause));
-        }
+    if let Some(difference) =
+        json.rules().and_then(|rules| settings.overrides(&rules).into_iter().next())
+    {
+        let cause = format!("tokenizer_config.json disagrees: {difference} in this file");
+        return Err(broken(file, cause));
+    }
+    if let Some(replaced) = settings.replaces_pipeline(&json) {
+        console::warn(format_args!("{}: {replaced}", file.label.display()));
     }
     if let Some(empty) = json.added_tokens.iter().find(|token| token.content.is_empty()) {
         return Err(broken(file, format!("the added token with id {} is empty", empty.id)));
     }
     let (tokens, names) = (tokens_by_id(file, &json)?, settings.special_names(Some(&json)));
+    let special = special_ids(&file.label, &tokens, &names)?;
     let marked = json.added_tokens.iter().filter(|token| token.special).map(|token| token.id);
+    let mut placeholders =
+        BTreeSet::from_iter(marked.chain(placeholder_ids(file, &tokens, settings)?));
+    placeholders.retain(|id| !special.all().contains(&id));
+    let is_plain = |token: &AddedToken| {
+        let is_matched_as_written = !token.normalized && !token.single_word;
+        token.special && (is_matched_as_written || !placeholders.contains(&token.id))
+    };
     let adds_nothing = tokens.len() == json.entries().len()
-        && json.added_tokens.iter().all(|token| token.special)
+        && json.added_tokens.iter().all(is_plain)
         && json.unk_token() == Some(&names.unk);
     let mut tokenizer = match json.rules().filter(|_| adds_nothing) {
-        Some(rules) => Tokenizer::new(&file.label, tokens, rules, &names)?,
-        None => general(file, tokens, &names)?,
+        Some(rules) => {
+            // Runs record the hash of this text, which for a form has always been `tokenizers`' own.
+            let stored = rules.form.map(|_| general(file, &tokens, &placeholders)).transpose()?;
+            let tokenizer = Tokenizer::new(&file.label, tokens, rules, &names)?;
+            Tokenizer { json: stored.map(|(_, json)| json), ..tokenizer }
+        }
+        None => {
+            let (engine, text) = general(file, &tokens, &placeholders)?;
+            let special_ids = special.all().into_iter().copied().collect();
+            Tokenizer { tokens, special, special_ids, engine, kind: json.kind(), json: Some(text) }
+        }
     };
-    tokenizer.special_ids.extend(marked);
+    tokenizer.special_ids.extend(placeholders);
     Ok(tokenizer)
+}
+
+/// The ids of the special tokens that the settings name beside the five roles.
+fn placeholder_ids(file: &File, tokens: &[String], settings: &Settings) -> Result<Vec<u32>> {
+    let ids: HashMap<&str, u32> = match settings.extra_special_tokens().is_empty() {
+        true => HashMap::new(),
+        false => tokens.iter().map(String::as_str).zip(0..).collect(),
+    };
+    let id = |name: &str| {
+        let missing = || broken(file, format!("the special token \"{name}\" is missing"));
+        ids.get(name).copied().ok_or_else(missing)
+    };
+    settings.extra_special_tokens().into_iter().map(id).collect()
 }
 
 fn tokens_by_id(file: &File, json: &TokenizerJson) -> Result<Vec<String>> {
@@ -121,21 +176,33 @@ fn tokens_by_id(file: &File, json: &TokenizerJson) -> Result<Vec<String>> {
     tokens.collect()
 }
 
-fn general(file: &File, tokens: Vec<String>, names: &Special<String>) -> Result<Tokenizer> {
-    let special = special_ids(&file.label, &tokens, names)?;
+/// An engine from the `tokenizers` crate, and the file as that crate writes it.
+fn general(
+    file: &File,
+    tokens: &[String],
+    placeholders: &BTreeSet<u32>,
+) -> Result<(Engine, String)> {
     let mut tokenizer: tokenizers::Tokenizer = file.text()?.parse().map_err(|cause| {
         Error::at(&file.label, format!("`tokenizers` cannot load it: {cause}"))
             .help("undo any edit by hand, or save the tokenizer again")
     })?;
     // Stored truncation would lose the end of every long document.
     tokenizer.with_padding(None).with_truncation(None).at(&file.label)?;
-    tokenizer.set_encode_special_tokens(true);
+    let added = tokenizer.get_added_tokens_decoder();
+    let unlisted = placeholders.iter().filter(|id| !added.contains_key(*id));
+    let unlisted = unlisted.map(|&id| tokenizers::AddedToken::from(&tokens[id as usize], true));
+    tokenizer.add_special_tokens(unlisted.collect::<Vec<_>>()).at(&file.label)?;
     let json = tokenizer.to_string(true).at(&file.label)?;
-    let engine = Engine::General { tokenizer: Arc::new(tokenizer), json };
-    Ok(Tokenizer {
-        tokens,
-        special,
-        special_ids: special.all().into_iter().copied().collect(),
-        engine,
-    })
+    if !placeholders.is_empty() {
+        // The crate matches all special tokens in a text or none, so these are made ordinary ones.
+        let mut edited: Value = serde_json::from_str(&json).at(&file.label)?;
+        for token in edited["added_tokens"].as_array_mut().into_iter().flatten() {
+            if token["id"].as_u64().is_some_and(|id| placeholders.contains(&(id as u32))) {
+                token["special"] = false.into();
+            }
+        }
+        tokenizer = edited.to_string().parse().at(&file.label)?;
+    }
+    tokenizer.set_encode_special_tokens(true);
+    Ok((Engine::General(Arc::new(tokenizer)), json))
 }

@@ -20,6 +20,10 @@ impl Special<&'static str> {
     pub const BERT: Self =
         Self { pad: "[PAD]", unk: "[UNK]", cls: "[CLS]", sep: "[SEP]", mask: "[MASK]" };
 
+    /// Those of RoBERTa and XLM-R.
+    pub const ROBERTA: Self =
+        Self { pad: "<pad>", unk: "<unk>", cls: "<s>", sep: "</s>", mask: "<mask>" };
+
     /// The roles' keys in `tokenizer_config.json`.
     pub const KEYS: Self = Self {
         pad: "pad_token",

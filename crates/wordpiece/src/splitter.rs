@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use unicode_categories::UnicodeCategories;
 use unicode_normalization_alignments::UnicodeNormalization;
 
+use crate::rules::is_stray;
 use crate::{Rules, runs};
 
 const KNOWN: u8 = 1;
@@ -14,7 +15,8 @@ const CONTROL: u8 = 2;
 const PUNCTUATION: u8 = 4;
 const NONSPACING: u8 = 8;
 
-fn is_ideograph(c: char) -> bool {
+/// Whether BERT takes `c` for a CJK ideograph.
+pub fn is_ideograph(c: char) -> bool {
     matches!(c as u32,
         0x3400..=0x4dbf | 0x4e00..=0x9fff | 0xf900..=0xfaff | 0x20000..=0x2a6df
         | 0x2a700..=0x2b81f | 0x2b920..=0x2ceaf | 0x2f800..=0x2fa1f)
@@ -71,9 +73,9 @@ impl Splitter {
     }
 
     /// Calls `visit(run, count)` once for each distinct run of `text`, in no fixed order. A run
-    /// has had the replacements applied, and is otherwise as written.
+    /// has had the form and the replacements applied, and is otherwise as written.
     pub fn count_runs(&mut self, text: &str, mut visit: impl FnMut(&mut Self, &str, u64)) {
-        let text = self.rules.replace(text);
+        let text = self.rules.prepare(text);
         let mut counts: HashMap<&str, u64> = HashMap::new();
         runs::for_each(text.as_bytes(), |start, length| {
             *counts.entry(&text[start..start + length]).or_default() += 1;
@@ -81,7 +83,7 @@ impl Splitter {
         counts.into_iter().for_each(|(run, count)| visit(self, run, count));
     }
 
-    /// Calls `visit` with each word of `run`. The replacements are not applied here.
+    /// Calls `visit` with each word of `run`. The form and the replacements are not applied here.
     pub fn words(&mut self, run: &str, mut visit: impl FnMut(&str)) {
         if run.bytes().all(|byte| byte.is_ascii_alphanumeric()) && !run.is_empty() {
             self.normalized.clear();
@@ -113,7 +115,12 @@ impl Splitter {
     pub fn normalize(&mut self, text: &str) -> &str {
         let Self { rules, categories, normalized, scratch } = self;
         normalized.clear();
-        for c in text.chars().filter(|&c| !(rules.clean_text && categories.has(c, CONTROL))) {
+        for c in text.chars() {
+            if (rules.clean_text && categories.has(c, CONTROL))
+                || (rules.keep_joiners && is_stray(c))
+            {
+                continue;
+            }
             match rules.split_ideographs && is_ideograph(c) {
                 true => normalized.extend([' ', c, ' ']),
                 false => normalized.push(c),

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use toolkit::{Error, Result};
 
 use crate::pieces::Pieces;
-use crate::{Encoder, PREFIX, Rules, Special};
+use crate::{Encoded, Encoder, Kind, PREFIX, Rules, Special};
 
 /// A checked tokenizer.
 pub struct Tokenizer {
@@ -17,6 +17,9 @@ pub struct Tokenizer {
     /// The five roles and any other token that is marked special.
     pub(crate) special_ids: BTreeSet<u32>,
     pub(crate) engine: Engine,
+    pub(crate) kind: Kind,
+    /// Its `tokenizer.json`, if that holds more than we would write from the rest.
+    pub(crate) json: Option<String>,
 }
 
 pub(crate) enum Engine {
@@ -24,11 +27,8 @@ pub(crate) enum Engine {
         rules: Rules,
         pieces: Arc<Pieces>,
     },
-    /// For a tokenizer with a part that ours lacks. `json` is its `tokenizer.json`.
-    General {
-        tokenizer: Arc<tokenizers::Tokenizer>,
-        json: String,
-    },
+    /// For a tokenizer with a part that ours lacks.
+    General(Arc<tokenizers::Tokenizer>),
 }
 
 pub(crate) const SEE_VOCAB_CHECK: &str = "`vocab-check` lists every fault, and how to mend it";
@@ -77,6 +77,8 @@ impl Tokenizer {
             special,
             special_ids: special.all().into_iter().copied().collect(),
             engine,
+            kind: Kind::WordPiece,
+            json: None,
         })
     }
 
@@ -107,6 +109,16 @@ impl Tokenizer {
         &self.special_ids
     }
 
+    /// The ids of the special tokens beside the five roles, such as a `[URL]` that stands for links.
+    pub fn placeholders(&self) -> impl Iterator<Item = u32> {
+        self.special_ids.iter().copied().filter(|id| !self.special.all().contains(&id))
+    }
+
+    /// How its tokens are spelled.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
     /// The normalization, unless the `tokenizers` crate does the encoding.
     pub fn rules(&self) -> Option<&Rules> {
         if let Engine::Native { rules, .. } = &self.engine { Some(rules) } else { None }
@@ -128,9 +140,14 @@ impl Tokenizer {
     /// Why a model that was trained with this tokenizer would misread `other`'s ids, in words.
     /// Further tokens and replacements do no harm.
     pub fn conflict(&self, other: &Self) -> Option<String> {
-        let casing = |of: &Self| of.rules().map(|rules| (rules.lowercase, rules.strip_accents));
-        let is_recased = casing(self).zip(casing(other)).is_some_and(|(own, other)| own != other);
-        self.first_renamed(other).or_else(|| is_recased.then(|| "other casing or accents".into()))
+        self.first_renamed(other).or_else(|| {
+            let (own, other) = self.rules().zip(other.rules())?;
+            if (own.lowercase, own.strip_accents) != (other.lowercase, other.strip_accents) {
+                return Some("other casing or accents".into());
+            }
+            (own.split_ideographs != other.split_ideographs)
+                .then(|| "only one splits ideographs".into())
+        })
     }
 
     /// The first id that both have and that means something else in `other`, in words.
@@ -142,7 +159,7 @@ impl Tokenizer {
 
     /// An encoder with an empty cache.
     pub fn encoder(&self) -> Encoder {
-        Encoder::new(&self.engine)
+        Encoder::new(self)
     }
 
     /// Appends the pieces of one word that is already normalized, or of a longer `##` piece. Needs
@@ -155,21 +172,23 @@ impl Tokenizer {
 
     /// A text as a model reads it: between `[CLS]` and `[SEP]`, with spellings such as `[MASK]`
     /// taken as the special tokens.
-    pub fn encode_prompt(&self, encoder: &mut Encoder, mut text: &str) -> Result<Vec<u32>> {
-        let mut ids = vec![self.special.cls];
+    pub fn encode_prompt(&self, encoder: &mut Encoder, mut text: &str) -> Result<Encoded> {
+        let mut prompt = Encoded { ids: vec![self.special.cls], ..Encoded::default() };
         loop {
-            let found = self.special_ids.iter().filter_map(|&id| {
+            let found = self.special.all().into_iter().filter_map(|&id| {
                 let spelling = Some(&self.tokens[id as usize]).filter(|token| !token.is_empty())?;
                 text.find(spelling).map(|at| (at, std::cmp::Reverse(spelling.len()), id))
             });
             let next = found.min();
-            ids.extend(encoder.encode(&text[..next.map_or(text.len(), |(at, ..)| at)])?.ids);
+            let part = encoder.encode(&text[..next.map_or(text.len(), |(at, ..)| at)])?;
+            prompt.ids.extend(part.ids);
+            prompt.loss += part.loss;
             let Some((at, length, id)) = next else { break };
-            ids.push(id);
+            prompt.ids.push(id);
             text = &text[at + length.0..];
         }
-        ids.push(self.special.sep);
-        Ok(ids)
+        prompt.ids.push(self.special.sep);
+        Ok(prompt)
     }
 
     /// The token with this id. A model's table may have rows past the vocabulary.
@@ -179,7 +198,7 @@ impl Tokenizer {
 
     /// Joins tokens into text as `tokenizers`' WordPiece decoder does.
     pub fn decode(&self, ids: &[u32]) -> String {
-        if let Engine::General { tokenizer, .. } = &self.engine
+        if let Engine::General(tokenizer) = &self.engine
             && let Ok(text) = tokenizer.decode(ids, false)
         {
             return text;

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use testkit::{SPECIALS, Sandbox};
 use toolkit::random::Random;
-use wordpiece::{Replacement, Rules, Special, Tokenizer};
+use wordpiece::{Form, Replacement, Rules, Special, Tokenizer};
 
-const CHARACTERS: &str = "aabbcAB1 \t\r.#[]|=éÉe\u{301}\u{323}\u{338}≠İßΣσςşŞș中\u{f900}한ᄒ\u{1161}\u{941}क\u{a0}\u{85}\u{2028}\u{200d}\u{ad}\0\u{b}\u{fffd}¿…😀";
+const CHARACTERS: &str = "aabbcAB1 \t\r.#[]|=éÉe\u{301}\u{323}\u{338}≠İßΣσςşŞș中\u{f900}한ᄒ\u{1161}\u{941}क\u{a0}\u{85}\u{2028}\u{200d}\u{ad}\0\u{b}\u{fffd}\u{200c}\u{200f}ﬁ¿…😀";
 
 fn word(random: &mut Random, characters: &[char], longest: usize) -> String {
     (0..1 + random.below(longest)).map(|_| *random.pick(characters)).collect()
@@ -33,7 +33,9 @@ fn random_rules_vocabularies_and_texts_give_the_same_ids() {
             .map(|(from, to)| Replacement { from: from.into(), to: to.into() });
         let rules = Rules {
             replacements: replacements[..random.below(4)].into(),
+            form: [None, Some(Form::Nfc), Some(Form::Nfd), Some(Form::Nfkc)][random.below(4)],
             clean_text: seed & 1 == 0,
+            keep_joiners: seed % 3 == 0 && seed & 1 == 1,
             split_ideographs: seed & 2 == 0,
             strip_accents: seed & 4 == 0,
             lowercase: seed & 8 == 0,
@@ -98,4 +100,36 @@ fn other_parts_go_through_tokenizers_without_stored_truncation() {
     assert_eq!(encode(&sandbox, "tokenizer.json", "ﬁ ﬁ ﬁ\n[MASK]"), [5, 5, 5, 1, 1, 1]);
     sandbox.write("list/added_tokens.json", r#"{"gene": 7}"#);
     assert_eq!(encode(&sandbox, "list", "General fi"), [7, 6, 5]);
+}
+
+#[test]
+fn special_tokens_beside_the_five_roles_are_matched_and_exported() {
+    let config = r#"{"do_lower_case": true, "additional_special_tokens": ["[URL]"]}"#;
+    let text = "a[URL]a [url] [MASK]";
+    for (list, added) in [("a\n[URL]\n", None), ("a\n", Some(r#"{"[URL]": 6}"#))] {
+        let sandbox = Sandbox::default();
+        sandbox.write("old/vocab.txt", format!("{SPECIALS}{list}"));
+        sandbox.write("old/tokenizer_config.json", config);
+        added.inspect(|added| sandbox.write("old/added_tokens.json", added));
+        let tokenizer = Tokenizer::load(&sandbox.path("old")).unwrap();
+        tokenizer
+            .files(None)
+            .iter()
+            .for_each(|(name, text)| sandbox.write(&format!("new/{name}"), text));
+        for dir in ["old", "new"] {
+            assert_eq!(encode(&sandbox, dir, text), [5, 6, 5, 1, 1, 1, 1, 1, 1], "{dir} {added:?}");
+        }
+        assert_eq!(
+            sandbox.json("new/tokenizer_config.json")["additional_special_tokens"][0],
+            "[URL]"
+        );
+        assert_eq!(Tokenizer::load(&sandbox.path("new")).unwrap().digest(), tokenizer.digest());
+    }
+}
+
+#[test]
+fn a_list_whose_lines_end_with_cr_is_read_as_transformers_reads_it() {
+    let sandbox = Sandbox::default();
+    sandbox.write("vocab.txt", format!("{SPECIALS}a\nb\n").replace('\n', "\r"));
+    assert_eq!(encode(&sandbox, "vocab.txt", "b a"), [6, 5]);
 }

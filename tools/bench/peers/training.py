@@ -28,14 +28,16 @@ def loss_on_targets(model: Any, ids: Any, labels: Any) -> Any:
 
 
 def speed(
-    tuned: bool, shape: dict[str, int], shards: str, rows: int, steps: int
+    form: str, shape: dict[str, int], shards: str, rows: int, steps: int
 ) -> dict[str, float]:
+    """`form` is stock, tuned, or bf16, which is tuned under autocast."""
     model = BertForMaskedLM(BertConfig(**shape)).train()
 
     def loss(ids: Any, labels: Any) -> Any:
-        if tuned:
+        if form == "stock":
+            return model(ids, torch.ones_like(ids), labels=labels).loss
+        with torch.autocast("cpu", torch.bfloat16, enabled=form == "bf16"):
             return loss_on_targets(model, ids, labels)
-        return model(ids, torch.ones_like(ids), labels=labels).loss
 
     return {"train_tokens_per_second": timed_steps(model, loss, shards, rows, steps)}
 
@@ -67,12 +69,6 @@ def matmul(rows: int, inner: int, columns: int, transposed: str) -> dict[str, fl
         torch.mm(a, b, out=out)
         seconds.append(time.perf_counter() - started)
     return {"gflops": 2e-9 * rows * inner * columns / statistics.median(seconds)}
-
-
-def best_matmul() -> dict[str, float]:
-    sizes = [(2048, 2048, 2048), (1024, 768, 3072), (1024, 3072, 768), (1024, 256, 3072)]
-    rates = (matmul(*size, which)["gflops"] for size in sizes for which in ("b", "neither"))
-    return {"gflops": max(rates)}
 
 
 def held_out_loss(folder: str, shards: str) -> dict[str, float]:

@@ -11,7 +11,10 @@ TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
 
 def train(folder, device, precision="f32", **flags):
     flags = {"max_steps": 10, "logging_steps": 1, "lr_scheduler_type": "constant"} | flags
+    earlier_checkpoints = list(folder.glob("checkpoint-*"))
     report("burn-bert-mlm train", output_dir=folder, device=device, precision=precision, **flags)
+    # A run that started again would have cleared them away.
+    assert all(path.exists() for path in earlier_checkpoints)
     return logged(folder, "loss", "grad_norm")
 
 

@@ -39,13 +39,13 @@ def test_check_device_compares_times_and_describes():
             "attention.cu",
             "dkeys, scale, scale",
             "dkeys, scale, 0.0f",
-            ["in attention", "separate kernels", "in bf16"],
+            ["in attention", "separate kernels"],
         ),
         (
             "attention.cu",
             "float sums[",
             "flaot sums[",
-            ["fails in attention", "does not compile", "in bf16"],
+            ["fails in attention", "does not compile"],
         ),
         (
             "common.cuh",
@@ -58,9 +58,12 @@ def test_check_device_compares_times_and_describes():
 def test_a_wrong_kernel_gives_way_to_a_slower_one(
     shards, tmp_path, edited_kernels, file, old, new, words
 ):
-    done = train(shards, tmp_path / "cuda", env=edited_kernels(file, old, new))
+    # Long enough that a run which does not learn leaves the tolerance.
+    longer = {"max_steps": 10, "learning_rate": 1e-3, "lr_scheduler_type": "constant"}
+    done = train(shards, tmp_path / "cuda", env=edited_kernels(file, old, new), **longer)
     assert done.returncode == 0 and all(word in done.stderr for word in words), done.stderr
-    train(shards, tmp_path / "cpu", device="cpu")
+    assert ("falling back to f32" in done.stderr) == (file == "common.cuh"), done.stderr
+    train(shards, tmp_path / "cpu", device="cpu", **longer)
     expected = logged(tmp_path / "cpu", "loss", "grad_norm")
     assert logged(tmp_path / "cuda", "loss", "grad_norm") == pytest.approx(expected, rel=2e-2)
 

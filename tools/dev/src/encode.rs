@@ -37,7 +37,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
 
     if let Some(path) = &flags.ids {
         let mut bytes = Vec::new();
-        for Encoded { ids, line_ends } in &encoded {
+        for Encoded { ids, line_ends, .. } in &encoded {
             let mut start = 0;
             for &end in line_ends {
                 bytes.extend(

@@ -55,3 +55,14 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
 }
+
+#[test]
+fn the_recipe_for_cerebras_names_the_settings_that_its_bert_needs() {
+    for page in ["tools/recipes/cerebras.toml", "docs/recipes.md"] {
+        let text = fs::read_to_string(repository(page)).unwrap();
+        assert!(
+            text.contains("disable_nsp: true") && text.contains("max_sequence_length"),
+            "{page}"
+        );
+    }
+}

@@ -132,7 +132,7 @@ fn every_tool_completes_its_flags_in_bash() {
 fn every_recipe_is_valid_for_every_tool() {
     for recipe in repository("tools/recipes").read_dir().unwrap() {
         let path = recipe.unwrap().path();
-        for tool in TOOLS {
+        for tool in TOOLS.into_iter().chain(["burn-bert-mlm train"]) {
             Sandbox::default()
                 .run_with(
                     &format!("{tool} --recipe-value none --config"),

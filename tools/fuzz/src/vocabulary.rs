@@ -20,6 +20,11 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let content = |name| match name {
         "special_tokens_map.json" => br#"{"mask_token": {"content": "[MASK]"}}"#.into(),
         "added_tokens.json" => br#"{"zebra": 150}"#.into(),
+        // Under BERT's class, with no settings beside it, Transformers would strip the accents.
+        "config.json" => {
+            [br#"{"tokenizer_class": "TokenizersBackend","#, &stored("model/config.json")[1..]]
+                .concat()
+        }
         _ => stored(&format!("model/{name}")),
     };
     (0..2 * FILES.len()).map(|choice| seed(choice, &content(FILES[choice / 2]))).collect()
@@ -36,7 +41,8 @@ pub(crate) fn run(choice: usize, bytes: &[u8]) -> bool {
         Err(error) if passes => panic!("vocab-check passes what does not load: {error}"),
         Err(_) => return false,
     };
-    if let Ok(ids) = tokenizer.encode_prompt(&mut tokenizer.encoder(), "The öwl [MASK] 字 zebra.")
+    if let Ok(wordpiece::Encoded { ids, .. }) =
+        tokenizer.encode_prompt(&mut tokenizer.encoder(), "The öwl [MASK] 字 zebra.")
     {
         assert!(ids.iter().all(|&id| (id as usize) < tokenizer.tokens().len()), "{ids:?}");
         tokenizer.decode(&ids);

@@ -3,6 +3,9 @@
 //! They are taken from the folder that the test itself was built into, so run the tests with
 //! `--workspace`, which builds them all.
 
+pub mod faults;
+pub mod hub;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -150,6 +153,16 @@ impl Sandbox {
                 Some((entry.file_name().into_string().ok()?, fs::read(entry.path()).ok()?))
             })
             .collect()
+    }
+
+    /// All files below a folder, by their paths from it, with their contents.
+    pub fn tree(&self, dir: &str) -> BTreeMap<String, Vec<u8>> {
+        let entries = WalkDir::new(self.path(dir)).into_iter().map(Result::unwrap);
+        let files = entries.filter_map(|entry| {
+            let name = entry.path().strip_prefix(self.path(dir)).unwrap().to_str()?.to_owned();
+            Some((name, fs::read(entry.path()).ok()?))
+        });
+        files.collect()
     }
 
     /// Copies the files directly in a folder.

@@ -34,10 +34,9 @@ pub(crate) fn shortened(cause: &str) -> String {
 
 fn describe(gpu: &str, failure: Failure) -> Error {
     match failure {
-        Failure::OutOfMemory => Error::new(format!("{gpu} is out of memory")).help(
-            "lower --per-device-train-batch-size and raise --gradient-accumulation-steps to match, \
-             add --gradient-checkpointing, or lower --per-device-eval-batch-size",
-        ),
+        Failure::OutOfMemory => {
+            Error::new(format!("{gpu} is out of memory")).help(crate::memory::REMEDY)
+        }
         Failure::Other(cause) => Error::new(format!("{gpu} failed: {}", shortened(&cause)))
             .help("a run resumes from its last checkpoint, also with --device cpu"),
     }

@@ -52,6 +52,11 @@ pub(crate) struct Hardware {
 }
 
 impl Hardware {
+    /// What its results are compared with: the CPU's, or for the CPU itself the plain twins'.
+    pub(crate) fn reference(&self) -> Arc<dyn Backend> {
+        if self.is_gpu { Arc::new(Cpu::best()) } else { Arc::new(Plain::f32()) }
+    }
+
     /// What computes, for people.
     pub(crate) fn name(&self) -> String {
         match self.is_gpu {

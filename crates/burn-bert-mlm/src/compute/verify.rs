@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use bert_kernels::Backend;
 use bert_kernels::check::{Comparison, tolerance};
+use bert_kernels::{Backend, Cpu};
 use bert_model::{Config, check};
 use toolkit::{Error, Result, console};
 
@@ -46,9 +46,10 @@ impl Hardware {
 /// A fault shows in all that follows it, so before training each operation is tried alone first.
 fn find_fault(backend: &Arc<dyn Backend>, config: &Config, purpose: Purpose) -> Option<Comparison> {
     let is_wrong = |comparison: &Comparison| !is_within_tolerance(comparison, &**backend);
+    let cpu: Arc<dyn Backend> = Arc::new(Cpu::best());
     match purpose {
-        Purpose::Training => check::everything(backend, config).find(is_wrong),
-        Purpose::Inference => Some(check::whole_layer(backend, config)).filter(is_wrong),
+        Purpose::Training => check::everything(backend, &cpu, config).find(is_wrong),
+        Purpose::Inference => Some(check::whole_layer(backend, &cpu, config)).filter(is_wrong),
     }
 }
 

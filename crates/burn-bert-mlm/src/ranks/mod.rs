@@ -6,6 +6,8 @@
 #[cfg_attr(not(feature = "mpi"), path = "without_mpi.rs")]
 mod world;
 
+mod launcher;
+
 use std::cell::Cell;
 
 use bert_kernels::Gradients;
@@ -13,24 +15,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toolkit::{Error, Outcome, Result, console};
 
+pub(crate) use self::launcher::local_rank;
 use self::world::World;
 
-/// How Open MPI, MPICH and Slurm tell a process the size of its job.
-const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
-/// And its place among those of its machine.
-const LOCAL_RANK_VARIABLES: [&str; 3] =
-    ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
 /// Values in a message: few enough that the sum is taken in the cache.
 const MESSAGE_VALUES: usize = 1 << 20;
-
-fn from_launcher(variables: [&str; 3]) -> Option<usize> {
-    variables.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
-}
-
-/// This process's number among the job's processes on this machine.
-pub(crate) fn local_rank() -> usize {
-    from_launcher(LOCAL_RANK_VARIABLES).unwrap_or(0)
-}
 
 pub(crate) struct Ranks {
     /// From 0. Rank 0 writes and reports.
@@ -45,7 +34,7 @@ impl Ranks {
     /// Joins the other ranks, if a launcher started several, and runs `job`. A rank that fails
     /// alone ends them all.
     pub(crate) fn run(job: impl FnOnce(&Self) -> Result<Outcome>) -> Result<Outcome> {
-        let size = from_launcher(SIZE_VARIABLES).filter(|&size| size > 1);
+        let size = launcher::job_size().filter(|&size| size > 1);
         let world = size.map(World::join).transpose()?;
         let (rank, count) = world.as_ref().map_or((0, 1), World::rank_and_size);
         if rank > 0 {

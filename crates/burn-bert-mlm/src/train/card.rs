@@ -1,32 +1,42 @@
-//! The model card. It holds numbers, hashes and our own words, and no text from the user.
+//! The model card. It holds numbers, hashes, a Hub id and our own words, and no text from the user.
 
 use std::path::Path;
 
-use bert_model::Config;
 use serde_json::json;
 use toolkit::console::{self, count};
 use toolkit::{Digest, Result, files};
 
 use super::state::State;
+use super::store::Parts;
 
 /// The last line holds the hash of the rest, which tells whether someone has edited the card.
 fn signed(text: &str) -> String {
     format!("{text}<!-- {} -->\n", Digest::of(text.as_bytes()).blake3)
 }
 
-pub(super) fn write_card(path: &Path, state: &State, config: &Config) -> Result<()> {
-    let is_edited = |old: String| old.rfind("<!--").is_none_or(|end| signed(&old[..end]) != old);
-    if std::fs::read_to_string(path).is_ok_and(is_edited) {
+/// Whether there is a card at `path` that is not as we wrote it.
+pub(super) fn is_edited(path: &Path) -> Result<bool> {
+    let is_ours = |card: &str| card.rfind("<!--").is_some_and(|end| signed(&card[..end]) == card);
+    Ok(files::find(path)?.is_some_and(|bytes| !std::str::from_utf8(&bytes).is_ok_and(is_ours)))
+}
+
+pub(super) fn write_card(path: &Path, state: &State, parts: Parts) -> Result<()> {
+    if is_edited(path)? {
         console::warn(format_args!(
             "{} was edited, so its figures are not updated",
             path.display()
         ));
         return Ok(());
     }
-    files::write(path, signed(&(card(state, config) + "\n")).as_bytes()).map(drop)
+    files::write(path, signed(&(card(state, parts) + "\n")).as_bytes()).map(drop)
 }
 
-fn card(state: &State, config: &Config) -> String {
+fn card(state: &State, Parts { model, tokenizer, base_model, .. }: Parts) -> String {
+    let base_model =
+        base_model.map(|id| format!("base_model: {}\n", json!(id))).unwrap_or_default();
+    let loading = tokenizer.rules().and_then(|rules| rules.beyond_bert()).map(|lost| {
+        format!("Load its tokenizer with `AutoTokenizer`: `BertTokenizer` ignores {lost}.\n\n")
+    });
     let (manifest, step) = (&state.manifest, state.exported_step.unwrap_or(state.global_step));
     let results = state
         .evaluation_at(step)
@@ -38,14 +48,15 @@ fn card(state: &State, config: &Config) -> String {
     let settings = settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     let settings = settings.map(|(key, value)| format!("| {key} | `{value}` |\n"));
     format!(
-        "---\nlibrary_name: transformers\npipeline_tag: fill-mask\ntags:\n- bert\n---\n\n\
+        "---\nlibrary_name: transformers\npipeline_tag: fill-mask\n{base_model}tags:\n- bert\n---\n\n\
          # BERT masked language model\n\n\
          A stock `BertForMaskedLM` with {parameters} parameters, trained with bertsmith for {steps} \
-         steps on {tokens} tokens. These are the weights of step {step}.\n\n{results}\n\n\
+         steps on {tokens} tokens. These are the weights of step {step}.\n\n{results}\n\n{loading}\
          ![The loss by step](loss.svg)\n\n\
          ## Inputs\n\n| Input | Bytes | BLAKE3 |\n|---|---|---|\n{inputs}\n\
          ## Settings\n\n| Setting | Value |\n|---|---|\n{settings}",
-        parameters = count(config.parameter_count()),
+        parameters = count(model.config.parameter_count()),
+        loading = loading.unwrap_or_default(),
         steps = count(state.global_step),
         tokens = count(manifest.counts.tokens),
         step = count(step),

@@ -55,7 +55,7 @@ pub(crate) struct Flags {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub(super) struct ModelFlags {
-    /// A pretrained model to continue: a folder or a Hub id
+    /// A pretrained model to continue: a folder, or a Hub id with an optional @REVISION
     #[arg(long, value_name = "MODEL")]
     #[arg(conflicts_with_all = ["model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings", "init"])]
     pub(super) model_name_or_path: Option<PathBuf>,

@@ -1,13 +1,13 @@
 //! Opens and checks everything that a run is made from, before anything is written.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bert_kernels::Backend;
 use bert_model::{Config, Head, Init, Model};
-use hdf5_loader::{Dataset, LastBatch, Loader, Masking};
-use toolkit::{Digest, Error, Input, Repository, Result, console, warn_if_given};
+use hdf5_loader::{Dataset, LastBatch, Loader, Masking, Rows};
+use toolkit::{Commits, Digest, Error, Input, Repository, Result, console, warn_if_given};
 use wordpiece::Tokenizer;
 
 use super::flags::{EvalStrategy, Flags, InitName};
@@ -15,11 +15,12 @@ use super::pretrained::Pretrained;
 use super::schedule::{Length, Shape};
 use super::settings::{Settings, new_config};
 use super::state::State;
+use super::store::recorded_commits;
 use crate::compute::{Hardware, Purpose};
-use crate::data;
 use crate::ranks::Ranks;
 use crate::tally::Subject;
 use crate::unigram::Unigram;
+use crate::{data, memory};
 
 pub(super) struct Job<'a> {
     pub(super) flags: &'a Flags,
@@ -33,18 +34,30 @@ pub(super) struct Job<'a> {
     pub(super) length: Length,
     config: Config,
     pretrained: Option<Pretrained>,
+    /// Of the model and the tokenizer, where those come from the Hub.
+    commits: Commits,
 }
 
 impl<'a> Job<'a> {
     pub(super) fn open(flags: &'a Flags, ranks: &'a Ranks, hardware: &'a Hardware) -> Result<Self> {
         let train = flags.train_data.iter().map(Dataset::open).collect::<Result<Vec<_>>>()?;
-        let pretrained = Pretrained::open(flags)?;
+        let pinned = ranks.lead(|| recorded_commits(flags))?;
+        let pretrained = Pretrained::open(flags, &pinned)?;
+        let named = flags
+            .model
+            .tokenizer
+            .as_ref()
+            .map(|name| Repository::open_pinned(name, &pinned))
+            .transpose()?;
+        let repositories =
+            named.iter().chain(pretrained.iter().map(|(model, _)| &model.repository));
+        let commits = Commits::from_iter(repositories.filter_map(|repository| {
+            Some((repository.name().to_str()?.into(), repository.hub_commit()?.1.into()))
+        }));
         let own = pretrained.as_ref().and_then(|(pretrained, _)| pretrained.tokenizer.as_ref());
-        let tokenizer = match (
-            &flags.model.tokenizer,
-            train.iter().find_map(|data| data.tokenizer().ok()).or(own),
-        ) {
-            (Some(name), _) => Arc::new(Tokenizer::load(name)?),
+        let tokenizer = match (&named, train.iter().find_map(|data| data.tokenizer().ok()).or(own))
+        {
+            (Some(named), _) => Arc::new(Tokenizer::from_repository(named)?),
             (None, Some(found)) => found.clone(),
             (None, None) => train[0].tokenizer()?.clone(),
         };
@@ -56,7 +69,10 @@ impl<'a> Job<'a> {
         let positions = train.iter().chain(&eval).map(Dataset::max_seq_length).max().unwrap_or(0);
         let mut config = config.unwrap_or_else(|| new_config(&flags.model, &tokenizer, positions));
         if let Some(rate) = flags.model.dropout {
-            (config.hidden_dropout_prob, config.attention_probs_dropout_prob) = (rate, rate);
+            config.set_dropout(rate);
+        }
+        if config.lacks_pad_token_id {
+            config.pad_token_id = Some(tokenizer.special().pad);
         }
         config.check().map_err(|cause| Error::new(cause).help("change the model's size flags"))?;
         pretrained.iter().try_for_each(|pretrained| pretrained.require_fit(&tokenizer, &config))?;
@@ -77,6 +93,7 @@ impl<'a> Job<'a> {
             length: Length::MaxSteps(0),
             config,
             pretrained,
+            commits,
         };
         let by_epochs =
             (flags.length.num_train_epochs * job.loader.epoch_steps() as f64).ceil() as u64;
@@ -154,12 +171,50 @@ impl<'a> Job<'a> {
 
     /// What the model is to be put on. A GPU is checked first.
     pub(super) fn backend(&self) -> Result<Arc<dyn Backend>> {
+        if !self.hardware.is_gpu {
+            let checkpointing = self.flags.model.gradient_checkpointing;
+            memory::require_room_to_train(
+                &self.config,
+                self.tokens_in_first_pass()?,
+                checkpointing,
+            )?;
+        }
         self.hardware.verified(&self.config, Purpose::Training)
+    }
+
+    /// Rows in one pass through the model.
+    pub(super) fn batch_size(&self) -> usize {
+        self.settings.global_batch_size
+            / (self.flags.data.gradient_accumulation_steps * self.ranks.count)
+    }
+
+    fn tokens_in_first_pass(&self) -> Result<usize> {
+        let size = self.batch_size();
+        let count = move |rows: Rows| rows.rows.iter().take(size).map(|row| row.ids.len()).sum();
+        self.loader.map_rows(count).next().expect("the stream is endless")
+    }
+
+    /// The files and folders that the run reads.
+    pub(super) fn input_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let Flags { model, train_data, eval_data, .. } = self.flags;
+        let named = model.model_name_or_path.iter().chain(&model.tokenizer);
+        // The files beside a named one are read too.
+        let beside =
+            named.clone().filter(|path| path.is_file()).map(|file| file.with_file_name("."));
+        named.chain(train_data).chain(eval_data).cloned().chain(beside)
+    }
+
+    /// The Hub id of the model that is continued.
+    pub(super) fn base_model(&self) -> Option<&str> {
+        Some(self.pretrained.as_ref()?.repository.hub_commit()?.0)
     }
 
     /// The model in one of this run's checkpoints.
     pub(super) fn saved_model(&self, dir: &Path, backend: Arc<dyn Backend>) -> Result<Model> {
-        self.with_heads(Model::load(&Repository::open(dir)?, backend)?, dir)
+        let mut model = Model::load(&Repository::open(dir)?, backend)?;
+        // The file's rates of dropout need not be the run's.
+        model.config = Config { vocab_size: model.config.vocab_size, ..self.config.clone() };
+        self.with_heads(model, dir)
     }
 
     fn with_heads(&self, mut model: Model, origin: &Path) -> Result<Model> {
@@ -195,12 +250,16 @@ impl<'a> Job<'a> {
         if let Some(pretrained) = &self.pretrained {
             inputs.push(input("model-name-or-path", &pretrained.digest()?));
         }
-        Ok(State::new(self.settings.clone(), inputs, self.length))
+        Ok(State {
+            hub_commits: self.commits.clone(),
+            ..State::new(self.settings.clone(), inputs, self.length)
+        })
     }
 
     /// The model before the first step.
     pub(super) fn initial_model(
         &self,
+        state: &State,
         unigram: &Unigram,
         backend: Arc<dyn Backend>,
     ) -> Result<Model> {
@@ -215,6 +274,14 @@ impl<'a> Job<'a> {
             return self.with_heads(model, &self.flags.output_dir);
         };
         let model = pretrained.load(&self.config, &self.tokenizer, backend)?;
+        let loaded = pretrained.digest()?;
+        if state.manifest.inputs.iter().all(|input| input.digest != loaded) {
+            return Err(Error::at(
+                pretrained.repository.name(),
+                "has changed while it was being read",
+            )
+            .help("wait until whatever writes it has finished, then run the same command again"));
+        }
         self.with_heads(model, pretrained.repository.name())
     }
 }

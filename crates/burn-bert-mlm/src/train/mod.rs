@@ -3,12 +3,15 @@
 mod card;
 mod flags;
 mod gradients;
+mod history;
 mod job;
 mod optimizer;
 mod pending;
 mod pretrained;
 mod schedule;
 mod settings;
+mod signals;
+mod standing;
 mod state;
 mod store;
 mod timing;
@@ -18,13 +21,13 @@ mod watch;
 use std::time::Instant;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use toolkit::console::{self, count};
-use toolkit::{Error, Outcome, Result};
+use toolkit::{Outcome, Result};
 
 pub(crate) use self::flags::{EXAMPLE, Flags, Size};
 use self::job::Job;
-use self::state::START_AGAIN;
+use self::standing::Standing;
 pub(crate) use self::state::State;
 use self::store::Store;
 use self::timing::Timing;
@@ -62,13 +65,6 @@ pub(crate) struct Report {
     before: Option<Evaluation>,
 }
 
-/// Where the output folder leaves a run.
-#[derive(Serialize, Deserialize)]
-enum Standing {
-    Finished(State),
-    GoesOnFrom(State),
-}
-
 pub(crate) fn run(flags: &Flags, ranks: &Ranks, hardware: &Hardware) -> Result<Outcome> {
     let started = Instant::now();
     let job = Job::open(flags, ranks, hardware)?;
@@ -77,9 +73,7 @@ pub(crate) fn run(flags: &Flags, ranks: &Ranks, hardware: &Hardware) -> Result<O
     let rhythm = (&flags.intervals, flags.data.per_device_eval_batch_size);
     ranks.require_same(&(&wanted, rhythm), "their data or settings")?;
     let mut store = None;
-    match ranks.lead(|| {
-        standing(flags, store.insert(Store::open(&flags.output_dir, &job.heads())?), wanted)
-    })? {
+    match ranks.lead(|| Standing::of(flags, store.insert(Store::open(&job)?), wanted))? {
         Standing::Finished(state) => {
             Ok(report(flags, &state, Timing::default(), started, "up to date: "))
         }
@@ -87,44 +81,6 @@ pub(crate) fn run(flags: &Flags, ranks: &Ranks, hardware: &Hardware) -> Result<O
             let (state, timing) = Trainer::new(&job, store, state, started)?.run()?;
             Ok(report(flags, &state, timing, started, ""))
         }
-    }
-}
-
-fn standing(flags: &Flags, store: &Store, wanted: State) -> Result<Standing> {
-    if flags.overwrite_output_dir {
-        return Ok(Standing::GoesOnFrom(wanted));
-    }
-    let finished = store.finished()?;
-    if let Some(state) = &finished {
-        state.require_continued_by(&wanted, &flags.output_dir)?;
-        let mut steps = store.steps();
-        let has_checkpoints = !steps.is_empty();
-        let unsaved = state.exported_step.filter(|&step| steps.insert(step));
-        let exported = state.step_to_export(&steps, flags.intervals.load_best_model_at_end);
-        let is_same_export = state.exported_step == Some(exported) || !has_checkpoints;
-        if state.manifest.is_intact(&flags.output_dir) {
-            if state.length == wanted.length && is_same_export {
-                return Ok(Standing::Finished(state.clone()));
-            }
-            // The last step's weights would come again on the way; an earlier one's would not.
-            if let Some(best) = unsaved.filter(|&at| has_checkpoints && at != state.global_step) {
-                let cause = format!("holds the only copy of the best weights, from step {best}");
-                return Err(Error::at(&flags.output_dir, cause)
-                    .help("going on would replace them: move model.safetensors elsewhere first"));
-            }
-        }
-    }
-    match store.newest_whole()? {
-        Some(state) => {
-            state.require_continued_by(&wanted, &flags.output_dir)?;
-            Ok(Standing::GoesOnFrom(state))
-        }
-        None if finished.is_some() => Err(Error::at(
-            &flags.output_dir,
-            "holds a finished model, but no checkpoint to go on from",
-        )
-        .help(START_AGAIN)),
-        None => Ok(Standing::GoesOnFrom(wanted)),
     }
 }
 

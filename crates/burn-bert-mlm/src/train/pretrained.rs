@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bert_kernels::Backend;
-use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Model};
-use toolkit::{Digest, Error, Repository, Result, console};
+use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Model, WeightFiles};
+use toolkit::{Commits, Digest, Error, Repository, Result, console};
 use wordpiece::{PREFIX, Tokenizer};
 
 use super::flags::Flags;
@@ -16,7 +16,7 @@ pub(super) struct Pretrained {
 }
 
 impl Pretrained {
-    pub(super) fn open(flags: &Flags) -> Result<Option<(Self, Config)>> {
+    pub(super) fn open(flags: &Flags, commits: &Commits) -> Result<Option<(Self, Config)>> {
         let Some(name) = &flags.model.model_name_or_path else { return Ok(None) };
         if let (Ok(model), Ok(output)) = (name.canonicalize(), flags.output_dir.canonicalize())
             && (model == output || model.parent() == Some(&output))
@@ -24,7 +24,7 @@ impl Pretrained {
             return Err(Error::at(name, "is in the output folder, where it could be replaced")
                 .help("choose another --output-dir; to resume, repeat the first command instead"));
         }
-        let repository = Repository::open(name)?;
+        let repository = Repository::open_pinned(name, commits)?;
         let (config, tokenizer) =
             (Config::load(&repository)?, tokenizer_of(&repository)?.map(Arc::new));
         Ok(Some((Self { repository, tokenizer }, config)))
@@ -55,8 +55,9 @@ impl Pretrained {
 
     /// Covers all that a run takes from the model but the tokenizer.
     pub(super) fn digest(&self) -> Result<Digest> {
-        let mut parts =
-            vec![("weights", Digest::of_file(&Model::weights_file(&self.repository)?)?)];
+        let weights = WeightFiles::find(&self.repository)?;
+        let parts = weights.paths().iter().map(|path| Ok(("weights", Digest::of_file(path)?)));
+        let mut parts = parts.collect::<Result<Vec<_>>>()?;
         for name in [CONFIG_FILE, HEADS_FILE] {
             if let Some(path) = self.repository.get(name)? {
                 parts.push((name, Digest::of_file(&path)?));

@@ -151,7 +151,6 @@ impl Settings {
     }
 }
 
-/// A new model for `tokenizer`, by default with these `positions`.
 impl Size {
     /// With BERT's vocabulary, positions and dropout.
     pub(crate) fn config(self) -> Config {
@@ -173,19 +172,20 @@ impl Size {
     }
 }
 
+/// A new model for `tokenizer`, by default with these `positions`.
 pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: usize) -> Config {
     let sized = flags.model_size.unwrap_or(Size::Tiny).config();
     let hidden_size = flags.hidden_size.unwrap_or(sized.hidden_size);
-    Config {
+    let mut config = Config {
         vocab_size: tokenizer.tokens().len(),
         hidden_size,
         num_hidden_layers: flags.num_hidden_layers.unwrap_or(sized.num_hidden_layers),
         num_attention_heads: flags.num_attention_heads.unwrap_or(sized.num_attention_heads),
         intermediate_size: flags.intermediate_size.unwrap_or(hidden_size.saturating_mul(4)),
         max_position_embeddings: flags.max_position_embeddings.unwrap_or(positions),
-        hidden_dropout_prob: 0.0,
-        attention_probs_dropout_prob: 0.0,
         pad_token_id: Some(tokenizer.special().pad),
         ..Config::default()
-    }
+    };
+    config.set_dropout(0.0);
+    config
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use toolkit::{Error, Format, Input, Manifest, Result};
+use toolkit::{Commits, Digest, Error, Format, Input, Manifest, Result};
 
 use super::schedule::Length;
 use super::settings::Settings;
@@ -32,6 +32,16 @@ pub(crate) struct State {
     pub(super) unlogged: Tally,
     /// For each weight that some steps' tasks did not use, how many those were.
     pub(super) steps_without_gradient: BTreeMap<String, u64>,
+    /// For the Hub ids among the inputs, the commits that the run started with.
+    #[serde(default, skip_serializing_if = "Commits::is_empty")]
+    pub(super) hub_commits: Commits,
+    /// The step since which every loss has been far worse than guessing, if the last one was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) blown_up_at: Option<u64>,
+    /// In a checkpoint whose `log_history` is shortened: the start of the run's `log_history.jsonl`
+    /// that holds the whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) whole_log: Option<Digest>,
     pub(super) log_history: Vec<Record>,
 }
 
@@ -135,6 +145,9 @@ impl State {
             },
             unlogged: Tally::default(),
             steps_without_gradient: BTreeMap::new(),
+            hub_commits: Commits::new(),
+            blown_up_at: None,
+            whole_log: None,
             log_history: Vec::new(),
         }
     }

@@ -4,18 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use bert_model::{CONFIG_FILE, HEADS_FILE, Head, Model, WEIGHTS_FILE};
-use toolkit::files::{self, write_error};
-use toolkit::{Digest, Error, Format, Manifest, OutputDir, Result, console};
+use serde::Deserialize;
+use shard_format::TokenCounts;
+use toolkit::files;
+use toolkit::{
+    CHECKPOINT_PREFIX, Commits, Digest, Error, Format, Manifest, OutputDir, Result,
+    checkpoint_step, console,
+};
 use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 
-use super::card::write_card;
+use super::card::{self, write_card};
+use super::flags::Flags;
+use super::job::Job;
 use super::optimizer::{self, Optimizer};
 use super::state::{self, START_AGAIN, State};
 use super::watch;
-use crate::unigram::{self, Unigram};
+use crate::unigram::Unigram;
 
-const CHECKPOINT: &str = "checkpoint-";
 const MODEL_FILES: [&str; 8] = [
     CONFIG_FILE,
     WEIGHTS_FILE,
@@ -23,7 +29,7 @@ const MODEL_FILES: [&str; 8] = [
     TOKENIZER_JSON,
     TOKENIZER_CONFIG,
     VOCAB_TXT,
-    unigram::FILE,
+    TokenCounts::FILE,
     state::FILE,
 ];
 pub(super) const EVAL_RESULTS: &str = "eval_results.json";
@@ -34,21 +40,23 @@ pub(super) struct Parts<'a> {
     pub(super) model: &'a Model,
     pub(super) tokenizer: &'a Tokenizer,
     pub(super) unigram: &'a Unigram,
+    /// The Hub id of the model that it was continued from.
+    pub(super) base_model: Option<&'a str>,
 }
 
 impl Parts<'_> {
     fn write(self, dir: &Path) -> Result<BTreeMap<String, Digest>> {
         let mut outputs = self.model.save(dir)?;
-        let counts = serde_json::to_string(self.unigram).expect("JSON") + "\n";
+        let counts = self.unigram.0.to_json();
         outputs.insert(
-            unigram::FILE.into(),
-            files::write(&dir.join(unigram::FILE), counts.as_bytes())?,
+            TokenCounts::FILE.into(),
+            files::write(&dir.join(TokenCounts::FILE), counts.as_bytes())?,
         );
         self.add_tokenizer(dir, outputs)
     }
 
     fn write_classifier(self, dir: &Path, head: Head) -> Result<BTreeMap<String, Digest>> {
-        std::fs::create_dir_all(dir).map_err(|error| write_error(dir, error))?;
+        files::create_folder(dir)?;
         self.add_tokenizer(dir, self.model.save_classifier(dir, head)?)
     }
 
@@ -64,8 +72,38 @@ impl Parts<'_> {
     }
 }
 
+fn checkpoint_name(step: u64) -> String {
+    format!("{CHECKPOINT_PREFIX}{step}")
+}
+
 pub(super) fn checkpoint_dir(output_dir: &Path, step: u64) -> PathBuf {
-    output_dir.join(format!("{CHECKPOINT}{step}"))
+    output_dir.join(checkpoint_name(step))
+}
+
+fn is_in_checkpoint(name: &str) -> bool {
+    MODEL_FILES.contains(&name) || name == optimizer::FILE
+}
+
+/// The commits on the Hub that the run in the output folder started with.
+pub(super) fn recorded_commits(flags: &Flags) -> Result<Commits> {
+    #[derive(Deserialize)]
+    struct Recorded {
+        hub_commits: Commits,
+    }
+    let dir = &flags.output_dir;
+    let may_use_hub = flags.model.model_name_or_path.is_some() || flags.model.tokenizer.is_some();
+    if may_use_hub && !flags.overwrite_output_dir {
+        // Any of the run's states will do, since all have the same.
+        let is_checkpoint = |path: &PathBuf| checkpoint_step(&name_of(path)).is_some();
+        for place in
+            [dir.clone()].into_iter().chain(files::list(dir)?.into_iter().filter(is_checkpoint))
+        {
+            if let Some(Recorded { hub_commits }) = files::find_json(&place.join(state::FILE))? {
+                return Ok(hub_commits);
+            }
+        }
+    }
+    Ok(Commits::new())
 }
 
 pub(super) struct Store {
@@ -75,17 +113,22 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// Locks the folder, and fails now if a stranger's file would be in the way at the end.
-    pub(super) fn open(dir: &Path, heads: &BTreeSet<Head>) -> Result<Self> {
+    /// Locks the folder. It fails now if a stranger's file would be in the way at the end, or an
+    /// input could be replaced.
+    pub(super) fn open(job: &Job) -> Result<Self> {
+        let (dir, heads) = (&job.flags.output_dir, job.heads());
         let classifiers = Vec::from_iter(Head::PAIRS.into_iter().filter(|h| heads.contains(h)));
         let folders = || classifiers.iter().map(|head| head.module());
         let mut output = OutputDir::claim(dir, Format::MODEL)?;
-        // A run that was copied here without its hidden ledger is known by its manifests.
-        for entry in dir.read_dir().into_iter().flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            step_of(&name).map_or(Ok(()), |_| Format::MODEL.require_known_in(&entry.path()))?;
-            if step_of(&name).is_some() && output.require_free(&name).is_err() {
-                if files::read_json::<State>(&entry.path().join(state::FILE)).is_err() {
+        for path in files::list(dir)? {
+            let name = name_of(&path);
+            if checkpoint_step(&name).is_none() {
+                continue;
+            }
+            Format::MODEL.require_known_in(&path)?;
+            // A run that was copied here without its hidden ledger is known by its manifests.
+            if !output.is_free(&name)? {
+                if files::find_json::<State>(&path.join(state::FILE))?.is_none() {
                     output.require_free(&name)?;
                 }
                 watch::FILES.into_iter().chain(folders()).for_each(|name| output.adopt(name));
@@ -94,6 +137,7 @@ impl Store {
         }
         let names = MODEL_FILES.into_iter().chain(watch::FILES).chain([EVAL_RESULTS]);
         names.chain(folders()).try_for_each(|name| output.require_free(name))?;
+        job.input_paths().try_for_each(|path| output.require_spared([path.as_path()]))?;
         Ok(Self { output, classifiers })
     }
 
@@ -102,27 +146,31 @@ impl Store {
     }
 
     fn recorded_steps(&self) -> BTreeSet<u64> {
-        self.output.owned().iter().filter_map(|name| step_of(name)).collect()
+        self.output.owned().iter().filter_map(|name| checkpoint_step(name)).collect()
     }
 
     /// The steps that have a checkpoint.
-    pub(super) fn steps(&self) -> BTreeSet<u64> {
-        self.recorded_steps()
-            .into_iter()
-            .filter(|&step| self.checkpoint_dir(step).join(state::FILE).exists())
-            .collect()
+    pub(super) fn steps(&self) -> Result<BTreeSet<u64>> {
+        let mut steps = BTreeSet::new();
+        for step in self.recorded_steps() {
+            if files::exists(&self.checkpoint_dir(step).join(state::FILE))? {
+                steps.insert(step);
+            }
+        }
+        Ok(steps)
     }
 
     /// The state of the finished model, if there is one.
     pub(super) fn finished(&self) -> Result<Option<State>> {
         let path = self.output.path().join(state::FILE);
-        path.exists().then(|| Format::MODEL.read(&path)).transpose()
+        files::exists(&path)?.then(|| Format::MODEL.read(&path)).transpose()
     }
 
-    /// A checkpoint's state, if all its files are as they were written.
+    /// A checkpoint's state, if all its files are as they were written. A file that cannot be read
+    /// is an error, and no sign of damage.
     pub(super) fn whole(&self, step: u64) -> Result<Option<State>> {
         let dir = self.checkpoint_dir(step);
-        if files::read_json::<serde::de::IgnoredAny>(&dir.join(state::FILE)).is_err() {
+        if files::find_json::<serde::de::IgnoredAny>(&dir.join(state::FILE))?.is_none() {
             return Ok(None);
         }
         let state: State = Format::MODEL.read(&dir.join(state::FILE))?;
@@ -130,12 +178,12 @@ impl Store {
         let Manifest { settings, counts, .. } = &state.manifest;
         let most_rows = step.saturating_mul(settings.global_batch_size as u64);
         let adds_up = state.global_step == step && counts.rows <= most_rows;
-        Ok((adds_up && state.manifest.is_intact(&dir)).then_some(state))
+        Ok((adds_up && state.manifest.is_intact(&dir)?).then_some(state))
     }
 
     /// The state of the newest checkpoint that is whole.
     pub(super) fn newest_whole(&self) -> Result<Option<State>> {
-        let steps = self.steps();
+        let steps = self.steps()?;
         for &step in steps.iter().rev() {
             if let Some(state) = self.whole(step)? {
                 return Ok(Some(state));
@@ -154,18 +202,40 @@ impl Store {
     }
 
     fn remove_checkpoint(&mut self, step: u64) -> Result<()> {
-        let is_ours = |name: &str| MODEL_FILES.contains(&name) || name == optimizer::FILE;
-        self.output.remove_folder(&format!("{CHECKPOINT}{step}"), is_ours)
+        self.output.remove_folder(&checkpoint_name(step), is_in_checkpoint)
     }
 
-    /// Marks the folder unfinished, and deletes what was written after `step`; with 0, all.
-    pub(super) fn cut_back_to(&mut self, step: u64) -> Result<()> {
+    /// Moves a damaged checkpoint out of the run's way. Its weights may still be of use.
+    fn set_aside(&self, step: u64) -> Result<()> {
+        let dir = self.checkpoint_dir(step);
+        if files::list(&dir)?.iter().any(|file| is_in_checkpoint(&name_of(file))) {
+            let aside = files::set_aside(&dir, "damaged")?;
+            console::warn(format_args!("{} is kept as {}", dir.display(), aside.display()));
+        }
+        Ok(())
+    }
+
+    /// Marks the folder unfinished, and clears the way for the steps after `step`. Only
+    /// `overwrite` deletes a checkpoint.
+    pub(super) fn cut_back_to(&mut self, step: u64, overwrite: bool) -> Result<()> {
+        let card = self.output.path().join(watch::CARD);
+        if step == 0 && card::is_edited(&card)? {
+            let aside = files::set_aside(&card, "changed")?;
+            console::warn(format_args!(
+                "{} was edited, and is kept as {}",
+                card.display(),
+                aside.display()
+            ));
+        }
+        self.output.keep_changes(|_| true)?;
         self.output.invalidate()?;
-        let whole = self.steps();
-        for stale in
-            self.recorded_steps().into_iter().filter(|at| *at > step || !whole.contains(at))
-        {
-            self.remove_checkpoint(stale)?;
+        for recorded in self.recorded_steps() {
+            if recorded > step && !overwrite {
+                self.set_aside(recorded)?;
+            }
+            if recorded > step || !files::exists(&self.checkpoint_dir(recorded))? {
+                self.remove_checkpoint(recorded)?;
+            }
         }
         if step == 0 {
             self.output.remove_folder(watch::RUNS, watch::is_events_file)?;
@@ -178,7 +248,7 @@ impl Store {
             self.output.remove_where(|name| {
                 ![state::FILE, watch::RUNS].contains(&name)
                     && !folders.contains(&name)
-                    && step_of(name).is_none()
+                    && checkpoint_step(name).is_none()
             })?;
         }
         Ok(())
@@ -191,13 +261,13 @@ impl Store {
         optimizer: &Optimizer,
         state: &mut State,
     ) -> Result<()> {
-        let dir = self.output.reserve(&format!("{CHECKPOINT}{}", state.global_step))?;
-        if dir.join(state::FILE).exists() {
+        let dir = self.output.reserve(&checkpoint_name(state.global_step))?;
+        if files::exists(&dir.join(state::FILE))? {
             // The weights are this step's already; only an evaluation can have been added.
             return files::write_json(&dir.join(state::FILE), state).map(drop);
         }
         let mut write = |dir: &Path| {
-            std::fs::create_dir_all(dir).map_err(|error| write_error(dir, error))?;
+            files::create_folder(dir)?;
             state.manifest.outputs = parts.write(dir)?;
             state
                 .manifest
@@ -205,7 +275,7 @@ impl Store {
                 .insert(optimizer::FILE.into(), optimizer.save(&dir.join(optimizer::FILE))?);
             files::write_json(&dir.join(state::FILE), state).map(drop)
         };
-        if dir.exists() {
+        if files::exists(&dir)? {
             // Someone's files have kept an old checkpoint's folder alive.
             return write(&dir);
         }
@@ -216,7 +286,7 @@ impl Store {
 
     /// Deletes the oldest checkpoints beyond `limit`, but never the newest or the best.
     pub(super) fn rotate(&mut self, limit: usize, state: &State) -> Result<()> {
-        let steps = self.steps();
+        let steps = self.steps()?;
         let spared = [steps.last().copied(), state.best_step(|step| steps.contains(&step))];
         let expendable = steps.iter().filter(|&&step| !spared.contains(&Some(step)));
         expendable
@@ -237,11 +307,11 @@ impl Store {
             let digest = files::write_json(&self.output.reserve(EVAL_RESULTS)?, evaluation)?;
             state.manifest.outputs.insert(EVAL_RESULTS.into(), digest);
         }
-        write_card(&self.output.reserve(watch::CARD)?, state, &parts.model.config)?;
+        write_card(&self.output.reserve(watch::CARD)?, state, parts)?;
         self.output.write_manifest(state)
     }
 }
 
-fn step_of(name: &str) -> Option<u64> {
-    name.strip_prefix(CHECKPOINT)?.parse().ok()
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
 }

@@ -6,27 +6,30 @@ use std::time::Instant;
 
 use bert_kernels::{Backend, Gradients};
 use bert_model::Model;
-use hdf5_loader::Rows;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use hdf5_loader::{Dataset, Rows};
+use shard_format::TokenCounts;
 use toolkit::{Digest, Error, Format, Result, console};
 
 use super::gradients::{Share, Summed};
+use super::history::{self, History};
 use super::job::Job;
 use super::optimizer::{self, Optimizer};
 use super::pending::{Pending, Step};
 use super::schedule::{self, Length};
+use super::signals;
 use super::state::{Measured, Record, State};
 use super::store::{Parts, Store, checkpoint_dir};
 use super::timing::Timing;
 use super::watch::Watch;
 use crate::evaluate::{evaluate, require_finite, require_targets};
-use crate::tally::Task;
-use crate::unigram::{self, Unigram};
+use crate::tally::{Tally, Task};
+use crate::unigram::Unigram;
 
 /// What only rank 0 has.
 struct Output {
     store: Store,
     watch: Watch,
+    history: History,
 }
 
 pub(super) struct Trainer<'a> {
@@ -63,21 +66,23 @@ impl<'a> Trainer<'a> {
                 require_targets(&job.eval)?;
                 job.unigram()
             })?;
-            model = job.initial_model(&unigram, backend.clone())?;
+            model = job.initial_model(&state, &unigram, backend.clone())?;
             optimizer = Optimizer::new(&model, job.settings.optim);
         } else {
             let dir = checkpoint_dir(&job.flags.output_dir, state.global_step);
             console::note(format_args!("resuming from {}", dir.display()));
-            unigram = Format::MODEL.read(&dir.join(unigram::FILE))?;
+            unigram = Format::MODEL.read(&dir.join(TokenCounts::FILE))?;
             model = job.saved_model(&dir, backend.clone())?;
             optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model, job.settings.optim)?;
         }
-        let interrupted = catch_signals()?;
+        let interrupted = signals::catch()?;
         state.length = job.length;
         let open = |mut store: Store| {
-            store.cut_back_to(state.global_step)?;
+            store.cut_back_to(state.global_step, job.flags.overwrite_output_dir)?;
+            let history =
+                History::create(store.output.reserve(history::FILE)?, &state.log_history)?;
             let watch = Watch::start(job, &model, &unigram, &state, &mut store.output)?;
-            Result::<_>::Ok(Output { store, watch })
+            Result::<_>::Ok(Output { store, watch, history })
         };
         Ok(Self {
             job,
@@ -99,11 +104,11 @@ impl<'a> Trainer<'a> {
     }
 
     pub(super) fn run(mut self) -> Result<(State, Timing)> {
-        let (settings, intervals) = (&self.job.settings, &self.job.flags.intervals);
-        let passes = self.job.flags.data.gradient_accumulation_steps * self.job.ranks.count;
-        let (size, seed) = (settings.global_batch_size / passes, settings.seed);
+        let intervals = &self.job.flags.intervals;
+        let (size, seed) = (self.job.batch_size(), self.job.settings.seed);
         let loader = self.job.loader.seek(self.state.manifest.counts.rows);
         let mut shares = loader.map_rows(move |rows: Rows| Share::new(rows, size, seed));
+        let first_step = self.state.global_step;
         loop {
             let (step, is_last) = (self.state.global_step, self.is_over());
             let is_due = |interval: u64| step > 0 && step.is_multiple_of(interval);
@@ -123,9 +128,12 @@ impl<'a> Trainer<'a> {
                 self.evaluate()?;
             }
             let is_best = intervals.load_best_model_at_end
+                && self.state.evaluation_at(step).is_some()
                 && self.state.best_step(|step| step > 0) == Some(step);
             let is_interrupted = self.job.ranks.any(self.interrupted.load(Ordering::Relaxed));
-            if step > 0 && (is_last || is_due(intervals.save_steps) || is_best || is_interrupted) {
+            let is_saved =
+                step > 0 && (is_last || is_due(intervals.save_steps) || is_best || is_interrupted);
+            if is_saved {
                 self.save()?;
             }
             if is_interrupted {
@@ -148,8 +156,7 @@ impl<'a> Trainer<'a> {
             let share = shares.next().expect("the stream is endless")?;
             self.timing.waiting += asked.elapsed();
             self.step(share, asked)?;
-            if self.output.as_ref().is_some_and(|output| output.store.checkpoint_dir(step).exists())
-            {
+            if is_saved || step == first_step {
                 self.rotate()?;
             }
         }
@@ -216,6 +223,8 @@ impl<'a> Trainer<'a> {
             if !(tally.overall_loss().unwrap_or(0.0) + self.grad_norm).is_finite() {
                 return Err(ranks.together(self.diverged(*number)));
             }
+            self.state.blown_up_at =
+                self.has_blown_up(&tally).then(|| self.state.blown_up_at.unwrap_or(*number));
             self.state.unlogged.add(&tally);
             if let Some(Output { watch, .. }) = &mut self.output {
                 watch.step(&self.state, &tally, *learning_rate, self.timing.tokens_per_second());
@@ -225,10 +234,20 @@ impl<'a> Trainer<'a> {
         Ok(())
     }
 
+    /// Whether a finite loss is so high that the weights behind it are of no use.
+    fn has_blown_up(&self, tally: &Tally) -> bool {
+        let masked = tally.total(Task::Mlm);
+        let guessing = (self.model.config.vocab_size as f64).ln();
+        // A squared error has no such measure, but no sound run comes near this.
+        masked.mean(masked.loss).is_some_and(|loss| loss > 3.0 * guessing)
+            || tally.overall_loss().is_some_and(|loss| loss > 1e9)
+    }
+
     fn diverged(&self, step: u64) -> Error {
-        // The weights that this step used may be the fault, even if they were saved.
-        let saved = self.output.iter().flat_map(|output| output.store.steps());
-        let good = saved.filter(|&saved| saved + 1 < step).max();
+        // The weights that the first bad step used may be the fault, even if they were saved.
+        let first_bad = self.state.blown_up_at.unwrap_or(step);
+        let saved = self.output.iter().flat_map(|output| output.store.steps().unwrap_or_default());
+        let good = saved.filter(|&saved| saved + 1 < first_bad).max();
         let good = good.map(|good| format!("; checkpoint-{good} is the last good one"));
         let good = good.unwrap_or_default();
         Error::new(format!("the loss or its gradient is not finite at step {step}{good}")).help(
@@ -240,7 +259,10 @@ impl<'a> Trainer<'a> {
         let seen = &self.state.manifest.counts;
         let epoch = seen.rows as f64 / self.job.loader.epoch_rows() as f64;
         let record = Record { step: self.state.global_step, epoch, tokens: seen.tokens, measured };
-        self.output.iter_mut().try_for_each(|output| output.watch.record(&record))?;
+        if let Some(Output { watch, history, .. }) = &mut self.output {
+            watch.record(&record)?;
+            history.append(&record)?;
+        }
         self.state.log_history.push(record);
         Ok(())
     }
@@ -252,6 +274,12 @@ impl<'a> Trainer<'a> {
         if eval.is_empty() || self.state.evaluation_at(step).is_some() {
             return Ok(());
         }
+        let changed = eval.iter().try_for_each(Dataset::require_unchanged);
+        if ranks.any(changed.is_err()) && step > 0 {
+            // The steps so far are sound, and go on once the shards are restored.
+            self.save()?;
+        }
+        changed?;
         let (size, stop) =
             (flags.data.per_device_eval_batch_size, || self.interrupted.load(Ordering::Relaxed));
         let Some(evaluation) =
@@ -278,16 +306,20 @@ impl<'a> Trainer<'a> {
                 .ranks
                 .require_same(&(digests, &self.state.log_history), "their weights or results")?;
         }
-        let Some(Output { store, watch }) = &mut self.output else { return Ok(()) };
-        let parts =
-            Parts { model: &self.model, tokenizer: &self.job.tokenizer, unigram: &self.unigram };
-        store.save(parts, &self.optimizer, &mut self.state)?;
+        let Some(Output { store, watch, history }) = &mut self.output else { return Ok(()) };
+        self.job.train.iter().try_for_each(Dataset::require_unchanged)?;
+        let mut stored = history.shortened(&self.state)?;
+        store.save(parts(self.job, &self.model, &self.unigram), &self.optimizer, &mut stored)?;
+        self.state.manifest.outputs = stored.manifest.outputs;
         watch.plot(&self.state)
     }
 
-    /// Older checkpoints go only once the newest one's weights have given a finite loss.
+    /// Older checkpoints go only once the newest one's weights have given a sound loss.
     fn rotate(&mut self) -> Result<()> {
         self.settle()?;
+        if self.state.blown_up_at.is_some() {
+            return Ok(());
+        }
         let limit = self.job.flags.intervals.save_total_limit.unwrap_or(usize::MAX);
         self.output.iter_mut().try_for_each(|output| output.store.rotate(limit, &self.state))
     }
@@ -307,7 +339,8 @@ impl<'a> Trainer<'a> {
         } = self;
         drop((gradients, optimizer));
         let Some(Output { mut store, .. }) = output else { return Ok((state, timing)) };
-        let best = state.step_to_export(&store.steps(), job.flags.intervals.load_best_model_at_end);
+        let best =
+            state.step_to_export(&store.steps()?, job.flags.intervals.load_best_model_at_end);
         if best != state.global_step {
             let dir = store.checkpoint_dir(best);
             if store.whole(best)?.is_none() {
@@ -317,20 +350,11 @@ impl<'a> Trainer<'a> {
             model = job.saved_model(&dir, backend)?;
         }
         state.exported_step = Some(best);
-        store.export(
-            Parts { model: &model, tokenizer: &job.tokenizer, unigram: &unigram },
-            &mut state,
-        )?;
+        store.export(parts(job, &model, &unigram), &mut state)?;
         Ok((state, timing))
     }
 }
 
-/// A signal asks for a checkpoint. Repeats change nothing, since a terminal and a job runner may
-/// each pass on the same one. `mpirun` passes on SIGUSR1, but kills its ranks soon after the others.
-fn catch_signals() -> Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGUSR1] {
-        signal_hook::flag::register(signal, interrupted.clone()).map_err(Error::new)?;
-    }
-    Ok(interrupted)
+fn parts<'a>(job: &'a Job, model: &'a Model, unigram: &'a Unigram) -> Parts<'a> {
+    Parts { model, tokenizer: &job.tokenizer, unigram, base_model: job.base_model() }
 }

@@ -5,6 +5,9 @@
 
 use std::borrow::Cow;
 
+/// The most fields in a row. Splitting stops one past it, so a row of commas takes no memory.
+pub(super) const MAX_FIELDS: usize = 100_000;
+
 pub(super) type Fields<'a> = Vec<Cow<'a, [u8]>>;
 
 pub(super) enum Split<'a> {
@@ -33,6 +36,7 @@ pub(super) fn quoted(mut row: &[u8], delimiter: u8) -> Split<'_> {
         }
         match row {
             [] => return Split::Fields(fields),
+            _ if fields.len() > MAX_FIELDS => return Split::Fields(fields),
             [next, rest @ ..] if *next == delimiter => row = rest,
             _ => return Split::Malformed,
         }
@@ -41,7 +45,7 @@ pub(super) fn quoted(mut row: &[u8], delimiter: u8) -> Split<'_> {
 
 /// Splits with quotes as ordinary characters.
 pub(super) fn literal(row: &[u8], delimiter: u8) -> Fields<'_> {
-    row.split(|&byte| byte == delimiter).map(Cow::from).collect()
+    row.splitn(MAX_FIELDS + 1, |&byte| byte == delimiter).map(Cow::from).collect()
 }
 
 /// The first quote that is not doubled.

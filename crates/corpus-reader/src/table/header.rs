@@ -6,7 +6,7 @@ use toolkit::{Error, Result};
 use super::layout::{Layout, cells, widths};
 use crate::Reading;
 use crate::lines::Lines;
-use crate::source::Format;
+use crate::reading::Format;
 
 /// Text never holds a NUL, so with this delimiter a row is one field.
 const NO_DELIMITER: u8 = 0;

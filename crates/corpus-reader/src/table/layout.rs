@@ -2,11 +2,11 @@
 
 use toolkit::{Error, Result};
 
-use super::fields::{self, Fields, Split};
+use super::fields::{self, Fields, MAX_FIELDS, Split};
 use super::header;
 use crate::Reading;
 use crate::lines::Lines;
-use crate::source::Format;
+use crate::reading::Format;
 
 /// How far down a header is looked for.
 pub(super) const FIRST_LINES: usize = 100;
@@ -48,6 +48,11 @@ pub(super) fn find(
 
 /// The number of fields in each row that is not blank.
 pub(super) fn widths(lines: &[&[u8]], delimiter: u8, format: Format) -> Vec<usize> {
+    // The `csv` crate would keep a number for each field.
+    if lines.iter().any(|line| line.len() > MAX_FIELDS && cells(line, delimiter).len() > MAX_FIELDS)
+    {
+        return vec![MAX_FIELDS + 1];
+    }
     let text = lines.join(&b'\n');
     let mut reader = csv::ReaderBuilder::new();
     reader.has_headers(false).flexible(true).delimiter(delimiter).quoting(format == Format::Csv);

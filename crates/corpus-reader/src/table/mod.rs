@@ -10,12 +10,12 @@ use std::collections::VecDeque;
 
 use toolkit::{Error, Result};
 
-use self::fields::{Fields, Split};
+use self::fields::{Fields, MAX_FIELDS, Split};
 use self::layout::{FIRST_LINES, Layout};
+use crate::assembler::{Assembler, Records};
 use crate::counts::Fate;
-use crate::documents::{Documents, Records};
 use crate::lines::{Lines, MAX_ROW_BYTES};
-use crate::source::Format;
+use crate::reading::Format;
 use crate::{ReadCounts, Reading};
 
 pub(crate) struct Table {
@@ -29,6 +29,9 @@ pub(crate) struct Table {
     header: Vec<Vec<u8>>,
     /// No longer line can repeat them.
     header_bytes: usize,
+    /// The first row whose quotes no writer needed, and whether any row has no quote at all.
+    needless_quotes: Option<u64>,
+    has_bare_row: bool,
     /// Each kind of doubt is voiced once a file.
     doubts: Vec<&'static str>,
 }
@@ -43,8 +46,15 @@ impl Table {
             ahead: VecDeque::new(),
             header: Vec::new(),
             header_bytes: 0,
+            needless_quotes: None,
+            has_bare_row: false,
             doubts: Vec::new(),
         }
+    }
+
+    pub(crate) fn without_quoting(mut self) -> Self {
+        self.reading.no_quoting = true;
+        self
     }
 
     /// Reads on until `ahead[index]` exists. False at the end of the file.
@@ -78,6 +88,10 @@ impl Table {
         }
         let first: Vec<&[u8]> = self.ahead.iter().map(Vec::as_slice).collect();
         let layout = find(&first, self)?;
+        if layout.columns > MAX_FIELDS {
+            let first_number = self.lines.number + 1 - first.len() as u64;
+            return Err(self.too_wide(first_number + layout.header_lines.saturating_sub(1) as u64));
+        }
         let header = first[..layout.header_lines].last().filter(|_| layout.columns > 1);
         self.header = header.map(|line| names(line, layout)).unwrap_or_default();
         // With room for quotes and spaces around each name.
@@ -108,6 +122,10 @@ impl Table {
 
     /// Takes the next row's lines. The inner error is for a row that `--skip-invalid` may drop.
     fn take_row(&mut self, layout: Layout, number: u64) -> Result<Result<Vec<u8>>> {
+        if self.reading.no_quoting {
+            return Ok(Ok(self.ahead.pop_front().unwrap_or_default()));
+        }
+        self.doubt_quotes(layout, number);
         if let Split::Open = fields::quoted(&self.ahead[0], layout.delimiter) {
             let row = self.spanning_row(layout.delimiter)?;
             // Most TSV has no quoting: there, lines that are each a whole row are read as such.
@@ -124,7 +142,7 @@ impl Table {
                         "a quote opens here and closes on a later line; as each line is a whole row, quotes are read as text"
                     }
                     false => {
-                        "a quote opens here and closes on a later line; the lines are read as one quoted field"
+                        "a quote opens here and closes on a later line; the lines are read as one quoted field, unless you give --no-quoting"
                     }
                 };
                 self.doubt(number, doubt);
@@ -137,6 +155,32 @@ impl Table {
             }
         }
         Ok(Ok(self.ahead.pop_front().unwrap_or_default()))
+    }
+
+    /// Writers of TSV quote every field, or those that need it. Other quotes around the first line
+    /// ahead's fields are probably part of their text.
+    fn doubt_quotes(&mut self, layout: Layout, number: u64) {
+        if !self.may_be_unquoted(layout) {
+            return;
+        }
+        let line = &self.ahead[0];
+        if !line.contains(&b'"') {
+            self.has_bare_row |= !line.trim_ascii().is_empty();
+        } else if self.needless_quotes.is_none() {
+            // Excel also quotes a field with a comma.
+            let is_needless = |field: &[u8]| match field {
+                [b'"', inside @ .., b'"'] => {
+                    !inside.is_empty() && !inside.iter().any(|byte| b"\",".contains(byte))
+                }
+                _ => false,
+            };
+            let has_any =
+                fields::literal(line, layout.delimiter).iter().any(|field| is_needless(field));
+            self.needless_quotes = has_any.then_some(number);
+        }
+        if let Some(line) = self.needless_quotes.filter(|_| self.has_bare_row) {
+            self.doubt(line, "the quotation marks around a field are dropped, though other rows have none; if they are text, give --no-quoting");
+        }
     }
 
     /// Whether the first line ahead repeats the header. In another order that is an error.
@@ -176,10 +220,14 @@ impl Table {
         self.lines.text(row, number)?;
         let may_be_unquoted = self.may_be_unquoted(layout);
         let cells = match fields::quoted(row, layout.delimiter) {
+            _ if self.reading.no_quoting => fields::literal(row, layout.delimiter),
             Split::Fields(cells) if cells.len() >= layout.columns || !may_be_unquoted => cells,
             _ if may_be_unquoted || layout.columns == 1 => fields::literal(row, layout.delimiter),
             _ => return Err(self.malformed(number, "text follows a closing quote")),
         };
+        if cells.len() > MAX_FIELDS {
+            return Err(self.too_wide(number));
+        }
         let Some(last) = cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()) else {
             return Ok(None);
         };
@@ -197,12 +245,22 @@ impl Table {
         }
     }
 
-    /// `None` for a row of empty cells.
-    fn text(&mut self, row: &[u8], layout: Layout, number: u64) -> Result<Option<String>> {
-        let Some(cells) = self.cells(row, layout, number)? else { return Ok(None) };
+    fn add(
+        &mut self,
+        row: &[u8],
+        layout: Layout,
+        number: u64,
+        assembler: &mut Assembler,
+    ) -> Result<()> {
+        let Some(cells) = self.cells(row, layout, number)? else {
+            assembler.counts.record(Fate::Blank);
+            return Ok(());
+        };
         self.doubt_width(cells.len(), layout, number);
-        let text = cells.get(layout.text_column).map(|cell| String::from_utf8_lossy(cell));
-        Ok(Some(text.unwrap_or_default().into()))
+        let cell = |column: usize| cells.get(column).map(|cell| String::from_utf8_lossy(cell));
+        let id = self.header.iter().position(|name| name == b"id").and_then(cell);
+        assembler.row(number, id.as_deref(), &cell(layout.text_column).unwrap_or_default());
+        Ok(())
     }
 
     fn may_be_unquoted(&self, layout: Layout) -> bool {
@@ -214,6 +272,13 @@ impl Table {
             self.doubts.push(doubt);
             self.lines.warn(number, doubt);
         }
+    }
+
+    fn too_wide(&self, number: u64) -> Error {
+        let limit = toolkit::console::count(MAX_FIELDS);
+        let error =
+            self.lines.error(number, format!("a row has more than the limit of {limit} fields"));
+        error.help("check --delimiter, and that the file is a table")
     }
 
     fn malformed(&self, number: u64, cause: &str) -> Error {
@@ -230,21 +295,18 @@ fn names(line: &[u8], layout: Layout) -> Vec<Vec<u8>> {
 }
 
 impl Records for Table {
-    fn read(&mut self, documents: &mut Documents) -> Result<bool> {
+    fn read(&mut self, assembler: &mut Assembler) -> Result<bool> {
         if self.layout.is_none() {
-            self.layout = self.find_layout(&mut documents.counts, |first, table| {
+            self.layout = self.find_layout(&mut assembler.counts, |first, table| {
                 layout::find(first, &table.lines, table.format, &table.reading)
             })?;
         }
         let Some(layout) = self.layout else { return Ok(false) };
-        let Some((number, row)) = self.next_row(layout, &mut documents.counts)? else {
+        let Some((number, row)) = self.next_row(layout, &mut assembler.counts)? else {
             return Ok(false);
         };
-        match row.and_then(|row| self.text(&row, layout, number)) {
-            Ok(Some(text)) => documents.row(&text),
-            Ok(None) => documents.counts.record(Fate::Blank),
-            Err(error) => documents.invalid(error)?,
-        }
+        let added = row.and_then(|row| self.add(&row, layout, number, assembler));
+        added.or_else(|error| assembler.invalid(error))?;
         Ok(true)
     }
 }

@@ -7,7 +7,7 @@ use toolkit::{Error, Result};
 use super::Table;
 use super::layout::{self, Layout};
 use crate::Reading;
-use crate::source::Format;
+use crate::reading::Format;
 
 /// What a header usually calls them.
 const QUERY_NAMES: [&str; 2] = ["query", "question"];

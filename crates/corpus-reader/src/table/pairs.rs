@@ -11,7 +11,7 @@ use super::layout::Layout;
 use super::pair_columns::{Columns, number};
 use crate::counts::Fate;
 use crate::lines::Lines;
-use crate::source::Format;
+use crate::reading::Format;
 use crate::{Corpus, ReadCounts};
 
 /// One row. Its texts hold no line breaks.
@@ -59,6 +59,7 @@ impl Pairs {
             }
             let (table, layout, at) = self.file.as_mut().expect("opened above");
             let Some((number, row)) = table.next_row(*layout, &mut self.counts)? else {
+                self.corpus.sources[self.index].require_unchanged()?;
                 (self.file, self.index) = (None, self.index + 1);
                 self.counts.files += 1;
                 continue;
@@ -85,7 +86,7 @@ impl Pairs {
         let format = match source.format {
             Format::Csv => Format::Csv,
             Format::Tsv | Format::Text => Format::Tsv,
-            Format::JsonLines | Format::Parquet => {
+            _ => {
                 return Err(Error::at(&source.path, "pairs are read from CSV and TSV only")
                     .help("save the query, passage and label as a table"));
             }

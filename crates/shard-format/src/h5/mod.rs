@@ -7,6 +7,7 @@ mod converted;
 mod read;
 mod write;
 
+use std::io;
 use std::num::NonZeroUsize;
 
 use hdf5_metno::FileBuilder;
@@ -21,6 +22,14 @@ pub use write::ShardWriter;
 const CACHE_BYTES: usize = 32 << 20;
 /// What a reading thread may hold of one dataset's rows, for those that follow in stored order.
 const MAX_HELD_BYTES: usize = 32 << 20;
+
+/// The system's error, where one lies behind an error of HDF5. Its message buries that among times,
+/// offsets and addresses.
+fn system_error(message: &str) -> Option<io::Error> {
+    let (_, rest) = message.rsplit_once("errno = ")?;
+    let number = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+    (number > 0).then(|| io::Error::from_raw_os_error(number))
+}
 
 /// HDF5's file locks fail on NFS, and our own atomic writes make them unnecessary.
 fn without_locks() -> FileBuilder {

@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use hdf5_metno::{Dataset, File};
+use toolkit::files::read_error;
 use toolkit::{At, Error, Result};
 
 use super::column::{Column, Scratch};
-use super::with_shared_caches;
+use super::{system_error, with_shared_caches};
 use crate::decode::Decoder;
 use crate::params::Params;
 use crate::{Family, Layout, MAX_SEQ_LENGTH, PairTask, Row};
@@ -42,13 +43,35 @@ enum Handle {
 }
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::at(path, cause).help("copy the shard again, or write it again")
+    let cause = cause.to_string();
+    match system_error(&cause) {
+        Some(error) => read_error(path, error),
+        None => Error::at(path, cause).help("copy the shard again, or write it again"),
+    }
 }
 
 fn open(path: &Path, among: NonZeroUsize) -> Result<File> {
     std::fs::File::open(path).at(path)?;
-    let file = with_shared_caches(among).open(path);
-    file.map_err(|error| damaged(path, format!("truncated, or not an HDF5 file: {error}")))
+    with_shared_caches(among).open(path).map_err(|error| {
+        let message = error.to_string();
+        if message.contains("unable to lock") || message.contains("already open for write") {
+            let reason =
+                system_error(&message).map(|error| format!(" ({error})")).unwrap_or_default();
+            Error::at(path, format!("cannot be locked for reading{reason}")).help(
+                "close the program that has it open for writing; on a disk without locks, set \
+                 HDF5_USE_FILE_LOCKING=FALSE",
+            )
+        } else {
+            damaged(path, format!("truncated, or not an HDF5 file: {message}"))
+        }
+    })
+}
+
+/// The dataset of this name, if the file has one. `link_exists` would take a failed read for "no".
+fn find(path: &Path, file: &File, name: &str) -> Result<Option<Dataset>> {
+    let names = file.member_names().map_err(|error| damaged(path, error))?;
+    let is_there = names.iter().any(|own| own == name);
+    is_there.then(|| file.dataset(name)).transpose().map_err(|error| damaged(path, error))
 }
 
 impl Shard {
@@ -58,13 +81,13 @@ impl Shard {
     }
 
     fn is_cerebras(path: &Path, file: &File) -> Result<bool> {
-        match file.dataset("data") {
-            Ok(data) if data.ndim() == 1 => Err(Error::at(
+        match find(path, file, "data")? {
+            Some(data) if data.ndim() == 1 => Err(Error::at(
                 path,
                 "is in Cerebras's corpus format: a token stream without rows or labels",
             )
             .help("write shards in the sample format, as shard-writer does")),
-            data => Ok(data.is_ok()),
+            data => Ok(data.is_some()),
         }
     }
 
@@ -74,10 +97,12 @@ impl Shard {
         let is_cerebras = Self::is_cerebras(path, &file)?;
         let names = match is_cerebras {
             true => &CEREBRAS[..],
-            false => &NVIDIA[..NVIDIA.len() - usize::from(!file.link_exists("input_mask"))],
+            false => {
+                &NVIDIA[..NVIDIA.len() - usize::from(find(path, &file, "input_mask")?.is_none())]
+            }
         };
         let column = |&name: &&'static str| {
-            let dataset = file.dataset(name).map_err(|_| {
+            let dataset = find(path, &file, name)?.ok_or_else(|| {
                 Error::at(path, format!("has no readable dataset \"{name}\""))
                     .help("the Cerebras, NVIDIA and MLPerf layouts of BERT shards can be read")
             })?;
@@ -161,7 +186,10 @@ impl Shard {
             return Ok(OpenShard(Handle::Direct(std::fs::File::open(&self.path).at(&self.path)?)));
         }
         let file = open(&self.path, among)?;
-        let datasets = self.columns.iter().map(|column| file.dataset(column.name).at(&self.path));
+        let datasets = self
+            .columns
+            .iter()
+            .map(|column| file.dataset(column.name).map_err(|error| damaged(&self.path, error)));
         Ok(OpenShard(Handle::Library(datasets.collect::<Result<_>>()?)))
     }
 

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use flate2::{Compress, Compression, FlushCompress};
 use hdf5_metno::{Dataset, File};
 use ndarray::{ArrayView3, s};
-use toolkit::Result;
-use toolkit::files::write_error;
+use toolkit::{Error, Result, files};
 
-use super::{chunks, without_locks};
+use super::{chunks, system_error, without_locks};
 use crate::{Feature, Layout, Row};
 
 const GZIP_LEVEL: u8 = 4;
@@ -32,6 +31,14 @@ pub struct ShardWriter {
     pair_labels: Vec<f32>,
     gzip: Option<Compress>,
     file: File,
+}
+
+fn write_error(path: &Path, error: hdf5_metno::Error) -> Error {
+    let message = error.to_string();
+    files::write_error(
+        path,
+        system_error(&message).unwrap_or_else(|| std::io::Error::other(message)),
+    )
 }
 
 impl ShardWriter {

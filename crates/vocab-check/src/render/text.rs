@@ -2,13 +2,15 @@
 
 use toolkit::console::{count, escape, percent};
 
+use wordpiece::Loss;
+
 use crate::cli::Summary;
 use crate::corpus::Coverage;
 
 pub(crate) fn text(summary: &Summary) -> String {
     let mut lines = Vec::new();
     for report in &summary.targets {
-        for alike in report.findings.chunk_by(|a, b| a.rule == b.rule) {
+        for alike in report.findings.chunk_by(|a, b| a.rule == b.rule && a.help == b.help) {
             lines.extend(alike.iter().map(ToString::to_string));
             lines.push(format!("  help: {}", alike[0].help));
         }
@@ -24,12 +26,14 @@ fn coverage(target: &str, corpus: &Coverage) -> Vec<String> {
     let heading = format!(
         "{target} on the corpus: {words} words, {pieces_per_word:.2} pieces a word, {unused} tokens never used"
     );
-    let scripts = corpus.scripts.iter().map(|(name, script)| {
-        let unknown = percent(script.unknown_words, script.words);
-        format!(
-            "  {name:<12} {:>13} words, {unknown:6.2}% unknown",
-            count(script.words).to_string()
-        )
+    let loss = Loss { unknown: corpus.unknown_characters, overlong: corpus.overlong_characters };
+    let lost = (loss.total() > 0).then(|| format!("  {}", loss.describe(corpus.characters)));
+    let scripts = corpus.scripts.iter().map(|(&name, script)| {
+        let (words, unknown) =
+            (count(script.words).to_string(), percent(script.unknown_words, script.words));
+        let name =
+            if name == "Common" { "digits, punctuation".into() } else { format!("{name} script") };
+        format!("  {name:<19} {words:>13} words, {unknown:6.2}% unknown")
     });
-    [heading].into_iter().chain(scripts).collect()
+    [heading].into_iter().chain(scripts).chain(lost).collect()
 }

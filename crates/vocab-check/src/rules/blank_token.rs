@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "blank-token",
     severity: Severity::Warning,
+    applies_to: Kinds::WordPiece,
     summary: "A token is nothing but white space.",
     why: "No text can produce it, and readers that trim see an empty token. Alone that \
         is harmless, and Google's Chinese vocabulary has such a line; a second one \

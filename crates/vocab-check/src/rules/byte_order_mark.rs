@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "byte-order-mark",
     severity: Severity::Error,
+    applies_to: Kinds::All,
     summary: "A file starts with a byte order mark.",
     why: "`tokenizers` and Transformers keep the mark as part of the first token. That \
         is usually `[PAD]`, which then seems to be missing and is added again with a \
@@ -16,8 +17,8 @@ pub(super) const RULE: Rule = Rule {
 
 fn check(subject: &Subject, findings: &mut Findings) {
     let is_marked = |file: &&File| file.bytes.starts_with("\u{feff}".as_bytes());
-    let Files { vocab, json, config, special_map, added } = subject.files;
-    let others = [json, config, special_map, added, &subject.model.config];
+    let Files { vocab, json, config, special_map, added, .. } = subject.files;
+    let others = [json, config, special_map, added, &subject.files.model_config];
     for file in others.into_iter().flatten().filter(is_marked) {
         findings.add(&file.label, Some(1), || {
             "Transformers cannot load JSON that starts with a byte order mark (BOM)".into()

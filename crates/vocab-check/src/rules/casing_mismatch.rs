@@ -4,6 +4,7 @@ use wordpiece::stored::{accented_share, capitalized_share};
 pub(super) const RULE: Rule = Rule {
     name: "casing-mismatch",
     severity: Severity::Warning,
+    applies_to: Kinds::WordPiece,
     summary: "The settings for case or accents do not suit the tokens.",
     why: "With lowercasing off, an uncased vocabulary cannot spell any word with a \
         capital. With lowercasing or accent stripping on, the tokens that have \

@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "crlf-line-ends",
     severity: Severity::Note,
+    applies_to: Kinds::WordPiece,
     summary: "Lines end with CRLF.",
     why: "The usual readers give the same ids as with LF. A script that splits on LF \
         alone keeps a carriage return on every token.",

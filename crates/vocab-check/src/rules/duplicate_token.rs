@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "duplicate-token",
     severity: Severity::Error,
+    applies_to: Kinds::All,
     summary: "A token is listed twice.",
     why: "The last line wins, so the earlier id belongs to no token. The tokenizer then \
         counts fewer tokens than it has ids, and a model sized by that count is \

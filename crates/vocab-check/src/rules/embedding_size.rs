@@ -4,6 +4,7 @@ use crate::model::ModelFiles;
 pub(super) const RULE: Rule = Rule {
     name: "embedding-size",
     severity: Severity::Error,
+    applies_to: Kinds::All,
     summary: "The model's embedding table does not fit the vocabulary.",
     why: "An id past the table crashes training when it first occurs, which for a rare \
         token can take days. A table that is rounded up to a multiple of 8 or 64 is \

@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "empty-token",
     severity: Severity::Error,
+    applies_to: Kinds::WordPiece,
     summary: "An empty line comes before the end of the list.",
     why: "Some readers count it as a token and others skip it, so they disagree on every \
         later id. Empty lines at the very end shift nothing and are a \

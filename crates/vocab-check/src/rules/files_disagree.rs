@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 pub(super) const RULE: Rule = Rule {
     name: "files-disagree",
     severity: Severity::Error,
+    applies_to: Kinds::All,
     summary: "Two of the tokenizer's files disagree on an id or on the normalization.",
     why: "Which file wins depends on the library and its version: Transformers takes the \
         tokens from `tokenizer.json` and, for `BertTokenizer`, the casing from \
@@ -41,8 +42,8 @@ fn check(subject: &Subject, findings: &mut Findings) {
                 findings.add(table.file, None, || format!("the post-processor adds {} as id {id}, and the vocabulary has it as {real}", quoted(token)));
             }
         }
-        normalization(subject, table, findings);
     }
+    normalization(subject, findings);
 }
 
 fn lists(subject: &Subject, list: &Table, json: &Table, findings: &mut Findings) {
@@ -68,38 +69,26 @@ fn lists(subject: &Subject, list: &Table, json: &Table, findings: &mut Findings)
     }
 }
 
-fn normalization(subject: &Subject, json: &Table, findings: &mut Findings) {
-    let (Some(rules), Some(config), settings) =
-        (&subject.rules, &subject.files.config, &subject.settings)
-    else {
-        return;
-    };
-    // `BertTokenizer` has defaults of its own for what the settings leave out.
-    let default = |value| settings.builds_normalizer().then_some(value);
-    let lowercase = settings.switch("do_lower_case").or(default(true));
-    for (key, stated, actual) in [
-        ("do_lower_case", lowercase, rules.lowercase),
-        (
-            "strip_accents",
-            settings.switch("strip_accents").or(default(rules.lowercase)),
-            rules.strip_accents,
-        ),
-        (
-            "tokenize_chinese_chars",
-            settings.switch("tokenize_chinese_chars").or(default(true)),
-            rules.split_ideographs,
-        ),
-    ] {
-        if stated == Some(!actual) {
-            let how = if settings.switch(key).is_some() { "is" } else { "is not set, and so is" };
-            findings.add(&config.label, None, || {
-                format!("{key} {how} {} here, but {actual} in {}", !actual, json.file.display())
-            });
+fn normalization(subject: &Subject, findings: &mut Findings) {
+    let Some(table) = subject.tables().last() else { return };
+    let settings_file = subject.files.config.as_ref().map_or(table.file, |file| &file.label);
+    let origin = match &subject.json {
+        Some(_) => format!("in {}", table.file.display()),
+        // Our tools go by the tokens and write the setting out, so only the folder itself misleads.
+        None => {
+            findings.severity = Severity::Warning;
+            findings.help = "set it in tokenizer_config.json".into();
+            "by the tokens".into()
         }
+    };
+    for difference in subject.rules.iter().flat_map(|rules| subject.settings.overrides(rules)) {
+        findings.add(settings_file, None, || format!("{difference} {origin}"));
     }
-    if settings.builds_normalizer() && !rules.replacements.is_empty() {
-        findings.add(&config.label, None, || {
-            format!("the tokenizer_class here ignores the replacements in {}; PreTrainedTokenizerFast applies them", json.file.display())
-        });
+    if let Some(replaced) =
+        subject.json.as_ref().and_then(|(_, json)| subject.settings.replaces_pipeline(json))
+    {
+        findings.severity = Severity::Warning;
+        findings.help = "set tokenizer_class in tokenizer_config.json".into();
+        findings.add(table.file, None, || replaced.into());
     }
 }

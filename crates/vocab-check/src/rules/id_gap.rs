@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "id-gap",
     severity: Severity::Error,
+    applies_to: Kinds::All,
     summary: "An id belongs to no token, or to two.",
     why: "With a gap, the top id is past a table that is sized by the number of tokens. \
         Two tokens with one id cannot be told apart, and saving as `vocab.txt` shifts \

@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "invalid-utf8",
     severity: Severity::Error,
+    applies_to: Kinds::WordPiece,
     summary: "A line is not valid UTF-8.",
     why: "`tokenizers` and Transformers refuse the whole file.",
     remedy: "convert the file to UTF-8, for example with iconv",

@@ -4,6 +4,7 @@ use wordpiece::stored::Impostor;
 pub(super) const RULE: Rule = Rule {
     name: "lfs-pointer",
     severity: Severity::Error,
+    applies_to: Kinds::All,
     summary: "A Git LFS pointer stands in place of the file.",
     why: "A clone made without Git LFS holds three lines of text where each large file \
         should be. Readers take them for a vocabulary of three tokens.",

@@ -4,6 +4,7 @@ use wordpiece::{PREFIX, stands_alone};
 pub(super) const RULE: Rule = Rule {
     name: "missing-continuation",
     severity: Severity::Note,
+    applies_to: Kinds::WordPiece,
     summary: "A letter can start a word but cannot continue one.",
     why: "A word with that letter inside it is unknown unless a longer piece happens to \
         cover it. A list with no `##` piece at all is not judged.",

@@ -4,7 +4,8 @@ use wordpiece::Special;
 pub(super) const RULE: Rule = Rule {
     name: "missing-special-token",
     severity: Severity::Error,
-    summary: "One of the five special roles has no token, or shares one.",
+    applies_to: Kinds::All,
+    summary: "A special token is not in the vocabulary, or two roles share one.",
     why: "Padding, unknown words, the start and end of a sequence and the mask each need \
         an id of their own. Transformers adds a missing one past the end of the \
         embedding table. The spellings come from the tokenizer's settings where it has \
@@ -31,6 +32,14 @@ fn check(subject: &Subject, findings: &mut Findings) {
                     format!("{} is both the {} and the {role}", quoted(name), roles[earlier])
                 });
             }
+        }
+    }
+    let Some(table) = subject.tables().last() else { return };
+    for name in subject.settings.extra_special_tokens() {
+        if subject.id_of(table, name).is_none() {
+            findings.add(table.file, None, || {
+                format!("the additional special token {} is missing", quoted(name))
+            });
         }
     }
 }

@@ -6,17 +6,20 @@ mod byte_order_mark;
 mod casing_mismatch;
 mod crlf_line_ends;
 mod deleted_characters;
+mod deleted_joiners;
 mod duplicate_token;
 mod embedding_size;
 mod empty_token;
 mod files_disagree;
 mod id_gap;
 mod invalid_utf8;
+mod letter_twins;
 mod lfs_pointer;
 mod lone_carriage_return;
 mod missing_continuation;
 mod missing_special_token;
 mod mojibake;
+mod normalization_form;
 mod normalization_twins;
 mod overlong_words;
 mod stored_truncation;
@@ -27,12 +30,14 @@ mod unescaped_newline;
 mod unicode_line_break;
 mod unknown_words;
 mod unreachable_token;
+mod unsupported_class;
 mod wrong_format;
 mod wrong_pad_id;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::{Error, Result};
+use wordpiece::Kind;
 
 use crate::finding::Findings;
 use crate::subject::Subject;
@@ -42,6 +47,7 @@ use crate::{Finding, Severity};
 static RULES: &[Rule] = &[
     lfs_pointer::RULE,
     wrong_format::RULE,
+    unsupported_class::RULE,
     invalid_utf8::RULE,
     byte_order_mark::RULE,
     unescaped_newline::RULE,
@@ -58,11 +64,14 @@ static RULES: &[Rule] = &[
     blank_token::RULE,
     unicode_line_break::RULE,
     normalization_twins::RULE,
+    letter_twins::RULE,
     mojibake::RULE,
     casing_mismatch::RULE,
     added_word::RULE,
+    normalization_form::RULE,
     unknown_words::RULE,
     overlong_words::RULE,
+    deleted_joiners::RULE,
     deleted_characters::RULE,
     uncovered_characters::RULE,
     missing_continuation::RULE,
@@ -71,6 +80,14 @@ static RULES: &[Rule] = &[
     crlf_line_ends::RULE,
 ];
 
+/// The kinds of tokenizer that a rule judges.
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Kinds {
+    All,
+    WordPiece,
+}
+
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Rule {
     /// Never changes, since people's scripts depend on it.
@@ -78,6 +95,7 @@ pub(crate) struct Rule {
     pub(crate) name: &'static str,
     /// The worst that it reports.
     pub(crate) severity: Severity,
+    applies_to: Kinds,
     summary: &'static str,
     why: &'static str,
     #[serde(rename = "help")]
@@ -90,14 +108,19 @@ pub(crate) struct Rule {
 impl Rule {
     pub(crate) fn page(&self) -> String {
         let Self { name, severity, summary, why, remedy, example, .. } = self;
+        let kinds = match self.applies_to {
+            Kinds::All => "every kind of tokenizer",
+            Kinds::WordPiece => "WordPiece",
+        };
         format!(
-            "## {name}\n\n{summary}\n\n{why}\n\n- Severity: {severity}\n- Example: {example}\n- Remedy: {remedy}\n"
+            "## {name}\n\n{summary}\n\n{why}\n\n- Severity: {severity}\n- Applies to: {kinds}\n- Example: {example}\n- Remedy: {remedy}\n"
         )
     }
 }
 
 pub(crate) fn apply(subject: &Subject) -> Vec<Finding> {
-    let by_rule = RULES.iter().flat_map(|rule| {
+    let applies = |rule: &&Rule| rule.applies_to == Kinds::All || subject.kind() == Kind::WordPiece;
+    let by_rule = RULES.iter().filter(applies).flat_map(|rule| {
         let mut findings = Findings::new(rule);
         (rule.check)(subject, &mut findings);
         findings.finish()
@@ -126,7 +149,7 @@ pub fn reference() -> String {
 
 /// What most rules need.
 mod prelude {
-    pub(super) use super::Rule;
+    pub(super) use super::{Kinds, Rule};
     pub(super) use crate::Severity;
     pub(super) use crate::finding::{Findings, quoted, sample};
     pub(super) use crate::subject::{Entry, Subject, Table};

@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "mojibake",
     severity: Severity::Warning,
+    applies_to: Kinds::WordPiece,
     summary: "Tokens look like UTF-8 that was read as a Western code page.",
     why: "Either the list or the text that it was trained on went through the wrong \
         decoding. Those tokens never match clean text, and the words that they stand \

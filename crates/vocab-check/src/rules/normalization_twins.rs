@@ -5,16 +5,21 @@ use unicode_normalization_alignments::UnicodeNormalization;
 pub(super) const RULE: Rule = Rule {
     name: "normalization-twins",
     severity: Severity::Warning,
+    applies_to: Kinds::WordPiece,
     summary: "Two tokens are the same text, composed (NFC) and decomposed (NFD).",
     why: "They look alike and have different ids, so what the model learns about a word \
         is split by how the text happened to be stored.",
-    remedy: "normalize the corpus to NFC, and train the vocabulary again",
+    remedy: "run vocab-train with --normalize nfc",
     example: "`á` as U+00E1, and as `a` with U+0301.",
     check,
 };
 
 fn check(subject: &Subject, findings: &mut Findings) {
     let Some(table) = subject.main() else { return };
+    // With a form, only one of two twins can come from text.
+    if subject.rules.as_ref().is_some_and(|rules| rules.form.is_some()) {
+        return;
+    }
     let mut decomposed: HashMap<String, &Entry> = HashMap::new();
     for entry in table.entries.iter().filter(|entry| !entry.token.is_ascii()) {
         let form: String = entry.token.nfd().map(|(c, _)| c).collect();

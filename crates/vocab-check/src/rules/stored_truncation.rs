@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "stored-truncation",
     severity: Severity::Note,
+    applies_to: Kinds::All,
     summary: "`tokenizer.json` has truncation or padding switched on.",
     why: "The setting is saved by accident after one call that used it. Code that loads \
         the file with `tokenizers` then silently cuts or pads every text. \

@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "surrounding-space",
     severity: Severity::Error,
+    applies_to: Kinds::WordPiece,
     summary: "A token starts or ends with white space.",
     why: "`tokenizers` trims the end of a line, Google's reader both ends, and \
         Transformers' own reader neither. Those that trim give the word this id; the \

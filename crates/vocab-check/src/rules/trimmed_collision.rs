@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 pub(super) const RULE: Rule = Rule {
     name: "trimmed-collision",
     severity: Severity::Error,
+    applies_to: Kinds::WordPiece,
     summary: "Two entries become one when a reader trims white space.",
     why: "`tokenizers` trims the end of each line and Google's reader both ends, while \
         Transformers' own reader trims nothing. For those that trim, the token is \

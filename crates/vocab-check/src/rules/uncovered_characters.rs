@@ -4,10 +4,11 @@ use crate::corpus::list;
 pub(super) const RULE: Rule = Rule {
     name: "uncovered-characters",
     severity: Severity::Note,
+    applies_to: Kinds::All,
     summary: "With `--corpus`: the vocabulary lacks characters that the text uses.",
     why: "One missing character makes its whole word unknown. A trainer that caps its \
         alphabet can drop common ones.",
-    remedy: "add them with `vocab-train --extend`, or train with a larger --vocab-size",
+    remedy: "add them with `vocab-train --extend`, on text that has them",
     example: "Romanian `ș` against a vocabulary that has only `ş`.",
     check,
 };

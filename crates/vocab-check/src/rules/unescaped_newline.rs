@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "unescaped-newline",
     severity: Severity::Error,
+    applies_to: Kinds::WordPiece,
     summary: "A token holds a line break, or was written out with one.",
     why: "A trainer that is fed lines with their ends learns both `ab` and `ab` followed \
         by a line feed. Saved one to a line, the second becomes `ab` and an empty \

@@ -3,6 +3,7 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     name: "unicode-line-break",
     severity: Severity::Warning,
+    applies_to: Kinds::WordPiece,
     summary: "A token holds a character at which Python's `splitlines` ends a line.",
     why: "The usual readers split on LF and keep the token whole. A script that uses \
         `str.splitlines` or `codecs.open` also splits at U+0085, U+2028, U+2029 and a \

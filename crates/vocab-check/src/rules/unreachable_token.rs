@@ -7,6 +7,7 @@ use wordpiece::{MAX_WORD_CHARS, PREFIX, Splitter};
 pub(super) const RULE: Rule = Rule {
     name: "unreachable-token",
     severity: Severity::Note,
+    applies_to: Kinds::WordPiece,
     summary: "No text can produce a token.",
     why: "Text is normalized and split at spaces, punctuation and ideographs before \
         WordPiece sees it, so a token that spans such a split, or that the normalizer \

@@ -4,6 +4,7 @@ use wordpiece::stored::Impostor;
 pub(super) const RULE: Rule = Rule {
     name: "wrong-format",
     severity: Severity::Error,
+    applies_to: Kinds::All,
     summary: "The file is not in the format that its name says.",
     why: "A reader of `vocab.txt` takes every line as a token, whatever the line holds. \
         It loads JSON or a SentencePiece table without complaint, and then nearly \

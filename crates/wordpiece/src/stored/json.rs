@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use toolkit::{Error, Result};
 
 use super::File;
-use crate::{MAX_WORD_CHARS, PREFIX, Rules};
+use crate::{Kind, MAX_WORD_CHARS, PREFIX, Rules};
 
 /// `tokenizer.json`, with repeated keys kept.
 #[derive(Deserialize)]
@@ -47,6 +47,15 @@ pub struct AddedToken {
     /// Whether it matches only between word boundaries.
     #[serde(default)]
     pub single_word: bool,
+    /// Whether it is looked for in the normalized text.
+    #[serde(default)]
+    pub normalized: bool,
+}
+
+impl AddedToken {
+    pub(crate) fn special(id: u32, content: &str) -> Self {
+        Self { id, content: content.into(), special: true, single_word: false, normalized: false }
+    }
 }
 
 #[derive(Deserialize)]
@@ -88,6 +97,26 @@ impl<'a> TokenizerJson<'a> {
     pub fn is_wordpiece(&self) -> bool {
         self.model.kind.as_deref().is_none_or(|kind| kind == "WordPiece")
             && self.model.continuing_subword_prefix.as_deref() == Some(PREFIX)
+    }
+
+    /// How its tokens are spelled.
+    pub fn kind(&self) -> Kind {
+        let steps = self.pre_tokenizer["pretokenizers"].as_array().into_iter().flatten();
+        if self.is_wordpiece() {
+            Kind::WordPiece
+        } else if steps.chain([&self.pre_tokenizer]).any(|step| step["type"] == "ByteLevel") {
+            Kind::ByteLevel
+        } else if self.entries().iter().any(|entry| entry.token.starts_with('▁')) {
+            Kind::SentencePiece
+        } else {
+            Kind::Other
+        }
+    }
+
+    /// Whether it has this token, in the model or added.
+    pub(crate) fn has(&self, token: &str) -> bool {
+        self.added_tokens.iter().any(|added| added.content == token)
+            || self.entries().iter().any(|entry| entry.token == token)
     }
 
     /// The normalization, if the whole pipeline is BERT's.

@@ -1,5 +1,6 @@
 //! A tokenizer's files as they are stored, with whatever faults they have.
 
+mod class;
 mod impostor;
 mod json;
 mod settings;
@@ -71,6 +72,8 @@ pub struct Files {
     pub special_map: Option<File>,
     /// `added_tokens.json`.
     pub added: Option<File>,
+    /// The model's `config.json`, by which Transformers may choose the tokenizer's class.
+    pub model_config: Option<File>,
 }
 
 impl Files {
@@ -89,10 +92,11 @@ impl Files {
         };
         if vocab.is_none() && json.is_none() {
             return Err(Error::at(repository.name(), "holds no vocab.txt and no tokenizer.json")
-                .help("name the folder that holds the tokenizer, or its vocabulary file"));
+                .help("name the folder that holds the tokenizer, or its vocabulary file; for vocab.json or a \
+                 SentencePiece model, `save_pretrained` of Transformers writes a tokenizer.json"));
         }
         let (config, special_map) = (find(TOKENIZER_CONFIG)?, find("special_tokens_map.json")?);
-        Ok(Self { vocab, json, config, special_map, added })
+        Ok(Self { vocab, json, config, special_map, added, model_config: find("config.json")? })
     }
 
     /// The entries of `added_tokens.json`.
@@ -100,7 +104,7 @@ impl Files {
         let Some(file) = &self.added else { return Ok(Vec::new()) };
         let token = |(content, id)| {
             let id = serde_json::from_value(id).at(&file.label)?;
-            Ok(AddedToken { id, content, special: false, single_word: false })
+            Ok(AddedToken { id, content, special: false, single_word: false, normalized: true })
         };
         file.object()?.into_iter().map(token).collect()
     }
@@ -117,6 +121,9 @@ impl Files {
                 }
             }
         }
-        Ok(Settings(Value::Object(settings)))
+        // Beside a vocabulary there may be anyone's config.json.
+        let model = self.model_config.as_ref().and_then(|file| file.object().ok());
+        let class = class::Class::of(&settings, &model.unwrap_or_default(), self.config.is_some());
+        Ok(Settings { keys: Value::Object(settings), class })
     }
 }

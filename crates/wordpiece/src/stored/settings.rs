@@ -2,37 +2,52 @@
 
 use serde_json::Value;
 
+use super::class::Class;
 use super::{AddedToken, TokenizerJson};
-use crate::{Rules, Special, Splitter};
+use crate::{Kind, Rules, Special, Splitter};
 
 /// `tokenizer_config.json` over `special_tokens_map.json`.
-pub struct Settings(pub(super) Value);
+pub struct Settings {
+    pub(super) keys: Value,
+    pub(super) class: Class,
+}
 
 impl Settings {
     /// The value of a switch such as `do_lower_case`.
     pub fn switch(&self, key: &str) -> Option<bool> {
-        self.0[key].as_bool()
-    }
-
-    /// Whether Transformers builds BERT's normalizer from these settings, whatever
-    /// `tokenizer.json` says.
-    pub fn builds_normalizer(&self) -> bool {
-        self.0["tokenizer_class"].as_str().is_none_or(|class| class.contains("BertTokenizer"))
+        self.keys[key].as_bool()
     }
 
     /// The spelling of each role. One that is not set is BERT's, or `tokenizer.json`'s own.
     pub fn special_names(&self, json: Option<&TokenizerJson>) -> Special<String> {
+        let is_like_roberta = json.is_some_and(|json| {
+            json.kind() != Kind::WordPiece
+                && !json.has(Special::BERT.cls)
+                && json.has(Special::ROBERTA.cls)
+        });
+        let family = if is_like_roberta { Special::ROBERTA } else { Special::BERT };
         let unk = json.and_then(TokenizerJson::unk_token);
-        let defaults = Special { unk: unk.unwrap_or(Special::BERT.unk), ..Special::BERT };
+        let defaults = Special { unk: unk.unwrap_or(family.unk), ..family };
         let (keys, defaults) = (Special::KEYS.all(), defaults.all());
         Special::from(std::array::from_fn(|role| {
-            spelling(&self.0[keys[role]]).unwrap_or(defaults[role]).to_owned()
+            spelling(&self.keys[keys[role]]).unwrap_or(defaults[role]).to_owned()
         }))
+    }
+
+    /// The spellings of the special tokens that the settings name beside the five roles.
+    pub fn extra_special_tokens(&self) -> Vec<&str> {
+        let listed =
+            ["additional_special_tokens", "extra_special_tokens"].into_iter().flat_map(|key| {
+                let named =
+                    self.keys[key].as_object().into_iter().flat_map(|by_name| by_name.values());
+                named.chain(self.keys[key].as_array().into_iter().flatten())
+            });
+        listed.filter_map(spelling).filter(|token| !token.is_empty()).collect()
     }
 
     /// Tokens that the settings add, as `added_tokens_decoder` lists them.
     pub fn added_tokens(&self) -> Vec<AddedToken> {
-        let listed = self.0["added_tokens_decoder"].as_object().into_iter().flatten();
+        let listed = self.keys["added_tokens_decoder"].as_object().into_iter().flatten();
         let added = listed.filter_map(|(id, token)| {
             let (id, content) = (id.parse().ok()?, spelling(token)?.into());
             Some(AddedToken {
@@ -40,6 +55,7 @@ impl Settings {
                 content,
                 special: token["special"] == true,
                 single_word: token["single_word"] == true,
+                normalized: token["normalized"] == true,
             })
         });
         added.collect()

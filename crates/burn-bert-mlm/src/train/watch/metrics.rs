@@ -45,6 +45,6 @@ impl Metrics {
     pub(super) fn append(&mut self, record: &Record, columns: &[String]) -> Result<()> {
         let written =
             self.file.write_record(cells(record, columns)).and_then(|()| Ok(self.file.flush()?));
-        written.map_err(|error| write_error(&self.path, error))
+        written.map_err(|error| write_error(&self.path, error.into()))
     }
 }

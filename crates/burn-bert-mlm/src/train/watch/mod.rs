@@ -16,6 +16,7 @@ use self::metrics::Metrics;
 use self::plateau::Plateau;
 use self::tensorboard::Events;
 pub(super) use self::tensorboard::is_events_file;
+use super::history;
 use super::job::Job;
 use super::schedule::Length;
 use super::state::{Record, State};
@@ -27,7 +28,7 @@ pub(super) const CARD: &str = "README.md";
 pub(super) const RUNS: &str = "runs";
 const METRICS: &str = "metrics.csv";
 const PLOT: &str = "loss.svg";
-pub(super) const FILES: [&str; 4] = [CARD, RUNS, METRICS, PLOT];
+pub(super) const FILES: [&str; 5] = [CARD, RUNS, METRICS, PLOT, history::FILE];
 
 const FIGURES: [&str; 8] = [
     "loss",

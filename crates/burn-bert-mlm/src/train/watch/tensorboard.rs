@@ -53,7 +53,8 @@ impl Events {
             now().as_secs(),
             now().subsec_nanos()
         ));
-        let file = std::fs::create_dir_all(dir).and_then(|()| File::create(&path));
+        toolkit::files::create_folder(dir)?;
+        let file = File::create(&path);
         let mut events = Self { file: file.map_err(|error| write_error(&path, error))?, path };
         events.write(0, &delimited(3, b"brain.Event:2"))?;
         // `session_log { status: START }`

@@ -1,0 +1,129 @@
+//! The files that hold a checkpoint's weights, and the names under which other code stores them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toolkit::{Error, Repository, Result, files};
+
+use crate::WEIGHTS_FILE;
+use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
+use crate::tensor_file::{self, Stored};
+
+const PYTORCH_FILE: &str = "pytorch_model.bin";
+const PYTORCH_EXTENSIONS: [&str; 4] = ["bin", "pt", "pth", "ckpt"];
+
+/// One file, or the shards that an index lists.
+pub struct WeightFiles(Vec<PathBuf>);
+
+#[derive(Deserialize)]
+struct Index {
+    weight_map: BTreeMap<String, String>,
+}
+
+fn is_pytorch(path: &Path) -> bool {
+    path.extension().is_some_and(|end| PYTORCH_EXTENSIONS.iter().any(|known| end == *known))
+}
+
+/// Today's name for a tensor of an older, a bare or one of NVIDIA's checkpoints.
+fn canonical(name: &str) -> String {
+    let name = name
+        .replace("LayerNorm.gamma", "LayerNorm.weight")
+        .replace("LayerNorm.beta", "LayerNorm.bias")
+        .replace(".dense_act.", ".dense.");
+    match name.as_str() {
+        "cls.predictions.decoder.weight" => WORD_EMBEDDINGS.into(),
+        "cls.predictions.decoder.bias" => DECODER_BIAS.into(),
+        _ if ["embeddings.", "encoder.", "pooler."].iter().any(|bare| name.starts_with(bare)) => {
+            format!("bert.{name}")
+        }
+        _ => name,
+    }
+}
+
+impl WeightFiles {
+    /// Looks for them in Transformers' order, unless the repository is named by a file of weights.
+    pub fn find(repository: &Repository) -> Result<Self> {
+        let is_weights = |path: &&Path| {
+            is_pytorch(path) || path.extension().is_some_and(|end| end == "safetensors")
+        };
+        if let Some(named) = repository.named_file().filter(is_weights) {
+            return Ok(Self(vec![named.into()]));
+        }
+        for name in [WEIGHTS_FILE, PYTORCH_FILE] {
+            if let Some(path) = repository.get(name)? {
+                return Ok(Self(vec![path]));
+            }
+            if let Some(index) = repository.get(&format!("{name}.index.json"))? {
+                return Self::listed_in(&index, repository);
+            }
+        }
+        Err(Error::at(repository.name(), format!("has no {WEIGHTS_FILE} and no {PYTORCH_FILE}")).help(
+            "name a .pt or .safetensors file itself; convert TensorFlow, Flax or ONNX weights to PyTorch's first",
+        ))
+    }
+
+    fn listed_in(index: &Path, repository: &Repository) -> Result<Self> {
+        let names = BTreeSet::from_iter(files::read_json::<Index>(index)?.weight_map.into_values());
+        let shards = names.iter().map(|name| {
+            let is_beside = Path::new(name).file_name().is_some_and(|own| own == name.as_str());
+            let found = if is_beside { repository.get(name)? } else { None };
+            found.ok_or_else(|| {
+                Error::at(index, format!("lists the shard {name}, which is not beside it"))
+                    .help("copy or download the model again, with all its shards")
+            })
+        });
+        match shards.collect::<Result<Vec<_>>>()? {
+            shards if shards.is_empty() => Err(Error::at(index, "lists no shard")),
+            shards => Ok(Self(shards)),
+        }
+    }
+
+    /// There is at least one.
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.0
+    }
+
+    /// What the names of the model's tensors start with. Training code puts them under a key such
+    /// as `model`, beside its optimizer's, and `DistributedDataParallel` adds `module.`.
+    fn prefix(&self) -> Result<String> {
+        let bare_embeddings = WORD_EMBEDDINGS.trim_start_matches("bert.");
+        let mut prefixes = BTreeSet::new();
+        for path in &self.0 {
+            let names = if is_pytorch(path) {
+                tensor_file::pytorch_names(path)?
+            } else {
+                tensor_file::names(path)?
+            };
+            let found = names.iter().filter_map(|name| name.strip_suffix(bare_embeddings));
+            prefixes
+                .extend(found.map(|start| start.strip_suffix("bert.").unwrap_or(start).to_owned()));
+        }
+        if prefixes.len() > 1 && !prefixes.contains("") {
+            let all = Vec::from_iter(prefixes.iter().map(String::as_str)).join(" and ");
+            return Err(Error::at(&self.0[0], format!("holds several models, under {all}"))
+                .help("save the state_dict of the one that you want as a file of its own"));
+        }
+        Ok(prefixes.pop_first().unwrap_or_default())
+    }
+
+    /// Calls `visit` with each of the model's tensors: its file, its name in Transformers, and itself.
+    pub(crate) fn read(
+        &self,
+        mut visit: impl FnMut(&Path, String, Stored) -> Result<()>,
+    ) -> Result<()> {
+        let prefix = self.prefix()?;
+        for path in &self.0 {
+            let visit_own = |name: String, stored| match name.strip_prefix(&prefix) {
+                Some(name) => visit(path, canonical(name), stored),
+                None => Ok(()),
+            };
+            if is_pytorch(path) {
+                tensor_file::read_pytorch(path, &prefix, visit_own)?;
+            } else {
+                tensor_file::read(path, visit_own)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! Downloads from the Hugging Face Hub into the cache that `huggingface_hub` keeps.
+//!
+//! The `hf-hub` crate is not used: it brings an async runtime and some 230 crates, several times
+//! all else that `vocab-check` needs.
+
+mod client;
+mod download;
+mod environment;
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use self::client::{Client, Failure};
+use crate::files::{self, write_error};
+use crate::{At, Digest, Error, Result, console};
+
+/// One model repository, pinned to the commit that its revision stood for when it was opened.
+#[derive(Clone)]
+pub(crate) struct Model {
+    pub(crate) id: String,
+    pub(crate) commit: String,
+    /// `models--owner--name` in the cache.
+    cache: PathBuf,
+    /// `None` offline, when only the cache is used.
+    client: Option<Client>,
+}
+
+impl Model {
+    pub(crate) fn open(id: &str, revision: &str) -> Result<Self> {
+        let cache = environment::cache_dir().join(format!("models--{}", id.replace('/', "--")));
+        let reference = cache.join("refs").join(revision);
+        let cached = if is_hash(revision) && files::exists(&cache.join("snapshots").join(revision))?
+        {
+            Some(revision.to_owned())
+        } else {
+            let stored = files::find(&reference)?.and_then(|bytes| String::from_utf8(bytes).ok());
+            stored.filter(|commit| is_hash(commit))
+        };
+        let online = match environment::offline_switch() {
+            Some(switch) => Err(Failure::refused(format!("{switch} is set"))),
+            None => {
+                let client = Client::new(id);
+                client.commit_of(revision).map(|commit| (client, commit))
+            }
+        };
+        let (commit, client) = match (online, cached) {
+            (Ok((client, commit)), cached) => {
+                // A cache that is up to date may be read-only.
+                if cached.as_ref() != Some(&commit) && commit != revision {
+                    store_reference(&reference, &commit)?;
+                }
+                (commit, Some(client))
+            }
+            (Err(failure), Some(commit)) => {
+                console::note(format_args!("{id}: using the cached copy, as {}", failure.cause));
+                (commit, None)
+            }
+            (Err(failure), None) => {
+                let cause = format!("no such file, folder or cached model, and {}", failure.cause);
+                return Err(Error::at(id, cause).help(failure.help()));
+            }
+        };
+        Ok(Self { id: id.into(), commit, cache, client })
+    }
+
+    fn snapshot(&self, file: &str) -> PathBuf {
+        self.cache.join("snapshots").join(&self.commit).join(file)
+    }
+
+    fn label(&self, file: &str) -> PathBuf {
+        Path::new(&self.id).join(file)
+    }
+
+    /// Whether [`Model::get`] answers without the network.
+    pub(crate) fn is_local(&self, file: &str) -> Result<bool> {
+        Ok(self.client.is_none() || files::exists(&self.snapshot(file))?)
+    }
+
+    pub(crate) fn get(&self, file: &str) -> Result<Option<PathBuf>> {
+        let snapshot = self.snapshot(file);
+        if files::exists(&snapshot)? {
+            return Ok(Some(snapshot));
+        }
+        let Some(client) = &self.client else { return Ok(None) };
+        let label = self.label(file);
+        let described =
+            client.describe(&self.commit, file).map_err(|failure| failure.at(&label))?;
+        let Some(remote) = described else { return Ok(None) };
+        // A mirror's etag may be any text, and need not differ between files.
+        let name = match remote.etag.as_deref() {
+            Some(etag) if is_hash(etag) => etag.to_owned(),
+            _ => Digest::of(format!("{}/{file}", self.commit).as_bytes()).blake3,
+        };
+        let blob = self.cache.join("blobs").join(&name);
+        download::download(client, &remote, &blob, &label)?;
+
+        fs::create_dir_all(self.snapshot("")).at(&self.cache)?;
+        let linked = std::os::unix::fs::symlink(Path::new("../../blobs").join(name), &snapshot);
+        // Unless another process has linked it first, this is a disk without links.
+        if linked.is_err() && !files::exists(&snapshot)? {
+            fs::rename(&blob, &snapshot).map_err(|error| write_error(&snapshot, error))?;
+        }
+        Ok(Some(snapshot))
+    }
+
+    pub(crate) fn head(&self, file: &str, length: u64) -> Result<Option<Vec<u8>>> {
+        let Some(client) = &self.client else { return Ok(None) };
+        let range = format!("bytes=0-{}", length.saturating_sub(1));
+        let start = client::with_retries(|| {
+            let Some(body) = client.get(&client.url(&self.commit, file), Some(&range))? else {
+                return Ok(None);
+            };
+            let mut bytes = Vec::new();
+            body.take(length).read_to_end(&mut bytes).map_err(Failure::interrupted)?;
+            Ok(Some(bytes))
+        });
+        start.map_err(|failure| failure.at(&self.label(file)))
+    }
+}
+
+/// Commits and hashes become file names, so nothing else may pass.
+fn is_hash(text: &str) -> bool {
+    (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Other processes share the cache, so each writes under a name of its own and then renames.
+fn store_reference(path: &Path, commit: &str) -> Result<()> {
+    let own = path.with_added_extension(format!("{}.partial", std::process::id()));
+    let store = || {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        fs::write(&own, commit)?;
+        fs::rename(&own, path)
+    };
+    store().map_err(|error| write_error(path, error))
+}

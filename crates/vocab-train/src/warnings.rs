@@ -1,0 +1,51 @@
+//! What is wrong with how a corpus is spelled, and the flags that mend it.
+
+use toolkit::console::{percent, warn};
+use wordpiece::spelling::{Twins, is_common};
+use wordpiece::{Rules, is_ideograph};
+
+use crate::cli::Settings;
+use crate::words::Words;
+
+pub(crate) fn warn_of_spelling(
+    words: &Words,
+    tokens: &[String],
+    rules: &Rules,
+    settings: &Settings,
+    is_extended: bool,
+) {
+    let Words { written, total, .. } = *words;
+    let distinct = || words.counts.keys().map(|word| &**word);
+    let twins = Twins::find(tokens.iter().map(String::as_str), distinct(), rules.lowercase);
+    if let Some(twins) = twins.filter(|twins| twins.are_many() || !is_extended) {
+        warn(format_args!("{twins}. To keep one, add {}", twins.remedy()));
+    }
+    if rules.form.is_none() && !rules.strip_accents && is_common(written.not_composed, total) {
+        warn(format_args!(
+            "{:.1}% of the words are not composed (NFC), so the same word in composed text gets \
+             other tokens. Add --normalize nfc",
+            percent(written.not_composed, total)
+        ));
+    }
+    if rules.clean_text && is_common(written.with_joiners, total) {
+        warn(format_args!(
+            "{:.1}% of the words are spelled with a joiner, such as U+200C, which is deleted. \
+             Add --keep-joiners",
+            percent(written.with_joiners, total)
+        ));
+    }
+    // In Khmer, Burmese and Thai it marks the ends of words. Elsewhere it is rare litter.
+    if written.with_zero_width_spaces * 20 > total {
+        warn(
+            "zero-width spaces are deleted, which joins the words between them. Add --word-delimiter U+200B",
+        );
+    }
+    if settings.word_delimiter.is_some() && rules.split_ideographs {
+        let ideographs = words.counts.iter().filter(|(word, _)| word.starts_with(is_ideograph));
+        if ideographs.map(|(_, count)| count).sum::<u64>() * 20 > total {
+            warn(
+                "each ideograph becomes a word, though the text is split into words. To keep those whole, add --keep-ideographs",
+            );
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The text tools and the loader under failing reads, edited outputs and inputs that change.
+
+use testkit::Sandbox;
+use testkit::faults::Fault;
+
+const TOOLS: [(&str, &str, &str); 3] = [
+    ("corpus-split text.txt --validation-fraction 0.25", "split", "train.txt"),
+    ("vocab-train text.txt --vocab-size 150", "vocab", "vocab.txt"),
+    ("shard-writer text.txt --tokenizer model", "shards", "tokenizer_config.json"),
+];
+
+#[test]
+fn a_corpus_that_changes_after_it_is_hashed_stops_the_tool() {
+    for (command, ..) in TOOLS {
+        let (sandbox, line) = (Sandbox::with_format(1), format!("{command} --output-dir new"));
+        let script = "head -20 text.txt > start && cat start > text.txt";
+        let second_open =
+            Fault { operation: "open", path: "text.txt", nth: 2, script, ..Fault::default() };
+        sandbox
+            .faulty(second_open, &line)
+            .unwrap()
+            .fails(&["text.txt: has changed while it was being read"]);
+        assert!(!sandbox.run(&line).ok().stdout.contains("up to date"));
+    }
+}
+
+#[test]
+fn an_output_that_someone_edited_is_kept() {
+    for (command, dir, file) in TOOLS {
+        let (sandbox, path) = (Sandbox::with_format(1), format!("{dir}/{file}"));
+        for (edit, kept) in [("mine", "changed"), ("mine again", "changed-2")] {
+            sandbox.write(&path, edit);
+            sandbox
+                .run(&format!("{command} --output-dir {dir}"))
+                .exits(0, &[&format!("kept as {path}.{kept}")]);
+            assert_eq!(sandbox.read(&format!("{path}.{kept}")), edit);
+        }
+    }
+}
+
+#[test]
+fn an_input_in_the_output_folder_is_refused_also_through_a_link() {
+    for (command, dir, file) in TOOLS {
+        let sandbox = Sandbox::with_format(1);
+        sandbox.write("corpus/a.txt", "text");
+        std::os::unix::fs::symlink(
+            sandbox.path(&format!("{dir}/{file}")),
+            sandbox.path("corpus/b.txt"),
+        )
+        .unwrap();
+        let line = format!("{} --output-dir {dir}", command.replace("text.txt", "corpus"));
+        sandbox.run(&line).fails(&["b.txt: is an input"]);
+    }
+}
+
+#[test]
+fn a_failed_read_is_named_and_changes_nothing() {
+    let lines = TOOLS.map(|(command, dir, _)| format!("{command} --output-dir {dir}"));
+    for line in
+        lines.iter().map(String::as_str).chain(["hdf5-loader dump shards", "vocab-check model"])
+    {
+        let sandbox = Sandbox::with_format(1);
+        sandbox.run(line).ok();
+        let (expected, before) = (sandbox.run(line).ok().stdout, sandbox.tree(""));
+        let faulty = (1..).map_while(|nth| sandbox.faulty(Fault { nth, ..Fault::default() }, line));
+        let mut failures = 0;
+        for ran in faulty {
+            assert!(sandbox.tree("") == before, "{ran:?}");
+            if ran.code != Some(0) || ran.stdout != expected {
+                assert!(
+                    !ran.stderr.contains("damaged") && !ran.stderr.contains("has changed"),
+                    "{ran:?}"
+                );
+                ran.fails(&["Input/output error"]);
+                failures += 1;
+            }
+        }
+        assert!(failures > 10, "{line}");
+    }
+}
+
+#[test]
+fn a_shard_that_cannot_be_locked_is_not_called_damaged() {
+    let sandbox = Sandbox::with_format(1);
+    let writer = std::fs::File::open(sandbox.path("shards/shard-00000.h5")).unwrap();
+    writer.lock().unwrap();
+    sandbox.run("hdf5-loader dump shards").ok();
+    let locking =
+        sandbox.command("hdf5-loader dump shards").env("HDF5_USE_FILE_LOCKING", "TRUE").output();
+    testkit::Ran::from(locking.unwrap()).fails(&["cannot be locked", "HDF5_USE_FILE_LOCKING"]);
+}

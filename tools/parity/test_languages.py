@@ -1,0 +1,99 @@
+"""Published tokenizers of every kind, and our own for many languages, against Transformers."""
+
+import json
+import lzma
+import subprocess
+
+import pytest
+from bench.commands import ROOT, argv, run
+from reference import plain_labels, read_shards
+from test_text import GOOGLE
+from transformers import AutoTokenizer
+
+OTHER_KINDS = ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"]
+PUBLISHED = [*OTHER_KINDS, "distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2", *GOOGLE]
+LINES = [
+    "Unbelievably, the archaeologist's notebooks (1921) survived.",
+    "Ştiinţa și țara; Vie\u0323\u0302t Nam; \ufb01ne.",
+    "می\u200cروم\u200f [URL] 図書館で本を読む 😀",
+]
+
+
+def written(tmp_path, lines):
+    (tmp_path / "text.txt").write_text("\n".join(lines) + "\n")
+    return tmp_path / "text.txt"
+
+
+def rows(folder):
+    """Each row's ids as they were before masking."""
+    features = read_shards(folder)
+    labels, ids = plain_labels(features), features["input_ids"]
+    ids[labels != -100] = labels[labels != -100]
+    return [list(row[mask == 1]) for row, mask in zip(ids, features["attention_mask"], strict=True)]
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_tokenizer_passes_with_transformers_counts(name, tmp_path):
+    lines = (ROOT / "fixtures/corpus.txt").read_text().splitlines()[:2000] + LINES
+    [report] = run("vocab-check", name, corpus=written(tmp_path, lines))["targets"]
+    warned = {finding["rule"] for finding in report["findings"] if finding["severity"] != "note"}
+    assert warned == ({"normalization-twins"} if "multilingual" in name else set())
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    ids = tokenizer(lines, add_special_tokens=False)["input_ids"]
+    assert (report["tokens"], report["corpus"]["pieces"]) == (len(tokenizer), sum(map(len, ids)))
+
+
+@pytest.mark.parametrize("name", OTHER_KINDS)
+def test_whole_words_are_masked_with_other_kinds(name, tmp_path):
+    line = "Unbelievably, the archaeologist (Zimmermann) catalogued 1921 notebooks in Thessaloniki."
+    flags = {"packing": "pad", "whole_word": True, "mlm_probability": 0.3, "max_seq_length": 40}
+    run("shard-writer", written(tmp_path, [line] * 300), tokenizer=name, output_dir=tmp_path / "out", **flags)
+    encoded = AutoTokenizer.from_pretrained(name)(line, return_offsets_mapping=True)
+    assert rows(tmp_path / "out") == [encoded["input_ids"]] * 300
+    is_target = plain_labels(read_shards(tmp_path / "out")) != -100
+    offsets, inside = encoded["offset_mapping"][1:-1], 0
+    for at, ((_, end), (start, _)) in enumerate(zip(offsets, offsets[1:], strict=False), 1):
+        is_one_word = end == start and line[start - 1 : start + 1].isalnum()
+        assert (is_target[:, at] == is_target[:, at + 1]).all() == is_one_word, line[start:]
+        inside += is_one_word
+    assert inside > 5
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{"normalize": "nfc"}, {"normalize": "nfkc", "replace": "ş=ș"}, {"keep_joiners": True}, {"keep_ideographs": True}],
+)
+def test_transformers_follows_the_flags_for_languages(flags, tmp_path):
+    text, vocab = written(tmp_path, LINES), tmp_path / "vocab"
+    run("vocab-train", text, output_dir=vocab, vocab_size=400, **flags)
+    run("shard-writer", text, tokenizer=vocab, output_dir=tmp_path / "out", packing="pad")
+    run("burn-bert-mlm train", train_data=tmp_path / "out", output_dir=tmp_path / "model", max_steps=1)
+    for folder in (vocab, tmp_path / "model"):
+        assert rows(tmp_path / "out") == AutoTokenizer.from_pretrained(folder)(LINES)["input_ids"]
+    card = (tmp_path / "model/README.md").read_text()
+    assert ("`BertTokenizer` ignores" in card) == ("keep_ideographs" not in flags)
+
+
+def test_a_users_own_special_token_is_one_token_before_and_after_training(vocab, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(vocab)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["[URL]"]})
+    tokenizer.save_pretrained(tmp_path / "own")
+    out, model = tmp_path / "out", tmp_path / "model"
+    run("shard-writer", written(tmp_path, LINES), tokenizer=tmp_path / "own", output_dir=out, packing="pad")
+    run("burn-bert-mlm train", train_data=out, output_dir=model, max_steps=1)
+    exported = AutoTokenizer.from_pretrained(model)
+    assert rows(out) == tokenizer(LINES)["input_ids"] == exported(LINES)["input_ids"]
+    assert "[URL]" in exported.all_special_tokens
+
+
+def test_no_language_of_the_udhr_has_false_twins(data, tmp_path):
+    with lzma.open(data / "tasks/udhr.jsonl.xz", "rt") as file:
+        texts = [json.loads(line) for line in file]
+    found = {}
+    for record in texts:
+        text = written(tmp_path, [record["text"]])
+        command = argv("vocab-train", text, output_dir=tmp_path / "vocab", vocab_size=4000)
+        warnings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        if "two spellings" in warnings:
+            found[record["code"]] = warnings
+    assert len(texts) > 400 and set(found) == TRUE_TWINS, found
