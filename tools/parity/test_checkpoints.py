@@ -184,7 +184,9 @@ def test_continuing_keeps_the_pooler_and_grows_the_embeddings(shards, text, voca
 
 
 def nested(weights):
-    renamed = {k.replace("intermediate.dense.", "intermediate.dense_act."): v for k, v in weights.items()}
+    renamed = {
+        k.replace("intermediate.dense.", "intermediate.dense_act."): v for k, v in weights.items()
+    }
     state = {0: {"exp_avg": torch.zeros(3), "step": torch.tensor(1, dtype=torch.int32)}}
     return {"model": renamed, "optimizer": {"state": state}, "epoch": 2}
 

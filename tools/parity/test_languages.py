@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import re
 import subprocess
 
 import pytest
@@ -10,8 +11,17 @@ from reference import plain_labels, read_shards
 from test_text import GOOGLE
 from transformers import AutoTokenizer
 
-OTHER_KINDS = ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"]
-PUBLISHED = [*OTHER_KINDS, "distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2", *GOOGLE]
+OTHER_KINDS = [
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "answerdotai/ModernBERT-base",
+]
+PUBLISHED = [
+    *OTHER_KINDS,
+    "distilbert/distilbert-base-uncased",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    *GOOGLE,
+]
 LINES = [
     "Unbelievably, the archaeologist's notebooks (1921) survived.",
     "Ştiinţa și țara; Vie\u0323\u0302t Nam; \ufb01ne.",
@@ -47,7 +57,13 @@ def test_a_published_tokenizer_passes_with_transformers_counts(name, tmp_path):
 def test_whole_words_are_masked_with_other_kinds(name, tmp_path):
     line = "Unbelievably, the archaeologist (Zimmermann) catalogued 1921 notebooks in Thessaloniki."
     flags = {"packing": "pad", "whole_word": True, "mlm_probability": 0.3, "max_seq_length": 40}
-    run("shard-writer", written(tmp_path, [line] * 300), tokenizer=name, output_dir=tmp_path / "out", **flags)
+    run(
+        "shard-writer",
+        written(tmp_path, [line] * 300),
+        tokenizer=name,
+        output_dir=tmp_path / "out",
+        **flags,
+    )
     encoded = AutoTokenizer.from_pretrained(name)(line, return_offsets_mapping=True)
     assert rows(tmp_path / "out") == [encoded["input_ids"]] * 300
     is_target = plain_labels(read_shards(tmp_path / "out")) != -100
@@ -61,13 +77,23 @@ def test_whole_words_are_masked_with_other_kinds(name, tmp_path):
 
 @pytest.mark.parametrize(
     "flags",
-    [{"normalize": "nfc"}, {"normalize": "nfkc", "replace": "ş=ș"}, {"keep_joiners": True}, {"keep_ideographs": True}],
+    [
+        {"normalize": "nfc"},
+        {"normalize": "nfkc", "replace": "ş=ș"},
+        {"keep_joiners": True},
+        {"keep_ideographs": True},
+    ],
 )
 def test_transformers_follows_the_flags_for_languages(flags, tmp_path):
     text, vocab = written(tmp_path, LINES), tmp_path / "vocab"
     run("vocab-train", text, output_dir=vocab, vocab_size=400, **flags)
     run("shard-writer", text, tokenizer=vocab, output_dir=tmp_path / "out", packing="pad")
-    run("burn-bert-mlm train", train_data=tmp_path / "out", output_dir=tmp_path / "model", max_steps=1)
+    run(
+        "burn-bert-mlm train",
+        train_data=tmp_path / "out",
+        output_dir=tmp_path / "model",
+        max_steps=1,
+    )
     for folder in (vocab, tmp_path / "model"):
         assert rows(tmp_path / "out") == AutoTokenizer.from_pretrained(folder)(LINES)["input_ids"]
     card = (tmp_path / "model/README.md").read_text()
@@ -79,7 +105,13 @@ def test_a_users_own_special_token_is_one_token_before_and_after_training(vocab,
     tokenizer.add_special_tokens({"additional_special_tokens": ["[URL]"]})
     tokenizer.save_pretrained(tmp_path / "own")
     out, model = tmp_path / "out", tmp_path / "model"
-    run("shard-writer", written(tmp_path, LINES), tokenizer=tmp_path / "own", output_dir=out, packing="pad")
+    run(
+        "shard-writer",
+        written(tmp_path, LINES),
+        tokenizer=tmp_path / "own",
+        output_dir=out,
+        packing="pad",
+    )
     run("burn-bert-mlm train", train_data=out, output_dir=model, max_steps=1)
     exported = AutoTokenizer.from_pretrained(model)
     assert rows(out) == tokenizer(LINES)["input_ids"] == exported(LINES)["input_ids"]
@@ -89,11 +121,12 @@ def test_a_users_own_special_token_is_one_token_before_and_after_training(vocab,
 def test_no_language_of_the_udhr_has_false_twins(data, tmp_path):
     with lzma.open(data / "tasks/udhr.jsonl.xz", "rt") as file:
         texts = [json.loads(line) for line in file]
-    found = {}
+    found = set()
     for record in texts:
         text = written(tmp_path, [record["text"]])
         command = argv("vocab-train", text, output_dir=tmp_path / "vocab", vocab_size=4000)
         warnings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        if "two spellings" in warnings:
-            found[record["code"]] = warnings
-    assert len(texts) > 400 and set(found) == TRUE_TWINS, found
+        found |= {(record["code"], twin) for twin in re.findall(r"--replace (\S+)", warnings)[:1]}
+    # Lowercasing İ leaves a second dot in these languages, and Idoma's text has two open o's.
+    dotted = {(code, "i\u0307=i") for code in ("032", "azj_latn", "crh", "tly", "tur")}
+    assert len(texts) > 400 and found == dotted | {("idu", "\u1d10=\u0254")}

@@ -27,9 +27,7 @@ def loss_on_targets(model: Any, ids: Any, labels: Any) -> Any:
     return torch.nn.functional.cross_entropy(model.cls(states[targets]), labels[targets])
 
 
-def speed(
-    form: str, shape: dict[str, int], shards: str, rows: int, steps: int
-) -> dict[str, float]:
+def speed(form: str, shape: dict[str, int], shards: str, rows: int, steps: int) -> dict[str, float]:
     """`form` is stock, tuned, or bf16, which is tuned under autocast."""
     model = BertForMaskedLM(BertConfig(**shape)).train()
 
