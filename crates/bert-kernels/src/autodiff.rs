@@ -65,7 +65,8 @@ impl Activations {
         self.into_root(|_| gradient)
     }
 
-    /// The same, for a backend that adds to an [earlier](Earlier) gradient itself.
+    /// Ends a graph here. The closure returns the gradient, and may take an [earlier](Earlier) one
+    /// to add to it in place.
     pub(crate) fn into_root(
         self,
         gradient: impl FnOnce(&mut Option<Tensor<2>>) -> Tensor<2> + Send + 'static,
@@ -249,7 +250,8 @@ impl<Output: burn::backend::Backend, const N: usize> ops::Backward<Output, N> fo
         };
         let upstream = consume(&ops.node, step.is_on_cpu);
         let mut earlier = std::array::from_fn(|input| {
-            let (node, parent) = (ops.parents[input].as_ref()?, &step.parents[input]);
+            let node = ops.parents[input].as_ref()?;
+            let parent = &step.parents[input];
             parent.has_gradient.swap(false, Relaxed).then(|| consume(node, parent.is_on_cpu))
         });
         let results = (step.backward)(upstream, &mut earlier);

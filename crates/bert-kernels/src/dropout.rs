@@ -48,23 +48,23 @@ impl Dropout {
         (f64::from(self.rate) * 2_f64.powi(32)).ceil() as u32
     }
 
-    /// `lane` separates a token's attention heads.
-    pub(crate) fn mask(&self, token: usize, lane: usize) -> Mask {
+    /// One token's mask. `head` is the attention head, and 0 outside attention.
+    pub(crate) fn mask(&self, token: usize, head: usize) -> Mask {
         Mask {
-            key: mix(self.keys[token] ^ mix(self.site << 12 | lane as u32)),
+            key: mix(self.keys[token] ^ mix(self.site << 12 | head as u32)),
             threshold: self.threshold(),
             scale: self.scale(),
         }
     }
 
-    /// The factors as a tensor, for the plain twins: a row for each token and lane given.
+    /// The factors as a tensor, for the plain twins: a row for each token and head given.
     pub(crate) fn factors(
         &self,
         rows: impl Iterator<Item = (usize, usize)>,
         width: usize,
         device: &Device,
     ) -> Tensor<2> {
-        let masks = rows.map(|(token, lane)| self.mask(token, lane));
+        let masks = rows.map(|(token, head)| self.mask(token, head));
         let factors: Vec<f32> =
             masks.flat_map(|mask| (0..width as u32).map(move |at| mask.factor(at))).collect();
         let shape = [factors.len() / width, width];
@@ -97,11 +97,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_rate_holds_and_sites_lanes_and_tokens_are_independent() {
+    fn the_rate_holds_and_sites_heads_and_tokens_are_independent() {
         let keys = Indices::new(vec![7, 8], ());
-        let dropped = |site, token, lane| {
+        let dropped = |site, token, head| {
             let mut row = vec![1.0; 100_000];
-            Dropout::new(0.1, site, &keys).unwrap().mask(token, lane).apply(&mut row);
+            Dropout::new(0.1, site, &keys).unwrap().mask(token, head).apply(&mut row);
             assert!((row.iter().sum::<f32>() / 1e5 - 1.0).abs() < 0.005, "the mean is kept");
             row.into_iter().map(|value| value == 0.0).collect::<Vec<_>>()
         };

@@ -32,14 +32,15 @@ impl Indices {
         downcast(&self.prepared)
     }
 
-    /// A GPU's kernel would clamp an index that is too large, or read a stranger's memory.
+    /// Panics unless every index is below `rows`. A GPU's kernel would clamp a larger one, or read
+    /// out of bounds.
     #[cfg(feature = "_gpu")]
     pub(crate) fn assert_below(&self, rows: usize) {
         let largest = self.iter().copied().max().unwrap_or(0);
         assert!((largest as usize) < rows, "row {largest} was asked of a table with {rows} rows");
     }
 
-    /// The same bits, as `select` takes them.
+    /// The indices as the i32 tensor that `select` takes, with the same bits.
     pub(crate) fn tensor(&self, device: &Device) -> Tensor<1, Int> {
         int_tensor(self, device)
     }

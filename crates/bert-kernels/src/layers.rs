@@ -73,7 +73,8 @@ impl Attention {
         position.saturating_sub(window)..length.min(position + window + 1)
     }
 
-    /// The window for a GPU's kernel, where no window is one that no sequence outgrows.
+    /// The window for a GPU's kernel. Without a window it is the number of tokens, which hides
+    /// nothing.
     #[cfg(feature = "_gpu")]
     pub(crate) fn window_or_all(&self) -> usize {
         self.window.unwrap_or(usize::MAX).min(self.sequences.tokens())

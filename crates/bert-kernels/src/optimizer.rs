@@ -54,16 +54,19 @@ pub(crate) const CLIP_EPSILON: f32 = 1e-6;
 /// With `g` the clipped gradient, a step of AdamW is
 ///
 /// ```text
-/// first  = first × keep[0] + g × take[0]
-/// second = second × keep[1] + g² × take[1]
-/// weight = weight × shrink - first / (√second × unbias + epsilon) × step_size
+/// exp_avg    = exp_avg × β₁ + g × (1 - β₁)
+/// exp_avg_sq = exp_avg_sq × β₂ + g² × (1 - β₂)
+/// weight     = weight × shrink - exp_avg / (√exp_avg_sq × unbias + epsilon) × step_size
 /// ```
 #[derive(Clone, Copy)]
 pub(crate) struct AdamW {
-    pub(crate) keep: [f32; 2],
-    pub(crate) take: [f32; 2],
+    pub(crate) betas: [f32; 2],
+    pub(crate) one_minus_betas: [f32; 2],
+    /// The learning rate with the first moment's bias correction, `lr / (1 - β₁^step)`.
     pub(crate) step_size: f32,
+    /// The bias correction of the second moment, `1 / √(1 - β₂^step)`.
     pub(crate) unbias: f32,
+    /// The decoupled weight decay, `1 - lr × weight_decay`.
     pub(crate) shrink: f32,
     pub(crate) epsilon: f32,
 }
@@ -78,6 +81,7 @@ pub(crate) struct AdamW {
 #[derive(Clone, Copy)]
 pub(crate) struct Muon {
     pub(crate) step_size: f32,
+    /// The decoupled weight decay, `1 - lr × weight_decay`.
     pub(crate) shrink: f32,
 }
 
@@ -111,8 +115,8 @@ impl Update<'_> {
             Rule::AdamW { step } => {
                 let correction = |beta: f64| 1.0 - beta.powf(step as f64);
                 Factors::AdamW(AdamW {
-                    keep: [beta1 as f32, beta2 as f32],
-                    take: [(1.0 - beta1) as f32, (1.0 - beta2) as f32],
+                    betas: [beta1 as f32, beta2 as f32],
+                    one_minus_betas: [(1.0 - beta1) as f32, (1.0 - beta2) as f32],
                     step_size: (self.learning_rate / correction(beta1)) as f32,
                     unbias: correction(beta2).powf(-0.5) as f32,
                     shrink,

@@ -94,7 +94,8 @@ fn residual_norm(trial: &Trial) -> Results {
     let Sizes { hidden, outputs, .. } = *trial.sizes;
     let groups = [trial.linear_groups(1, outputs, hidden), trial.norm_groups()].concat();
     trial.layer([outputs, hidden], &groups, |[x, residual], weights| {
-        let (layer, norm) = (linear_of(weights), norm_of(&weights[2..]));
+        let layer = linear_of(weights);
+        let norm = norm_of(&weights[2..]);
         trial.backend.residual_norm(x, &layer, trial.dropout().as_ref(), residual, &norm)
     })
 }
@@ -109,9 +110,10 @@ fn attention(trial: &Trial) -> Results {
 }
 
 fn decoder(trial: &Trial) -> Results {
-    let (backend, Sizes { hidden, outputs, .. }) = (trial.backend, trial.sizes);
-    let (groups, labels) =
-        (trial.linear_groups(1, *hidden, *outputs), trial.indices(trial.tokens, *outputs));
+    let backend = trial.backend;
+    let Sizes { hidden, outputs, .. } = trial.sizes;
+    let groups = trial.linear_groups(1, *hidden, *outputs);
+    let labels = trial.indices(trial.tokens, *outputs);
     let mut results = trial.differentiate([*hidden], &groups, |[x], weights, _| {
         let mut loss = backend.decoder_loss(x, &linear_of(weights), &labels, 2.5);
         (loss.terms(backend), loss.take_root())
@@ -132,14 +134,16 @@ fn decoder(trial: &Trial) -> Results {
 
 /// Three steps on a tall and two wide matrices and a vector, beside a weight without a gradient.
 fn optimizer(trial: &Trial, rule: fn(u64) -> Rule) -> Results {
-    let (backend, rows, columns) =
-        (trial.backend, trial.sizes.outputs.min(300), trial.sizes.hidden);
+    let backend = trial.backend;
+    let rows = trial.sizes.outputs.min(300);
+    let columns = trial.sizes.hidden;
     let groups = [(1, [rows, columns]), (1, [1, 5]), (2, [columns, rows]), (1, [1, columns])];
     let weights = trial.random_weights(&groups.map(|(count, shape)| ("", count, shape, 1.0)));
     let layout = weights.layout();
     let [first_moments, second_moments, gradients] =
         [(); 3].map(|()| backend.allocate(layout.clone()));
-    let (gradients, used) = (Gradients::new(gradients), [0, 2, 3, 4]);
+    let gradients = Gradients::new(gradients);
+    let used = [0, 2, 3, 4];
     let mut results = Results::new();
     for (step, max_grad_norm) in [(1, 0.0), (2, 3.0), (3, 1e9)] {
         for slot in used {

@@ -34,7 +34,7 @@ impl Trial<'_> {
         Dropout::new(self.sizes.dropout, 5, &self.backend.indices(keys.collect()))
     }
 
-    /// Some occur often, and others never.
+    /// `count` indices below `below`, of which some occur often and others never.
     pub(super) fn indices(&self, count: usize, below: usize) -> Indices {
         self.backend.indices((0..count).map(|n| (n * n % below) as u32).collect())
     }
@@ -61,7 +61,8 @@ impl Trial<'_> {
         groups: &[Group],
         operation: impl Fn([Activations; N], &[Weight], bool) -> (Vec<f32>, Option<Root>),
     ) -> Results {
-        let (backend, weights) = (self.backend, self.random_weights(groups));
+        let backend = self.backend;
+        let weights = self.random_weights(groups);
         let gradients = Gradients::new(backend.allocate(weights.layout().clone()));
         for slot in 0..weights.layout().slots() {
             gradients.write(slot, &vec![7.0; weights.layout().range(slot).len()]);
@@ -113,7 +114,8 @@ impl Trial<'_> {
     ) -> Results {
         self.differentiate(input_widths, groups, |inputs, weights, is_tracked| {
             let y = operation(inputs, weights);
-            let (values, shape) = (self.backend.values(y.exact()), y.exact().dims());
+            let values = self.backend.values(y.exact());
+            let shape = y.exact().dims();
             let gradient = || self.backend.upload(normal(99, values.len(), 1.0), shape);
             let root = is_tracked.then(|| y.with_gradient(gradient()));
             (values, root)

@@ -14,15 +14,19 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
 use super::isa::vectorized;
-use super::matmul::Product;
+use super::matmul::Matmul;
 use super::{Matrix, math};
 use crate::autodiff::record;
 use crate::{Activations, Attention, Dropout, Isa};
 
+/// `dropout(softmax(Q Kᵀ / √head_size)) V` for each sequence and head. `qkv` is `[T, 3H]`, and the
+/// result `[T, H]`.
 pub(super) fn attention(isa: Isa, qkv: Activations, attention: &Attention) -> Activations {
     record([qkv], |[qkv], is_tracked| {
-        let (qkv, attention) = (Matrix::from(qkv), attention.clone());
-        let (tokens, width) = (qkv.rows, qkv.columns / 3);
+        let qkv = Matrix::from(qkv);
+        let attention = attention.clone();
+        let tokens = qkv.rows;
+        let width = qkv.columns / 3;
         let mut context = vec![0.0; tokens * width];
         let [blocks] = blocks_of(&mut context, width, &attention);
         let weights = blocks.into_par_iter().with_max_len(1).enumerate().map(|(task, context)| {
@@ -31,7 +35,8 @@ pub(super) fn attention(isa: Isa, qkv: Activations, attention: &Attention) -> Ac
         });
         let weights: Vec<Option<Vec<f32>>> = weights.collect();
         let backward = move |dcontext: Tensor<2>, _: &mut _| {
-            let (dcontext, mut dqkv) = (Matrix::from(dcontext), vec![0.0; tokens * 3 * width]);
+            let dcontext = Matrix::from(dcontext);
+            let mut dqkv = vec![0.0; tokens * 3 * width];
             let [dq, dk, dv] = blocks_of(&mut dqkv, width, &attention);
             (dq, dk, dv, weights).into_par_iter().with_max_len(1).enumerate().for_each(
                 |(task, (dq, dk, dv, weights))| {
@@ -99,12 +104,12 @@ impl<'p> Head<'p> {
         matrix.view().slice_move(s![self.span.clone(), first..first + self.head_size])
     }
 
-    fn product<'a, 'x: 'a, 'y: 'a>(
+    fn matmul<'a, 'x: 'a, 'y: 'a>(
         &self,
         a: ArrayView2<'x, f32>,
         b: ArrayView2<'y, f32>,
-    ) -> Product<'a> {
-        Product::new(self.isa, a, b).on_this_thread()
+    ) -> Matmul<'a> {
+        Matmul::new(self.isa, a, b).on_this_thread()
     }
 
     fn square<'v>(&self, values: &'v [f32]) -> ArrayView2<'v, f32> {
@@ -116,12 +121,13 @@ impl<'p> Head<'p> {
         self.attention.dropout.as_ref().map_or(1.0, Dropout::scale)
     }
 
-    /// Returns the attention weights, with the dropped ones negated: the backward pass needs both
-    /// their size and their fate.
+    /// Writes `O = dropout(P) V` to `context`, `[length, head_size]`, and returns
+    /// `P = softmax(Q Kᵀ × scale)`, `[length, length]`. The dropped weights in `P` are negated, so
+    /// that the sign stores the dropout mask for the backward pass.
     fn forward(&self, qkv: &Matrix, context: ArrayViewMut2<f32>) -> Vec<f32> {
         let [q, k, v] = [0, 1, 2].map(|third| self.part(qkv, third));
         let dropout = &self.attention.dropout;
-        let mut weights = self.product(q, k.t()).scaled(self.scale()).into_vec();
+        let mut weights = self.matmul(q, k.t()).scaled(self.scale()).into_vec();
         let mut kept = Vec::with_capacity(if dropout.is_some() { weights.len() } else { 0 });
         vectorized!(
             self.isa,
@@ -134,7 +140,8 @@ impl<'p> Head<'p> {
                     math::scale(row, inverse);
                     continue;
                 };
-                let (mask, start) = (dropout.mask(token, self.head), kept.len());
+                let mask = dropout.mask(token, self.head);
+                let start = kept.len();
                 kept.extend_from_slice(row);
                 for (at, (weight, kept)) in row.iter_mut().zip(&mut kept[start..]).enumerate() {
                     let size = *weight * inverse;
@@ -144,10 +151,17 @@ impl<'p> Head<'p> {
             }
         );
         let kept = self.square(if dropout.is_some() { &kept } else { &weights });
-        self.product(kept, v).scaled(self.dropout_scale()).write_to(context);
+        self.matmul(kept, v).scaled(self.dropout_scale()).write_to(context);
         weights
     }
 
+    /// Writes `dq`, `dk` and `dv`, each `[length, head_size]`. `weights` is `P` as
+    /// [`Head::forward`] returned it, and `dcontext` is `dO` for all heads, `[T, H]`.
+    ///
+    /// ```text
+    /// dP = dropout(dO Vᵀ)        dS = P × (dP - Σ over keys of P × dP)
+    /// dV = dropout(P)ᵀ dO        dQ = dS K × scale        dK = dSᵀ Q × scale
+    /// ```
     fn backward(
         &self,
         qkv: &Matrix,
@@ -157,7 +171,7 @@ impl<'p> Head<'p> {
     ) {
         let [q, k, v] = [0, 1, 2].map(|third| self.part(qkv, third));
         let dcontext = self.part(dcontext, 0);
-        let mut dscores = self.product(dcontext, v.t()).scaled(self.dropout_scale()).into_vec();
+        let mut dscores = self.matmul(dcontext, v.t()).scaled(self.dropout_scale()).into_vec();
         let length = self.span.len();
         vectorized!(
             self.isa,
@@ -174,9 +188,10 @@ impl<'p> Head<'p> {
                 }
             }
         );
-        let (kept, dscores) = (self.square(&weights), self.square(&dscores));
-        self.product(kept.t(), dcontext).scaled(self.dropout_scale()).write_to(dv);
-        self.product(dscores, k).scaled(self.scale()).write_to(dq);
-        self.product(dscores.t(), q).scaled(self.scale()).write_to(dk);
+        let kept = self.square(&weights);
+        let dscores = self.square(&dscores);
+        self.matmul(kept.t(), dcontext).scaled(self.dropout_scale()).write_to(dv);
+        self.matmul(dscores, k).scaled(self.scale()).write_to(dq);
+        self.matmul(dscores.t(), q).scaled(self.scale()).write_to(dk);
     }
 }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::isa::vectorized;
 use super::linear::column_sums;
-use super::matmul::Product;
+use super::matmul::Matmul;
 use super::storage::{Borrowed, add_gradient, write_gradient};
 use super::{Matrix, math};
 use crate::{Activations, Isa, Linear, Loss, Score};
@@ -19,22 +19,31 @@ const BLOCK_LOGITS: usize = 8 << 20;
 /// With fewer, reading the weights again for each block would cost more than the arithmetic.
 const MIN_BLOCK_ROWS: usize = 128;
 
+/// Each target's loss, and whether its label has the largest logit. `x` is `[N, H]`, and the
+/// decoder's weight `[V, H]`.
 pub(super) fn scores(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32]) -> Vec<Score> {
     for_blocks(isa, &x.into(), decoder, labels, None, |_, _| {})
 }
 
+/// The losses, `[N, 1]`, and in a tracked pass all gradients. `x` is `[N, H]`, and `W` is `[V, H]`.
+///
+/// ```text
+/// loss = log Σ exp(logits) - logits[label]
+/// dx = dlogits W        dW += dlogitsᵀ x        db += Σ rows of dlogits
+/// ```
 pub(super) fn loss(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32], scale: f32) -> Loss {
     let terms =
         |scores: Vec<Score>| Matrix::new(scores.iter().map(|score| score.loss).collect(), 1);
     if !decoder.weight.is_tracked() {
         return Loss { terms: terms(scores(isa, x, decoder, labels)).into(), root: None };
     }
-    let (states, mut dx) = (Matrix::from(x.clone()), Vec::new());
+    let states = Matrix::from(x.clone());
+    let mut dx = Vec::new();
     let scores = for_blocks(isa, &states, decoder, labels, Some(scale), |x, dlogits| {
         let weight = Borrowed::new(&decoder.weight);
-        dx.extend(Product::new(isa, dlogits.view(), weight.view()).into_vec());
+        dx.extend(Matmul::new(isa, dlogits.view(), weight.view()).into_vec());
         write_gradient(&decoder.weight, |gradient, accumulates| {
-            Product::new(isa, dlogits.view().reversed_axes(), x).store(gradient, accumulates);
+            Matmul::new(isa, dlogits.view().reversed_axes(), x).store(gradient, accumulates);
         });
         add_gradient(&decoder.bias, &column_sums(isa, dlogits.values(), dlogits.columns));
     });
@@ -42,8 +51,8 @@ pub(super) fn loss(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32], s
     Loss { terms: terms(scores).into(), root: Some(root) }
 }
 
-/// Scores the targets. With a `scale`, `finish` is given each block's states and the gradient of
-/// its logits.
+/// Scores the targets. `finish` is given each block's rows of `x`, `[rows, H]`, and a `[rows, V]`
+/// matrix, which is `dlogits` if there is a `scale`.
 fn for_blocks(
     isa: Isa,
     x: &Matrix,
@@ -52,24 +61,25 @@ fn for_blocks(
     scale: Option<f32>,
     mut finish: impl FnMut(ArrayView2<f32>, Matrix),
 ) -> Vec<Score> {
-    let (weight, bias) = (Borrowed::new(&decoder.weight), Borrowed::new(&decoder.bias));
+    let weight = Borrowed::new(&decoder.weight);
+    let bias = Borrowed::new(&decoder.bias);
     let vocabulary = decoder.weight.shape[0];
     let blocks = labels.len().div_ceil((BLOCK_LOGITS / vocabulary).max(MIN_BLOCK_ROWS));
     let rows = labels.len().div_ceil(blocks);
     let mut scores = Vec::new();
     for (x, labels) in x.view().axis_chunks_iter(Axis(0), rows).zip(labels.chunks(rows)) {
         let mut logits =
-            Product::new(isa, x, weight.view().t()).with_bias(bias.values()).into_matrix();
+            Matmul::new(isa, x, weight.view().t()).with_bias(bias.values()).into_matrix();
         scores.par_extend(logits.values_mut().par_chunks_mut(vocabulary).zip(labels).map(
             |(row, &label)| {
                 vectorized!(isa, {
-                    let own = row[label as usize];
+                    let label_logit = row[label as usize];
                     let (max, sum) = math::exponentiate(row);
                     if let Some(scale) = scale {
                         math::scale(row, scale / sum);
                         row[label as usize] -= scale;
                     }
-                    Score { loss: (max - own) + sum.ln(), is_top: own >= max }
+                    Score { loss: (max - label_logit) + sum.ln(), is_top: label_logit >= max }
                 })
             },
         ));

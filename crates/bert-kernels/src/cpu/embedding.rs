@@ -5,6 +5,7 @@ use super::{Matrix, math};
 use crate::autodiff::source;
 use crate::{Activations, Lookup};
 
+/// `y[t] = Σ table[rows[t]]` over the tables. Each table is `[its rows, H]`, and `y` is `[T, H]`.
 pub(super) fn embed(lookups: &[Lookup]) -> Activations {
     let width = lookups[0].table.shape[1];
     let mut sums = vec![0.0; lookups[0].rows.len() * width];
@@ -22,18 +23,19 @@ pub(super) fn embed(lookups: &[Lookup]) -> Activations {
     source(y, move |dy| {
         let dy = Matrix::from(dy);
         for lookup in &lookups {
-            add_to_rows(lookup, &dy);
+            index_add(lookup, &dy);
         }
     })
 }
 
-fn add_to_rows(Lookup { table, rows }: &Lookup, dy: &Matrix) {
+/// The backward pass for one table: `dtable[rows[t]] += dy[t]`, where `dy` is `[T, H]`.
+fn index_add(Lookup { table, rows }: &Lookup, dy: &Matrix) {
     write_gradient(table, |gradient, accumulates| {
         if !accumulates {
             gradient.fill(0.0);
         }
-        for (own, &row) in dy.values().chunks_exact(dy.columns).zip(rows.iter()) {
-            math::add(&mut gradient[row as usize * dy.columns..][..dy.columns], own);
+        for (dy_row, &row) in dy.values().chunks_exact(dy.columns).zip(rows.iter()) {
+            math::add(&mut gradient[row as usize * dy.columns..][..dy.columns], dy_row);
         }
     });
 }

@@ -57,10 +57,10 @@ impl Isa {
         }
         match self.0 {
             Level::Portable => work(),
-            // SAFETY: only `available` makes this value, after detecting the features.
+            // SAFETY: only `available` makes this level, after detecting AVX2 and FMA.
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => unsafe { avx2(work) },
-            // SAFETY: as above.
+            // SAFETY: only `available` makes this level, after detecting AVX2, FMA and AVX-512F.
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => unsafe { avx512(work) },
         }

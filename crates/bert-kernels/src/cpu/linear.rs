@@ -8,55 +8,65 @@ use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::isa::vectorized;
-use super::matmul::Product;
+use super::matmul::Matmul;
 use super::storage::{Borrowed, add_gradient, write_gradient};
 use super::{Matrix, ROWS_PER_TASK, math, sum_in_order};
 use crate::autodiff::{Earlier, record};
 use crate::{Activations, Isa, Linear};
 
-fn affine<T>(isa: Isa, x: &Matrix, layer: &Linear, finish: impl FnOnce(Product) -> T) -> T {
-    let (weight, bias) = (Borrowed::new(&layer.weight), Borrowed::new(&layer.bias));
-    finish(Product::new(isa, x.view(), weight.view().reversed_axes()).with_bias(bias.values()))
+/// Hands `finish` the matmul `x Wᵀ + b`, which is not computed yet.
+fn affine<T>(isa: Isa, x: &Matrix, layer: &Linear, finish: impl FnOnce(Matmul) -> T) -> T {
+    let weight = Borrowed::new(&layer.weight);
+    let bias = Borrowed::new(&layer.bias);
+    finish(Matmul::new(isa, x.view(), weight.view().reversed_axes()).with_bias(bias.values()))
 }
 
+/// `y = x Wᵀ + b`. `x` is `[T, in]`, `W` is `[out, in]`, `b` is `[1, out]` and `y` is `[T, out]`.
 pub(super) fn linear(isa: Isa, x: Activations, layer: &Linear) -> Activations {
     record([x], |[x], _| {
-        let (x, layer) = (Matrix::from(x), layer.clone());
-        let y = affine(isa, &x, &layer, |product| product.into_matrix());
+        let x = Matrix::from(x);
+        let layer = layer.clone();
+        let y = affine(isa, &x, &layer, |matmul| matmul.into_matrix());
         let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
             let dy = Matrix::from(dy);
             add_gradient(&layer.bias, &column_sums(isa, dy.values(), dy.columns));
-            [product_backward(isa, &x, &layer, &dy, earlier.take())]
+            [matmul_backward(isa, &x, &layer, &dy, earlier.take())]
         };
         (y.into(), Box::new(backward))
     })
 }
 
+/// `y = gelu(z)` with `z = x Wᵀ + b`, from `[T, in]` to `[T, out]`. A tracked pass saves
+/// `gelu'(z)`, for `dz = dy × gelu'(z)`.
 pub(super) fn linear_gelu(isa: Isa, x: Activations, layer: &Linear) -> Activations {
     record([x], |[x], is_tracked| {
-        let (x, layer) = (Matrix::from(x), layer.clone());
-        let (y, slopes) = affine(isa, &x, &layer, |product| product.into_gelu(is_tracked));
+        let x = Matrix::from(x);
+        let layer = layer.clone();
+        let (y, derivatives) = affine(isa, &x, &layer, |matmul| matmul.into_gelu(is_tracked));
         let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
             let mut dz = Matrix::from(dy);
-            add_gradient(&layer.bias, &multiply_and_sum(isa, &mut dz, slopes));
-            [product_backward(isa, &x, &layer, &dz, earlier.take())]
+            add_gradient(&layer.bias, &multiply_and_sum(isa, &mut dz, derivatives));
+            [matmul_backward(isa, &x, &layer, &dz, earlier.take())]
         };
         (y.into(), Box::new(backward))
     })
 }
 
-/// Multiplies `dy` by the slopes, and returns its column sums from the same pass.
-fn multiply_and_sum(isa: Isa, dy: &mut Matrix, slopes: Vec<f32>) -> Vec<f32> {
+/// Turns `dy`, `[T, out]`, into `dz = dy × derivatives`. The same pass sums the rows of `dz`, and
+/// returns that as the bias's gradient, `[out]`.
+fn multiply_and_sum(isa: Isa, dy: &mut Matrix, derivatives: Vec<f32>) -> Vec<f32> {
     let width = dy.columns;
     let task = ROWS_PER_TASK * width;
-    let tasks = dy.values_mut().par_chunks_mut(task).zip(slopes.par_chunks(task));
-    let sums = tasks.map(|(rows, slopes)| {
+    let tasks = dy.values_mut().par_chunks_mut(task).zip(derivatives.par_chunks(task));
+    let sums = tasks.map(|(rows, derivatives)| {
         let mut sums = vec![0.0; width];
         vectorized!(
             isa,
-            for (row, slopes) in rows.chunks_exact_mut(width).zip(slopes.chunks_exact(width)) {
-                for ((value, slope), sum) in row.iter_mut().zip(slopes).zip(&mut sums) {
-                    *value *= slope;
+            for (row, derivatives) in
+                rows.chunks_exact_mut(width).zip(derivatives.chunks_exact(width))
+            {
+                for ((value, derivative), sum) in row.iter_mut().zip(derivatives).zip(&mut sums) {
+                    *value *= derivative;
                     *sum += *value;
                 }
             }
@@ -66,8 +76,9 @@ fn multiply_and_sum(isa: Isa, dy: &mut Matrix, slopes: Vec<f32>) -> Vec<f32> {
     sum_in_order(sums.collect())
 }
 
-/// Adds to the weight's gradient, and returns the input's plus `earlier`.
-fn product_backward(
+/// Adds `dzᵀ x` to the weight's gradient, `[out, in]`, and returns `dx = dz W + earlier`,
+/// `[T, in]`. `dz` is `[T, out]`.
+fn matmul_backward(
     isa: Isa,
     x: &Matrix,
     layer: &Linear,
@@ -75,16 +86,17 @@ fn product_backward(
     earlier: Option<Tensor<2>>,
 ) -> Tensor<2> {
     write_gradient(&layer.weight, |gradient, accumulates| {
-        Product::new(isa, dz.view().reversed_axes(), x.view()).store(gradient, accumulates);
+        Matmul::new(isa, dz.view().reversed_axes(), x.view()).store(gradient, accumulates);
     });
     let weight = Borrowed::new(&layer.weight);
-    let product = Product::new(isa, dz.view(), weight.view());
-    let Some(earlier) = earlier else { return product.into_matrix().into() };
+    let matmul = Matmul::new(isa, dz.view(), weight.view());
+    let Some(earlier) = earlier else { return matmul.into_matrix().into() };
     let mut sum = Matrix::from(earlier);
-    product.store(sum.values_mut(), true);
+    matmul.store(sum.values_mut(), true);
     sum.into()
 }
 
+/// `sums[c] = Σ values[r, c]` over the rows `r`, from `[rows, width]` to `[width]`.
 pub(super) fn column_sums(isa: Isa, values: &[f32], width: usize) -> Vec<f32> {
     let sums = values.par_chunks(ROWS_PER_TASK * width).map(|rows| {
         let mut sums = vec![0.0; width];

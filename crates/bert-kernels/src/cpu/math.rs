@@ -24,18 +24,18 @@ pub(crate) fn exp(x: f32) -> f32 {
     f32::from_bits(series.to_bits().wrapping_add(shifted.to_bits() << 23))
 }
 
-/// GELU and its derivative. The normal tail is formula 7.1.26 of Abramowitz and Stegun, whose
-/// error is below 1.5e-7.
+/// GELU, `x Φ(x)`, and its derivative, `Φ(x) + x φ(x)`. The normal tail is formula 7.1.26 of
+/// Abramowitz and Stegun, whose error is below 1.5e-7.
 #[inline(always)]
 pub(crate) fn gelu(x: f32) -> (f32, f32) {
     const INVERSE_SQRT_TAU: f32 = 0.398_942_3;
-    let bell = exp(-0.5 * x * x);
+    let gaussian = exp(-0.5 * x * x);
     let t = 1.0 / (1.0 + (0.327_591_1 * FRAC_1_SQRT_2) * x.abs());
     let series = 0.254_829_6
         + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4)));
-    let tail = 0.5 * t * series * bell;
-    let below = if x > 0.0 { 1.0 - tail } else { tail };
-    (x * below, below + x * bell * INVERSE_SQRT_TAU)
+    let tail = 0.5 * t * series * gaussian;
+    let cdf = if x > 0.0 { 1.0 - tail } else { tail };
+    (x * cdf, cdf + x * gaussian * INVERSE_SQRT_TAU)
 }
 
 /// Folds `term(a[i], b[i])` with `combine`, starting every lane at `start`.

@@ -126,15 +126,22 @@ impl Backend for Cpu {
         for (slot, factors) in update.factors() {
             let weight = &mut weights[layout.range(slot)];
             let gradient = &mut gradients[layout.range(slot)];
-            let first = &mut first_moments[layout.range(slot)];
+            let first_moment = &mut first_moments[layout.range(slot)];
             match factors {
                 Factors::AdamW(factors) => {
-                    let second = &mut second_moments[update.second_moments.layout().range(slot)];
-                    adamw::adamw(self.isa, [weight, first, second], gradient, clip, factors);
+                    let second_moment =
+                        &mut second_moments[update.second_moments.layout().range(slot)];
+                    adamw::adamw(
+                        self.isa,
+                        [weight, first_moment, second_moment],
+                        gradient,
+                        clip,
+                        factors,
+                    );
                 }
                 Factors::Muon(factors) => {
                     let shape = layout.shape(slot);
-                    muon::muon(self.isa, [weight, first, gradient], shape, clip, factors);
+                    muon::muon(self.isa, [weight, first_moment, gradient], shape, clip, factors);
                 }
             }
         }

@@ -4,12 +4,19 @@ use ndarray::{ArrayView2, ArrayViewMut2};
 
 use super::adamw::flush_tiny;
 use super::isa::vectorized;
-use super::matmul::Product;
+use super::matmul::Matmul;
 use super::{Matrix, math};
 use crate::Isa;
 use crate::optimizer::Muon;
 
-/// `update` comes as the gradient, and is overwritten.
+/// A step of [`Muon`] in place, on three `[rows, columns]` matrices. `update` comes as the
+/// gradient, and is overwritten.
+///
+/// ```text
+/// g = gradient × clip
+/// momentum = μ momentum + (1 - μ) g        update = μ momentum + (1 - μ) g
+/// weight = weight × shrink - newton_schulz(update / ‖update‖) × step_size
+/// ```
 pub(super) fn muon(
     isa: Isa,
     [weight, momentum, update]: [&mut [f32]; 3],
@@ -43,24 +50,28 @@ pub(super) fn muon(
     );
 }
 
-/// A step multiplies `x` by a polynomial of the smaller of its two Gram matrices. The next Gram
-/// matrix follows from those two alone, so several steps need only one product with `x` itself.
+/// Takes `steps` Newton–Schulz steps, which keep the shape of `x`.
+///
+/// ```text
+/// x = (A + B gram + C gram²) x        gram = x xᵀ
+/// ```
+///
+/// A tall `x` uses the smaller `gram = xᵀ x`, and is multiplied from the right. The next Gram
+/// matrix follows from the last one and its polynomial, so all steps are applied to `x` in one
+/// matmul.
 fn newton_schulz(isa: Isa, x: ArrayView2<f32>, steps: usize) -> Matrix {
-    let multiply = |a: ArrayView2<f32>, b: ArrayView2<f32>| Product::new(isa, a, b).into_matrix();
+    let matmul = |a: ArrayView2<f32>, b: ArrayView2<f32>| Matmul::new(isa, a, b).into_matrix();
     let is_tall = x.nrows() > x.ncols();
-    let mut gram = if is_tall { multiply(x.t(), x) } else { multiply(x, x.t()) };
+    let mut gram = if is_tall { matmul(x.t(), x) } else { matmul(x, x.t()) };
     let mut last = polynomial(isa, &gram);
     let mut all = last.clone();
     for _ in 1..steps {
-        gram = multiply(multiply(last.view(), gram.view()).view(), last.view());
+        gram = matmul(matmul(last.view(), gram.view()).view(), last.view());
         last = polynomial(isa, &gram);
-        all = if is_tall {
-            multiply(all.view(), last.view())
-        } else {
-            multiply(last.view(), all.view())
-        };
+        all =
+            if is_tall { matmul(all.view(), last.view()) } else { matmul(last.view(), all.view()) };
     }
-    if is_tall { multiply(x, all.view()) } else { multiply(all.view(), x) }
+    if is_tall { matmul(x, all.view()) } else { matmul(all.view(), x) }
 }
 
 /// `A + B gram + C gram²`.
@@ -68,6 +79,6 @@ fn polynomial(isa: Isa, gram: &Matrix) -> Matrix {
     let mut values: Vec<f32> = gram.values().iter().map(|value| value * Muon::B).collect();
     let mut sum = ArrayViewMut2::from_shape(gram.view().dim(), &mut values).expect("a copy of it");
     sum.diag_mut().map_inplace(|value| *value += Muon::A);
-    Product::new(isa, gram.view(), gram.view()).scaled(Muon::C).add_to(sum);
+    Matmul::new(isa, gram.view(), gram.view()).scaled(Muon::C).add_to(sum);
     Matrix::new(values, gram.columns)
 }

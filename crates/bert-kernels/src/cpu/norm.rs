@@ -1,9 +1,4 @@
 //! Layer normalization of `[T, H]`, with the dropout and the residual connection before it.
-//!
-//! ```text
-//! z = (x - mean(x)) / deviation(x)        y = z × weight + bias
-//! dz = dy × weight                        dx = (dz - mean(dz) - z × mean(dz × z)) / deviation(x)
-//! ```
 
 use burn::tensor::Tensor;
 use rayon::prelude::*;
@@ -14,13 +9,16 @@ use super::{Matrix, ROWS_PER_TASK, math, sum_in_order};
 use crate::autodiff::record;
 use crate::{Activations, Dropout, Isa, Norm};
 
+/// `y = x × mask / (1 - rate)` and `dx = dy × mask / (1 - rate)`, all `[T, H]`. The mask is 0 or 1.
 pub(super) fn dropout(isa: Isa, x: Activations, dropout: &Dropout) -> Activations {
     record([x], |[x], _| {
-        let (y, dropout) = (dropped(isa, x.into(), dropout), dropout.clone());
+        let y = dropped(isa, x.into(), dropout);
+        let dropout = dropout.clone();
         (y.into(), Box::new(move |dy, _| [dropped(isa, dy.into(), &dropout).into()]))
     })
 }
 
+/// `y = (x - mean(x)) / √(variance(x) + epsilon) × weight + bias` for each row of `[T, H]`.
 pub(super) fn layer_norm(isa: Isa, x: Activations, norm: &Norm) -> Activations {
     record([x], |[x], _| {
         let (y, backward) = normalize(isa, x.into(), norm, |_, _| {});
@@ -28,7 +26,8 @@ pub(super) fn layer_norm(isa: Isa, x: Activations, norm: &Norm) -> Activations {
     })
 }
 
-/// `layer_norm(dropout(x) + residual)`.
+/// `y = layer_norm(dropout(x) + residual)`, all `[T, H]`. With `dsum` the gradient of the norm's
+/// input, `dx = dropout(dsum)` and `dresidual = dsum`.
 pub(super) fn residual_norm(
     isa: Isa,
     x: Activations,
@@ -73,72 +72,77 @@ fn dropped(isa: Isa, mut x: Matrix, dropout: &Dropout) -> Matrix {
     x
 }
 
-/// `prepare` may change each row first, while it is in the cache. Also returns the backward pass.
+/// Returns `y`, `[T, H]` like `x`, and the backward pass. `prepare` may change each row of `x`
+/// first, while it is in the cache.
+///
+/// ```text
+/// rstd = 1 / √(variance(x) + epsilon)        z = (x - mean(x)) × rstd
+/// y = z × weight + bias
+/// ```
 fn normalize<Prepare: Fn(usize, &mut [f32]) + Sync>(
     isa: Isa,
     mut x: Matrix,
     norm: &Norm,
     prepare: Prepare,
 ) -> (Matrix, Box<dyn FnOnce(Tensor<2>) -> Matrix + Send>) {
-    let (width, epsilon) = (x.columns, norm.epsilon);
+    let width = x.columns;
+    let epsilon = norm.epsilon;
     let borrowed = [&norm.weight, &norm.bias].map(Borrowed::new);
     let [weight, bias] = borrowed.each_ref().map(Borrowed::values);
     let mut y = vec![0.0; x.rows * width];
-    // `x` is left holding the standardized values, which is all that the backward pass needs.
+    // `x` is left holding the normalized values, which is all that the backward pass needs.
     let rows = x.values_mut().par_chunks_mut(width).zip(y.par_chunks_mut(width));
-    let inverse_deviations =
-        rows.with_min_len(ROWS_PER_TASK).enumerate().map(|(token, (row, y))| {
-            vectorized!(isa, {
-                prepare(token, row);
-                let mean = math::sum(row) / width as f32;
-                for value in row.iter_mut() {
-                    *value -= mean;
-                }
-                let inverse = 1.0 / (math::dot(row, row) / width as f32 + epsilon).sqrt();
-                for (((value, y), weight), bias) in row.iter_mut().zip(y).zip(weight).zip(bias) {
-                    *value *= inverse;
-                    *y = *value * weight + bias;
-                }
-                inverse
-            })
-        });
-    let inverse_deviations: Vec<f32> = inverse_deviations.collect();
+    let rstds = rows.with_min_len(ROWS_PER_TASK).enumerate().map(|(token, (row, y))| {
+        vectorized!(isa, {
+            prepare(token, row);
+            let mean = math::sum(row) / width as f32;
+            for value in row.iter_mut() {
+                *value -= mean;
+            }
+            let rstd = 1.0 / (math::dot(row, row) / width as f32 + epsilon).sqrt();
+            for (((value, y), weight), bias) in row.iter_mut().zip(y).zip(weight).zip(bias) {
+                *value *= rstd;
+                *y = *value * weight + bias;
+            }
+            rstd
+        })
+    });
+    let rstds: Vec<f32> = rstds.collect();
     let norm = norm.clone();
-    (
-        Matrix::new(y, width),
-        Box::new(move |dy| backward(isa, dy.into(), &x, &inverse_deviations, &norm)),
-    )
+    (Matrix::new(y, width), Box::new(move |dy| backward(isa, dy.into(), &x, &rstds, &norm)))
 }
 
-fn backward(
-    isa: Isa,
-    mut dy: Matrix,
-    standardized: &Matrix,
-    inverse_deviations: &[f32],
-    norm: &Norm,
-) -> Matrix {
+/// Turns `dy` into `dx`, and adds to the gradients of the weight and the bias, `[1, H]`. `dy` and
+/// `normalized`, which is `z`, are `[T, H]`, and `rstds` is `[T]`.
+///
+/// ```text
+/// dz = dy × weight                    dx = (dz - mean(dz) - z × mean(dz × z)) × rstd
+/// dweight += Σ rows of dy × z         dbias += Σ rows of dy
+/// ```
+fn backward(isa: Isa, mut dy: Matrix, normalized: &Matrix, rstds: &[f32], norm: &Norm) -> Matrix {
     let borrowed = Borrowed::new(&norm.weight);
     let weight = borrowed.values();
-    let (width, task) = (dy.columns, ROWS_PER_TASK * dy.columns);
-    let tasks = (dy.values_mut().par_chunks_mut(task).zip(standardized.values().par_chunks(task)))
-        .zip(inverse_deviations.par_chunks(ROWS_PER_TASK));
-    let sums = tasks.map(|((rows, standardized), inverses)| {
+    let width = dy.columns;
+    let task = ROWS_PER_TASK * dy.columns;
+    let tasks = (dy.values_mut().par_chunks_mut(task).zip(normalized.values().par_chunks(task)))
+        .zip(rstds.par_chunks(ROWS_PER_TASK));
+    let sums = tasks.map(|((rows, normalized), rstds)| {
         let (mut dweight, mut dbias) = (vec![0.0; width], vec![0.0; width]);
-        let rows = rows.chunks_exact_mut(width).zip(standardized.chunks_exact(width)).zip(inverses);
+        let rows = rows.chunks_exact_mut(width).zip(normalized.chunks_exact(width)).zip(rstds);
         vectorized!(
             isa,
-            for ((row, standardized), &inverse) in rows {
+            for ((row, normalized), &rstd) in rows {
                 math::add(&mut dbias, row);
                 for (((value, z), dweight), weight) in
-                    row.iter_mut().zip(standardized).zip(&mut dweight).zip(weight)
+                    row.iter_mut().zip(normalized).zip(&mut dweight).zip(weight)
                 {
                     *dweight += *value * z;
                     *value *= weight;
                 }
-                let (mean, slope) =
-                    (math::sum(row) / width as f32, math::dot(row, standardized) / width as f32);
-                for (value, z) in row.iter_mut().zip(standardized) {
-                    *value = (*value - mean - z * slope) * inverse;
+                let mean = math::sum(row) / width as f32;
+                let mean_dz_z = math::dot(row, normalized) / width as f32;
+                for (value, z) in row.iter_mut().zip(normalized) {
+                    *value = (*value - mean - z * mean_dz_z) * rstd;
                 }
             }
         );

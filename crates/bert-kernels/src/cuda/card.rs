@@ -68,7 +68,8 @@ impl Card {
     }
 
     fn new(index: usize) -> Result<Self, Unavailable> {
-        let (raw, mut driver_version) = (device::get(index as i32).map_err(unusable_driver)?, 0);
+        let raw = device::get(index as i32).map_err(unusable_driver)?;
+        let mut driver_version = 0;
         // SAFETY: the device is the driver's own, and the calls only read from it.
         let (capability, memory_bytes) = unsafe {
             use CUdevice_attribute::*;
@@ -185,7 +186,8 @@ impl Card {
         if let Some(function) = module.functions.get(name) {
             return Ok(*function);
         }
-        let (raw, symbol) = (module.raw, CString::new(name).expect("a name has no NUL"));
+        let raw = module.raw;
+        let symbol = CString::new(name).expect("a name has no NUL");
         // SAFETY: the module is never unloaded.
         let function =
             self.stream.call(move |_| unsafe { module::get_function({ raw }.0, symbol) }.map(Raw));

@@ -37,7 +37,7 @@ type GemmStridedBatchedEx = unsafe extern "C" fn(
     c_int, cublasComputeType_t, cublasGemmAlgo_t,
 ) -> Status;
 
-/// One dense row-major matrix of a product, as it is stored. A batch of them lies end to end.
+/// One dense row-major matrix of a matmul, as it is stored. A batch of them lies end to end.
 #[derive(Clone, Copy)]
 pub(super) struct Operand {
     pub(super) rows: usize,
@@ -47,7 +47,7 @@ pub(super) struct Operand {
 }
 
 impl Operand {
-    /// Its shape in the product.
+    /// Its shape in the matmul.
     pub(super) fn shape(self) -> [usize; 2] {
         if self.is_transposed { [self.columns, self.rows] } else { [self.rows, self.columns] }
     }
@@ -96,7 +96,8 @@ pub(super) struct Cublas {
 
 // SAFETY: the handle is used only on CubeCL's one thread for the device.
 unsafe impl Send for Cublas {}
-// SAFETY: as for `Send`; other threads read only the description.
+// SAFETY: only CubeCL's one thread for the device uses the handle. Other threads read only the
+// description, which never changes.
 unsafe impl Sync for Cublas {}
 
 impl Cublas {
@@ -113,10 +114,12 @@ impl Cublas {
         type Create = unsafe extern "C" fn(*mut cublasHandle_t) -> Status;
         type SetStream = unsafe extern "C" fn(cublasHandle_t, CUstream) -> Status;
         type SetMathMode = unsafe extern "C" fn(cublasHandle_t, cublasMath_t) -> Status;
-        // SAFETY: the types are those of `cublas_api.h`, and the caller vouches for the context.
+        // SAFETY: the functions' types are those of `cublas_api.h`. The caller guarantees that the
+        // context is current and that `stream` outlives the handle.
         unsafe {
-            let (get, mut major, mut minor) =
-                (found.function::<GetProperty>("cublasGetProperty")?, 0, 0);
+            let get = found.function::<GetProperty>("cublasGetProperty")?;
+            let mut major = 0;
+            let mut minor = 0;
             get(libraryPropertyType::MAJOR_VERSION, &mut major);
             get(libraryPropertyType::MINOR_VERSION, &mut minor);
             let description = format!("cuBLAS {major}.{minor} at {}", found.path.display());
@@ -131,7 +134,7 @@ impl Cublas {
             let mut handle = null_mut();
             check(found.function::<Create>("cublasCreate_v2")?(&mut handle))?;
             check(found.function::<SetStream>("cublasSetStream_v2")?(handle, stream))?;
-            // The default mode has no TF32, but would sum the parts of a split product in bf16.
+            // The default mode has no TF32, but would sum the parts of a split matmul in bf16.
             let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
             check(found.function::<SetMathMode>("cublasSetMathMode")?(handle, mode))?;
             Ok(Self {
@@ -144,7 +147,7 @@ impl Cublas {
         }
     }
 
-    /// Queues the product, with its sums in f32.
+    /// Queues the matmul, with its sums in f32.
     ///
     /// # Safety
     /// The card's context must be current, and each address must hold its batch of operands.
@@ -153,10 +156,11 @@ impl Cublas {
         let Gemm { operands: [a, b, c], alpha, beta, batch } = *gemm;
         let [a_address, b_address, c_address] = addresses.map(|address| address as *mut c_void);
         let (m, n, k) = (int(c.columns), int(c.rows), int(a.shape()[1]));
-        let (compute, algorithm) =
-            (cublasComputeType_t::CUBLAS_COMPUTE_32F, cublasGemmAlgo_t::CUBLAS_GEMM_DFALT);
+        let compute = cublasComputeType_t::CUBLAS_COMPUTE_32F;
+        let algorithm = cublasGemmAlgo_t::CUBLAS_GEMM_DFALT;
         #[rustfmt::skip]
-        // SAFETY: the caller vouches for the addresses, and the scalars are read during the call.
+        // SAFETY: the caller guarantees that the context is current and that each address holds its
+        // batch of operands. cuBLAS reads `alpha` and `beta` before the call returns.
         let status = unsafe {
             match batch {
                 1 => (self.gemm)(

@@ -56,12 +56,13 @@ impl<'a> Decoder<'a> {
         let Self { cuda, vocabulary, .. } = *self;
         let x = self.x.view_rows(block.clone());
         let room = [block.len().next_multiple_of(ROWS_ALLOCATED), self.weight.rows];
-        let product = cuda.card.empty(room, cuda.precision).view_rows(0..block.len());
-        cuda.matmul_into(Matmul::new(&x, self.weight.t()), &product, 0.0);
-        let (width, vector) = (product.columns, vector_size(product.columns));
-        let defines = format!("T={} VEC={vector}", c_type(product.dtype));
+        let matmul_out = cuda.card.empty(room, cuda.precision).view_rows(0..block.len());
+        cuda.matmul_into(Matmul::new(&x, self.weight.t()), &matmul_out, 0.0);
+        let width = matmul_out.columns;
+        let vector = vector_size(matmul_out.columns);
+        let defines = format!("T={} VEC={vector}", c_type(matmul_out.dtype));
         let arguments = arguments![
-            &product,
+            &matmul_out,
             &self.bias,
             &self.labels.view(block.start, [1, block.len()]),
             &self.losses.view_rows(block.clone()),
@@ -77,7 +78,7 @@ impl<'a> Decoder<'a> {
             grid,
             arguments,
         );
-        product
+        matmul_out
     }
 }
 
@@ -99,11 +100,12 @@ pub(super) fn loss(
         cuda.matmul_into(
             Matmul::new(dlogits.t(), &decoder.x.view_rows(block)),
             &dweight.matrix,
-            dweight.kept(),
+            dweight.beta(),
         );
         cuda.sum_rows_into(&dlogits, &layer.bias);
     }
-    let (terms, cuda) = (cuda.card.tensor(decoder.losses), cuda.clone());
+    let terms = cuda.card.tensor(decoder.losses);
+    let cuda = cuda.clone();
     Loss { terms, root: dx.map(|dx| x.into_root(move |earlier| cuda.total(dx, earlier))) }
 }
 

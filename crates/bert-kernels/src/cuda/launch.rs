@@ -1,4 +1,4 @@
-//! The four kinds of work that go to the card: kernels, products, zeroing and copies.
+//! The four kinds of work that go to the card: kernels, matmuls, zeroing and copies.
 
 use std::ffi::c_void;
 
@@ -51,7 +51,8 @@ impl Grid {
     }
 }
 
-/// One parameter of a kernel: a number, a pointer, or a struct of a pointer and up to three numbers.
+/// One parameter of a kernel: a number, a pointer, or a struct of a pointer and up to three
+/// numbers.
 pub(super) struct Argument {
     /// Its address becomes the first two words.
     buffer: Option<Handle>,
@@ -87,14 +88,14 @@ impl From<Option<&Matrix>> for Argument {
     }
 }
 
-/// As `u32`.
+/// A count is passed as a `u32`.
 impl From<usize> for Argument {
     fn from(number: usize) -> Self {
         Self::number(number.try_into().expect("a count is below 2³²"))
     }
 }
 
-/// As `u32`.
+/// A flag is passed as a `u32`.
 impl From<bool> for Argument {
     fn from(flag: bool) -> Self {
         Self::number(flag.into())
@@ -107,7 +108,7 @@ impl From<f32> for Argument {
     }
 }
 
-/// As the `Dropout` of `common.cuh`.
+/// A dropout is passed as the struct `Dropout` of `common.cuh`.
 impl From<Option<&Dropout>> for Argument {
     fn from(dropout: Option<&Dropout>) -> Self {
         match dropout {
@@ -126,14 +127,14 @@ macro_rules! arguments {
 }
 pub(super) use arguments;
 
-/// A product `scale × a × b` that is yet to be computed.
+/// A matmul `scale × a × b` that is yet to be computed.
 pub(super) struct Matmul<'a> {
     factors: [Factor<'a>; 2],
     scale: f32,
     batch: usize,
 }
 
-/// A matrix as it enters a product.
+/// A matrix as it enters a matmul.
 #[derive(Clone, Copy)]
 pub(super) struct Factor<'a> {
     matrix: &'a Matrix,
@@ -201,8 +202,9 @@ impl Cuda {
                         .iter_mut()
                         .map(|(words, _)| std::ptr::from_mut(words).cast::<c_void>()),
                 );
-                // SAFETY: each caller lists its kernel's parameters with buffers of the sizes that the
-                // kernel states. The stand-in of `just test-cuda` checks every access against them.
+                // SAFETY: each caller lists its kernel's parameters with buffers of the sizes that
+                // the kernel states. The stand-in of `just test-cuda` checks every access against
+                // them.
                 unsafe {
                     driver::launch_kernel({ function }.0, blocks, threads, 0, stream, &mut places)
                 }
@@ -211,31 +213,32 @@ impl Cuda {
         );
     }
 
-    /// The product, in a new matrix of this type.
-    pub(super) fn matmul(&self, product: Matmul, dtype: DType) -> Matrix {
-        let [a, b] = product.factors.map(|factor| product.operand(factor).shape());
-        let out = self.card.empty([product.batch * a[0], b[1]], dtype);
-        self.matmul_into(product, &out, 0.0);
+    /// The matmul, in a new matrix of this type.
+    pub(super) fn matmul(&self, matmul: Matmul, dtype: DType) -> Matrix {
+        let [a, b] = matmul.factors.map(|factor| matmul.operand(factor).shape());
+        let out = self.card.empty([matmul.batch * a[0], b[1]], dtype);
+        self.matmul_into(matmul, &out, 0.0);
         out
     }
 
-    /// `out = product + kept × out`. With `kept` 0, `out` is not read.
-    pub(super) fn matmul_into(&self, product: Matmul, out: &Matrix, kept: f32) {
-        let factors = [product.factors[0], product.factors[1], out.into()];
-        let operands @ [a, b, c] = factors.map(|factor| product.operand(factor));
+    /// `out = matmul + beta × out`. With `beta` 0, `out` is not read.
+    pub(super) fn matmul_into(&self, matmul: Matmul, out: &Matrix, beta: f32) {
+        let factors = [matmul.factors[0], matmul.factors[1], out.into()];
+        let operands @ [a, b, c] = factors.map(|factor| matmul.operand(factor));
         let ([m, k], [inner, n]) = (a.shape(), b.shape());
         assert!(k == inner && c.shape() == [m, n] && a.dtype == b.dtype, "the factors do not fit");
-        let gemm = Gemm { operands, alpha: product.scale, beta: kept, batch: product.batch };
+        let gemm = Gemm { operands, alpha: matmul.scale, beta, batch: matmul.batch };
         let name = move || {
             let layout =
                 String::from_iter([a, b].map(|own| if own.is_transposed { 'T' } else { 'N' }));
             let batch = if gemm.batch > 1 { format!("{} of ", gemm.batch) } else { String::new() };
             format!("matmul {batch}{m}×{k}×{n} {layout} to {}", c.dtype.name())
         };
-        let (buffers, card) =
-            (factors.map(|factor| factor.matrix.buffer.clone()), self.card.clone());
+        let buffers = factors.map(|factor| factor.matrix.buffer.clone());
+        let card = self.card.clone();
         self.card.stream.submit(name, buffers.into(), move |_, addresses| {
-            // SAFETY: the operands describe the matrices whose addresses these are.
+            // SAFETY: `submit` makes the context current and holds the three buffers, and each
+            // operand was derived from the matrix at its address.
             unsafe { card.cublas.run(&gemm, [addresses[0], addresses[1], addresses[2]]) }
         });
     }
@@ -246,7 +249,8 @@ impl Cuda {
             || "memset".into(),
             vec![matrix.buffer.clone()],
             move |stream, addresses| {
-                // SAFETY: the matrix has this many bytes.
+                // SAFETY: the address is that of the matrix, which has `bytes` bytes and whose
+                // buffer `submit` holds.
                 unsafe { driver::memset_d8_async(addresses[0], 0, bytes, stream) }
                     .map_err(from_driver)
             },
@@ -254,12 +258,14 @@ impl Cuda {
     }
 
     pub(super) fn copy(&self, from: &Matrix) -> Matrix {
-        let (to, bytes) = (self.card.empty(from.shape(), from.dtype), from.bytes());
+        let to = self.card.empty(from.shape(), from.dtype);
+        let bytes = from.bytes();
         self.card.stream.submit(
             || "memcpy".into(),
             vec![to.buffer.clone(), from.buffer.clone()],
             move |stream, addresses| {
-                // SAFETY: both matrices have this many bytes.
+                // SAFETY: both matrices have `bytes` bytes, and `submit` holds their buffers. The
+                // destination is new, so they do not overlap.
                 unsafe { driver::memcpy_dtod_async(addresses[0], addresses[1], bytes, stream) }
                     .map_err(from_driver)
             },

@@ -23,7 +23,8 @@ impl Found {
     /// # Safety
     /// `F` must be the type of the function with this name.
     pub(super) unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, String> {
-        // SAFETY: the caller vouches for the type, and `self` keeps the library loaded.
+        // SAFETY: the caller guarantees that `F` is the function's type, and `self` keeps the
+        // library loaded.
         let symbol = unsafe { self.library.get::<F>(name) };
         symbol.map(|symbol| *symbol).map_err(|_| format!("{} has no {name}", self.path.display()))
     }
@@ -99,7 +100,7 @@ fn in_prefix(prefix: PathBuf) -> [PathBuf; 3] {
     ["lib64", "lib", &target].map(|folder| prefix.join(folder))
 }
 
-/// Those that the user has pointed to.
+/// The folders that the user has pointed to with environment variables.
 fn named_folders() -> Vec<PathBuf> {
     let prefixes = ["CUDA_PATH", "CUDA_HOME", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
     let prefixes = prefixes.filter(|prefix| !prefix.is_empty()).map(PathBuf::from);
@@ -120,8 +121,8 @@ fn python_folders() -> Vec<PathBuf> {
     wheels.map(|wheel| wheel.join("lib")).collect()
 }
 
-/// These come last, since a distribution's toolkit is often years older than PyTorch's wheels. The
-/// empty path stands for the loader's own search.
+/// The system's folders. They come last, since a distribution's toolkit is often years older than
+/// PyTorch's wheels. The empty path stands for the loader's own search.
 fn system_folders() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let compilers = env::split_paths(&path).filter_map(|bin| bin.join("nvcc").canonicalize().ok());

@@ -1,7 +1,8 @@
-//! Linear layers: a product in cuBLAS, whose bias the next kernel adds.
+//! Linear layers: a matmul in cuBLAS, whose bias the next kernel adds. `x` is `[T, in]`, `W` is
+//! `[out, in]`, and `matmul_out` is `[T, out]`.
 //!
 //! ```text
-//! product = x Wᵀ        dx = dproduct W        dW = dproductᵀ x
+//! matmul_out = x Wᵀ        dx = dmatmul_out W        dW = dmatmul_outᵀ x
 //! ```
 
 use burn::tensor::{DType, Device, Tensor};
@@ -15,7 +16,7 @@ use crate::{Activation, Activations, Linear, Weight, tensor, values};
 
 const FORWARD_ROWS_PER_BLOCK: usize = 8;
 
-/// A layer's product, with what its backward pass needs.
+/// A layer's matmul, with what its backward pass needs.
 pub(super) struct Projection {
     cuda: Cuda,
     /// In the backend's precision.
@@ -45,11 +46,16 @@ impl Projection {
 
     /// Adds to the weight's gradient in f32, and returns the input's. Where the residual
     /// connection has brought a gradient already, cuBLAS adds to that.
-    pub(super) fn backward(self, dproduct: &Matrix, earlier: &mut Option<Tensor<2>>) -> Tensor<2> {
-        let (cuda, weight) = (&self.cuda, self.weight());
+    pub(super) fn backward(
+        self,
+        dmatmul_out: &Matrix,
+        earlier: &mut Option<Tensor<2>>,
+    ) -> Tensor<2> {
+        let cuda = &self.cuda;
+        let weight = self.weight();
         let dweight = Gradient::of(&self.weight, self.weight.shape);
-        cuda.matmul_into(Matmul::new(dproduct.t(), &self.x), &dweight.matrix, dweight.kept());
-        let dx = Matmul::new(dproduct, &weight);
+        cuda.matmul_into(Matmul::new(dmatmul_out.t(), &self.x), &dweight.matrix, dweight.beta());
+        let dx = Matmul::new(dmatmul_out, &weight);
         let Some(sum) = earlier.take() else {
             return cuda.card.tensor(cuda.matmul(dx, self.dx_dtype));
         };
@@ -58,13 +64,14 @@ impl Projection {
     }
 }
 
-fn kernel(name: &'static str, product: &Matrix, activation: Activation) -> Kernel {
+fn kernel(name: &'static str, matmul_out: &Matrix, activation: Activation) -> Kernel {
     let function = match activation {
         Activation::Identity => "identity",
         Activation::Gelu => "gelu",
         Activation::Tanh => "hyperbolic_tangent",
     };
-    let (dtype, vector) = (c_type(product.dtype), vector_size(product.columns));
+    let dtype = c_type(matmul_out.dtype);
+    let vector = vector_size(matmul_out.columns);
     Kernel {
         file: "activation.cu",
         name,
@@ -73,37 +80,38 @@ fn kernel(name: &'static str, product: &Matrix, activation: Activation) -> Kerne
 }
 
 impl Cuda {
-    fn activate(&self, product: &Matrix, bias: &Weight, activation: Activation) -> Matrix {
-        let [rows, width] = product.shape();
-        let y = self.card.empty([rows, width], product.dtype);
+    fn activate(&self, matmul_out: &Matrix, bias: &Weight, activation: Activation) -> Matrix {
+        let [rows, width] = matmul_out.shape();
+        let y = self.card.empty([rows, width], matmul_out.dtype);
         self.launch(
-            kernel("activate", product, activation),
+            kernel("activate", matmul_out, activation),
             Grid::across_rows(rows.div_ceil(FORWARD_ROWS_PER_BLOCK), width),
-            arguments![product, &exact(bias), &y, rows, FORWARD_ROWS_PER_BLOCK, width],
+            arguments![matmul_out, &exact(bias), &y, rows, FORWARD_ROWS_PER_BLOCK, width],
         );
         y
     }
 
-    /// Adds to the bias's gradient, and returns the product's.
+    /// Adds to the bias's gradient, and returns the gradient of `matmul_out`.
     fn activate_backward(
         &self,
-        product: &Matrix,
+        matmul_out: &Matrix,
         bias: &Weight,
         activation: Activation,
         dy: Matrix,
     ) -> Matrix {
-        let [rows, width] = product.shape();
-        let (dy, blocks) = (self.convert(dy, product.dtype), RowBlocks::new(rows, width));
-        let dproduct = self.card.empty([rows, width], product.dtype);
+        let [rows, width] = matmul_out.shape();
+        let dy = self.convert(dy, matmul_out.dtype);
+        let blocks = RowBlocks::new(rows, width);
+        let dmatmul_out = self.card.empty([rows, width], matmul_out.dtype);
         let partial_sums = self.card.empty([blocks.count, width], DType::F32);
         self.launch(
-            kernel("activate_backward", product, activation),
+            kernel("activate_backward", matmul_out, activation),
             Grid::across_rows(blocks.count, width),
             arguments![
-                product,
+                matmul_out,
                 &exact(bias),
                 &dy,
-                &dproduct,
+                &dmatmul_out,
                 &partial_sums,
                 rows,
                 blocks.rows_each,
@@ -111,7 +119,7 @@ impl Cuda {
             ],
         );
         self.finish_sums(&partial_sums, &[bias]);
-        dproduct
+        dmatmul_out
     }
 
     pub(super) fn linear_layer(
@@ -122,12 +130,13 @@ impl Cuda {
     ) -> Activations {
         record([x], |[x], _| {
             let projection = Projection::new(self, &x, layer);
-            let product = projection.forward(self.precision);
-            let y = self.activate(&product, &layer.bias, activation);
-            let (cuda, bias) = (self.clone(), layer.bias.clone());
+            let matmul_out = projection.forward(self.precision);
+            let y = self.activate(&matmul_out, &layer.bias, activation);
+            let cuda = self.clone();
+            let bias = layer.bias.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
-                let dproduct = cuda.activate_backward(&product, &bias, activation, dy.into());
-                [projection.backward(&dproduct, earlier)]
+                let dmatmul_out = cuda.activate_backward(&matmul_out, &bias, activation, dy.into());
+                [projection.backward(&dmatmul_out, earlier)]
             };
             (self.card.tensor(y).into(), Box::new(backward))
         })
@@ -138,7 +147,8 @@ impl Cuda {
             let projection = Projection::new(self, &x, layer);
             let y =
                 self.activate(&projection.forward(DType::F32), &layer.bias, Activation::Identity);
-            let (cuda, bias) = (self.clone(), layer.bias.clone());
+            let cuda = self.clone();
+            let bias = layer.bias.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
                 let dy = cuda.card.upload(values(&dy), dy.dims());
                 cuda.sum_rows_into(&dy, &bias);

@@ -111,7 +111,8 @@ impl Card {
     }
 
     pub(super) fn tensor(&self, matrix: Matrix) -> Tensor<2> {
-        let (client, device) = (self.stream.client.clone(), self.stream.device.clone());
+        let client = self.stream.client.clone();
+        let device = self.stream.device.clone();
         let shape = Shape::new(matrix.shape());
         Tensor::from_primitive::<Cube>(CubeTensor::new_contiguous(
             client,

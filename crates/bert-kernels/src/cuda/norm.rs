@@ -1,7 +1,7 @@
 //! Layer normalization: `kernels/norm.cu`.
 //!
 //! Its output is the residual stream, which stays f32 as it does under autocast. In bf16 the
-//! kernel also writes the rounded copy that the next product reads.
+//! kernel also writes the rounded copy that the next matmul reads.
 
 use burn::tensor::{DType, Tensor};
 
@@ -19,7 +19,7 @@ const MAX_THREADS: usize = 256;
 struct Normalization {
     cuda: Cuda,
     norm: Norm,
-    /// The bias of the product that is normalized, which comes with a residual.
+    /// The bias of the matmul that is normalized, which comes with a residual.
     x_bias: Option<Weight>,
     before: Option<Dropout>,
     after: Option<Dropout>,
@@ -29,8 +29,8 @@ struct Normalization {
 
 /// What the backward pass reads.
 struct Saved {
-    standardized: Matrix,
-    inverse_deviations: Matrix,
+    normalized: Matrix,
+    rstds: Matrix,
 }
 
 impl Normalization {
@@ -55,8 +55,8 @@ impl Normalization {
         let y = empty(cuda.precision);
         let unrounded = (cuda.precision != DType::F32).then(|| empty(DType::F32));
         let saved = is_tracked.then(|| Saved {
-            standardized: empty(cuda.precision),
-            inverse_deviations: cuda.card.empty([*rows, 1], DType::F32),
+            normalized: empty(cuda.precision),
+            rstds: cuda.card.empty([*rows, 1], DType::F32),
         });
         let (kernel, threads) = self.kernel("layer_norm");
         let arguments = arguments![
@@ -69,8 +69,8 @@ impl Normalization {
             self.after.as_ref(),
             &y,
             unrounded.as_ref(),
-            saved.as_ref().map(|saved| &saved.standardized),
-            saved.as_ref().map(|saved| &saved.inverse_deviations),
+            saved.as_ref().map(|saved| &saved.normalized),
+            saved.as_ref().map(|saved| &saved.rstds),
             *width,
             norm.epsilon,
         ];
@@ -91,8 +91,8 @@ impl Normalization {
         let arguments = arguments![
             &cuda.convert(dy.into(), DType::F32),
             self.after.as_ref(),
-            &saved.standardized,
-            &saved.inverse_deviations,
+            &saved.normalized,
+            &saved.rstds,
             &exact(&norm.weight),
             self.before.as_ref(),
             dsum.as_ref(),
@@ -139,23 +139,26 @@ pub(super) fn residual_norm(
 ) -> Activations {
     record([x, residual], |[x, residual], is_tracked| {
         let projection = Projection::new(cuda, &x, layer);
-        let product = projection.forward(cuda.precision);
+        let matmul_out = projection.forward(cuda.precision);
         let own = Normalization {
             cuda: cuda.clone(),
             norm: norm.clone(),
             x_bias: Some(layer.bias.clone()),
             before: dropout.cloned(),
             after: None,
-            x_dtype: product.dtype,
-            shape: product.shape(),
+            x_dtype: matmul_out.dtype,
+            shape: matmul_out.shape(),
         };
         let residual_dtype = residual.exact().dtype();
         let residual = cuda.convert(residual.exact().clone().into(), DType::F32);
-        let (y, saved) = own.forward(&product, Some(&residual), is_tracked);
+        let (y, saved) = own.forward(&matmul_out, Some(&residual), is_tracked);
         let backward = move |dy, [earlier_x, earlier_residual]: &mut Earlier<2>| {
-            let (dproduct, dsum) = own.backward(dy, saved);
+            let (dmatmul_out, dsum) = own.backward(dy, saved);
             let dresidual = own.cuda.convert(dsum.expect("there is a residual"), residual_dtype);
-            [projection.backward(&dproduct, earlier_x), own.cuda.total(dresidual, earlier_residual)]
+            [
+                projection.backward(&dmatmul_out, earlier_x),
+                own.cuda.total(dresidual, earlier_residual),
+            ]
         };
         (y, Box::new(backward))
     })

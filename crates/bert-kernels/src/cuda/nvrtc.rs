@@ -61,7 +61,9 @@ impl Nvrtc {
     /// Fails unless it can compile for a card of this compute capability.
     pub(super) fn new(found: Found, capability: u32) -> Result<Self, String> {
         type Getter = unsafe extern "C" fn(*mut c_int) -> Status;
-        let (mut major, mut minor, mut count) = (0, 0, 0);
+        let mut major = 0;
+        let mut minor = 0;
+        let mut count = 0;
         // SAFETY: the types are those of `nvrtc.h`, and the list has the length that NVRTC gave.
         unsafe {
             found.function::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status>(
@@ -97,7 +99,8 @@ impl Nvrtc {
         let header_names =
             SOURCES.iter().map(|(name, _)| *name).filter(|name| name.ends_with(".cuh"));
         let headers = header_names.clone().map(source).collect::<Result<Vec<_>, _>>()?;
-        let (headers, header_names) = (c_strings(headers)?, c_strings(header_names)?);
+        let headers = c_strings(headers)?;
+        let header_names = c_strings(header_names)?;
         let options = [
             format!("--gpu-architecture=sm_{}", self.architecture),
             "--std=c++17".into(),

@@ -37,7 +37,8 @@ pub(super) fn update(cuda: &Cuda, update: &Update) -> Tensor<2> {
     if all.is_empty() {
         return cuda.card.tensor(cuda.card.upload(vec![0.0], [1, 1]));
     }
-    let (layout, second_layout) = (update.weights.layout(), update.second_moments.layout());
+    let layout = update.weights.layout();
+    let second_layout = update.second_moments.layout();
     let is_aligned =
         |slot| [layout, second_layout].iter().all(|own| own.range(slot).start.is_multiple_of(4));
     let step =
@@ -65,7 +66,8 @@ pub(super) fn update(cuda: &Cuda, update: &Update) -> Tensor<2> {
 
 impl Step<'_> {
     fn table(&self, slots: &[(usize, Factors)]) -> Table {
-        let (mut words, mut blocks) = (Vec::new(), 0);
+        let mut words = Vec::new();
+        let mut blocks = 0;
         for &(slot, factors) in slots {
             let range = self.update.weights.layout().range(slot);
             let second_start = self.update.second_moments.layout().range(slot).start;
@@ -86,7 +88,8 @@ impl Step<'_> {
     }
 
     fn kernel(&self, name: &'static str) -> Kernel {
-        let (dtype, vector) = (c_type(self.cuda.precision), self.vector);
+        let dtype = c_type(self.cuda.precision);
+        let vector = self.vector;
         Kernel {
             file: "optimizer.cu",
             name,
@@ -105,7 +108,8 @@ impl Step<'_> {
         all_of(self.update.gradients.flat())
     }
 
-    /// It stays on the card, so the host never waits to learn how far a step is clipped.
+    /// `√(Σ gradient²)` over these slots, `[1, 1]`. It stays on the card, so the host never waits
+    /// to learn how far a step is clipped.
     fn grad_norm(&self, slots: &[(usize, Factors)]) -> Matrix {
         let table = self.table(slots);
         let partial_sums = self.cuda.card.empty([table.blocks, 1], DType::F32);
@@ -127,20 +131,23 @@ impl Step<'_> {
             all_of(self.update.second_moments),
             grad_norm,
             self.update.max_grad_norm as f32,
-            shared.keep[0],
-            shared.take[0],
-            shared.keep[1],
-            shared.take[1],
+            shared.betas[0],
+            shared.one_minus_betas[0],
+            shared.betas[1],
+            shared.one_minus_betas[1],
             shared.epsilon,
         ];
         self.launch("adamw", &self.table(slots), arguments);
     }
 
-    /// The iteration runs in the backend's precision; PyTorch's runs in bf16.
+    /// A step of [`Muon`] for matrices of one shape. The Newton–Schulz iteration runs in the
+    /// backend's precision; PyTorch's runs in bf16.
     fn muon(&self, [rows, columns]: [usize; 2], slots: &[(usize, Factors)], grad_norm: &Matrix) {
-        let (Self { cuda, update, .. }, table) = (self, self.table(slots));
+        let Self { cuda, update, .. } = self;
+        let table = self.table(slots);
         let partial_sums = cuda.card.empty([table.blocks, 1], DType::F32);
-        let (momenta, limit) = (all_of(update.first_moments), update.max_grad_norm as f32);
+        let momenta = all_of(update.first_moments);
+        let limit = update.max_grad_norm as f32;
         let arguments =
             arguments![self.gradients(), momenta, grad_norm, limit, Muon::MOMENTUM, &partial_sums];
         self.launch("muon_momentum", &table, arguments);
@@ -175,7 +182,7 @@ fn newton_schulz(cuda: &Cuda, x: &Matrix, batch: usize) -> Matrix {
         Muon::B,
     );
     let next = cuda.copy(x);
-    let product = if is_tall { Matmul::new(x, &polynomial) } else { Matmul::new(&polynomial, x) };
-    cuda.matmul_into(product.batched(batch), &next, Muon::A);
+    let matmul = if is_tall { Matmul::new(x, &polynomial) } else { Matmul::new(&polynomial, x) };
+    cuda.matmul_into(matmul.batched(batch), &next, Muon::A);
     next
 }

@@ -12,7 +12,8 @@ use crate::{Activations, Dropout, Indices, Lookup};
 const PIECE: usize = 64;
 
 fn kernel(name: &'static str, from: DType, to: &Matrix) -> Kernel {
-    let (from, vector) = (c_type(from), vector_size(to.columns));
+    let from = c_type(from);
+    let vector = vector_size(to.columns);
     Kernel {
         file: "rows.cu",
         name,
@@ -67,7 +68,9 @@ impl Cuda {
             let x = Matrix::from(x.exact().clone());
             let y =
                 self.copied(&x, x.dtype, Copying { dropout: Some(dropout), ..Copying::default() });
-            let (cuda, dropout, dtype) = (self.clone(), dropout.clone(), x.dtype);
+            let cuda = self.clone();
+            let dropout = dropout.clone();
+            let dtype = x.dtype;
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
                 let copying = Copying { dropout: Some(&dropout), ..Copying::default() };
                 [cuda.total(cuda.copied(&dy.into(), dtype, copying), earlier)]
@@ -78,19 +81,21 @@ impl Cuda {
 
     pub(super) fn pick(&self, x: Activations, rows: &Indices) -> Activations {
         record([x], |[x], _| {
-            let (shape, dtype) = (x.exact().dims(), x.exact().dtype());
+            let shape = x.exact().dims();
+            let dtype = x.exact().dtype();
             rows.assert_below(shape[0]);
             let pick = |all: &Tensor<2>| {
                 let copying = Copying { rows: Some(rows), ..Copying::default() };
                 self.card.tensor(self.copied(&all.clone().into(), all.dtype(), copying))
             };
             let (rounded, unrounded) = x.parts();
-            let (cuda, rows) = (self.clone(), rows.clone());
+            let cuda = self.clone();
+            let rows = rows.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
                 let accumulates = earlier.is_some();
                 let matrix =
                     earlier.take().map_or_else(|| cuda.card.empty(shape, dtype), Matrix::from);
-                cuda.add_to_rows(
+                cuda.index_add(
                     &dy.into(),
                     &rows,
                     &Gradient { matrix: matrix.clone(), accumulates },
@@ -125,18 +130,19 @@ impl Cuda {
         if !lookups[0].table.is_tracked() {
             return y;
         }
-        let (cuda, lookups) = (self.clone(), lookups.to_vec());
+        let cuda = self.clone();
+        let lookups = lookups.to_vec();
         source(y, move |dy| {
             let dy = Matrix::from(dy);
             for Lookup { table, rows } in &lookups {
-                cuda.add_to_rows(&dy, rows, &Gradient::of(table, table.shape));
+                cuda.index_add(&dy, rows, &Gradient::of(table, table.shape));
             }
         })
     }
 
     /// Adds each row of `x` to the row of `to` that `rows` names. The host sorts them into groups,
     /// so that no sum needs atomics. A long group is summed in pieces first.
-    fn add_to_rows(&self, x: &Matrix, rows: &[u32], to: &Gradient) {
+    fn index_add(&self, x: &Matrix, rows: &[u32], to: &Gradient) {
         if !to.accumulates {
             self.fill_with_zeros(&to.matrix);
         }
@@ -175,7 +181,9 @@ impl Cuda {
         accumulates: bool,
     ) {
         // The order and the groups travel in one buffer.
-        let (rows, mut words, mut start) = (order.len(), order, 0);
+        let rows = order.len();
+        let mut words = order;
+        let mut start = 0;
         for (size, destination) in groups {
             words.extend([start, start + size as u32, destination]);
             start += size as u32;

@@ -53,8 +53,8 @@ impl Gradient {
         Self { matrix: Buffers::of(flat).values.view(span.start, shape), accumulates }
     }
 
-    /// The factor for what the matrix holds, in a product that is added to it.
-    pub(super) fn kept(&self) -> f32 {
+    /// GEMM's `beta` for a matmul into this gradient: 1 adds to it, and 0 replaces it.
+    pub(super) fn beta(&self) -> f32 {
         f32::from(self.accumulates)
     }
 }
@@ -64,7 +64,7 @@ pub(super) fn exact(weight: &Weight) -> Matrix {
     Buffers::of(&weight.values).values.view(weight.span().start, weight.shape)
 }
 
-/// A weight in the backend's precision, with `shape` as for a [`Gradient`].
+/// A weight in the backend's precision. `shape` may take in the rows of zeros that follow it.
 pub(super) fn rounded(weight: &Weight, shape: [usize; 2]) -> Matrix {
     let Buffers { values, rounded, .. } = Buffers::of(&weight.values);
     rounded.as_ref().unwrap_or(values).view(weight.span().start, shape)

@@ -30,7 +30,7 @@ pub(super) struct Raw<T>(pub(super) T);
 
 // SAFETY: the driver's handles are not tied to a thread.
 unsafe impl<T> Send for Raw<*mut T> {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared `Raw` only lets threads copy the handle, and the driver's calls are thread-safe.
 unsafe impl<T> Sync for Raw<*mut T> {}
 
 /// A launch between two events.
@@ -41,9 +41,9 @@ struct Timed {
 
 #[derive(Default)]
 struct State {
-    /// The first since the last report. All later work is skipped.
+    /// The first failure since the last report. All later work is skipped.
     failure: Option<Failure>,
-    /// Only while profiling.
+    /// The launches that have been timed. It is `Some` only while profiling.
     timed: Option<Vec<Timed>>,
 }
 
@@ -64,7 +64,8 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 impl Stream {
     /// Nothing else may have used the card yet.
     pub(super) fn open(device: CubeDevice) -> Result<Self, String> {
-        let (mut client, id) = (device.client(), StreamId::current());
+        let mut client = device.client();
+        let id = StreamId::current();
         // SAFETY: every buffer that the backend uses is made by this client, so on this stream.
         unsafe { client.set_stream(id) };
         let server = DeviceHandle::<CudaServer>::new(client.service_id().device);
@@ -80,7 +81,8 @@ impl Stream {
 
     /// Runs `work` now, where the card's context is current.
     pub(super) fn call<T: Send>(&self, work: impl FnOnce(CUstream) -> T + Send) -> T {
-        let (id, raw) = (self.id, self.raw);
+        let id = self.id;
+        let raw = self.raw;
         let done = self.server.submit_blocking(move |server| {
             // Any command makes the context current.
             server.flush(id).map(|()| work({ raw }.0))
@@ -100,9 +102,12 @@ impl Stream {
         buffers: Vec<Handle>,
         work: impl FnOnce(CUstream, &[u64]) -> Result<(), Failure> + Send + 'static,
     ) {
-        let (id, raw, state) = (self.id, self.raw, self.state.clone());
+        let id = self.id;
+        let raw = self.raw;
+        let state = self.state.clone();
         self.server.submit(move |server| {
-            let (mut state, stream) = (lock(&state), { raw }.0);
+            let mut state = lock(&state);
+            let stream = { raw }.0;
             if state.failure.is_some() {
                 return;
             }

@@ -53,7 +53,8 @@ impl Cuda {
             }
             None => Argument::structure(None, &[]),
         });
-        let (rows, width) = (partial_sums.rows / vectors.len(), vectors[0].shape[1]);
+        let rows = partial_sums.rows / vectors.len();
+        let width = vectors[0].shape[1];
         self.launch(
             // This kernel uses neither macro, so it takes those that are compiled anyway.
             kernel("finish_sums", self.precision, 8),

@@ -32,7 +32,7 @@ impl Layout {
     }
 
     /// A tall table that ends a group is followed by rows of zeros up to this number. A vocabulary
-    /// of 30,522 would otherwise keep the decoder's products off the fastest kernels.
+    /// of 30,522 would otherwise keep the decoder's matmuls off the fastest kernels.
     pub(crate) fn padded_rows(rows: usize) -> usize {
         if rows > ALIGNMENT { rows.next_multiple_of(ALIGNMENT) } else { rows }
     }

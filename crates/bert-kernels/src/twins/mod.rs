@@ -44,17 +44,20 @@ impl Backend for Plain {
     }
 }
 
+/// `y[t] = Σ table[rows[t]]` over the tables. Each table is `[its rows, H]`, and `y` is `[T, H]`.
 pub(crate) fn embed(lookups: &[Lookup]) -> Activations {
     let picked = lookups.iter().map(|lookup| pick_rows(lookup.table.tensor().into(), &lookup.rows));
     picked.map(Activations::into_tensor).reduce(|a, b| a + b).expect("there is a table").into()
 }
 
+/// `y[n] = x[rows[n]]`, from `[T, H]` to `[N, H]`. This is PyTorch's `index_select`.
 pub(crate) fn pick_rows(x: Activations, rows: &Indices) -> Activations {
     let x = x.into_tensor();
     let rows = rows.tensor(&x.device());
     x.select(0, rows).into()
 }
 
+/// `y = x × mask / (1 - rate)`, where the mask is 0 or 1. `x` and `y` are `[T, H]`.
 pub(crate) fn dropout(x: Tensor<2>, dropout: Option<&Dropout>) -> Tensor<2> {
     let Some(dropout) = dropout else { return x };
     let [tokens, width] = x.dims();
@@ -63,12 +66,14 @@ pub(crate) fn dropout(x: Tensor<2>, dropout: Option<&Dropout>) -> Tensor<2> {
     (x.cast(DType::F32) * factors).cast(dtype)
 }
 
-/// `x × weightᵀ + bias`, with the product in `precision` and the result in f32.
+/// `x × weightᵀ + bias`, from `[T, in]` to `[T, out]`. The matmul is in `precision`, and the result
+/// in f32.
 pub(crate) fn affine(x: Tensor<2>, layer: &Linear, precision: DType) -> Tensor<2> {
     let weight = layer.weight.tensor().cast(precision);
     x.cast(precision).matmul(weight.transpose()).cast(DType::F32) + layer.bias.tensor()
 }
 
+/// `activation(x × weightᵀ + bias)`, from `[T, in]` to `[T, out]` in `precision`.
 pub(crate) fn linear(
     x: Tensor<2>,
     layer: &Linear,
@@ -84,16 +89,21 @@ pub(crate) fn linear(
     y.cast(precision)
 }
 
-/// `[T, 3H]` to `[T, H]`.
+/// `dropout(softmax(Q Kᵀ / √head_size)) V` for each sequence and head. `qkv` is `[T, 3H]`, and the
+/// result `[T, H]`.
 pub(crate) fn attention(qkv: &Tensor<2>, attention: &Attention) -> Tensor<2> {
     let sequences = attention.sequences.spans().map(|span| attend(qkv, attention, span));
     // In f32 the rounded result takes a gradient of either precision.
     Tensor::cat(sequences.collect(), 0).cast(DType::F32)
 }
 
+/// Attention within the sequence whose tokens are `span`. The result is `[span.len(), H]`.
 fn attend(qkv: &Tensor<2>, attention: &Attention, span: Range<usize>) -> Tensor<2> {
-    let (length, heads, width) = (span.len(), attention.heads, qkv.dims()[1] / 3);
-    let (head_size, device) = (width / heads, qkv.device());
+    let length = span.len();
+    let heads = attention.heads;
+    let width = qkv.dims()[1] / 3;
+    let head_size = width / heads;
+    let device = qkv.device();
     let [q, k, v] = [0, 1, 2].map(|part| {
         let own = qkv.clone().narrow(0, span.start, length).narrow(1, part * width, width);
         own.reshape([length, heads, head_size]).swap_dims(0, 1)
@@ -115,7 +125,8 @@ fn attend(qkv: &Tensor<2>, attention: &Attention, span: Range<usize>) -> Tensor<
     weights.cast(v.dtype()).matmul(v).swap_dims(0, 1).reshape([length, width])
 }
 
-/// The result is f32, since it is the residual stream.
+/// `(x - mean) / √(variance + epsilon) × weight + bias` for each row of `[T, H]`. The result is
+/// f32, since it is the residual stream.
 pub(crate) fn layer_norm(x: Tensor<2>, norm: &Norm) -> Tensor<2> {
     let x = x.cast(DType::F32);
     let centred = x.clone() - x.mean_dim(1);
@@ -137,12 +148,13 @@ pub(crate) fn to_cpu(x: Tensor<2>) -> Tensor<2> {
     moved.into_tensor()
 }
 
-/// Each row's loss, `[N, 1]`.
+/// `loss[n] = -log_softmax(logits[n])[labels[n]]`, from `[N, V]` to `[N, 1]`.
 pub(crate) fn cross_entropy(logits: Tensor<2>, labels: &Indices) -> Tensor<2> {
     let labels = labels.tensor(&logits.device()).reshape([labels.len(), 1]);
     activation::log_softmax(logits, 1).gather(1, labels).neg()
 }
 
+/// Each row's cross-entropy, and whether its label has the largest logit. `logits` is `[N, V]`.
 pub(crate) fn scores(logits: Tensor<2>, labels: &Indices) -> Vec<Score> {
     let lowest = values(&activation::log_softmax(logits.clone(), 1).max_dim(1).neg());
     let losses = values(&cross_entropy(logits, labels));

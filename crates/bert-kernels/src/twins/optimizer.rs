@@ -5,13 +5,20 @@ use burn::tensor::Tensor;
 use crate::optimizer::{AdamW, CLIP_EPSILON, Factors, Muon};
 use crate::{Update, tensor};
 
-/// The root of the sum of all their squares, `[1, 1]`.
+/// Computes the L2 norm of some tensors taken as one vector, `[1, 1]`.
 pub(crate) type L2Norm = fn(&[Tensor<2>]) -> Tensor<2>;
 
-/// From a weight and its two moments, its gradient and the clipping factor, to the first three.
+/// Takes a weight with its two moments, its gradient and the clipping factor. Returns the new
+/// weight and moments.
 pub(crate) type AdamWStep = fn([Tensor<2>; 3], Tensor<2>, &Tensor<2>, AdamW) -> [Tensor<2>; 3];
 
-/// A backend that keeps a tensor for each slot may bring its own two kernels.
+/// Clips the gradients and updates each weight. Returns `grad_norm`, `[1, 1]`.
+///
+/// ```text
+/// grad_norm = l2_norm(gradients)        clip = min(1, max_grad_norm / (grad_norm + 1e-6))
+/// ```
+///
+/// A backend that keeps a tensor for each slot may pass its own kernels as `l2_norm` and `adamw`.
 pub(crate) fn update(update: &Update, l2_norm: L2Norm, adamw: AdamWStep) -> Tensor<2> {
     let Update { weights, first_moments, second_moments, .. } = *update;
     let gradient = |slot| update.gradients.flat().tensor(slot);
@@ -25,42 +32,57 @@ pub(crate) fn update(update: &Update, l2_norm: L2Norm, adamw: AdamWStep) -> Tens
         limit => ((grad_norm.clone() + CLIP_EPSILON).recip() * limit).clamp_max(1.0),
     };
     for ((slot, factors), gradient) in update.factors().zip(gradients) {
-        let (weight, first) = (weights.tensor(slot), first_moments.tensor(slot));
-        let [weight, first] = match factors {
+        let weight = weights.tensor(slot);
+        let first_moment = first_moments.tensor(slot);
+        let [weight, first_moment] = match factors {
             Factors::AdamW(factors) => {
-                let old = [weight, first, second_moments.tensor(slot)];
-                let [weight, first, second] = adamw(old, gradient, &clip, factors);
-                second_moments.set_tensor(slot, second);
-                [weight, first]
+                let old = [weight, first_moment, second_moments.tensor(slot)];
+                let [weight, first_moment, second_moment] = adamw(old, gradient, &clip, factors);
+                second_moments.set_tensor(slot, second_moment);
+                [weight, first_moment]
             }
             Factors::Muon(factors) => {
-                muon([weight, first], gradient * clip.clone(), factors, l2_norm)
+                muon([weight, first_moment], gradient * clip.clone(), factors, l2_norm)
             }
         };
         weights.set_tensor(slot, weight);
-        first_moments.set_tensor(slot, first);
+        first_moments.set_tensor(slot, first_moment);
     }
     grad_norm
 }
 
+/// `√(Σ x²)` over all values of all the tensors, `[1, 1]`.
 pub(crate) fn l2_norm(tensors: &[Tensor<2>]) -> Tensor<2> {
     let sums = tensors.iter().map(|x| x.clone().square().sum());
     sums.reduce(|a, b| a + b).expect("there is a tensor").sqrt().reshape([1, 1])
 }
 
+/// A step of [`AdamW`]. `clip` is `[1, 1]`, and all other tensors have the weight's shape.
+///
+/// ```text
+/// g = gradient × clip        m = β₁ m + (1 - β₁) g        v = β₂ v + (1 - β₂) g²
+/// weight = weight × shrink - m / (√v × unbias + epsilon) × step_size
+/// ```
 pub(crate) fn adamw(
-    [weight, first, second]: [Tensor<2>; 3],
+    [weight, first_moment, second_moment]: [Tensor<2>; 3],
     gradient: Tensor<2>,
     clip: &Tensor<2>,
-    AdamW { keep, take, step_size, unbias, shrink, epsilon }: AdamW,
+    AdamW { betas, one_minus_betas, step_size, unbias, shrink, epsilon }: AdamW,
 ) -> [Tensor<2>; 3] {
     let gradient = gradient * clip.clone();
-    let first = first * keep[0] + gradient.clone() * take[0];
-    let second = second * keep[1] + gradient.clone() * gradient * take[1];
-    let change = first.clone() / (second.clone().sqrt() * unbias + epsilon);
-    [weight * shrink - change * step_size, first, second]
+    let first_moment = first_moment * betas[0] + gradient.clone() * one_minus_betas[0];
+    let second_moment = second_moment * betas[1] + gradient.clone() * gradient * one_minus_betas[1];
+    let change = first_moment.clone() / (second_moment.clone().sqrt() * unbias + epsilon);
+    [weight * shrink - change * step_size, first_moment, second_moment]
 }
 
+/// A step of [`Muon`] with the clipped gradient `g`. All tensors have the weight's shape.
+///
+/// ```text
+/// momentum = μ momentum + (1 - μ) g        update = μ momentum + (1 - μ) g
+/// X = update / ‖update‖, and then STEPS times X = A X + (B X Xᵀ + C (X Xᵀ)²) X
+/// weight = weight × shrink - X × step_size
+/// ```
 fn muon(
     [weight, momentum]: [Tensor<2>; 2],
     gradient: Tensor<2>,

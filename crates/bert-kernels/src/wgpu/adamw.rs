@@ -7,22 +7,30 @@ use super::launch::{Grid, floats, launch};
 use crate::optimizer::AdamW;
 
 pub(super) fn adamw(
-    [weight, first, second]: [Tensor<2>; 3],
+    [weight, exp_avg, exp_avg_sq]: [Tensor<2>; 3],
     gradient: Tensor<2>,
     clip: &Tensor<2>,
-    AdamW { keep, take, step_size, unbias, shrink, epsilon }: AdamW,
+    AdamW { betas, one_minus_betas, step_size, unbias, shrink, epsilon }: AdamW,
 ) -> [Tensor<2>; 3] {
     let size = weight.shape().num_elements();
     launch(
         Grid::Elements(size),
-        [&weight, &gradient, clip, &first, &second].map(floats),
+        [&weight, &gradient, clip, &exp_avg, &exp_avg_sq].map(floats),
         [weight.dims(); 3],
-        move |on, count, dim, [weight, gradient, scale, first, second], [a, b, c]| {
+        move |on, count, dim, [weight, gradient, scale, exp_avg, exp_avg_sq], [a, b, c]| {
             let factors = StepLaunch::new(
-                keep[0], keep[1], take[0], take[1], step_size, unbias, shrink, epsilon,
+                betas[0],
+                betas[1],
+                one_minus_betas[0],
+                one_minus_betas[1],
+                step_size,
+                unbias,
+                shrink,
+                epsilon,
             );
             update::launch(
-                on, count, dim, weight, gradient, scale, first, second, a, b, c, size, factors,
+                on, count, dim, weight, gradient, scale, exp_avg, exp_avg_sq, a, b, c, size,
+                factors,
             );
         },
     )
@@ -30,37 +38,45 @@ pub(super) fn adamw(
 
 #[derive(CubeLaunch, CubeType)]
 struct Step {
-    keep_first: f32,
-    keep_second: f32,
-    take_first: f32,
-    take_second: f32,
+    beta1: f32,
+    beta2: f32,
+    one_minus_beta1: f32,
+    one_minus_beta2: f32,
     size: f32,
     unbias: f32,
     shrink: f32,
     epsilon: f32,
 }
 
+/// A step of [`AdamW`]. `gradient_scale` is the clipping factor, `[1]`, and all other buffers are
+/// `[size]`.
+///
+/// ```text
+/// g = gradient × gradient_scale
+/// exp_avg = β₁ exp_avg + (1 - β₁) g        exp_avg_sq = β₂ exp_avg_sq + (1 - β₂) g²
+/// weight = weight × shrink - exp_avg / (√exp_avg_sq × unbias + epsilon) × step.size
+/// ```
 #[cube(launch)]
 fn update(
     weight: &[f32],
     gradient: &[f32],
     gradient_scale: &[f32],
-    first: &[f32],
-    second: &[f32],
+    exp_avg: &[f32],
+    exp_avg_sq: &[f32],
     new_weight: &mut [f32],
-    new_first: &mut [f32],
-    new_second: &mut [f32],
+    new_exp_avg: &mut [f32],
+    new_exp_avg_sq: &mut [f32],
     size: usize,
     step: &Step,
 ) {
     let at = ABSOLUTE_POS;
     if at < size {
         let clipped = gradient[at] * gradient_scale[0];
-        let mean = first[at] * step.keep_first + clipped * step.take_first;
-        let square = second[at] * step.keep_second + clipped * clipped * step.take_second;
+        let mean = exp_avg[at] * step.beta1 + clipped * step.one_minus_beta1;
+        let square = exp_avg_sq[at] * step.beta2 + clipped * clipped * step.one_minus_beta2;
         let change = mean / (square.sqrt() * step.unbias + step.epsilon) * step.size;
         new_weight[at] = weight[at] * step.shrink - change;
-        new_first[at] = mean;
-        new_second[at] = square;
+        new_exp_avg[at] = mean;
+        new_exp_avg_sq[at] = square;
     }
 }

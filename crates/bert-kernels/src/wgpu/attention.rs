@@ -1,4 +1,4 @@
-//! Attention in [bins](crate::bins): burn's products around a softmax that keeps to each sequence.
+//! Attention in [bins](crate::bins): burn's matmuls around a softmax that keeps to each sequence.
 
 use std::sync::OnceLock;
 
@@ -6,16 +6,18 @@ use burn::tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::bins::{Plan, slot_of};
-use super::dropout::{Dropping, Rule, factor, key_of};
+use super::dropout::{DropoutArgs, DropoutScalars, factor, key_of};
 use super::launch::{Grid, floats, launch};
 use super::record;
-use super::team::{LOWEST, TEAM, own_row, team_max, team_sum};
+use super::reduce::{LOWEST, THREADS_PER_ROW, own_row, row_max, row_sum};
 use crate::{Attention, Dropout};
 
-/// `[T, 3H]` to `[T, H]`.
+/// `dropout(softmax(Q Kᵀ / √head_size)) V` for each sequence and head. `qkv` is `[T, 3H]`, and the
+/// result `[T, H]`.
 pub(super) fn attention(qkv: Tensor<2>, attention: &Attention) -> Tensor<2> {
     record([qkv], |[qkv]| {
-        let (Attention { sequences, heads, .. }, width) = (attention.clone(), qkv.dims()[1] / 3);
+        let Attention { sequences, heads, .. } = attention.clone();
+        let width = qkv.dims()[1] / 3;
         let plan = sequences.prepared::<OnceLock<Plan>>();
         let softmax = Softmax {
             bins: plan.get_or_init(|| Plan::new(&sequences, &qkv.device())).clone(),
@@ -61,21 +63,23 @@ impl Softmax {
     /// The weights, before and after dropout.
     fn forward(&self, scores: &Tensor<3>) -> [Tensor<3>; 2] {
         let shape @ [blocks, length, _] = scores.dims();
-        let (rows, heads, scale) = (blocks * length, self.heads, self.scale);
-        let (rule, keys) = Rule::of(self.dropout.as_ref(), &scores.device());
+        let rows = blocks * length;
+        let heads = self.heads;
+        let scale = self.scale;
+        let (scalars, keys) = DropoutScalars::of(self.dropout.as_ref(), &scores.device());
         let [weights, kept] = launch(
             Grid::Rows(rows),
             [floats(scores), self.bins.slots.clone(), keys],
             [shape, self.kept_shape(shape)],
             move |on, count, dim, [scores, slots, keys], [weights, kept]| {
-                let dropping = rule.with(keys);
+                let dropout_args = scalars.with(keys);
                 softmax::launch(
                     on,
                     count,
                     dim,
                     scores,
                     slots,
-                    dropping,
+                    dropout_args,
                     weights,
                     kept,
                     rows,
@@ -93,17 +97,30 @@ impl Softmax {
     /// The scores' gradient, and the weights after dropout again.
     fn backward(&self, weights: Tensor<3>, dkept: &Tensor<3>) -> [Tensor<3>; 2] {
         let shape @ [blocks, length, _] = dkept.dims();
-        let (rows, heads, scale) = (blocks * length, self.heads, self.scale);
-        let (rule, keys) = Rule::of(self.dropout.as_ref(), &dkept.device());
+        let rows = blocks * length;
+        let heads = self.heads;
+        let scale = self.scale;
+        let (scalars, keys) = DropoutScalars::of(self.dropout.as_ref(), &dkept.device());
         let [dscores, kept] = launch(
             Grid::Rows(rows),
             [floats(&weights), floats(dkept), self.bins.slots.clone(), keys],
             [shape, self.kept_shape(shape)],
             move |on, count, dim, [weights, dkept, slots, keys], [dscores, kept]| {
-                let dropping = rule.with(keys);
+                let dropout_args = scalars.with(keys);
                 softmax_back::launch(
-                    on, count, dim, weights, dkept, slots, dropping, dscores, kept, rows, length,
-                    heads, scale,
+                    on,
+                    count,
+                    dim,
+                    weights,
+                    dkept,
+                    slots,
+                    dropout_args,
+                    dscores,
+                    kept,
+                    rows,
+                    length,
+                    heads,
+                    scale,
                 );
             },
         );
@@ -120,21 +137,30 @@ struct Reach {
 }
 
 #[cube]
-fn reach(slots: &[u32], dropping: &Dropping, row: usize, length: usize, heads: usize) -> Reach {
+fn reach(
+    slots: &[u32],
+    dropout_args: &DropoutArgs,
+    row: usize,
+    length: usize,
+    heads: usize,
+) -> Reach {
     let at = 3 * slot_of(row, length, heads);
     let end = slots[at + 2] as usize;
     let mut key = 0u32;
     if end > 0 {
-        key = key_of(dropping, slots[at] as usize, row / length % heads);
+        key = key_of(dropout_args, slots[at] as usize, row / length % heads);
     }
     Reach { first: slots[at + 1] as usize, end, key }
 }
 
+/// `weights = softmax(scores × scale)` over the keys of a query's sequence and window, and 0 for
+/// all other keys. `kept = dropout(weights)` is written only with dropout. All three are
+/// `[rows, length]`, where `rows` is `bins × heads × length`.
 #[cube(launch)]
 fn softmax(
     scores: &[f32],
     slots: &[u32],
-    dropping: &Dropping,
+    dropout_args: &DropoutArgs,
     weights: &mut [f32],
     kept: &mut [f32],
     rows: usize,
@@ -145,39 +171,45 @@ fn softmax(
 ) {
     let row = own_row(rows);
     let start = row * length;
-    let sequence = reach(slots, dropping, row, length, heads);
+    let sequence = reach(slots, dropout_args, row, length, heads);
     let place = row % length;
     let first = clamp_min(sequence.first, place - clamp_max(place, window));
     let end = clamp_max(sequence.end, place + window + 1);
-    let mut most = f32::new(LOWEST);
-    for column in range_stepped(first + UNIT_POS_X as usize, end, TEAM) {
-        most = clamp_min(most, scores[start + column]);
+    let mut thread_max = f32::new(LOWEST);
+    for column in range_stepped(first + UNIT_POS_X as usize, end, THREADS_PER_ROW) {
+        thread_max = clamp_min(thread_max, scores[start + column]);
     }
-    let top = team_max(most);
+    let max_score = row_max(thread_max);
     let mut sum = 0.0f32;
-    for column in range_stepped(first + UNIT_POS_X as usize, end, TEAM) {
-        sum += ((scores[start + column] - top) * scale).exp();
+    for column in range_stepped(first + UNIT_POS_X as usize, end, THREADS_PER_ROW) {
+        sum += ((scores[start + column] - max_score) * scale).exp();
     }
-    let total = team_sum(sum);
-    for column in range_stepped(UNIT_POS_X as usize, length, TEAM) {
+    let total = row_sum(sum);
+    for column in range_stepped(UNIT_POS_X as usize, length, THREADS_PER_ROW) {
         let mut weight = 0.0f32;
         if column >= first && column < end {
-            weight = ((scores[start + column] - top) * scale).exp() / total;
+            weight = ((scores[start + column] - max_score) * scale).exp() / total;
         }
         weights[start + column] = weight;
-        if dropping.threshold > 0 {
-            let share = factor(dropping, sequence.key, column - sequence.first);
-            kept[start + column] = weight * share;
+        if dropout_args.threshold > 0 {
+            let dropout_factor = factor(dropout_args, sequence.key, column - sequence.first);
+            kept[start + column] = weight * dropout_factor;
         }
     }
 }
 
+/// The backward pass of the softmax and its dropout. `weights`, `dkept`, `dscores` and `kept` are
+/// `[rows, length]`. With dropout it also writes `kept = dropout(weights)` again.
+///
+/// ```text
+/// dP = dropout(dkept)        dscores = weights × (dP - Σ over keys of weights × dP) × scale
+/// ```
 #[cube(launch)]
 fn softmax_back(
     weights: &[f32],
     dkept: &[f32],
     slots: &[u32],
-    dropping: &Dropping,
+    dropout_args: &DropoutArgs,
     dscores: &mut [f32],
     kept: &mut [f32],
     rows: usize,
@@ -187,21 +219,22 @@ fn softmax_back(
 ) {
     let row = own_row(rows);
     let start = row * length;
-    let sequence = reach(slots, dropping, row, length, heads);
+    let sequence = reach(slots, dropout_args, row, length, heads);
     let mut sum = 0.0f32;
-    for column in range_stepped(sequence.first + UNIT_POS_X as usize, sequence.end, TEAM) {
-        let share = factor(dropping, sequence.key, column - sequence.first);
+    for column in range_stepped(sequence.first + UNIT_POS_X as usize, sequence.end, THREADS_PER_ROW)
+    {
+        let dropout_factor = factor(dropout_args, sequence.key, column - sequence.first);
         let at = start + column;
-        sum += dkept[at] * share * weights[at];
+        sum += dkept[at] * dropout_factor * weights[at];
     }
-    let mean = team_sum(sum);
-    for column in range_stepped(UNIT_POS_X as usize, length, TEAM) {
-        let share = factor(dropping, sequence.key, column - sequence.first);
+    let mean = row_sum(sum);
+    for column in range_stepped(UNIT_POS_X as usize, length, THREADS_PER_ROW) {
+        let dropout_factor = factor(dropout_args, sequence.key, column - sequence.first);
         let at = start + column;
         let weight = weights[at];
-        dscores[at] = (dkept[at] * share - mean) * weight * scale;
-        if dropping.threshold > 0 {
-            kept[at] = weight * share;
+        dscores[at] = (dkept[at] * dropout_factor - mean) * weight * scale;
+        if dropout_args.threshold > 0 {
+            kept[at] = weight * dropout_factor;
         }
     }
 }

@@ -29,7 +29,8 @@ impl Plan {
 
     /// `[T, H]` to `[bins × heads, length, H / heads]`, with zeros in the empty slots.
     pub(super) fn split(&self, x: &Tensor<2>, heads: usize) -> Tensor<3> {
-        let (head_size, length) = (x.dims()[1] / heads, self.length);
+        let head_size = x.dims()[1] / heads;
+        let length = self.length;
         let size = self.count * heads * length * head_size;
         let [y] = launch(
             Grid::Elements(size),
@@ -42,7 +43,7 @@ impl Plan {
         y
     }
 
-    /// The other way.
+    /// `[bins × heads, length, H / heads]` to `[T, H]`, leaving out the empty slots.
     pub(super) fn merge(&self, x: &Tensor<3>) -> Tensor<2> {
         let [blocks, length, head_size] = x.dims();
         let heads = blocks / self.count;
@@ -59,12 +60,15 @@ impl Plan {
     }
 }
 
-/// The slot of a row of the split form.
+/// The slot that a row of a `[bins × heads × length, _]` matrix belongs to.
 #[cube]
 pub(super) fn slot_of(row: usize, length: usize, heads: usize) -> usize {
     row / length / heads * length + row % length
 }
 
+/// `y[bin, head, place] = x[token, head]` for the token in that place of the bin, and zeros if it
+/// is empty. `x` is `[T, heads, head_size]`, `slots` is `[bins, length, 3]`, and `y` is
+/// `[bins, heads, length, head_size]`.
 #[cube(launch)]
 fn split(
     x: &[f32],
@@ -87,6 +91,8 @@ fn split(
     }
 }
 
+/// `y[token, head] = x[bin, head, place]`, where `places[token] = bin × length + place`. `x` is
+/// `[bins, heads, length, head_size]`, and `y` is `[T, heads, head_size]`.
 #[cube(launch)]
 fn merge(
     x: &[f32],

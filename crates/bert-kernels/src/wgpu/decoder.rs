@@ -4,16 +4,23 @@ use burn::tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::launch::{Grid, floats, ints, launch};
+use super::reduce::{LOWEST, THREADS_PER_ROW, own_row, row_max, row_sum};
 use super::rows::column_sums;
-use super::team::{LOWEST, TEAM, own_row, team_max, team_sum};
 use crate::{Activations, Indices, Linear, Loss, Score, values};
 
 /// 128 MiB, which is the largest buffer that every Vulkan device can bind.
 const BLOCK_LOGITS: usize = 1 << 25;
 
+/// The cross-entropy of `x Wᵀ + b`, `[N, 1]`, and in a tracked pass all gradients. `x` is `[N, H]`,
+/// and `W` is `[V, H]`.
+///
+/// ```text
+/// dx = dlogits W        dW += dlogitsᵀ x        db += Σ rows of dlogits
+/// ```
 pub(super) fn loss(x: Activations, layer: &Linear, labels: &Indices, scale: f32) -> Loss {
     let decoder = Decoder::new(&x, layer, labels);
-    let (mut losses, mut dx) = (Vec::new(), Vec::new());
+    let mut losses = Vec::new();
+    let mut dx = Vec::new();
     for (first, states) in decoder.blocks() {
         let scale = layer.weight.is_tracked().then_some(scale);
         let [scores, dlogits] = decoder.cross_entropy(first, &states, scale);
@@ -55,7 +62,8 @@ impl<'a> Decoder<'a> {
     /// Each block's first target, and its states.
     fn blocks(&self) -> impl Iterator<Item = (usize, Tensor<2>)> {
         let rows = 1 << (BLOCK_LOGITS / self.weight.dims()[0]).max(16).ilog2();
-        let (x, all) = (self.x.clone(), self.labels.len());
+        let x = self.x.clone();
+        let all = self.labels.len();
         let block = move |first| (first, x.clone().narrow(0, first, usize::min(rows, all - first)));
         (0..all).step_by(rows).map(block)
     }
@@ -70,7 +78,8 @@ impl<'a> Decoder<'a> {
             [floats(&logits), floats(&self.bias), ints(self.labels)],
             [[rows, 2], scale.map_or([1, 4], |_| [rows, width])],
             move |on, count, dim, [logits, bias, labels], [scores, dlogits]| {
-                let (wanted, scale) = (scale.is_some(), scale.unwrap_or(0.0));
+                let wanted = scale.is_some();
+                let scale = scale.unwrap_or(0.0);
                 cross_entropy::launch(
                     on, count, dim, logits, bias, labels, scores, dlogits, first, rows, width,
                     scale, wanted,
@@ -80,6 +89,13 @@ impl<'a> Decoder<'a> {
     }
 }
 
+/// `logits` and `dlogits` are `[rows, width]`, `bias` is `[width]`, and `scores` is `[rows, 2]`. A
+/// row's label is `labels[first + row]`.
+///
+/// ```text
+/// z = logits + bias        scores = [log Σ exp(z) - z[label], z[label] ≥ max(z)]
+/// dlogits = (softmax(z) - one_hot(label)) × scale
+/// ```
 #[cube(launch)]
 fn cross_entropy(
     logits: &[f32],
@@ -96,26 +112,26 @@ fn cross_entropy(
     let row = own_row(rows);
     let start = row * width;
     let label = labels[first + row];
-    let mut most = f32::new(LOWEST);
-    for token in range_stepped(UNIT_POS_X as usize, width, TEAM) {
-        most = clamp_min(most, logits[start + token] + bias[token]);
+    let mut thread_max = f32::new(LOWEST);
+    for token in range_stepped(UNIT_POS_X as usize, width, THREADS_PER_ROW) {
+        thread_max = clamp_min(thread_max, logits[start + token] + bias[token]);
     }
-    let top = team_max(most);
+    let max_logit = row_max(thread_max);
     let mut sum = 0.0f32;
-    for token in range_stepped(UNIT_POS_X as usize, width, TEAM) {
-        sum += (logits[start + token] + bias[token] - top).exp();
+    for token in range_stepped(UNIT_POS_X as usize, width, THREADS_PER_ROW) {
+        sum += (logits[start + token] + bias[token] - max_logit).exp();
     }
-    let total = team_sum(sum);
+    let total = row_sum(sum);
     if UNIT_POS_X == 0 {
-        let own = logits[start + label as usize] + bias[label as usize];
-        scores[2 * row] = top - own + total.ln();
-        scores[2 * row + 1] = select(own >= top, 1.0f32, 0.0f32);
+        let label_logit = logits[start + label as usize] + bias[label as usize];
+        scores[2 * row] = max_logit - label_logit + total.ln();
+        scores[2 * row + 1] = select(label_logit >= max_logit, 1.0f32, 0.0f32);
     }
     if wants_gradient {
-        for token in range_stepped(UNIT_POS_X as usize, width, TEAM) {
+        for token in range_stepped(UNIT_POS_X as usize, width, THREADS_PER_ROW) {
             let logit = logits[start + token] + bias[token];
-            let truth = select(token == label as usize, 1.0f32, 0.0f32);
-            dlogits[start + token] = ((logit - top).exp() / total - truth) * scale;
+            let one_hot = select(token == label as usize, 1.0f32, 0.0f32);
+            dlogits[start + token] = ((logit - max_logit).exp() / total - one_hot) * scale;
         }
     }
 }

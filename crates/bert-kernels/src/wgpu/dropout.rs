@@ -9,19 +9,19 @@ use crate::Dropout;
 
 /// With a threshold of 0 nothing is dropped, and `keys` is not read.
 #[derive(CubeLaunch, CubeType)]
-pub(super) struct Dropping {
+pub(super) struct DropoutArgs {
     keys: Box<[u32]>,
     site: u32,
     pub(super) threshold: u32,
     scale: f32,
 }
 
-/// The scalars of a [`Dropping`].
+/// The scalars of a [`DropoutArgs`].
 #[derive(Clone, Copy)]
-pub(super) struct Rule(u32, u32, f32);
+pub(super) struct DropoutScalars(u32, u32, f32);
 
-impl Rule {
-    /// Also returns the keys.
+impl DropoutScalars {
+    /// The scalars of a dropout, or of none, and the buffer of its tokens' keys.
     pub(super) fn of(dropout: Option<&Dropout>, device: &Device) -> (Self, Operand) {
         match dropout {
             Some(own) => (Self(own.site, own.threshold(), own.scale()), ints(&own.keys)),
@@ -29,8 +29,8 @@ impl Rule {
         }
     }
 
-    pub(super) fn with(self, keys: BufferArg) -> DroppingLaunch {
-        DroppingLaunch::new(keys, self.0, self.1, self.2)
+    pub(super) fn with(self, keys: BufferArg) -> DropoutArgsLaunch {
+        DropoutArgsLaunch::new(keys, self.0, self.1, self.2)
     }
 }
 
@@ -42,17 +42,17 @@ fn mix(x: u32) -> u32 {
 }
 
 #[cube]
-pub(super) fn key_of(dropping: &Dropping, token: usize, lane: usize) -> u32 {
+pub(super) fn key_of(dropout_args: &DropoutArgs, token: usize, head: usize) -> u32 {
     let mut key = 0u32;
-    if dropping.threshold > 0 {
-        key = mix(dropping.keys[token] ^ mix((dropping.site << 12) | lane as u32));
+    if dropout_args.threshold > 0 {
+        key = mix(dropout_args.keys[token] ^ mix((dropout_args.site << 12) | head as u32));
     }
     key
 }
 
 #[cube]
-pub(super) fn factor(dropping: &Dropping, key: u32, element: usize) -> f32 {
-    select(mix(key + element as u32) >= dropping.threshold, dropping.scale, 0.0f32)
+pub(super) fn factor(dropout_args: &DropoutArgs, key: u32, element: usize) -> f32 {
+    select(mix(key + element as u32) >= dropout_args.threshold, dropout_args.scale, 0.0f32)
 }
 
 pub(super) fn dropout(x: Tensor<2>, dropout: Dropout) -> Tensor<2> {
@@ -61,23 +61,25 @@ pub(super) fn dropout(x: Tensor<2>, dropout: Dropout) -> Tensor<2> {
 
 fn dropped(x: &Tensor<2>, dropout: &Dropout) -> Tensor<2> {
     let [rows, width] = x.dims();
-    let ((rule, keys), size) = (Rule::of(Some(dropout), &x.device()), rows * width);
+    let (scalars, keys) = DropoutScalars::of(Some(dropout), &x.device());
+    let size = rows * width;
     let [y] = launch(
         Grid::Elements(size),
         [floats(x), keys],
         [[rows, width]],
         move |on, count, dim, [x, keys], [y]| {
-            drop_elements::launch(on, count, dim, x, rule.with(keys), y, size, width);
+            drop_elements::launch(on, count, dim, x, scalars.with(keys), y, size, width);
         },
     );
     y
 }
 
+/// `y = x × mask / (1 - rate)`, both `[T, width]`. On a gradient, this is the backward pass.
 #[cube(launch)]
-fn drop_elements(x: &[f32], dropping: &Dropping, y: &mut [f32], size: usize, width: usize) {
+fn drop_elements(x: &[f32], dropout_args: &DropoutArgs, y: &mut [f32], size: usize, width: usize) {
     let at = ABSOLUTE_POS;
     if at < size {
-        let kept = factor(dropping, key_of(dropping, at / width, 0usize), at % width);
+        let kept = factor(dropout_args, key_of(dropout_args, at / width, 0usize), at % width);
         y[at] = x[at] * kept;
     }
 }

@@ -10,6 +10,7 @@ use super::rows::column_sums;
 const SIDE: usize = 256;
 const SUMS: usize = SIDE * SIDE;
 
+/// `√(Σ x²)` over all values of all the tensors, `[1, 1]`.
 pub(super) fn l2_norm(tensors: &[Tensor<2>]) -> Tensor<2> {
     let zeros = Tensor::zeros([SIDE, SIDE], (&tensors[0].device(), DType::F32));
     let sums = tensors.iter().fold(zeros, |sums, x| {
@@ -27,6 +28,7 @@ pub(super) fn l2_norm(tensors: &[Tensor<2>]) -> Tensor<2> {
     column_sums(&column_sums(&sums).reshape([SIDE, 1])).sqrt()
 }
 
+/// `new[i] = old[i] + Σ x[i + k × SUMS]²` over `k`. `x` is `[size]`; `old` and `new` are `[SUMS]`.
 #[cube(launch)]
 fn add_squares(x: &[f32], old: &[f32], new: &mut [f32], size: usize) {
     if ABSOLUTE_POS < SUMS {

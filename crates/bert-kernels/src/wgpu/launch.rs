@@ -8,7 +8,7 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::calculate_cube_count_elemwise;
 use cubecl::prelude::*;
 
-use super::team::{TEAM, TEAMS};
+use super::reduce::{ROWS_PER_CUBE, THREADS_PER_ROW};
 use crate::Indices;
 use crate::indices::int_tensor;
 
@@ -35,17 +35,22 @@ pub(super) fn unread(device: &Device) -> Operand {
 /// How threads are given their work.
 #[derive(Clone, Copy)]
 pub(super) enum Grid {
-    /// One thread for each, which is `ABSOLUTE_POS`.
+    /// One thread for each element, whose number is `ABSOLUTE_POS`.
     Elements(usize),
-    /// A [team](super::team) for each.
+    /// [`THREADS_PER_ROW`] threads for each row.
     Rows(usize),
 }
 
 impl Grid {
     fn cubes(self, client: &Client) -> (CubeCount, CubeDim) {
         let (threads, dim) = match self {
-            Self::Elements(count) => (count, CubeDim::new_1d((TEAM * TEAMS) as u32)),
-            Self::Rows(count) => (count * TEAM, CubeDim::new_2d(TEAM as u32, TEAMS as u32)),
+            Self::Elements(count) => {
+                (count, CubeDim::new_1d((THREADS_PER_ROW * ROWS_PER_CUBE) as u32))
+            }
+            Self::Rows(count) => (
+                count * THREADS_PER_ROW,
+                CubeDim::new_2d(THREADS_PER_ROW as u32, ROWS_PER_CUBE as u32),
+            ),
         };
         (calculate_cube_count_elemwise(client, threads, dim), dim)
     }
@@ -59,7 +64,8 @@ pub(super) fn launch<const N: usize, const M: usize, const D: usize>(
     kernel: impl FnOnce(&Client, CubeCount, CubeDim, [BufferArg; N], [BufferArg; M]),
 ) -> [Tensor<D>; M] {
     let inputs = inputs.map(into_contiguous);
-    let (client, device) = (inputs[0].client.clone(), inputs[0].device.clone());
+    let client = inputs[0].client.clone();
+    let device = inputs[0].device.clone();
     let outputs = outputs.map(|shape| {
         empty_device_contiguous_dtype(client.clone(), device.clone(), Shape::new(shape), DType::F32)
     });

@@ -12,8 +12,8 @@ mod l2_norm;
 mod launch;
 mod linear;
 mod norm;
+mod reduce;
 mod rows;
-mod team;
 
 use std::sync::OnceLock;
 

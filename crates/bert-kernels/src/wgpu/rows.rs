@@ -10,17 +10,20 @@ use crate::Indices;
 /// The most rows that one thread adds up on the first level.
 pub(super) const PIECE: usize = 64;
 
+/// `y[n] = table[rows[n]]`, from `[height, W]` to `[rows.len(), W]`, as PyTorch's `index_select`.
+/// The backward pass is `dtable[rows[n]] += dy[n]`.
 pub(super) fn pick(table: Tensor<2>, rows: &Indices) -> Tensor<2> {
     record([table], |[table]| {
-        let (height, rows) = (table.dims()[0], rows.clone());
+        let height = table.dims()[0];
+        let rows = rows.clone();
         rows.assert_below(height);
         let picked = table.clone().select(0, rows.tensor(&table.device()));
-        (picked, Box::new(move |dy| [sum_by_row(&dy, &rows, height)]))
+        (picked, Box::new(move |dy| [index_add(&dy, &rows, height)]))
     })
 }
 
 /// `[height, W]`: for each row number, the sum of the rows of `x` that have it.
-fn sum_by_row(x: &Tensor<2>, rows: &[u32], height: usize) -> Tensor<2> {
+fn index_add(x: &Tensor<2>, rows: &[u32], height: usize) -> Tensor<2> {
     let mut order = Vec::from_iter(0..rows.len() as u32);
     order.sort_by_key(|&at| rows[at as usize]);
     let runs = order.chunk_by(|&a, &b| rows[a as usize] == rows[b as usize]);
@@ -39,7 +42,8 @@ fn sum_groups(x: &Tensor<2>, order: &[u32], sizes: &[u32]) -> Tensor<2> {
         *end += size;
         Some(*end)
     });
-    let (width, device) = (x.dims()[1], x.device());
+    let width = x.dims()[1];
+    let device = x.device();
     let size = sizes.len() * width;
     let [sums] = launch(
         Grid::Elements(size),
@@ -52,6 +56,8 @@ fn sum_groups(x: &Tensor<2>, order: &[u32], sizes: &[u32]) -> Tensor<2> {
     sums
 }
 
+/// `sums[group] = Σ x[order[i]]` for `i` in `starts[group]..starts[group + 1]`. `x` is
+/// `[rows, width]`, `starts` is `[groups + 1]`, and `sums` is `[groups, width]`.
 #[cube(launch)]
 fn add_groups(
     x: &[f32],
@@ -72,12 +78,12 @@ fn add_groups(
     }
 }
 
-/// `[1, W]`.
+/// The sum of the rows of `x`, from `[rows, W]` to `[1, W]`.
 pub(super) fn column_sums(x: &Tensor<2>) -> Tensor<2> {
     sum_all(&sum_pieces(x, PIECE))
 }
 
-/// The second level, for partial sums.
+/// Adds up partial sums in one launch, from `[pieces, W]` to `[1, W]`.
 pub(super) fn sum_all(partial: &Tensor<2>) -> Tensor<2> {
     match partial.dims()[0] {
         1 => partial.clone(),
@@ -99,6 +105,8 @@ fn sum_pieces(x: &Tensor<2>, piece: usize) -> Tensor<2> {
     sums
 }
 
+/// `sums[p] = Σ x[row]` over the `piece` rows from `p × piece` on. `x` is `[rows, width]`, and
+/// `sums` is `[⌈rows / piece⌉, width]`.
 #[cube(launch)]
 fn add_pieces(x: &[f32], sums: &mut [f32], rows: usize, width: usize, piece: usize) {
     let first = ABSOLUTE_POS / width * piece;

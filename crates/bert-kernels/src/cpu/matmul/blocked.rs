@@ -1,4 +1,4 @@
-//! A product in blocks that fit the caches, after Goto and van de Geijn.
+//! A matmul in blocks that fit the caches, after Goto and van de Geijn.
 //!
 //! A task owns a block of the output. It packs a block of `b` for the second-level cache, and
 //! sweeps a few rows of `a`, held in the first level, across it. A tile of `ROWS` rows and two
@@ -12,7 +12,7 @@ use ndarray::s;
 use rayon::prelude::*;
 
 use super::lanes::Lanes;
-use super::{Output, Product, pack};
+use super::{Matmul, Output, pack};
 use crate::cpu::isa::vectorized;
 
 /// Steps of the inner dimension in a block.
@@ -36,17 +36,18 @@ thread_local! {
 }
 
 /// # Safety
-/// `V`'s instructions must be those of `product.isa`. `out` must be valid for the product's
+/// `V`'s instructions must be those of `matmul.isa`. `out` must be valid for the matmul's
 /// shape, and initialized if it accumulates.
-pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(product: &Product, out: Output) {
-    let ((rows, inner), columns) = (product.a.dim(), product.b.ncols());
+pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(matmul: &Matmul, out: Output) {
+    let (rows, inner) = matmul.a.dim();
+    let columns = matmul.b.ncols();
     let depth = inner.div_ceil(inner.div_ceil(DEPTH));
     let widest = B_VALUES_PER_LANE * V::WIDTH / depth.max(64) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS;
     let width = columns.div_ceil(columns.div_ceil(widest)).next_multiple_of(2 * V::WIDTH);
     let across = columns.div_ceil(width);
     // Cutting the rows makes several tasks pack the same `b`, so it is done only as far as it
     // takes to keep every thread equally busy.
-    let threads = if product.parallel { rayon::current_num_threads() } else { 1 };
+    let threads = if matmul.parallel { rayon::current_num_threads() } else { 1 };
     let is_balanced =
         |down: &usize| (down * across).is_multiple_of(threads) || down * across >= 8 * threads;
     let height =
@@ -56,9 +57,10 @@ pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(product: &Product, out: Ou
         let (row, column) = (index / across * height, index % across * width);
         let (rows, columns) = (row..rows.min(row + height), column..columns.min(column + width));
         BUFFERS.with_borrow_mut(|buffers| {
-            // SAFETY: no other task has this block of the output; the rest is the caller's word.
-            vectorized!(product.isa, unsafe {
-                block::<V, ROWS>(product, &out, rows, columns, depth, buffers)
+            // SAFETY: each index gives another block of the output, so no other task uses this one.
+            // The caller guarantees that `V` suits `matmul.isa` and that `out` is valid.
+            vectorized!(matmul.isa, unsafe {
+                block::<V, ROWS>(matmul, &out, rows, columns, depth, buffers)
             });
         });
     };
@@ -68,21 +70,26 @@ pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(product: &Product, out: Ou
     }
 }
 
+/// Computes these `rows` and `columns` of the output, `depth` steps of the inner dimension at a
+/// time.
+///
 /// # Safety
-/// As for [`run`], and nothing else may use this block of `out`.
+/// The processor must have `V`'s instructions. `out` must be valid for the matmul's shape, and
+/// initialized if it accumulates. Nothing else may use this block of it.
 #[inline(always)]
 unsafe fn block<V: Lanes, const ROWS: usize>(
-    Product { a, b, scale, bias, gelu, .. }: &Product,
+    Matmul { a, b, scale, bias, gelu, .. }: &Matmul,
     out: &Output,
     rows: Range<usize>,
     columns: Range<usize>,
     depth: usize,
     buffers: &mut Buffers,
 ) {
-    let (tile_columns, a_in_rows) = (2 * V::WIDTH, pack::is_row_major(a));
+    let tile_columns = 2 * V::WIDTH;
+    let a_in_rows = pack::is_row_major(a);
     for first_step in (0..a.ncols()).step_by(depth) {
         let steps = first_step..a.ncols().min(first_step + depth);
-        // SAFETY: every instruction set here has AVX.
+        // SAFETY: `panels` needs AVX, which every `V`'s instruction set includes.
         unsafe {
             pack::panels(b.slice(s![steps.clone(), columns.clone()]), tile_columns, &mut buffers.b)
         };
@@ -95,7 +102,7 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
             let a = a.slice(s![first_row..end_row, steps.clone()]);
             match a_in_rows {
                 true => pack::rows(a, DEPTH, &mut buffers.a),
-                // SAFETY: as above.
+                // SAFETY: `panels` needs AVX, which every `V`'s instruction set includes.
                 false => unsafe { pack::panels(a.t(), ROWS, &mut buffers.a) },
             }
             for row in (first_row..end_row).step_by(ROWS) {
@@ -132,14 +139,15 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
                 }
             }
             if let Some(gelu) = gelu.filter(|_| steps.end == b.nrows()) {
-                // SAFETY: these rows of the block are complete, and the slopes have its shape.
+                // SAFETY: these rows of the block are complete, and the derivatives have its shape.
                 unsafe { gelu.apply(out, first_row..end_row, columns.clone()) };
             }
         }
     }
 }
 
-/// The innermost loop. `a`'s value for a row and step is at their `strides`.
+/// The microkernel: `sums[row, column] = Σ a[row, step] × b[step, column]`, for `ROWS` rows and two
+/// vectors of columns. `strides` are those of `a`'s rows and steps.
 ///
 /// # Safety
 /// `a` and `b` must hold `steps` of a whole tile.
@@ -150,7 +158,8 @@ unsafe fn tile<V: Lanes, const ROWS: usize>(
     b: *const f32,
     steps: usize,
 ) -> [[V; 2]; ROWS] {
-    // SAFETY: the offsets are within `steps` of a tile.
+    // SAFETY: the caller guarantees that `a` and `b` hold `steps` of a whole tile, and every offset
+    // has a row below `ROWS` and a step below `steps`.
     unsafe {
         let mut sums = [[V::splat(0.0); 2]; ROWS];
         macro_rules! step {
@@ -179,7 +188,7 @@ unsafe fn tile<V: Lanes, const ROWS: usize>(
 /// Writes `scale × sums + addend`. Each pointer comes with its stride between rows.
 ///
 /// # Safety
-/// Both must be valid for a whole tile.
+/// `addend` and `to` must be valid for a whole tile.
 #[inline(always)]
 unsafe fn store<V: Lanes, const ROWS: usize>(
     sums: [[V; 2]; ROWS],
@@ -191,7 +200,8 @@ unsafe fn store<V: Lanes, const ROWS: usize>(
     let addend = addend.unwrap_or((ZEROS.as_ptr(), 0));
     for (row, sums) in sums.iter().enumerate() {
         for (half, sum) in sums.iter().enumerate() {
-            // SAFETY: the offsets are within a tile.
+            // SAFETY: the caller guarantees that both pointers are valid for a whole tile, which is
+            // `ROWS` rows of two vectors. `ZEROS` is as wide as any tile, and has a stride of 0.
             unsafe {
                 let addend = V::load(addend.0.add(row * addend.1 + half * V::WIDTH));
                 sum.mul_add(V::splat(scale), addend).store(to.0.add(row * to.1 + half * V::WIDTH));
@@ -213,7 +223,8 @@ unsafe fn store_part<V: Lanes, const ROWS: usize>(
     size: (usize, usize),
 ) {
     let mut whole = [[0.0_f32; MAX_TILE_COLUMNS]; ROWS];
-    // SAFETY: `whole` holds any tile, and the rest stays within `size`.
+    // SAFETY: `whole` has room for any tile. `addend` and `to` are used only within `size`, for
+    // which the caller guarantees them.
     unsafe {
         store(sums, 1.0, None, (whole.as_mut_ptr().cast(), MAX_TILE_COLUMNS));
         for (row, sums) in whole.iter().enumerate().take(size.0) {
@@ -266,10 +277,11 @@ mod tests {
     #[test]
     fn a_long_inner_dimension_in_pieces_is_exact() {
         for (inner, transposed) in [(1024, false), (1537, true), (9001, false)] {
-            let (a, b, bias) =
-                (matrix(13, inner, transposed), matrix(inner, 35, false), matrix(1, 35, false));
-            let product = Product::new(Isa::best(), a.view(), b.view()).scaled(0.5);
-            let found = product.with_bias(bias.as_slice().unwrap()).into_vec();
+            let a = matrix(13, inner, transposed);
+            let b = matrix(inner, 35, false);
+            let bias = matrix(1, 35, false);
+            let matmul = Matmul::new(Isa::best(), a.view(), b.view()).scaled(0.5);
+            let found = matmul.with_bias(bias.as_slice().unwrap()).into_vec();
             assert_eq!(found, Vec::from_iter(a.dot(&b) * 0.5 + &bias));
         }
     }
@@ -290,27 +302,28 @@ mod tests {
             for case in 0..12 {
                 let (a, b) =
                     (matrix(rows, inner, case & 1 > 0), matrix(inner, columns, case & 2 > 0));
-                let (bias, before) =
-                    (matrix(1, columns, false), matrix(rows + 2, columns + 3, false));
-                let (has_bias, accumulates, inside) =
-                    (case / 4 == 1, case / 4 == 2, s![1..=rows, 1..=columns]);
+                let bias = matrix(1, columns, false);
+                let before = matrix(rows + 2, columns + 3, false);
+                let has_bias = case / 4 == 1;
+                let accumulates = case / 4 == 2;
+                let inside = s![1..=rows, 1..=columns];
                 let mut expected = before.clone();
                 let addend =
                     &before.slice(inside) * f32::from(accumulates) + &bias * f32::from(has_bias);
                 expected.slice_mut(inside).assign(&(a.dot(&b) * 0.5 + addend));
 
                 for isa in Isa::available() {
-                    let mut product = Product::new(isa, a.view(), b.view()).scaled(0.5);
-                    product.bias = bias.as_slice().filter(|_| has_bias);
+                    let mut matmul = Matmul::new(isa, a.view(), b.view()).scaled(0.5);
+                    matmul.bias = bias.as_slice().filter(|_| has_bias);
                     let mut found = before.clone();
-                    product.run_on(found.slice_mut(inside), accumulates);
+                    matmul.run_on(found.slice_mut(inside), accumulates);
                     assert_eq!(found, expected, "{isa}, case {case}");
                     if isa != Isa::available()[0] {
                         found.assign(&before);
                         let start = found.slice_mut(inside).as_mut_ptr();
                         unsafe {
                             run::<Wide, 12>(
-                                &product,
+                                &matmul,
                                 Output { start, stride: columns + 3, accumulates },
                             )
                         };

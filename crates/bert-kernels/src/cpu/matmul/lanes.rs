@@ -1,4 +1,4 @@
-//! The four vector instructions that the product needs, for each instruction set.
+//! The four vector instructions that the matmul needs, for each instruction set.
 
 use std::arch::x86_64::*;
 

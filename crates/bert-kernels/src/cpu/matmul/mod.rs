@@ -19,15 +19,16 @@ use super::isa::Level;
 use super::{Matrix, math, sum_in_order};
 use crate::Isa;
 
-/// A product with no more values than this is cut along its inner dimension, if that is long.
+/// A matmul with no more values than this is cut along its inner dimension, if that is long.
 const SMALL_OUTPUT: usize = 1 << 16;
-const MIN_PIECE: usize = 512;
-const MAX_PIECES: usize = 16;
+const MIN_SPLIT_DEPTH: usize = 512;
+const MAX_SPLITS: usize = 16;
 
-/// A product `scale × a × b + bias` that is yet to be computed. Each factor is row-major or the
-/// transpose of such a matrix, and may be part of a larger one.
+/// A matmul `scale × a × b + bias` that is yet to be computed. `a` is `[m, k]`, `b` is `[k, n]`,
+/// `bias` is `[n]` and the result `[m, n]`. Each factor is row-major or the transpose of such a
+/// matrix, and may be part of a larger one.
 #[derive(Clone, Copy)]
-pub(crate) struct Product<'a> {
+pub(crate) struct Matmul<'a> {
     isa: Isa,
     a: ArrayView2<'a, f32>,
     b: ArrayView2<'a, f32>,
@@ -37,45 +38,48 @@ pub(crate) struct Product<'a> {
     parallel: bool,
 }
 
-/// Where a product goes: rows of adjacent values, `stride` apart.
+/// Where a matmul goes: rows of adjacent values, `stride` apart.
 #[derive(Clone, Copy)]
 struct Output {
     start: *mut f32,
     stride: usize,
-    /// Whether the product is added to what is there.
+    /// Whether the matmul is added to what is there.
     accumulates: bool,
 }
 
-// SAFETY: the threads that share one write to blocks that do not overlap.
+// SAFETY: the threads that share an `Output` write to blocks of it that do not overlap.
 unsafe impl Sync for Output {}
 
 /// Replaces finished values by their GELU while they are still in the cache.
 #[derive(Clone, Copy)]
 struct Gelu {
     /// Where the derivatives go, if they are wanted.
-    slopes: Option<Output>,
+    derivatives: Option<Output>,
 }
 
 impl Gelu {
     /// # Safety
-    /// The block must be initialized in `out` and valid in `slopes`, and be the caller's alone.
+    /// The block must be initialized in `out` and valid in `derivatives`, and nothing else may use
+    /// it.
     #[inline(always)]
     unsafe fn apply(self, out: &Output, rows: Range<usize>, columns: Range<usize>) {
         for row in rows {
             let start = |of: &Output| of.start.wrapping_add(row * of.stride + columns.start);
-            // SAFETY: the caller's word.
+            // SAFETY: the caller guarantees that the block is initialized in `out` and that nothing
+            // else uses it. This slice is one row of that block.
             let values = unsafe { std::slice::from_raw_parts_mut(start(out), columns.len()) };
-            let Some(slopes) = self.slopes.as_ref().map(start) else {
+            let Some(derivatives) = self.derivatives.as_ref().map(start) else {
                 for value in values {
                     *value = math::gelu(*value).0;
                 }
                 continue;
             };
             for (at, value) in values.iter_mut().enumerate() {
-                let slope;
-                (*value, slope) = math::gelu(*value);
-                // SAFETY: as above.
-                unsafe { slopes.add(at).write(slope) };
+                let derivative;
+                (*value, derivative) = math::gelu(*value);
+                // SAFETY: the caller guarantees that the block is valid in `derivatives` and that
+                // nothing else uses it. `at` is below the block's width.
+                unsafe { derivatives.add(at).write(derivative) };
             }
         }
     }
@@ -84,11 +88,11 @@ impl Gelu {
 impl Isa {
     /// `a × b` in row-major order, on all threads. It is public for the benchmark.
     pub fn multiply(self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Vec<f32> {
-        Product::new(self, a, b).into_vec()
+        Matmul::new(self, a, b).into_vec()
     }
 }
 
-impl<'a> Product<'a> {
+impl<'a> Matmul<'a> {
     pub(crate) fn new<'x: 'a, 'y: 'a>(
         isa: Isa,
         a: ArrayView2<'x, f32>,
@@ -121,16 +125,16 @@ impl<'a> Product<'a> {
         Self { parallel: false, ..self }
     }
 
-    /// The number of pieces along the inner dimension, if the product is better cut that way.
-    fn pieces(&self) -> Option<usize> {
-        let pieces = (self.a.ncols() / MIN_PIECE).min(MAX_PIECES);
+    /// The number of splits along the inner dimension (split-K), if the matmul is better cut so.
+    fn splits(&self) -> Option<usize> {
+        let splits = (self.a.ncols() / MIN_SPLIT_DEPTH).min(MAX_SPLITS);
         let is_small = self.a.nrows() * self.b.ncols() <= SMALL_OUTPUT;
-        (pieces > 1 && is_small && self.parallel && self.gelu.is_none()).then_some(pieces)
+        (splits > 1 && is_small && self.parallel && self.gelu.is_none()).then_some(splits)
     }
 
     pub(crate) fn into_vec(self) -> Vec<f32> {
-        match self.pieces() {
-            Some(pieces) => self.in_pieces(pieces),
+        match self.splits() {
+            Some(splits) => self.split_k(splits),
             None => self.whole(),
         }
     }
@@ -138,9 +142,9 @@ impl<'a> Product<'a> {
     /// Fills the row-major `out`, or adds to it.
     pub(crate) fn store(self, out: &mut [f32], accumulates: bool) {
         assert!(self.bias.is_none());
-        match self.pieces() {
-            Some(pieces) if accumulates => math::add(out, &self.in_pieces(pieces)),
-            Some(pieces) => out.copy_from_slice(&self.in_pieces(pieces)),
+        match self.splits() {
+            Some(splits) if accumulates => math::add(out, &self.split_k(splits)),
+            Some(splits) => out.copy_from_slice(&self.split_k(splits)),
             None => {
                 let out = ArrayViewMut2::from_shape((self.a.nrows(), self.b.ncols()), out);
                 self.run_on(out.expect("it has the product's size"), accumulates);
@@ -148,16 +152,19 @@ impl<'a> Product<'a> {
         }
     }
 
-    /// Threads that shared out a small output would each pack the same large factor. The pieces do
-    /// not depend on the number of threads, so neither does the result.
-    fn in_pieces(self, pieces: usize) -> Vec<f32> {
-        let (Self { a, b, .. }, steps) = (self, self.a.ncols().div_ceil(pieces));
+    /// Cuts the inner dimension into `splits`, and sums their results. Threads that shared out a
+    /// small output would each pack the same large factor. The splits do not depend on the number
+    /// of threads, so neither does the result.
+    fn split_k(self, splits: usize) -> Vec<f32> {
+        let Self { a, b, .. } = self;
+        let steps = self.a.ncols().div_ceil(splits);
         let factors = a.axis_chunks_iter(Axis(1), steps).zip(b.axis_chunks_iter(Axis(0), steps));
-        let parallel = pieces < rayon::current_num_threads();
+        let parallel = splits < rayon::current_num_threads();
         let tasks = Vec::from_iter(factors).into_par_iter().with_max_len(1).enumerate();
         let parts = tasks.map(|(index, (a, b))| {
-            let (whole, bias) = (Product::new(self.isa, a, b), self.bias.filter(|_| index == 0));
-            Product { scale: self.scale, bias, parallel, ..whole }.whole()
+            let whole = Matmul::new(self.isa, a, b);
+            let bias = self.bias.filter(|_| index == 0);
+            Matmul { scale: self.scale, bias, parallel, ..whole }.whole()
         });
         sum_in_order(parts.collect())
     }
@@ -165,7 +172,7 @@ impl<'a> Product<'a> {
     fn whole(self) -> Vec<f32> {
         let (rows, columns) = (self.a.nrows(), self.b.ncols());
         let mut values = Vec::with_capacity(rows * columns);
-        // SAFETY: the buffer has room for the product, which fills it before reading any of it.
+        // SAFETY: the buffer has room for the matmul, which fills it before reading any of it.
         unsafe {
             self.run(Output { start: values.as_mut_ptr(), stride: columns, accumulates: false });
             values.set_len(rows * columns);
@@ -177,17 +184,19 @@ impl<'a> Product<'a> {
         Matrix::new(self.into_vec(), self.b.ncols())
     }
 
-    /// The product's GELU and, if `with_slopes`, its derivative at each value.
-    pub(crate) fn into_gelu(self, with_slopes: bool) -> (Matrix, Vec<f32>) {
-        let (stride, count) = (self.b.ncols(), self.a.nrows() * self.b.ncols());
-        let length = if with_slopes { count } else { 0 };
-        let mut slopes = Vec::with_capacity(length);
-        let place = Output { start: slopes.as_mut_ptr(), stride, accumulates: false };
-        let gelu = Some(Gelu { slopes: with_slopes.then_some(place) });
+    /// The matmul's GELU and, if `with_derivatives`, its derivative at each value.
+    pub(crate) fn into_gelu(self, with_derivatives: bool) -> (Matrix, Vec<f32>) {
+        let stride = self.b.ncols();
+        let count = self.a.nrows() * self.b.ncols();
+        let length = if with_derivatives { count } else { 0 };
+        let mut derivatives = Vec::with_capacity(length);
+        let place = Output { start: derivatives.as_mut_ptr(), stride, accumulates: false };
+        let gelu = Some(Gelu { derivatives: with_derivatives.then_some(place) });
         let values = Self { gelu, ..self }.into_matrix();
-        // SAFETY: a slope has been written for each value.
-        unsafe { slopes.set_len(length) };
-        (values, slopes)
+        // SAFETY: the capacity is `length`. If that is not 0, `Gelu::apply` has written a
+        // derivative for each value of the output.
+        unsafe { derivatives.set_len(length) };
+        (values, derivatives)
     }
 
     pub(crate) fn write_to(self, out: ArrayViewMut2<f32>) {
@@ -205,14 +214,16 @@ impl<'a> Product<'a> {
                 && (out.ncols() < 2 || out.strides()[1] == 1)
         );
         let stride = usize::try_from(out.strides()[0]).expect("rows go forwards");
-        // SAFETY: the view is exclusive, initialized and of the product's shape.
+        // SAFETY: the view is exclusive, initialized and of the matmul's shape.
         unsafe { self.run(Output { start: out.as_mut_ptr(), stride, accumulates }) }
     }
 
     /// # Safety
-    /// `out` must be valid for the product's shape, and initialized if it accumulates.
+    /// `out` must be valid for the matmul's shape, and initialized if it accumulates.
     unsafe fn run(self, out: Output) {
-        // SAFETY: passed on from the caller; and an `Isa` exists only where its instructions do.
+        // SAFETY: the caller guarantees that `out` is valid for the matmul's shape, and initialized
+        // if it accumulates. Each arm's vector type is that of the `Isa`, which exists only on a
+        // processor that has its instructions.
         unsafe {
             match self.isa.level() {
                 Level::Portable => self.run_portable(out),
@@ -225,14 +236,15 @@ impl<'a> Product<'a> {
     }
 
     /// # Safety
-    /// As for [`Product::run`].
+    /// `out` must be valid for the matmul's shape, and initialized if it accumulates.
     unsafe fn run_portable(self, out: Output) {
         let Self { a, b, scale, bias, parallel, .. } = self;
         let parallelism = if parallel { Parallelism::Rayon(0) } else { Parallelism::None };
         let ([a_rows, a_columns], [b_rows, b_columns]) =
             ([0, 1].map(|axis| a.strides()[axis]), [0, 1].map(|axis| b.strides()[axis]));
-        // SAFETY: the views describe `a` and `b`, the bias is a row long, and the caller vouches
-        // for `out`.
+        // SAFETY: the pointers and strides of `a` and `b` come from live views, and `with_bias`
+        // checked that the bias is a row long. The caller guarantees that `out` is valid for the
+        // matmul's shape. GELU runs after `gemm` has filled it, with a task for each row.
         unsafe {
             if let Some(bias) = bias {
                 (0..a.nrows()).for_each(|row| {

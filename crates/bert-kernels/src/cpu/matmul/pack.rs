@@ -82,11 +82,13 @@ pub(super) fn rows(block: ArrayView2<f32>, stride: usize, out: &mut [f32]) {
 #[inline(always)]
 pub(super) unsafe fn panels(block: ArrayView2<f32>, width: usize, out: &mut [f32]) {
     let (depth, columns) = block.dim();
-    let (whole, out) = (columns / width, &mut out[..columns.next_multiple_of(width) * depth]);
+    let whole = columns / width;
+    let out = &mut out[..columns.next_multiple_of(width) * depth];
     out[whole * width * depth..].fill(0.0);
     if is_row_major(&block) {
         for step in 0..depth {
-            let (row, out) = (line(&block, step), &mut out[step * width..]);
+            let row = line(&block, step);
+            let out = &mut out[step * width..];
             let ahead = row.as_ptr().wrapping_offset(ROWS_AHEAD * block.strides()[0]);
             (0..columns.div_ceil(LINE_VALUES))
                 .for_each(|line| prefetch(ahead.wrapping_add(line * LINE_VALUES)));

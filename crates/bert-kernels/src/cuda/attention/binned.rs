@@ -1,4 +1,4 @@
-//! Attention in [`Bins`], for any head size and precision: cuBLAS's batched products around the
+//! Attention in [`Bins`], for any head size and precision: cuBLAS's batched matmuls around the
 //! kernels of `kernels/bins.cu`.
 
 use burn::tensor::DType;
@@ -29,18 +29,19 @@ struct Binned {
 }
 
 impl Binned {
-    /// The number of products: one for each bin and head.
+    /// The number of matmuls: one for each bin and head.
     fn batch(&self) -> usize {
         self.plan.count * self.attention.heads
     }
 
-    /// The rows of the split form.
+    /// The rows of the split form of Q, K or V, which is `[bins × heads × length, head_size]`.
     fn rows(&self) -> usize {
         self.batch() * self.plan.length
     }
 
     fn kernel(&self, name: &'static str) -> Kernel {
-        let (dtype, vector) = (c_type(self.cuda.precision), vector_size(self.head_size));
+        let dtype = c_type(self.cuda.precision);
+        let vector = vector_size(self.head_size);
         Kernel { file: "bins.cu", name, defines: format!("T={dtype} VEC={vector}") }
     }
 
@@ -63,7 +64,8 @@ impl Binned {
 
     /// `[T, N × H]` to `N` matrices in the split form.
     fn split<const N: usize>(&self, merged: &Matrix, bias: Option<&Matrix>) -> [Matrix; N] {
-        let (Plan { slots, length, .. }, (all, parts)) = (&self.plan, self.empty_split());
+        let Plan { slots, length, .. } = &self.plan;
+        let (all, parts) = self.empty_split();
         let arguments = arguments![
             merged,
             bias,
@@ -79,7 +81,8 @@ impl Binned {
     }
 
     fn merge(&self, split: &Matrix) -> Matrix {
-        let (Plan { slots, length, .. }, heads) = (&self.plan, self.attention.heads);
+        let Plan { slots, length, .. } = &self.plan;
+        let heads = self.attention.heads;
         let parts = split.rows / self.rows();
         let shape = [self.attention.sequences.tokens(), parts * heads * self.head_size];
         let merged = self.cuda.card.empty(shape, split.dtype);
@@ -99,7 +102,8 @@ impl Binned {
         let weights = cuda
             .matmul(Matmul::new(q, k.t()).scaled(self.scale()).batched(self.batch()), DType::F32);
         let kept = cuda.card.empty(weights.shape(), cuda.precision);
-        let (dropout, window) = (attention.dropout.as_ref(), attention.window_or_all());
+        let dropout = attention.dropout.as_ref();
+        let window = attention.window_or_all();
         let arguments =
             arguments![&weights, &plan.slots, dropout, &kept, plan.length, attention.heads, window];
         cuda.launch(self.kernel("softmax"), self.grid_of_rows(), arguments);
@@ -110,7 +114,8 @@ impl Binned {
     }
 
     fn backward(&self, [q, k, v]: &[Matrix; 3], weights: &Matrix, dy: &Matrix) -> Matrix {
-        let (Self { cuda, plan, attention, .. }, batch) = (self, self.batch());
+        let Self { cuda, plan, attention, .. } = self;
+        let batch = self.batch();
         let [dy] = self.split(dy, None);
         let dkept = cuda.matmul(Matmul::new(&dy, v.t()).batched(batch), DType::F32);
         let [dscores, kept] = [(); 2].map(|()| cuda.card.empty(weights.shape(), cuda.precision));

@@ -38,8 +38,10 @@ pub(super) fn attend(
         .jobs
         .get_or_init(|| cuda.card.upload_words(jobs(sequences)))
         .clone();
-    let (tokens, width) = (qkv.rows, qkv.columns / 3);
-    let (head_size, window) = (width / heads, attention.window_or_all());
+    let tokens = qkv.rows;
+    let width = qkv.columns / 3;
+    let head_size = width / heads;
+    let window = attention.window_or_all();
     let scale = (head_size as f32).sqrt().recip();
     let blocks = jobs.size() / JOB_WORDS;
     let grid = Grid::new([blocks, heads], THREADS);
@@ -47,7 +49,7 @@ pub(super) fn attend(
         move |name| Kernel { file: "attention.cu", name, defines: format!("D={head_size}") };
 
     let y = cuda.card.empty([tokens, width], DType::BF16);
-    let log_sums = cuda.card.empty([heads, tokens], DType::F32);
+    let logsumexp = cuda.card.empty([heads, tokens], DType::F32);
     let dropout = attention.dropout;
     let arguments = arguments![
         &qkv,
@@ -55,7 +57,7 @@ pub(super) fn attend(
         &jobs,
         dropout.as_ref(),
         &y,
-        &log_sums,
+        &logsumexp,
         tokens,
         window,
         scale
@@ -65,17 +67,17 @@ pub(super) fn attend(
     let output = y.clone();
     let backward = move |dy: &Matrix| {
         let dqkv = cuda.card.empty(qkv.shape(), DType::BF16);
-        let facts = cuda.card.empty([heads * tokens, QUERY_WORDS], DType::U32);
+        let query_stats = cuda.card.empty([heads * tokens, QUERY_WORDS], DType::U32);
         let partial_sums = cuda.card.empty([blocks, 3 * width], DType::F32);
         let inputs = || arguments![&qkv, &exact(&bias), &jobs, dropout.as_ref()];
 
         let mut by_queries = inputs();
         by_queries.extend(arguments![
             &output,
-            &log_sums,
+            &logsumexp,
             dy,
             &dqkv,
-            &facts,
+            &query_stats,
             &partial_sums,
             tokens,
             window,
@@ -84,7 +86,7 @@ pub(super) fn attend(
         cuda.launch(kernel("attention_backward_queries"), grid, by_queries);
 
         let mut by_keys = inputs();
-        by_keys.extend(arguments![&facts, dy, &dqkv, &partial_sums, tokens, window, scale]);
+        by_keys.extend(arguments![&query_stats, dy, &dqkv, &partial_sums, tokens, window, scale]);
         cuda.launch(kernel("attention_backward_keys"), grid, by_keys);
 
         cuda.finish_sums(&partial_sums, &[&bias]);

@@ -1,4 +1,4 @@
-//! Self-attention: one product for Q, K and V, and then one of two forms.
+//! Self-attention: one matmul for Q, K and V, and then either the fused or the binned kernels.
 
 mod binned;
 mod fused;
@@ -30,17 +30,17 @@ pub(super) fn self_attention(
 ) -> Activations {
     record([x], |[x], _| {
         let projection = Projection::new(cuda, &x, qkv);
-        let product = projection.forward(cuda.precision);
-        assert_eq!(product.rows, attention.sequences.tokens());
-        let head_size = product.columns / 3 / attention.heads;
+        let matmul_out = projection.forward(cuda.precision);
+        assert_eq!(matmul_out.rows, attention.sequences.tokens());
+        let head_size = matmul_out.columns / 3 / attention.heads;
         let is_fused = cuda.fuses_attention && fused::HEAD_SIZES.contains(&head_size);
         let attend = if is_fused { fused::attend } else { binned::attend };
         let (y, attend_backward) =
-            attend(cuda.clone(), product, qkv.bias.clone(), attention.clone());
+            attend(cuda.clone(), matmul_out, qkv.bias.clone(), attention.clone());
         let own = cuda.clone();
         let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
-            let dproduct = attend_backward(&own.convert(dy.into(), own.precision));
-            [projection.backward(&dproduct, earlier)]
+            let dmatmul_out = attend_backward(&own.convert(dy.into(), own.precision));
+            [projection.backward(&dmatmul_out, earlier)]
         };
         (cuda.card.tensor(y).into(), Box::new(backward))
     })

@@ -1,4 +1,4 @@
-// A linear layer's bias and activation, on its product [rows, width].
+// A linear layer's bias and activation, on the output of its matmul, which is called `product`.
 //
 //     y = f(product + bias)        dproduct = dy × f'(product + bias)        dbias = Σ dproduct
 //
@@ -31,6 +31,7 @@ INLINE Point gelu(float z) {
     return {z * below, below + z * bell * 0.39894228f};
 }
 
+// y = f(product + bias). product and y are [rows, width], and bias is [width].
 KERNEL activate(const T* __restrict__ product, const float* __restrict__ bias, T* __restrict__ y,
                 u32 rows, u32 rows_per_block, u32 width) {
     u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
@@ -50,7 +51,8 @@ KERNEL activate(const T* __restrict__ product, const float* __restrict__ bias, T
     }
 }
 
-// `partial_sums` is [blocks, width], each block's part of dbias.
+// dproduct = dy × f'(product + bias), all [rows, width] but the bias. `partial_sums` is
+// [blocks, width], each block's part of dbias = Σ rows of dproduct.
 KERNEL activate_backward(const T* __restrict__ product, const float* __restrict__ bias,
                          const T* __restrict__ dy, T* __restrict__ dproduct,
                          float* __restrict__ partial_sums, u32 rows, u32 rows_per_block, u32 width) {

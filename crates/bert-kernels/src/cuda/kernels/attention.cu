@@ -44,7 +44,7 @@ INLINE float power_of_two(float exponent) {
     return power;
 }
 
-// Turns products into scores in base 2, and hides the pairs that do not see each other. The
+// Turns dot products into scores in base 2, and hides the pairs that do not see each other. The
 // accumulator's columns are the positions from `other` on.
 template <int EIGHTS>
 INLINE void scale_and_mask(float (&scores)[EIGHTS][4], float scale, Job job, u32 other, u32 window) {
@@ -62,7 +62,9 @@ INLINE void scale_and_mask(float (&scores)[EIGHTS][4], float scale, Job job, u32
     }
 }
 
-// `log_sums` is [heads, tokens]: log2 of the sum of each query's exponentials.
+// O = dropout(softmax(Q Kᵀ × scale)) V. qkv is [tokens, 3 × heads × D], and output is
+// [tokens, heads × D]. `log_sums` is [heads, tokens]: each query's logsumexp in base 2, which is
+// log2 of the sum of its exponentials.
 KERNEL __launch_bounds__(THREADS)
 attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Job* __restrict__ jobs,
           Dropout dropout, bf16* __restrict__ output, float* __restrict__ log_sums, u32 tokens,
@@ -106,7 +108,7 @@ attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Jo
         multiply_by_transposed(weights, queries, keys[stage], 0);
         scale_and_mask(weights, scale, job, other, window);
 
-        // The running softmax: what has been summed shrinks when a row's maximum grows.
+        // The online softmax: what has been summed shrinks when a row's maximum grows.
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             float top = tops[half];
@@ -149,8 +151,10 @@ attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Jo
     store_tile(output + (u64)job.start * width + head * D, width, job.first, job.length, keys[0]);
 }
 
-// Writes dQ, and `query_facts`, [heads, tokens], for the next kernel. `partial_sums` is
-// [blocks, 3 × heads × D], each block's part of the bias's gradient.
+// Writes dQ = dS K × scale into the first third of dqkv, [tokens, 3 × heads × D]. output and
+// doutput are [tokens, heads × D]. It also writes `query_facts`, [heads, tokens], for
+// `attention_backward_keys`. `partial_sums` is [blocks, 3 × heads × D], each block's part of the
+// bias's gradient.
 KERNEL __launch_bounds__(THREADS)
 attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict__ bias,
                            const Job* __restrict__ jobs, Dropout dropout,
@@ -244,7 +248,9 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
     store_column_sums(sums, keys[0], min(TILE, job.length - job.first));
 }
 
-// Writes dK and dV. Its accumulators are transposed: a row is a key, and a column a query.
+// Writes dK = dSᵀ Q × scale and dV = dropout(P)ᵀ dO into the last two thirds of dqkv,
+// [tokens, 3 × heads × D], and of `partial_sums`, [blocks, 3 × heads × D]. doutput is
+// [tokens, heads × D]. Its accumulators are transposed: a row is a key, and a column a query.
 KERNEL __launch_bounds__(THREADS)
 attention_backward_keys(const bf16* __restrict__ qkv, const float* __restrict__ bias,
                         const Job* __restrict__ jobs, Dropout dropout,

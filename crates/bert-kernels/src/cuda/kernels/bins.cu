@@ -1,4 +1,4 @@
-// Attention in bins (see `bins.rs`), around cuBLAS's batched products. It serves f32, and head
+// Attention in bins (see `bins.rs`), around cuBLAS's batched matmuls. It serves f32, and head
 // sizes that `attention.cu` does not.
 //
 // The split form of Q, K or V is [bins × heads × length, head_size], and that of the scores is
@@ -55,7 +55,9 @@ struct Piece {
     }
 };
 
-// Adds the bias, if there is one. Empty slots get zeros.
+// split[part, bin, head, place] = (merged + bias)[token, part, head], for the token in that place
+// of the bin. merged is [tokens, parts × heads × head_size], and split is [parts, rows, head_size],
+// where rows is bins × heads × length. `bias` may be null. Empty slots get zeros.
 KERNEL split_heads(const T* __restrict__ merged, const float* __restrict__ bias,
                    const Slot* __restrict__ slots, T* __restrict__ split, u32 rows, u32 length,
                    u32 heads, u32 head_size) {
@@ -69,6 +71,8 @@ KERNEL split_heads(const T* __restrict__ merged, const float* __restrict__ bias,
     store(split + piece.split_at, values);
 }
 
+// merged[token, part, head] = split[part, bin, head, place], for the token in that place of the
+// bin. split is [parts, rows, head_size], and merged is [tokens, parts × heads × head_size].
 KERNEL merge_heads(const T* __restrict__ split, const Slot* __restrict__ slots,
                    T* __restrict__ merged, u32 rows, u32 length, u32 heads, u32 head_size) {
     Piece piece(slots, rows, length, heads, head_size);
@@ -78,7 +82,8 @@ KERNEL merge_heads(const T* __restrict__ split, const Slot* __restrict__ slots,
     store(merged + piece.merged_at, values);
 }
 
-// A warp for each row. The scores become P = softmax(scores), and kept = dropout(P).
+// The scores become P = softmax(scores) over the keys of a query's sequence and window, and 0 for
+// all other keys; kept = dropout(P). Both are [bins × heads × length, length]. A warp takes a row.
 KERNEL softmax(float* __restrict__ scores, const Slot* __restrict__ slots, Dropout dropout,
                T* __restrict__ kept, u32 length, u32 heads, u32 window) {
     u32 index = blockIdx.x * blockDim.y + threadIdx.y;
@@ -104,7 +109,8 @@ KERNEL softmax(float* __restrict__ scores, const Slot* __restrict__ slots, Dropo
     }
 }
 
-// dP = dropout(dkept), and dscores = P × (dP - Σ P × dP). It also writes `kept` again.
+// dscores = P × (dP - Σ over keys of P × dP), where P is `weights` and dP = dropout(dkept). It also
+// writes kept = dropout(P) again. All four are [bins × heads × length, length]. A warp takes a row.
 KERNEL softmax_backward(const float* __restrict__ weights, const float* __restrict__ dkept,
                         const Slot* __restrict__ slots, Dropout dropout, T* __restrict__ dscores,
                         T* __restrict__ kept, u32 length, u32 heads) {

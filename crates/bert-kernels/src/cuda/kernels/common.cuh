@@ -166,8 +166,9 @@ INLINE float warp_reduce(float value) {
     return value;
 }
 
-// The same for a block of whole warps. `scratch` is shared memory, and may be used again once the
-// block has passed another barrier, such as that of a reduction with other scratch memory.
+// Combines the values of a block of whole warps, and gives every thread the result. `scratch` is
+// shared memory, and may be used again once the block has passed another barrier, such as that of a
+// reduction with other scratch memory.
 template <typename Operation>
 INLINE float block_reduce(float value, float (&scratch)[WARP]) {
     value = warp_reduce<Operation>(value);

@@ -1,7 +1,4 @@
-// The decoder's loss, on its product [targets, width]. The first `vocabulary` columns are real.
-//
-//     logits = product + bias        loss = log Σ exp(logits) - logits[label]
-//     dproduct = (softmax(logits) - one_hot(label)) × scale
+// The decoder's loss, on the output of its matmul, which is called `product`.
 //
 // Defined by the host: T, the type; VEC, a divisor of the width. A block takes a row.
 
@@ -15,7 +12,12 @@ INLINE void load_logits(float (&logits)[VEC], const T* row, const float* bias, u
     for (int i = 0; i < VEC; i++) logits[i] = column + i < vocabulary ? logits[i] : LOWEST;
 }
 
-// With `is_top`, it scores the targets. Without, the gradient replaces the product.
+// product is [targets, width] and bias is [width], of which the first `vocabulary` columns are
+// real. labels, losses and is_top are [targets]. If `is_top` is null, dproduct replaces product.
+//
+//     logits = product + bias        loss = log Σ exp(logits) - logits[label]
+//     is_top = logits[label] ≥ max(logits)
+//     dproduct = (softmax(logits) - one_hot(label)) × scale
 KERNEL cross_entropy(T* product, const float* __restrict__ bias,
                      const u32* __restrict__ labels, float* __restrict__ losses,
                      float* __restrict__ is_top, u32 width, u32 vocabulary, float scale) {

@@ -1,12 +1,7 @@
 // Layer normalization of [rows, width], with all that surrounds it in a BERT layer.
 //
-//     sum = before(x + x_bias) + residual      z = (sum - mean) / deviation
-//     y = after(z × weight + bias)
-//
-//     dz = after(dy) × weight                  dsum = (dz - mean(dz) - z × mean(dz × z)) / deviation
-//     dx = before(dsum)
-//
 // `before` and `after` are dropouts. x_bias and residual are both given, or both null.
+// `inverse_deviations` is PyTorch's rstd.
 //
 // Defined by the host: X, the type of x and dx; T, that of y and z; VEC, a divisor of the width;
 // CHUNKS. A block holds a row in its registers, CHUNKS runs of VEC columns in each thread.
@@ -17,7 +12,11 @@ constexpr u32 MAX_THREADS = 256;
 
 INLINE u32 own_column(int chunk) { return (chunk * blockDim.x + threadIdx.x) * VEC; }
 
-// A block for each row. `y_unrounded` and `z` may be null.
+// A block takes a row. x, residual, y, y_unrounded and z are [rows, width]; x_bias, weight and bias
+// are [width]; inverse_deviations is [rows]. `y_unrounded` and `z` may be null.
+//
+//     sum = before(x + x_bias) + residual        rstd = 1 / √(variance(sum) + epsilon)
+//     z = (sum - mean(sum)) × rstd               y = after(z × weight + bias)
 KERNEL __launch_bounds__(MAX_THREADS)
 layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout before,
      const float* __restrict__ residual, const float* __restrict__ weight,
@@ -77,8 +76,13 @@ layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout be
     }
 }
 
-// A block for each `rows_per_block` rows. `dsum` is null without a residual. `partial_sums` is
-// [3, blocks, width]: each block's part of the gradients of weight, bias and x_bias.
+// A block takes `rows_per_block` rows. dy, z, dsum and dx are [rows, width]. `dsum` is the
+// residual's gradient, and null without a residual. `partial_sums` is [3, blocks, width]: each
+// block's part of dweight, dbias and, with a residual, dx_bias.
+//
+//     dz = after(dy) × weight          dsum = (dz - mean(dz) - z × mean(dz × z)) × rstd
+//     dx = before(dsum)                dx_bias = Σ rows of dx
+//     dbias = Σ rows of after(dy)      dweight = Σ rows of after(dy) × z
 KERNEL __launch_bounds__(MAX_THREADS)
 layer_norm_backward(const float* __restrict__ dy, Dropout after, const T* __restrict__ z,
               const float* __restrict__ inverse_deviations, const float* __restrict__ weight,

@@ -1,5 +1,6 @@
-// The gradient's norm, AdamW and Muon, each over all its weights at once. `optimizer.rs` has the
-// formulas.
+// The gradient's norm, AdamW and Muon, each over all its weights at once. Weights, gradients
+// and moments are flat buffers, in which a slot is `size` values. `src/optimizer.rs` derives
+// step_size, unbias and shrink.
 //
 // Defined by the host: T, the precision; VEC, a divisor of every slot's offsets and size;
 // BLOCK_VALUES, the values of a slot that one block takes.
@@ -44,6 +45,8 @@ struct Share {
     }
 };
 
+// The factor that clips the gradients: min(1, max_grad_norm / (grad_norm + 1e-6)), or 1 if
+// max_grad_norm is 0.
 INLINE float clipping(const float* grad_norm, float max_grad_norm) {
     return max_grad_norm > 0.0f ? fminf(max_grad_norm / (*grad_norm + 1e-6f), 1.0f) : 1.0f;
 }
@@ -61,6 +64,7 @@ INLINE void store_weights(float* weights, T* rounded, u64 at, const float (&valu
     if (rounded) store(rounded + at, values);
 }
 
+// partial_sums[block] = Σ gradient² over the block's values. partial_sums is [blocks].
 KERNEL sum_squares(const Slot* __restrict__ slots, u32 count, const float* __restrict__ gradients,
                    float* __restrict__ partial_sums) {
     __shared__ float scratch[WARP];
@@ -77,13 +81,19 @@ KERNEL sum_squares(const Slot* __restrict__ slots, u32 count, const float* __res
     if (threadIdx.x == 0) partial_sums[blockIdx.x] = sum;
 }
 
-// One block.
+// norm = √(Σ partial_sums), from [count] to [1]. It is launched as one block.
 KERNEL finish_norm(const float* __restrict__ partial_sums, u32 count, float* __restrict__ norm) {
     __shared__ float scratch[WARP];
     float root = root_of_sum(partial_sums, count, scratch);
     if (threadIdx.x == 0) *norm = root;
 }
 
+// A step of AdamW for each value. `keep` is β and `take` is 1 - β. The first moment is PyTorch's
+// exp_avg, and the second its exp_avg_sq.
+//
+//     g = gradient × clip
+//     first = β₁ first + (1 - β₁) g        second = β₂ second + (1 - β₂) g²
+//     weight = weight × shrink - first / (√second × unbias + epsilon) × step_size
 KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weights,
              T* __restrict__ rounded, const float* __restrict__ gradients,
              float* __restrict__ first_moments, float* __restrict__ second_moments,
@@ -114,7 +124,10 @@ KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weig
 
 // Muon's three kernels take matrices of one shape, and cuBLAS orthogonalizes them in between.
 
-// Moves the momentum, and replaces the gradient by the update.
+// Moves the momentum, and replaces the gradient by the update. partial_sums is [blocks].
+//
+//     g = gradient × clip                        momentum = decay × momentum + (1 - decay) g
+//     update = decay × momentum + (1 - decay) g  partial_sums[block] = Σ update²
 KERNEL muon_momentum(const Slot* __restrict__ slots, u32 count, float* __restrict__ gradients,
                      float* __restrict__ momenta, const float* __restrict__ grad_norm,
                      float max_grad_norm, float decay, float* __restrict__ partial_sums) {
@@ -140,7 +153,8 @@ KERNEL muon_momentum(const Slot* __restrict__ slots, u32 count, float* __restric
     if (threadIdx.x == 0) partial_sums[blockIdx.x] = sum;
 }
 
-// Divides each update by its norm, and stacks them in `batch`.
+// batch[slot] = update / max(‖update‖, min_norm). batch is [count, size], and the norms come from
+// the partial sums of `muon_momentum`.
 KERNEL muon_normalize(const Slot* __restrict__ slots, u32 count, const float* __restrict__ updates,
                       const float* __restrict__ partial_sums, float min_norm, T* __restrict__ batch) {
     __shared__ float scratch[WARP];
@@ -156,6 +170,8 @@ KERNEL muon_normalize(const Slot* __restrict__ slots, u32 count, const float* __
     }
 }
 
+// weight = weight × shrink - batch[slot] × step_size. batch is [count, size], and holds the
+// orthogonalized updates.
 KERNEL muon_apply(const Slot* __restrict__ slots, u32 count, const T* __restrict__ batch,
                   float* __restrict__ weights, T* __restrict__ rounded) {
     Share own(slots, count);

@@ -7,7 +7,8 @@
 
 INLINE u32 own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * VEC; }
 
-// y[row] = dropout(x[rows[row]]) + (accumulates ? y[row] : 0). Without `rows`, x[row].
+// y[row] = dropout(x[rows[row]]) + (accumulates ? y[row] : 0). If `rows` is null, it reads x[row].
+// x is [any, width], rows is [gridDim.x], and y is [gridDim.x, width].
 KERNEL copy_rows(const IN* __restrict__ x, const u32* __restrict__ rows, Dropout dropout,
                  OUT* __restrict__ y, u32 accumulates, u32 width) {
     u32 row = blockIdx.x, column = own_column();
@@ -20,7 +21,8 @@ KERNEL copy_rows(const IN* __restrict__ x, const u32* __restrict__ rows, Dropout
     store(to, values);
 }
 
-// y[token] = Σ table[rows[token]], over the tables that are not null.
+// y[token] = Σ table[rows[token]], over the tables that are not null. Each table is [any, width],
+// its rows are [tokens], and y is [tokens, width].
 KERNEL embed(const IN* first, const u32* first_rows, const IN* second, const u32* second_rows,
              const IN* third, const u32* third_rows, OUT* __restrict__ y, u32 width) {
     u32 token = blockIdx.x, column = own_column();
@@ -39,7 +41,10 @@ struct Group {
     u32 destination;
 };
 
-// The backward pass of the two above. No two groups have the same destination.
+// The backward pass of `embed` and of picking rows, like PyTorch's index_add. x and y are
+// [any, width]. A block takes a group, and no two groups have the same destination.
+//
+//     y[destination] = Σ x[order[start..end]] + (accumulates ? y[destination] : 0)
 KERNEL sum_groups(const IN* __restrict__ x, const u32* __restrict__ order,
                   const Group* __restrict__ groups, OUT* __restrict__ y, u32 accumulates, u32 width) {
     u32 column = own_column();

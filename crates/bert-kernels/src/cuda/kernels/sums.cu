@@ -5,7 +5,8 @@
 
 #include "common.cuh"
 
-// The first level, where no other kernel gives it: [rows, width] to [blocks, width].
+// The first level, where no other kernel gives it: partial_sums[block] = Σ x[row] over the block's
+// `rows_per_block` rows. x is [rows, width], and partial_sums is [blocks, width].
 KERNEL sum_rows(const T* __restrict__ x, float* __restrict__ partial_sums, u32 rows,
                 u32 rows_per_block, u32 width) {
     u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
@@ -25,8 +26,9 @@ struct Destination {
 
 constexpr u32 ROW_LANES = 16;
 
-// The second level: [vectors, rows, stride] to the first `width` columns of up to three gradients.
-// A block is WARP columns by ROW_LANES rows, and blockIdx.y is the vector.
+// The second level: gradient[column] = Σ partial_sums[vector, row, column] over the rows, added to
+// the old gradient if that accumulates. partial_sums is [vectors, rows, stride], and each of up to
+// three gradients is [width]. A block is WARP columns by ROW_LANES rows; blockIdx.y is the vector.
 KERNEL finish_sums(const float* __restrict__ partial_sums, Destination first, Destination second,
                    Destination third, u32 rows, u32 stride, u32 width) {
     __shared__ float sums[ROW_LANES][WARP];

@@ -1,4 +1,4 @@
-// Tiles of bf16 in shared memory, and their products on tensor cores. Needs sm_80.
+// Tiles of bf16 in shared memory, and their matmuls on tensor cores. Needs sm_80.
 //
 // Defined by the host: D, the head size.
 //
@@ -126,8 +126,8 @@ INLINE void multiply_by_transposed(float (&c)[EIGHTS][4], const Fragments& a, co
     }
 }
 
-// c[16 × D] += a[16 × N] × b, with the same b. An accumulator's layout is that of a left factor,
-// so `a` only has to be rounded.
+// c[16 × D] += a[16 × N] × b, where b is the N rows of the tile from `first` on. An accumulator's
+// layout is that of a left factor, so `a` only has to be rounded.
 template <int EIGHTS>
 INLINE void multiply(float (&c)[D / 8][4], const float (&a)[EIGHTS][4], const Tile& tile, u32 first) {
 #pragma unroll
