@@ -69,7 +69,9 @@ def test_whole_words_are_masked_with_other_kinds(name, tmp_path):
     is_target = plain_labels(read_shards(tmp_path / "out")) != -100
     offsets, inside = encoded["offset_mapping"][1:-1], 0
     for at, ((_, end), (start, _)) in enumerate(zip(offsets, offsets[1:], strict=False), 1):
-        is_one_word = end == start and line[start - 1 : start + 1].isalnum()
+        # SentencePiece may give a word's leading space a token of its own.
+        is_lone_space = encoded.tokens()[at] == "▁"
+        is_one_word = is_lone_space or (end == start and line[start - 1 : start + 1].isalnum())
         assert (is_target[:, at] == is_target[:, at + 1]).all() == is_one_word, line[start:]
         inside += is_one_word
     assert inside > 5
@@ -116,6 +118,42 @@ def test_a_users_own_special_token_is_one_token_before_and_after_training(vocab,
     exported = AutoTokenizer.from_pretrained(model)
     assert rows(out) == tokenizer(LINES)["input_ids"] == exported(LINES)["input_ids"]
     assert "[URL]" in exported.all_special_tokens
+
+
+def listed(index, content, **traits):
+    token = {"content": content, "special": True, "normalized": False} | traits
+    return {"added_tokens_decoder": {index: token}}
+
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[URL]", *"[]", "url", "co", "##vid"]
+
+
+@pytest.mark.parametrize("has_json", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"bos_token": "[URL]"},
+        {"url_token": "[URL]"},
+        {"additional_special_tokens": ["[URL]"], "split_special_tokens": True},
+        listed(5, "[URL]"),
+        listed(5, "[URL]", normalized=True),
+        listed(len(WORDS), "covid", special=False, normalized=True),
+        listed(len(WORDS), "Covid", special=False),
+    ],
+)
+def test_tokens_that_the_settings_add_are_matched_as_in_transformers(settings, has_json, tmp_path):
+    folder, line = tmp_path / "model", "url [URL] [url] covid Covid"
+    folder.mkdir()
+    (folder / "vocab.txt").write_text("\n".join(WORDS) + "\n")
+    config = {"tokenizer_class": "BertTokenizer", "do_lower_case": True}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    if has_json:
+        AutoTokenizer.from_pretrained(folder).backend_tokenizer.save(f"{folder}/tokenizer.json")
+    (folder / "tokenizer_config.json").write_text(json.dumps(config | settings))
+    out = tmp_path / "out"
+    run("shard-writer", written(tmp_path, [line]), tokenizer=folder, output_dir=out, packing="pad")
+    for loaded in folder, out:
+        assert rows(out) == [AutoTokenizer.from_pretrained(loaded)(line)["input_ids"]]
 
 
 def test_no_language_of_the_udhr_has_false_twins(data, tmp_path):

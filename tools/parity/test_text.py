@@ -146,6 +146,14 @@ def test_messy_files(data, name, encoding, tmp_path):
     assert split(path, tmp_path, **flags) == [line for line in lines if line]
 
 
+def test_parquet_parts_without_text_as_pandas_types_them(tmp_path):
+    (tmp_path / "in").mkdir()
+    parts = [{"text": ["a", "b"]}, {"text": pa.array([None] * 3, pa.float64())}, {}]
+    for index, columns in enumerate(parts):
+        pq.write_table(pa.table(columns), tmp_path / f"in/{index}.parquet")
+    assert split(tmp_path / "in", tmp_path / "out") == ["a", "b"]
+
+
 @pytest.mark.parametrize("compression", ["snappy", "zstd", "gzip", "brotli", "lz4", "none"])
 def test_parquet_from_arrow(compression, tmp_path):
     texts = [None if row % 7 == 0 else f"rând {row % 50}" for row in range(500)]

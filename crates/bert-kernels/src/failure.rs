@@ -17,9 +17,10 @@ impl Failure {
     pub fn from_message(message: &str) -> Self {
         const NO_ROOM: [&str; 3] = ["can't allocate", "out of device memory", "out of memory"];
         let lowercase = message.to_lowercase();
-        match NO_ROOM.iter().any(|words| lowercase.contains(words)) {
-            true => Self::OutOfMemory,
-            false => Self::Other(message.into()),
+        if NO_ROOM.iter().any(|words| lowercase.contains(words)) {
+            Self::OutOfMemory
+        } else {
+            Self::Other(message.into())
         }
     }
 

@@ -1,75 +1,123 @@
-//! A batch as the model sees it: one run of tokens, cut into units, without padding.
+//! A batch as the model sees it: one run of tokens, cut into sequences, without padding.
 
 use toolkit::random::Random;
 
-use crate::Head;
+use crate::tasks::Task;
 
-/// Tokens in units. Attention stays inside a unit, and positions restart in each.
-#[derive(Clone, Debug, Default)]
+/// A row of data, wherever it comes from.
+#[derive(Clone, Copy)]
+pub struct Example<'a> {
+    /// The tokens.
+    pub ids: &'a [u32],
+    /// Each token's type id. Empty means all 0.
+    pub type_ids: &'a [u32],
+    /// The lengths of the sequences that are packed into the row. Empty means that it is one.
+    pub sequences: &'a [usize],
+    /// Some tokens' positions, each with the class to predict there.
+    pub token_labels: &'a [(usize, u32)],
+    /// What to predict for the last sequence as a whole.
+    pub sequence_label: Option<f32>,
+}
+
+impl<'a> Example<'a> {
+    /// One sequence, without labels.
+    pub fn of(ids: &'a [u32]) -> Self {
+        Self { ids, type_ids: &[], sequences: &[], token_labels: &[], sequence_label: None }
+    }
+
+    /// The position of the last sequence's first token.
+    pub(crate) fn last_start(&self) -> usize {
+        self.sequences.last().map_or(0, |length| self.ids.len() - length)
+    }
+}
+
+/// What is to be predicted at one token.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Label {
+    /// One of several classes, such as a token's id.
+    Class(u32),
+    /// A number.
+    Value(f32),
+}
+
+impl Label {
+    /// The class. A task's labels are all of the kind that it reads.
+    pub fn class(self) -> u32 {
+        match self {
+            Self::Class(class) => class,
+            Self::Value(_) => unreachable!("a task that predicts classes has read a number"),
+        }
+    }
+
+    /// The number, or the class as one.
+    pub fn value(self) -> f32 {
+        match self {
+            Self::Class(class) => class as f32,
+            Self::Value(value) => value,
+        }
+    }
+}
+
+/// What one task predicts in a batch.
+#[derive(Clone)]
+pub struct Targets {
+    /// The task.
+    pub task: Task,
+    /// The tokens whose states its head reads, by their places in the batch.
+    pub(crate) tokens: Vec<u32>,
+    /// One for each of those.
+    pub labels: Vec<Label>,
+}
+
+/// Tokens in sequences. Attention stays inside a sequence, and positions restart in each.
+#[derive(Clone, Default)]
 pub struct Batch {
     pub(crate) ids: Vec<u32>,
     pub(crate) positions: Vec<u32>,
-    pub(crate) segments: Vec<u32>,
-    pub(crate) units: Vec<usize>,
+    pub(crate) type_ids: Vec<u32>,
+    /// The sequences' lengths.
+    pub(crate) sequences: Vec<usize>,
     /// Each token's random number for dropout.
-    pub(crate) keys: Vec<u32>,
-    /// The targets' places in `ids`.
-    pub(crate) targets: Vec<u32>,
-    pub(crate) labels: Vec<u32>,
-    /// What judges whole units: their first tokens' places in `ids`, and their labels.
-    pub(crate) head: Option<Head>,
-    pub(crate) pooled: Vec<u32>,
-    pub(crate) pooled_labels: Vec<f32>,
+    pub(crate) dropout_keys: Vec<u32>,
+    targets: Vec<Targets>,
 }
 
 impl Batch {
-    /// Appends a row. `segments` may be empty, `targets` are positions and labels, and `random`
-    /// decides the row's dropout wherever in a batch it stands.
-    pub fn push(
-        &mut self,
-        ids: &[u32],
-        segments: &[u32],
-        units: &[usize],
-        targets: impl IntoIterator<Item = (usize, u32)>,
-        mut random: Random,
-    ) {
-        for (position, label) in targets {
-            self.targets.push((self.ids.len() + position) as u32);
-            self.labels.push(label);
+    /// An empty batch, in whose examples each of `tasks` will find its targets.
+    pub fn new(tasks: &[Task]) -> Self {
+        let targets = tasks.iter().map(|task| Targets {
+            task: task.clone(),
+            tokens: Vec::new(),
+            labels: Vec::new(),
+        });
+        Self { targets: targets.collect(), ..Self::default() }
+    }
+
+    /// Appends an example, for a pass without dropout.
+    pub fn push(&mut self, example: &Example) {
+        self.push_with_dropout(example, Random::new(&[]));
+    }
+
+    /// Appends an example. `random` decides its dropout, wherever in a batch it stands.
+    pub fn push_with_dropout(&mut self, example: &Example, mut random: Random) {
+        let start = self.ids.len();
+        for Targets { task, tokens, labels } in &mut self.targets {
+            for (position, label) in task.targets(example) {
+                tokens.push((start + position) as u32);
+                labels.push(label);
+            }
         }
-        self.ids.extend(ids);
-        self.segments.extend(segments);
-        self.segments.resize(self.ids.len(), 0);
-        self.units.extend(units);
-        self.positions.extend(units.iter().flat_map(|&length| 0..length as u32));
-        self.keys.extend(ids.iter().map(|_| random.bits() as u32));
-    }
-
-    /// Lets `head` judge the last unit. A batch has one head.
-    pub fn label_last_unit(&mut self, head: Head, label: f32) {
-        assert_eq!(*self.head.get_or_insert(head), head);
-        self.pooled.push((self.ids.len() - self.units.last().expect("there is a unit")) as u32);
-        self.pooled_labels.push(label);
-    }
-
-    /// The labels of the units that a head judges.
-    pub fn unit_labels(&self) -> &[f32] {
-        &self.pooled_labels
-    }
-
-    /// Whether there is anything to predict.
-    pub fn is_labelled(&self) -> bool {
-        !self.labels.is_empty() || self.head.is_some()
-    }
-
-    /// Appends a text as one unit, for inference.
-    pub fn push_text(&mut self, ids: &[u32], targets: impl IntoIterator<Item = (usize, u32)>) {
-        self.push(ids, &[], &[ids.len()], targets, Random::new(&[]));
-    }
-
-    /// The dropout keys of the tokens at these places.
-    pub(crate) fn keys_of(&self, tokens: &[u32]) -> Vec<u32> {
-        tokens.iter().map(|&at| self.keys[at as usize]).collect()
+        self.ids.extend(example.ids);
+        self.type_ids.extend(example.type_ids);
+        self.type_ids.resize(self.ids.len(), 0);
+        let is_one_sequence = example.sequences.is_empty() && !example.ids.is_empty();
+        let whole = [example.ids.len()];
+        let lengths = if is_one_sequence { &whole } else { example.sequences };
+        for &length in lengths {
+            self.sequences.push(length);
+            self.positions.extend(0..length as u32);
+        }
+        self.dropout_keys.extend(example.ids.iter().map(|_| random.bits() as u32));
     }
 
     /// The number of tokens.
@@ -77,8 +125,18 @@ impl Batch {
         self.ids.len()
     }
 
-    /// The targets' original ids.
-    pub fn labels(&self) -> &[u32] {
-        &self.labels
+    /// One for each task, in the order in which they were given.
+    pub fn targets(&self) -> &[Targets] {
+        &self.targets
+    }
+
+    /// The number of targets of all tasks.
+    pub fn target_count(&self) -> usize {
+        self.targets.iter().map(|targets| targets.labels.len()).sum()
+    }
+
+    /// The dropout keys of the tokens at these places.
+    pub(crate) fn dropout_keys_of(&self, tokens: &[u32]) -> Vec<u32> {
+        tokens.iter().map(|&at| self.dropout_keys[at as usize]).collect()
     }
 }

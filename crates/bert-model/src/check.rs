@@ -6,7 +6,8 @@ use bert_kernels::Backend;
 use bert_kernels::check::{self, Comparison, LAYERS, OPTIMIZERS, Results, Sizes};
 use toolkit::random::Random;
 
-use crate::{Batch, Config, Head, Model, Parameter, Role};
+use crate::tasks::{self, Task};
+use crate::{Batch, Config, Example, Model, Parameter, Role};
 
 /// One is longer than an attention tile, and one is a single token.
 const SEQUENCES: [usize; 3] = [70, 1, 25];
@@ -60,12 +61,18 @@ pub fn whole_layer(
     })
 }
 
+/// A task on tokens and one on whole sequences, which between them use every operation.
+fn two_tasks() -> Vec<Task> {
+    let on_sequences = tasks::all().into_iter().find(|task| task.export().is_some());
+    [tasks::language_model()].into_iter().chain(on_sequences).collect()
+}
+
 /// Unlike a new model, it has no bias of zero and no attention that is nearly uniform, which would
 /// hide faults.
 fn random_model(config: &Config, backend: Arc<dyn Backend>) -> Model {
-    let mut model = Model::zeros(config.clone(), backend);
-    model.heads.insert(Head::Relevance);
-    for (Parameter { name, shape: [rows, columns], role }, seed) in
+    let mut model = Model::zeros(config.clone(), &two_tasks(), backend);
+    model.in_use.extend(two_tasks().iter().map(|task| task.name().into()));
+    for (&Parameter { shape: [rows, columns], role, slot, .. }, seed) in
         model.parameters().into_iter().zip(0..)
     {
         let (mean, deviation) = match role {
@@ -74,33 +81,38 @@ fn random_model(config: &Config, backend: Arc<dyn Backend>) -> Model {
             Role::Gain => (1.0, 0.3),
         };
         let values = check::normal(seed, rows * columns, deviation);
-        model.write(&name, &Vec::from_iter(values.iter().map(|value| mean + value)));
+        model.weights.write(slot, &Vec::from_iter(values.iter().map(|value| mean + value)));
     }
     model
 }
 
 fn results(model: &Model) -> Results {
-    let (mut batch, mut random) = (Batch::default(), Random::new(&[]));
+    let mut batch = Batch::new(&model.tasks());
+    let mut random = Random::new(&[]);
     for (number, length) in SEQUENCES.into_iter().enumerate() {
         let mut id = || (random.bits() % VOCABULARY as u64) as u32;
         let ids = Vec::from_iter((0..length).map(|_| id()));
-        let segments = Vec::from_iter((0..length).map(|position| u32::from(2 * position > length)));
-        let targets = (1..length).step_by(3).map(|position| (position, id()));
-        batch.push(&ids, &segments, &[length], targets, Random::new(&[number as u64]));
-        batch.label_last_unit(Head::Relevance, (number % 2) as f32);
+        let example = Example {
+            type_ids: &Vec::from_iter((0..length).map(|position| u32::from(2 * position > length))),
+            token_labels: &Vec::from_iter((1..length).step_by(3).map(|position| (position, id()))),
+            sequence_label: Some((number % 2) as f32),
+            ..Example::of(&ids)
+        };
+        batch.push_with_dropout(&example, Random::new(&[number as u64]));
     }
-    let (scores, gradients) = (model.scores(&batch), model.new_gradients());
+    let predictions = model.predict(&batch);
+    let gradients = model.new_gradients();
     // Sums and not means, so that no gradient is too small for its errors to show.
-    let losses = model.backward(&batch, [1.0, 1.0], false, &gradients);
+    let losses = model.backward(&batch, &[1.0, 1.0], false, &gradients);
+    let terms = losses.iter().flatten().flat_map(|loss| loss.terms(model.backend()));
     let mut results = vec![
         ("logits".into(), model.logits(&batch)),
-        ("held-out losses".into(), scores.targets.iter().map(|score| score.loss).collect()),
-        ("pair outputs".into(), losses.units.iter().map(|unit| unit.output).collect()),
-        ("training loss".into(), vec![losses.targets(model.backend()) as f32]),
+        ("held-out losses".into(), predictions[0].iter().map(|own| own.loss).collect()),
+        ("pair outputs".into(), predictions[1].iter().map(|own| own.output).collect()),
+        ("training loss".into(), vec![terms.map(f64::from).sum::<f64>() as f32]),
     ];
-    for Parameter { name, .. } in model.parameters() {
-        let gradient = gradients.read(model.slot(&name)).unwrap_or_default();
-        results.push((format!("gradient of {name}"), gradient));
+    for Parameter { name, slot, .. } in model.parameters() {
+        results.push((format!("gradient of {name}"), gradients.read(*slot).unwrap_or_default()));
     }
     results
 }

@@ -7,20 +7,17 @@ use std::sync::Arc;
 use bert_kernels::Backend;
 use toolkit::{At, Digest, Error, Repository, Result, files};
 
+use crate::tasks::{Export, Task};
 use crate::tensor_file::{self, Source, Stored};
-use crate::{Config, Head, Model, Parameter, WeightFiles};
+use crate::{Config, Model, Parameter, Slot, WeightFiles, weight_files};
 
 /// The model's sizes and settings.
 pub const CONFIG_FILE: &str = "config.json";
 /// The model's weights.
 pub const WEIGHTS_FILE: &str = "model.safetensors";
-/// The heads of the pair tasks.
+/// The heads that a stock checkpoint has no place for.
 pub const HEADS_FILE: &str = "heads.safetensors";
 const FORMAT: (&str, &str) = ("format", "pt");
-
-fn is_in_pair_head(name: &str) -> bool {
-    Head::PAIRS.iter().any(|head| name.split('.').next() == Some(head.module()))
-}
 
 impl Config {
     /// Reads a checkpoint's `config.json`.
@@ -33,128 +30,167 @@ impl Config {
     }
 }
 
+fn untied(path: &Path, name: &str) -> Error {
+    Error::at(path, format!("the decoder is not tied to {name}: the two differ"))
+        .help("use a stock BERT checkpoint")
+}
+
 impl Model {
-    /// Loads a checkpoint that has a masked language model's head.
-    pub fn load(repository: &Repository, backend: Arc<dyn Backend>) -> Result<Self> {
-        let (config, weights) = (Config::load(repository)?, WeightFiles::find(repository)?);
-        let parameters = config.parameters();
-        let model = Self::zeros(config, backend);
-        let (mut loaded, mut carried) = (BTreeSet::new(), BTreeMap::new());
-        let place = |path: &Path, name: String, stored: Stored| {
-            if let Some(parameter) = parameters.iter().find(|parameter| parameter.name == name) {
+    /// Loads a checkpoint's encoder, with room for the heads of `tasks`. None of them is in use
+    /// until it is [loaded](Model::load_head) or [added](Model::add_head).
+    pub fn load(
+        repository: &Repository,
+        tasks: &[Task],
+        backend: Arc<dyn Backend>,
+    ) -> Result<Self> {
+        let config = Config::load(repository)?;
+        let files = WeightFiles::find(repository)?;
+        let model = Self::zeros(config, tasks, backend);
+        let encoder =
+            BTreeMap::from_iter(model.parameters().into_iter().map(|own| (own.name.as_str(), own)));
+        let mut loaded = BTreeSet::new();
+        let mut carried: BTreeMap<String, Stored> = BTreeMap::new();
+        // A tied tensor may be stored under both of its names.
+        files.read(|path, name, stored| {
+            if let Some(parameter) = encoder.get(name.as_str()) {
                 let values = stored.into_values(parameter).at(path)?;
-                // A tied tensor may be stored under both of its names.
-                if loaded.insert(name.clone()) {
-                    model.write(&name, &values);
-                } else if model.read(&name) != values {
-                    return Err(Error::at(
-                        path,
-                        format!("the decoder is not tied to {name}: the two differ"),
-                    )
-                    .help("use a stock BERT checkpoint"));
+                if loaded.insert(parameter.slot) {
+                    model.weights.write(parameter.slot, &values);
+                } else if model.weights.read(parameter.slot) != values {
+                    return Err(untied(path, &name));
                 }
-            } else if name.starts_with("bert.encoder.") {
+            } else if weight_files::is_in_encoder(&name) {
                 return Err(Error::at(
                     path,
                     format!("holds {name}, which {CONFIG_FILE} has no place for"),
                 )
                 .help("check that the two files belong together"));
-            } else if name != "bert.embeddings.position_ids" {
+            } else if carried.get(&name).is_some_and(|earlier| *earlier != stored) {
+                return Err(untied(path, &name));
+            } else if !weight_files::is_buffer(&name) {
                 carried.insert(name, stored);
             }
             Ok(())
-        };
-        weights.read(place)?;
+        })?;
+        if let Some(missing) = model.parameters().iter().find(|own| !loaded.contains(&own.slot)) {
+            return Err(Error::at(&files.paths()[0], format!("{} is missing", missing.name))
+                .help(format!("check that it belongs with its {CONFIG_FILE}")));
+        }
+        let mut carried_in_heads_file = BTreeMap::new();
         if let Some(path) = repository.get(HEADS_FILE)? {
             tensor_file::read(&path, |name, stored| {
-                carried.extend(is_in_pair_head(&name).then_some((name, stored)));
+                carried_in_heads_file.insert(name, stored);
                 Ok(())
             })?;
         }
-        match parameters.iter().find(|parameter| !loaded.contains(&parameter.name)) {
-            Some(missing) if missing.name.starts_with("cls.") => Err(Error::at(
-                repository.name(),
-                format!("has no masked language model (MLM) head: {} is missing", missing.name),
-            )
-            .help("use the checkpoint that this model was finetuned from or, for a classifier that `train` \
-                 exported, the folder above it")),
-            Some(missing) => Err(Error::at(&weights.paths()[0], format!("{} is missing", missing.name))
-                .help(format!("check that it belongs with its {CONFIG_FILE}"))),
-            None => Ok(Self { carried, ..model }),
-        }
+        Ok(Self { carried, carried_in_heads_file, ..model })
     }
 
-    /// Brings a head into use if the checkpoint has all of it, and says whether it does.
-    pub fn load_head(&mut self, head: Head, origin: &Path) -> Result<bool> {
+    /// A weight of the task's head that is neither in use nor in the checkpoint.
+    fn first_missing(&self, task: &Task) -> Option<&Parameter> {
         let in_use = self.parameters();
-        let is_there = |Parameter { name, .. }: &Parameter| {
-            in_use.iter().any(|known| known.name == *name) || self.carried.contains_key(name)
-        };
-        let is_whole = head.parameters(&self.config).iter().all(is_there);
+        self.network.head_parameters(task).into_iter().find(|Parameter { name, slot, .. }| {
+            in_use.iter().all(|known| known.slot != *slot)
+                && !self.carried.contains_key(name)
+                && !self.carried_in_heads_file.contains_key(name)
+        })
+    }
+
+    /// Brings a task's head into use if the checkpoint has all of it, and says whether it does.
+    /// `origin` is for messages.
+    pub fn load_head(&mut self, task: &Task, origin: &Path) -> Result<bool> {
+        let is_whole = self.first_missing(task).is_none();
         if is_whole {
-            self.adopt_head(head, origin)?;
+            self.adopt_head(task, origin)?;
         }
         Ok(is_whole)
     }
 
+    /// The same, for a head that the checkpoint must have.
+    pub fn require_head(&mut self, task: &Task, origin: &Path) -> Result<()> {
+        if let Some(missing) = self.first_missing(task) {
+            let cause = format!("has no {} head: {} is missing", task.description(), missing.name);
+            return Err(Error::at(origin, cause).help(
+                "use the checkpoint that this model was finetuned from or, for a classifier that \
+                 `train` exported, the folder above it",
+            ));
+        }
+        self.adopt_head(task, origin).map(drop)
+    }
+
     /// Brings a head into use with those of its tensors that the checkpoint has, and returns the
-    /// names of those that the model still lacks.
-    pub(crate) fn adopt_head(&mut self, head: Head, origin: &Path) -> Result<Vec<String>> {
-        let (in_use, mut missing) = (self.parameters(), Vec::new());
-        for parameter in head.parameters(&self.config) {
-            if let Some(stored) = self.carried.remove(&parameter.name) {
-                self.write(&parameter.name, &stored.into_values(&parameter).at(origin)?);
-            } else if in_use.iter().all(|known| known.name != parameter.name) {
-                missing.push(parameter.name);
+    /// slots that are still empty.
+    pub(crate) fn adopt_head(&mut self, task: &Task, origin: &Path) -> Result<Vec<Slot>> {
+        let in_use = BTreeSet::from_iter(self.parameters().iter().map(|own| own.slot));
+        let mut missing = Vec::new();
+        for parameter in self.network.head_parameters(task) {
+            let name = &parameter.name;
+            if let Some(stored) =
+                self.carried_in_heads_file.remove(name).or(self.carried.remove(name))
+            {
+                self.weights.write(parameter.slot, &stored.into_values(parameter).at(origin)?);
+            } else if !in_use.contains(&parameter.slot) {
+                missing.push(parameter.slot);
             }
         }
-        self.heads.insert(head);
+        self.in_use.insert(task.name().into());
         Ok(missing)
     }
 
-    /// Writes [`CONFIG_FILE`], [`WEIGHTS_FILE`] and, with a pair head, [`HEADS_FILE`] into `dir`.
+    /// Writes [`CONFIG_FILE`], [`WEIGHTS_FILE`] and, for heads that have no place there,
+    /// [`HEADS_FILE`] into `dir`.
     pub fn save(&self, dir: &Path) -> Result<BTreeMap<String, Digest>> {
-        let parameters = self.parameters();
-        let live =
-            parameters.iter().map(|parameter| (parameter.name.clone(), self.live(parameter)));
-        let carried =
-            self.carried.iter().map(|(name, stored)| (name.clone(), Source::Stored(stored)));
-        let (heads, stock): (Vec<_>, _) =
-            live.chain(carried).partition(|(name, _)| is_in_pair_head(name));
-        let mut written = self.write_files(dir, stock, None)?;
+        let with_export = self.tasks().into_iter().filter(|task| task.export().is_some());
+        let apart = Vec::from_iter(
+            with_export.flat_map(|task| self.network.head(&task).classifier_slots()),
+        );
+        let (heads, stock): (Vec<_>, Vec<_>) =
+            self.parameters().into_iter().partition(|own| apart.contains(&own.slot));
+        let mut written = self.write_files(dir, self.tensors(stock, &self.carried), None)?;
+        let heads = self.tensors(heads, &self.carried_in_heads_file);
         if !heads.is_empty() {
-            let digest = tensor_file::write(&dir.join(HEADS_FILE), FORMAT, heads)?;
-            written.insert(HEADS_FILE.into(), digest);
+            written.insert(
+                HEADS_FILE.into(),
+                tensor_file::write(&dir.join(HEADS_FILE), FORMAT, heads)?,
+            );
         }
         Ok(written)
     }
 
-    /// Writes the encoder and one of its pair heads as a `BertForSequenceClassification`.
-    pub fn save_classifier(&self, dir: &Path, head: Head) -> Result<BTreeMap<String, Digest>> {
-        let parameters = self.parameters();
-        let tensors = parameters.iter().filter_map(|parameter| {
-            let name = match parameter.name.split_once('.')? {
-                ("bert", _) => parameter.name.clone(),
-                (module, part) if module == head.module() => format!("classifier.{part}"),
-                _ => return None,
-            };
-            Some((name, self.live(parameter)))
-        });
-        self.write_files(dir, tensors.collect(), Some(head))
+    /// Writes the encoder and the head of `task` as the stock class that the task exports.
+    pub fn export(&self, dir: &Path, task: &Task) -> Result<BTreeMap<String, Digest>> {
+        let last_layer = self.network.head(task).classifier_slots();
+        let tensors =
+            self.parameters_for(std::slice::from_ref(task)).into_iter().map(|parameter| {
+                let name = match parameter.name.rsplit_once('.') {
+                    Some((_, part)) if last_layer.contains(&parameter.slot) => {
+                        format!("classifier.{part}")
+                    }
+                    _ => parameter.name.clone(),
+                };
+                (name, Source::Live(parameter, &self.weights))
+            });
+        self.write_files(dir, tensors.collect(), task.export())
     }
 
-    fn live<'a>(&'a self, parameter: &'a Parameter) -> Source<'a> {
-        Source::Live(parameter, &self.weights, self.slot(&parameter.name))
+    fn tensors<'a>(
+        &'a self,
+        live: Vec<&'a Parameter>,
+        carried: &'a BTreeMap<String, Stored>,
+    ) -> Vec<(String, Source<'a>)> {
+        let live = live.into_iter().map(|own| (own.name.clone(), Source::Live(own, &self.weights)));
+        live.chain(carried.iter().map(|(name, stored)| (name.clone(), Source::Stored(stored))))
+            .collect()
     }
 
     fn write_files(
         &self,
         dir: &Path,
         tensors: Vec<(String, Source)>,
-        classifier: Option<Head>,
+        export: Option<Export>,
     ) -> Result<BTreeMap<String, Digest>> {
         let weights = tensor_file::write(&dir.join(WEIGHTS_FILE), FORMAT, tensors)?;
-        let config = files::write_json(&dir.join(CONFIG_FILE), &self.config.to_json(classifier))?;
+        let config = files::write_json(&dir.join(CONFIG_FILE), &self.config.to_json(export))?;
         Ok([(WEIGHTS_FILE.into(), weights), (CONFIG_FILE.into(), config)].into())
     }
 }

@@ -1,4 +1,4 @@
-//! `config.json`, and the parameters that follow from it.
+//! `config.json`.
 
 use std::path::Path;
 
@@ -6,12 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolkit::{At, Error, Result, files};
 
-use crate::Head;
-
-pub(crate) const WORD_EMBEDDINGS: &str = "bert.embeddings.word_embeddings.weight";
-pub(crate) const POSITION_EMBEDDINGS: &str = "bert.embeddings.position_embeddings.weight";
-pub(crate) const TOKEN_TYPE_EMBEDDINGS: &str = "bert.embeddings.token_type_embeddings.weight";
-pub(crate) const DECODER_BIAS: &str = "cls.predictions.bias";
+use crate::families::{FAMILIES, Family};
+use crate::network::Network;
+use crate::tasks::{self, Export};
 
 const MAX_LAYERS: usize = 1024;
 const MAX_WIDTH: usize = 1 << 16;
@@ -19,7 +16,7 @@ const MAX_ROWS: usize = 1 << 23;
 /// Thirty times BERT-large.
 const MAX_PARAMETERS: usize = 10_000_000_000;
 
-/// Transformers' `BertConfig`, with its defaults.
+/// The keys of Transformers' `BertConfig`, with its defaults.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs, reason = "the fields are Transformers', under the same names")]
@@ -36,6 +33,9 @@ pub struct Config {
     pub initializer_range: f64,
     pub layer_norm_eps: f64,
     pub pad_token_id: Option<u32>,
+    /// By `model_type`.
+    #[serde(skip)]
+    pub family: &'static Family,
     /// Whether the file lacks `pad_token_id`, which then has its default.
     #[serde(skip)]
     pub lacks_pad_token_id: bool,
@@ -62,6 +62,7 @@ impl Default for Config {
             initializer_range: 0.02,
             layer_norm_eps: 1e-12,
             pad_token_id: Some(0),
+            family: &FAMILIES[0],
             lacks_pad_token_id: false,
             saved_dropout: None,
             other: Map::new(),
@@ -69,109 +70,54 @@ impl Default for Config {
     }
 }
 
-/// What a parameter is for, which decides how it starts and how it is optimized.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// A table with a row for each token, position or segment.
-    Embedding,
-    /// The matrix of a linear layer, `[out, in]`.
-    Linear,
-    /// A head's last matrix, with a row for each class.
-    Classifier,
-    /// A vector that is added.
-    Bias,
-    /// A `LayerNorm`'s weight.
-    Gain,
-}
-
-/// One tensor of the model.
-#[derive(Clone, Debug)]
-pub struct Parameter {
-    /// Its Hugging Face name.
-    pub name: String,
-    /// Its shape here.
-    pub shape: [usize; 2],
-    /// What it is for.
-    pub role: Role,
-}
-
-impl Parameter {
-    /// Whether it is a matrix, and so starts at random and decays.
-    pub fn is_matrix(&self) -> bool {
-        !matches!(self.role, Role::Bias | Role::Gain)
-    }
-
-    /// Its shape in a file, where a vector has one dimension.
-    pub(crate) fn stored_shape(&self) -> &[usize] {
-        if self.is_matrix() { &self.shape } else { &self.shape[1..] }
-    }
-}
-
-/// The keys whose value makes a model the one that we compute.
-fn architecture() -> [(&'static str, Value); 6] {
-    [
-        ("model_type", json!("bert")),
-        ("hidden_act", json!("gelu")),
-        ("position_embedding_type", json!("absolute")),
-        ("is_decoder", json!(false)),
-        ("add_cross_attention", json!(false)),
-        ("tie_word_embeddings", json!(true)),
-    ]
-}
-
 impl Config {
     /// Reads the file, and refuses any other architecture by name. `label` is for messages.
     pub(crate) fn read(path: &Path, label: &Path) -> Result<Self> {
         let json: Value = files::read_json(path)?;
-        for (key, ours) in architecture() {
+        let unsupported = |key: &str, supported: String| {
+            Error::at(label, format!("{key} is {}, and only {supported} is supported", json[key]))
+                .help("use a stock BERT checkpoint")
+        };
+        let is_its = |family: &&Family| {
+            json["model_type"].is_null() || json["model_type"] == family.model_type
+        };
+        let family = FAMILIES.iter().find(is_its).ok_or_else(|| {
+            let known =
+                Vec::from_iter(FAMILIES.iter().map(|family| format!("\"{}\"", family.model_type)));
+            unsupported("model_type", known.join(" or "))
+        })?;
+        for (key, ours) in (family.fixed_settings)() {
             if !json[key].is_null() && json[key] != ours {
-                return Err(Error::at(
-                    label,
-                    format!("{key} is {}, and only {ours} is supported", json[key]),
-                )
-                .help("use a stock BERT checkpoint"));
+                return Err(unsupported(key, ours.to_string()));
             }
         }
         let lacks_pad_token_id = json.get("pad_token_id").is_none();
-        let config = Self { lacks_pad_token_id, ..serde_json::from_value(json).at(label)? };
+        let config = Self { family, lacks_pad_token_id, ..serde_json::from_value(json).at(label)? };
         config.check().at(label)?;
         Ok(config)
     }
 
-    /// With a `classifier`, the file is that of a `BertForSequenceClassification`.
-    pub(crate) fn to_json(&self, classifier: Option<Head>) -> Value {
+    /// The file of a masked language model, or of the class that `export` names.
+    pub(crate) fn to_json(&self, export: Option<Export>) -> Value {
         let mut config = self.clone();
         if let Some(rates) = self.saved_dropout {
             [config.hidden_dropout_prob, config.attention_probs_dropout_prob] = rates;
         }
-        config.other.retain(|key, _| {
-            !["torch_dtype", "transformers_version", "_name_or_path"].contains(&&**key)
-        });
-        let export = [("architectures", json!(["BertForMaskedLM"])), ("dtype", json!("float32"))];
-        config.other.extend(
-            architecture().into_iter().chain(export).map(|(key, value)| (key.into(), value)),
-        );
-        if let Some(head) = classifier {
-            // With one label, the second of these is Transformers' binary cross-entropy.
-            let problem =
-                if head == Head::Ranking { "regression" } else { "multi_label_classification" };
-            config.other.extend([
-                ("architectures".into(), json!(["BertForSequenceClassification"])),
-                ("problem_type".into(), json!(problem)),
-                ("id2label".into(), json!({ "0": head.module() })),
-                ("label2id".into(), json!({ head.module(): 0 })),
-            ]);
+        for stale in ["torch_dtype", "transformers_version", "_name_or_path"] {
+            config.other.remove(stale);
+        }
+        let suffix = export.as_ref().map_or("ForMaskedLM", |export| export.class_suffix);
+        let mut settings = (self.family.fixed_settings)();
+        settings.extend([
+            ("model_type", json!(self.family.model_type)),
+            ("architectures", json!([format!("{}{suffix}", self.family.class_prefix)])),
+            ("dtype", json!("float32")),
+        ]);
+        if let Some(export) = export {
             config.other.remove("num_labels");
+            settings.extend(export.settings);
         }
-        if classifier == Some(Head::Ranking) {
-            // `CrossEncoder` of sentence-transformers would put a sigmoid on the score. It reads
-            // the first key from release 4 on, and the second before.
-            let identity = "torch.nn.modules.linear.Identity";
-            config.other.extend([
-                ("sentence_transformers".into(), json!({ "activation_fn": identity })),
-                ("sbert_ce_default_activation_function".into(), json!(identity)),
-            ]);
-        }
+        config.other.extend(settings.into_iter().map(|(key, value)| (key.into(), value)));
         json!(config)
     }
 
@@ -190,8 +136,9 @@ impl Config {
                 return Err(format!("{name} is {size}, and must be from 1 to {limit}"));
             }
         }
-        let (hidden, heads, count) =
-            (self.hidden_size, self.num_attention_heads, self.parameter_count());
+        let hidden = self.hidden_size;
+        let heads = self.num_attention_heads;
+        let count = self.parameter_count();
         let rates = [self.hidden_dropout_prob, self.attention_probs_dropout_prob];
         if !hidden.is_multiple_of(heads) {
             Err(format!("hidden_size {hidden} is not a multiple of num_attention_heads {heads}"))
@@ -213,56 +160,9 @@ impl Config {
         (self.hidden_dropout_prob, self.attention_probs_dropout_prob) = (rate, rate);
     }
 
-    /// The number of values that are trained.
+    /// The number of values in the encoder and its language model's head.
     pub fn parameter_count(&self) -> usize {
-        self.parameters().iter().map(|parameter| parameter.shape[0] * parameter.shape[1]).sum()
+        let network = Network::new(self, &[tasks::language_model()]);
+        network.parameters.all().iter().map(|parameter| parameter.size()).sum()
     }
-
-    /// Every tensor of a `BertForMaskedLM`. The decoder's weight is the word embeddings.
-    pub fn parameters(&self) -> Vec<Parameter> {
-        let (hidden, inner) = (self.hidden_size, self.intermediate_size);
-        let one = |name: &str, shape, role| Parameter { name: name.into(), shape, role };
-        let with_bias = |module: &str, shape: [usize; 2], role, outputs| {
-            [
-                one(&format!("{module}.weight"), shape, role),
-                one(&format!("{module}.bias"), [1, outputs], Role::Bias),
-            ]
-        };
-        let linear = |module: &str, inputs, outputs| {
-            with_bias(module, [outputs, inputs], Role::Linear, outputs)
-        };
-        let norm = |module: &str| {
-            with_bias(&format!("{module}.LayerNorm"), [1, hidden], Role::Gain, hidden)
-        };
-
-        let mut all = vec![
-            one(WORD_EMBEDDINGS, [self.vocab_size, hidden], Role::Embedding),
-            one(POSITION_EMBEDDINGS, [self.max_position_embeddings, hidden], Role::Embedding),
-            one(TOKEN_TYPE_EMBEDDINGS, [self.type_vocab_size, hidden], Role::Embedding),
-        ];
-        all.extend(norm("bert.embeddings"));
-        for layer in 0..self.num_hidden_layers {
-            let module = |name| layer_module(layer, name);
-            for name in [
-                "attention.self.query",
-                "attention.self.key",
-                "attention.self.value",
-                "attention.output.dense",
-            ] {
-                all.extend(linear(&module(name), hidden, hidden));
-            }
-            all.extend(norm(&module("attention.output")));
-            all.extend(linear(&module("intermediate.dense"), hidden, inner));
-            all.extend(linear(&module("output.dense"), inner, hidden));
-            all.extend(norm(&module("output")));
-        }
-        all.extend(linear("cls.predictions.transform.dense", hidden, hidden));
-        all.extend(norm("cls.predictions.transform"));
-        all.push(one(DECODER_BIAS, [1, self.vocab_size], Role::Bias));
-        all
-    }
-}
-
-pub(crate) fn layer_module(layer: usize, name: &str) -> String {
-    format!("bert.encoder.layer.{layer}.{name}")
 }

@@ -1,4 +1,4 @@
-//! Initial weights: BERT's own, the fast start, and new rows for a vocabulary that has grown.
+//! Initial weights: a new encoder's, a new head's, and new rows for a vocabulary that has grown.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,83 +7,112 @@ use std::sync::Arc;
 use bert_kernels::Backend;
 use rayon::prelude::*;
 use toolkit::Result;
-use toolkit::random::{Random, key};
+use toolkit::random::Random;
 
-use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
-use crate::neighbours::attend_to_neighbours;
-use crate::{Config, Head, Model, Parameter, Role};
+use crate::tasks::Task;
+use crate::{Config, Model, Parameter, Role, Slot};
 
 /// Keeps these random numbers apart from others with the same seed.
-const INIT_STREAM: u64 = u64::from_le_bytes(*b"initial ");
+pub(crate) const INIT_STREAM: u64 = u64::from_le_bytes(*b"initial ");
 
-/// The fast start's gain before the decoder. Small embeddings then give confident logits sooner.
-const HEAD_GAIN: f32 = 2.0;
-
-/// How a new model starts.
+/// How new weights start.
 #[derive(Clone, Copy)]
 pub enum Init<'a> {
     /// As in Transformers.
     Normal,
-    /// From the tokens' log-frequencies, with heads that already attend to their neighbours. A
-    /// normal start spends most of a short run waiting for heads to find them.
+    /// From the tokens' log-frequencies, with attention heads that already look at their
+    /// neighbours. A normal start spends most of a short run waiting for heads to find them.
     Fast(&'a [f32]),
 }
 
-pub(crate) type Values = BTreeMap<String, Vec<f32>>;
+/// New weights on the host, by slot.
+#[derive(Default)]
+pub struct Values(BTreeMap<Slot, Vec<f32>>);
+
+impl Values {
+    /// Draws a matrix from a normal distribution, and gives a gain ones and a bias zeros. Each
+    /// `stream` has other random numbers.
+    fn draw(&mut self, parameter: &Parameter, config: &Config, seed: u64, stream: u64) {
+        let deviation = config.initializer_range as f32;
+        let mut values = vec![f32::from(parameter.role == Role::Gain); parameter.size()];
+        if parameter.is_matrix() {
+            values.par_chunks_mut(parameter.shape[1]).enumerate().for_each(|(row, values)| {
+                let mut random = Random::new(&[seed, INIT_STREAM, stream, row as u64]);
+                values.fill_with(|| deviation * random.normal());
+            });
+        }
+        self.0.insert(parameter.slot, values);
+    }
+
+    pub(crate) fn of(&mut self, slot: Slot) -> &mut [f32] {
+        self.0.get_mut(&slot).expect("the weight is among the new ones")
+    }
+
+    pub(crate) fn rows(&mut self, slot: Slot, width: usize) -> std::slice::ChunksMut<'_, f32> {
+        self.of(slot).chunks_mut(width)
+    }
+
+    fn write_to(self, model: &Model) {
+        for (slot, values) in self.0 {
+            model.weights.write(slot, &values);
+        }
+    }
+}
 
 impl Model {
-    /// A new model, which depends on `seed` alone.
-    pub fn new(config: Config, init: Init, seed: u64, backend: Arc<dyn Backend>) -> Self {
-        let parameters = config.parameters();
-        let drawn = parameters.iter().zip(0..).map(|(parameter, index)| {
-            (
-                parameter.name.clone(),
-                normal(parameter, config.initializer_range as f32, [seed, index]),
-            )
-        });
-        let mut all: Values = drawn.collect();
-        if let Some(pad) = config.pad_token_id {
-            rows(&mut all, WORD_EMBEDDINGS, config.hidden_size)
-                .nth(pad as usize)
-                .into_iter()
-                .for_each(|row| row.fill(0.0));
+    /// A new encoder, which depends on `seed` alone, with room for the heads of `tasks`.
+    pub fn new(
+        config: Config,
+        tasks: &[Task],
+        init: Init,
+        seed: u64,
+        backend: Arc<dyn Backend>,
+    ) -> Self {
+        let model = Self::zeros(config, tasks, backend);
+        let mut values = Values::default();
+        for (parameter, place) in model.parameters().into_iter().zip(0..) {
+            values.draw(parameter, &model.config, seed, place);
         }
-        if let Init::Fast(log_frequencies) = init {
-            all.insert(DECODER_BIAS.into(), log_frequencies.into());
-            all.insert(
-                "cls.predictions.transform.LayerNorm.weight".into(),
-                vec![HEAD_GAIN; config.hidden_size],
-            );
-            attend_to_neighbours(&mut all, &config, Random::new(&[seed, INIT_STREAM]));
-        }
-        let model = Self::zeros(config, backend);
-        for (name, values) in all {
-            model.write(&name, &values);
-        }
+        model.network.encoder.adjust_start(&mut values, &model.config, init, seed);
+        values.write_to(&model);
         model
     }
 
-    /// Brings a head into use, with new weights for the parts that the model does not have.
-    pub fn add_head(&mut self, head: Head, seed: u64, origin: &Path) -> Result<()> {
-        let missing = self.adopt_head(head, origin)?;
-        let deviation = self.config.initializer_range as f32;
-        for (parameter, index) in head.parameters(&self.config).into_iter().zip(0..) {
-            if missing.contains(&parameter.name) {
-                let stream = key(&[INIT_STREAM, head as u64, index]);
-                self.write(&parameter.name, &normal(&parameter, deviation, [seed, stream]));
-            }
+    /// Brings a task's head into use, with new weights for the parts that the model does not have.
+    /// `origin` is for messages.
+    pub fn add_head(&mut self, task: &Task, init: Init, seed: u64, origin: &Path) -> Result<()> {
+        let missing = self.adopt_head(task, origin)?;
+        let head = self.network.head(task);
+        let slots = head.slots();
+        let mut values = Values::default();
+        for (index, slot) in slots.iter().enumerate().filter(|(_, slot)| missing.contains(slot)) {
+            let (parameter, place) = self.network.parameters.in_slot(*slot);
+            values.draw(
+                parameter,
+                &self.config,
+                seed,
+                head.random_stream(index).unwrap_or(place as u64),
+            );
         }
+        if missing == slots {
+            head.adjust_start(&mut values, init);
+        }
+        values.write_to(self);
         Ok(())
     }
 
-    /// Gives the ids from `first` on new embeddings and biases, each the mean of the old tokens
-    /// that `pieces` lists for it. The table grows where it must.
+    /// Gives the ids from `first` on new rows in each weight that has one for every token. Each is
+    /// the mean of the old tokens that `pieces` lists for it. The tables grow where they must.
     pub fn grow_vocabulary(&mut self, first: usize, pieces: &[Vec<u32>]) {
         let vocab_size = self.config.vocab_size.max(first + pieces.len());
-        let grown = Self::zeros(Config { vocab_size, ..self.config.clone() }, self.backend.clone());
-        for Parameter { name, .. } in self.parameters() {
-            let mut values = self.read(&name);
-            if [WORD_EMBEDDINGS, DECODER_BIAS].contains(&name.as_str()) {
+        let tasks = Vec::from_iter(self.network.tasks().cloned());
+        let grown =
+            Self::zeros(Config { vocab_size, ..self.config.clone() }, &tasks, self.backend.clone());
+        let mut by_token = vec![self.network.encoder.token_embeddings().table];
+        by_token.extend(tasks.iter().flat_map(|task| self.network.head(task).slots_by_token()));
+        for &Parameter { slot, .. } in self.parameters() {
+            let mut values = self.weights.read(slot);
+            if by_token.contains(&slot) {
                 let width = values.len() / self.config.vocab_size;
                 values.resize(vocab_size * width, 0.0);
                 let (old, new) = values.split_at_mut(first * width);
@@ -95,28 +124,8 @@ impl Model {
                     }
                 }
             }
-            grown.write(&name, &values);
+            grown.weights.write(slot, &values);
         }
-        (self.config, self.weights) = (grown.config, grown.weights);
+        (self.config, self.network, self.weights) = (grown.config, grown.network, grown.weights);
     }
-}
-
-fn normal(parameter: &Parameter, deviation: f32, [seed, index]: [u64; 2]) -> Vec<f32> {
-    let [rows, width] = parameter.shape;
-    let mut values = vec![f32::from(parameter.role == Role::Gain); rows * width];
-    if parameter.is_matrix() {
-        values.par_chunks_mut(width).enumerate().for_each(|(row, values)| {
-            let mut random = Random::new(&[seed, INIT_STREAM, index, row as u64]);
-            values.fill_with(|| deviation * random.normal());
-        });
-    }
-    values
-}
-
-pub(crate) fn rows<'a>(
-    all: &'a mut Values,
-    name: &str,
-    width: usize,
-) -> std::slice::ChunksMut<'a, f32> {
-    all.get_mut(name).expect("one of the configuration's parameters").chunks_mut(width)
 }

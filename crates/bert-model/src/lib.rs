@@ -1,18 +1,25 @@
-//! Transformers' `BertForMaskedLM` on batches without padding, and its checkpoints.
+//! An encoder with the heads of some tasks, on batches without padding, and its checkpoints.
 //!
-//! Weights go by their Hugging Face names. Every tensor has two dimensions here, and a vector is
-//! one row.
+//! A family in `families/` declares an encoder's weights and computes its layers. A task in
+//! [`tasks`] puts a head on any encoder, and has a loss and a metric. A [`Model`] joins the two on a
+//! backend. Every tensor has two dimensions here, and a vector is one row.
+//!
+//! Dimension names: `T` tokens, `N` targets, `H` hidden size, `V` vocabulary.
 //!
 //! This crate is internal to bertsmith.
 //!
 //! ```
-//! use bert_model::{Batch, Model};
+//! use bert_model::{Batch, Example, Model, tasks};
 //!
 //! let folder = toolkit::Repository::open("../../fixtures/formats/1/model".as_ref())?;
-//! let model = Model::load(&folder, std::sync::Arc::new(bert_kernels::Cpu::best()))?;
-//! let mut batch = Batch::default();
+//! let backend = std::sync::Arc::new(bert_kernels::Cpu::best());
+//! let mut model = Model::load(&folder, &tasks::all(), backend)?;
+//! let task = tasks::language_model();
+//! model.require_head(&task, folder.name())?;
+//!
 //! // [CLS] [MASK] [SEP], where position 1 should be the token 9.
-//! batch.push_text(&[2, 4, 3], [(1, 9)]);
+//! let mut batch = Batch::new(&[task]);
+//! batch.push(&Example { token_labels: &[(1, 9)], ..Example::of(&[2, 4, 3]) });
 //! assert_eq!(model.logits(&batch).len(), model.config.vocab_size);
 //! # Ok::<(), toolkit::Error>(())
 //! ```
@@ -21,13 +28,15 @@ mod batch;
 pub mod check;
 mod checkpoint;
 mod config;
-mod head;
+mod families;
 mod init;
-mod inputs;
+mod layers;
 mod neighbours;
 mod network;
-mod slots;
+mod parameters;
+mod pass;
 pub mod synthetic;
+pub mod tasks;
 pub mod tensor_file;
 mod weight_files;
 
@@ -36,13 +45,13 @@ use std::sync::Arc;
 
 use bert_kernels::{Backend, Flat, Gradients};
 
-pub use crate::batch::Batch;
+pub use crate::batch::{Batch, Example, Label, Targets};
 pub use crate::checkpoint::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
-pub use crate::config::{Config, Parameter, Role};
-pub use crate::head::Head;
+pub use crate::config::Config;
 pub use crate::init::Init;
-pub use crate::network::{Judgement, Losses, Scores};
-use crate::slots::Slots;
+use crate::network::Network;
+pub use crate::parameters::{Parameter, Role, Slot};
+use crate::tasks::Task;
 use crate::tensor_file::Stored;
 pub use crate::weight_files::WeightFiles;
 
@@ -50,33 +59,51 @@ pub use crate::weight_files::WeightFiles;
 pub struct Model {
     /// Its `config.json`.
     pub config: Config,
-    /// The heads in use beside the masked language model's.
-    heads: BTreeSet<Head>,
+    network: Network,
+    /// The names of the tasks whose heads have their weights.
+    in_use: BTreeSet<String>,
     backend: Arc<dyn Backend>,
     /// It has a slot for the weights of every head, in use or not.
     weights: Flat,
-    slots: Slots,
-    /// Tensors of the checkpoint that no head in use needs, such as the pooler.
-    /// They are written out again unchanged.
+    /// Tensors of the checkpoint that no head in use needs, such as a pooler, by the file that they
+    /// were in. They are written out again unchanged.
     carried: BTreeMap<String, Stored>,
+    carried_in_heads_file: BTreeMap<String, Stored>,
 }
 
 impl Model {
-    fn zeros(config: Config, backend: Arc<dyn Backend>) -> Self {
-        let (slots, layout) = Slots::new(&config);
-        let weights = backend.allocate_weights(layout);
-        Self { config, heads: BTreeSet::new(), backend, weights, slots, carried: BTreeMap::new() }
+    /// With room for the heads of `tasks`, of which none is in use.
+    fn zeros(config: Config, tasks: &[Task], backend: Arc<dyn Backend>) -> Self {
+        let network = Network::new(&config, tasks);
+        Self {
+            weights: backend.allocate_weights(network.parameters.layout()),
+            config,
+            network,
+            in_use: BTreeSet::new(),
+            backend,
+            carried: BTreeMap::new(),
+            carried_in_heads_file: BTreeMap::new(),
+        }
     }
 
-    /// Every tensor in use.
-    pub fn parameters(&self) -> Vec<Parameter> {
-        let mut all = self.config.parameters();
-        for parameter in self.heads.iter().flat_map(|head| head.parameters(&self.config)) {
-            if all.iter().all(|known| known.name != parameter.name) {
-                all.push(parameter);
-            }
-        }
-        all
+    /// The tasks whose heads are in use.
+    pub fn tasks(&self) -> Vec<Task> {
+        self.network.tasks().filter(|task| self.has_head(task)).cloned().collect()
+    }
+
+    /// Whether the head of `task` is in use.
+    pub fn has_head(&self, task: &Task) -> bool {
+        self.in_use.contains(task.name())
+    }
+
+    /// The weights of the encoder and of every head in use.
+    pub fn parameters(&self) -> Vec<&Parameter> {
+        self.parameters_for(&self.tasks())
+    }
+
+    /// The weights of the encoder and of these tasks' heads, each once.
+    pub fn parameters_for(&self, tasks: &[Task]) -> Vec<&Parameter> {
+        self.network.parameters_for(tasks)
     }
 
     /// What computes it.
@@ -89,26 +116,8 @@ impl Model {
         &self.weights
     }
 
-    /// Where the weight with this Hugging Face name lies, in [`Model::weights`] and in its gradients.
-    pub fn slot(&self, name: &str) -> usize {
-        self.slots.of(name)
-    }
-
     /// Room for its gradients, with none set.
     pub fn new_gradients(&self) -> Gradients {
         Gradients::new(self.backend.allocate(self.weights.layout().clone()))
-    }
-
-    fn read(&self, name: &str) -> Vec<f32> {
-        self.weights.read(self.slot(name))
-    }
-
-    fn write(&self, name: &str, values: &[f32]) {
-        self.weights.write(self.slot(name), values);
-    }
-
-    /// The heads in use.
-    pub fn heads(&self) -> &BTreeSet<Head> {
-        &self.heads
     }
 }

@@ -4,9 +4,8 @@ use std::f32::consts::PI;
 
 use toolkit::random::Random;
 
-use crate::Config;
-use crate::config::{POSITION_EMBEDDINGS, TOKEN_TYPE_EMBEDDINGS, WORD_EMBEDDINGS, layer_module};
-use crate::init::{Values, rows};
+use crate::init::{INIT_STREAM, Values};
+use crate::{Config, Slot};
 
 /// Hidden dimensions that carry the position, as cosine and sine pairs.
 const POSITION_DIMENSIONS: usize = 16;
@@ -20,22 +19,46 @@ const NEIGHBOURS: [f32; 2] = [-1.0, 1.0];
 const VALUE_GAIN: f32 = 0.9;
 const SPEED_DRAWS: usize = 256;
 
+/// The embedding tables of an encoder with absolute positions.
+pub(crate) struct EmbeddingSlots {
+    pub(crate) word: Slot,
+    pub(crate) position: Slot,
+    pub(crate) token_type: Slot,
+}
+
+/// The matrices of one layer's attention.
+pub(crate) struct AttentionSlots {
+    pub(crate) query: Slot,
+    pub(crate) key: Slot,
+    pub(crate) value: Slot,
+    pub(crate) output: Slot,
+}
+
 /// A few hidden dimensions hold only the position, as points on fast-turning circles. A head's
-/// key copies them and its query turns them by an offset, so their product peaks at that
-/// neighbour. The model stays stock BERT: these are only its starting weights.
-pub(crate) fn attend_to_neighbours(all: &mut Values, config: &Config, random: Random) {
-    let (hidden, deviation) = (config.hidden_size, config.initializer_range as f32);
+/// key copies them and its query turns them by an offset, so their dot product peaks at that
+/// neighbour. The model stays a stock one: these are only its starting weights.
+pub(crate) fn attend_to_neighbours(
+    values: &mut Values,
+    config: &Config,
+    tables: EmbeddingSlots,
+    layers: impl Iterator<Item = AttentionSlots>,
+    seed: u64,
+) {
+    let hidden = config.hidden_size;
+    let deviation = config.initializer_range as f32;
     let head_size = hidden / config.num_attention_heads;
     let pairs = POSITION_DIMENSIONS.min(head_size).min(hidden / 2) / 2;
     let reserved = 2 * pairs;
     if pairs == 0 {
         return;
     }
-    let speeds = speeds(pairs, config.max_position_embeddings, random);
+    let speeds = speeds(pairs, config.max_position_embeddings, Random::new(&[seed, INIT_STREAM]));
 
-    rows(all, TOKEN_TYPE_EMBEDDINGS, hidden).for_each(|row| row.fill(0.0));
-    rows(all, WORD_EMBEDDINGS, hidden).for_each(|row| row[..reserved].fill(0.0));
-    for (position, row) in rows(all, POSITION_EMBEDDINGS, hidden).enumerate() {
+    values.of(tables.token_type).fill(0.0);
+    for row in values.rows(tables.word, hidden) {
+        row[..reserved].fill(0.0);
+    }
+    for (position, row) in values.rows(tables.position, hidden).enumerate() {
         row.fill(0.0);
         for (pair, speed) in row.chunks_mut(2).zip(&speeds) {
             let (sin, cos) = (position as f32 * speed).sin_cos();
@@ -43,16 +66,15 @@ pub(crate) fn attend_to_neighbours(all: &mut Values, config: &Config, random: Ra
         }
     }
 
-    // The squared length of the position part once the embedding is normalized.
-    let (position, word) =
-        (pairs as f32 * POSITION_AMPLITUDE.powi(2), (hidden - reserved) as f32 * deviation.powi(2));
+    // The squared norms of an embedding's two parts, and of the position part after the layer norm.
+    let position = pairs as f32 * POSITION_AMPLITUDE.powi(2);
+    let word = (hidden - reserved) as f32 * deviation.powi(2);
     let normalized = hidden as f32 * position / (position + word);
     let gain = (SHARPNESS * (head_size as f32).sqrt() / normalized).sqrt();
     let enlarge = VALUE_GAIN / (hidden as f32).sqrt() / deviation;
-    for layer in 0..NEIGHBOUR_LAYERS.min(config.num_hidden_layers) {
-        let weight = |name: &str| layer_module(layer, &format!("attention.{name}.weight"));
-        for (name, turns) in [("self.query", 1.0), ("self.key", 0.0)] {
-            for (head, offset) in rows(all, &weight(name), head_size * hidden).zip(NEIGHBOURS) {
+    for layer in layers.take(NEIGHBOUR_LAYERS) {
+        for (matrix, turns) in [(layer.query, 1.0), (layer.key, 0.0)] {
+            for (head, offset) in values.rows(matrix, head_size * hidden).zip(NEIGHBOURS) {
                 for (index, row) in head.chunks_mut(hidden).take(reserved).enumerate() {
                     let (sin, cos) = (turns * offset * speeds[index / 2]).sin_cos();
                     let rotation = if index % 2 == 0 { [cos, -sin] } else { [sin, cos] };
@@ -62,11 +84,11 @@ pub(crate) fn attend_to_neighbours(all: &mut Values, config: &Config, random: Ra
             }
         }
         // What a head reads must be loud enough to matter, and must leave the position alone.
-        for row in rows(all, &weight("self.value"), hidden) {
+        for row in values.rows(layer.value, hidden) {
             row.iter_mut().for_each(|value| *value *= enlarge);
             row[..reserved].fill(0.0);
         }
-        for (index, row) in rows(all, &weight("output.dense"), hidden).enumerate() {
+        for (index, row) in values.rows(layer.output, hidden).enumerate() {
             row.iter_mut().for_each(|value| *value *= if index < reserved { 0.0 } else { enlarge });
         }
     }

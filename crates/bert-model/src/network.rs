@@ -1,286 +1,169 @@
-//! The forward and backward passes. The methods of `Pass` follow the modules of Transformers'
-//! [`modeling_bert.py`](https://github.com/huggingface/transformers/blob/v5.27.1/src/transformers/models/bert/modeling_bert.py).
-//!
-//! Dimensions: `T` tokens, `N` targets, `U` judged units, `H` hidden size, `V` vocabulary.
+//! An encoder joined to its heads, and the forward and backward passes through them.
 
-use std::ops::Range;
+use bert_kernels::{Activations, Gradients, Loss, Root, backward};
 
-use bert_kernels::{
-    Activation, Activations, Attention, Backend, Dropout, Gradients, Indices, Linear, Lookup, Loss,
-    Norm, Root, Score, Weight, backward, tensor, values,
-};
-use burn::tensor::Tensor;
+use crate::families::Encoder;
+use crate::parameters::{Parameter, Parameters};
+use crate::pass::{Inputs, Mode, Pass};
+use crate::tasks::{Head, Prediction, Task};
+use crate::{Batch, Config, Model, Targets};
 
-use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS, layer_module};
-use crate::head::POOLER;
-use crate::inputs::Inputs;
-use crate::{Batch, Head, Model};
-
-/// What a head made of one unit.
-#[derive(Clone, Copy, Debug)]
-pub struct Judgement {
-    /// A logit, or for ranking the score.
-    pub output: f32,
-    /// Its loss.
-    pub loss: f32,
+/// The structure of a model, without its values.
+pub(crate) struct Network {
+    pub(crate) parameters: Parameters,
+    pub(crate) encoder: Box<dyn Encoder>,
+    /// How many of `parameters` are the encoder's. They come first.
+    encoder_parameters: usize,
+    heads: Vec<(Task, Box<dyn Head>)>,
 }
 
-/// How well a batch is predicted.
-#[derive(Default)]
-pub struct Scores {
-    /// One for each target.
-    pub targets: Vec<Score>,
-    /// One for each unit that has a label.
-    pub units: Vec<Judgement>,
-}
-
-/// A training pass's losses.
-#[derive(Default)]
-pub struct Losses {
-    targets: Option<Loss>,
-    /// One for each unit that has a label.
-    pub units: Vec<Judgement>,
-}
-
-impl Losses {
-    /// The sum over the targets. It stays on the device until now, so this waits for the device.
-    pub fn targets(&self, backend: &dyn Backend) -> f64 {
-        let terms = self.targets.iter().flat_map(|loss| loss.terms(backend));
-        terms.map(f64::from).sum()
+impl Network {
+    pub(crate) fn new(config: &Config, tasks: &[Task]) -> Self {
+        let mut parameters = Parameters::default();
+        let encoder = (config.family.encoder)(config, &mut parameters);
+        let encoder_parameters = parameters.all().len();
+        let heads =
+            tasks.iter().map(|task| (task.clone(), task.head(config, &*encoder, &mut parameters)));
+        Self { heads: heads.collect(), parameters, encoder, encoder_parameters }
     }
-}
 
-fn judgements([outputs, losses]: &[Tensor<2>; 2]) -> Vec<Judgement> {
-    let judged = values(outputs).into_iter().zip(values(losses));
-    judged.map(|(output, loss)| Judgement { output, loss }).collect()
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.heads.iter().map(|(task, _)| task)
+    }
+
+    pub(crate) fn head(&self, task: &Task) -> &dyn Head {
+        let found = self.heads.iter().find(|(own, _)| own.name() == task.name());
+        &*found.expect("the model was made with room for this task").1
+    }
+
+    pub(crate) fn head_parameters(&self, task: &Task) -> Vec<&Parameter> {
+        self.head(task).slots().into_iter().map(|slot| self.parameters.in_slot(slot).0).collect()
+    }
+
+    pub(crate) fn parameters_for(&self, tasks: &[Task]) -> Vec<&Parameter> {
+        let mut all = Vec::from_iter(&self.parameters.all()[..self.encoder_parameters]);
+        for parameter in tasks.iter().flat_map(|task| self.head_parameters(task)) {
+            if all[self.encoder_parameters..].iter().all(|known| known.slot != parameter.slot) {
+                all.push(parameter);
+            }
+        }
+        all
+    }
 }
 
 impl Model {
-    /// The logits of the targets, `[N, V]` in row-major order, without dropout. There must be a
-    /// target.
+    /// The logits of the first task's targets, `[N, classes]` in row-major order, without dropout.
+    /// There must be a target.
     pub fn logits(&self, batch: &Batch) -> Vec<f32> {
         let inputs = Inputs::new(batch, self.backend());
-        let pass = Pass { model: self, inputs: &inputs, mode: Mode::Inference };
-        values(&self.backend.logits(pass.transform(pass.encode()), &pass.decoder()))
+        let pass = self.pass(&inputs, Mode::Inference);
+        let states = self.states_of(0, &pass, &self.encode(&pass));
+        let targets = &batch.targets()[0];
+        bert_kernels::values(&self.network.head(&targets.task).logits(&pass, states, targets))
     }
 
-    /// How well each target and label is predicted, without dropout.
-    pub fn scores(&self, batch: &Batch) -> Scores {
-        let mut scores = Scores::default();
-        if !batch.is_labelled() {
-            return scores;
+    /// For each task of the batch, how well each of its targets is predicted, without dropout.
+    pub fn predict(&self, batch: &Batch) -> Vec<Vec<Prediction>> {
+        let mut predictions = vec![Vec::new(); batch.targets().len()];
+        if batch.target_count() == 0 {
+            return predictions;
         }
         let inputs = Inputs::new(batch, self.backend());
-        let pass = Pass { model: self, inputs: &inputs, mode: Mode::Inference };
-        let states = pass.encode();
-        if let Some(head) = batch.head {
-            scores.units = judgements(&pass.judge(head, states.clone()));
+        let pass = self.pass(&inputs, Mode::Inference);
+        let states = self.encode(&pass);
+        for (index, targets) in with_labels(batch) {
+            let own = self.states_of(index, &pass, &states);
+            predictions[index] = self.network.head(&targets.task).predict(&pass, own, targets);
         }
-        if !batch.labels.is_empty() {
-            scores.targets = self.backend.decoder_scores(
-                pass.transform(states),
-                &pass.decoder(),
-                &pass.labels(),
-            );
-        }
-        scores
+        predictions
     }
 
-    /// Adds to `gradients` those of the targets' summed losses over `counts[0]` plus the units' over
-    /// `counts[1]`, for every weight that the batch uses. The batch must be labelled. With
-    /// `checkpointing`, only each layer's input is kept, and the layer is computed again when its
-    /// turn comes.
+    /// Adds to `gradients` those of the batch's loss: for each task, the sum over its targets
+    /// divided by its number in `divisors`. Returns each task's terms of that sum, if it has any.
+    ///
+    /// With `checkpointing`, only each layer's input is kept, and the layer is computed again when
+    /// its turn comes.
     pub fn backward(
         &self,
         batch: &Batch,
-        counts: [f64; 2],
+        divisors: &[f64],
         checkpointing: bool,
         gradients: &Gradients,
-    ) -> Losses {
-        let inputs = Inputs::new(batch, self.backend());
-        let pass = |mode| Pass { model: self, inputs: &inputs, mode };
-        let (untracked, tracked) = (pass(Mode::Untracked), pass(Mode::Tracked(gradients)));
-        let mut losses = Losses::default();
-        if !checkpointing {
-            backward(tracked.loss(tracked.encode(), counts, &mut losses));
+    ) -> Vec<Option<Loss>> {
+        let mut losses = Vec::from_iter(batch.targets().iter().map(|_| None));
+        if batch.target_count() == 0 {
             return losses;
         }
+        let inputs = Inputs::new(batch, self.backend());
+        let tracked = self.pass(&inputs, Mode::Tracked(gradients));
+        let mut roots_of_losses = |states: Activations| -> Vec<Root> {
+            for (index, targets) in with_labels(batch) {
+                let own = self.states_of(index, &tracked, &states);
+                let scale = 1.0 / divisors[index] as f32;
+                losses[index] =
+                    Some(self.network.head(&targets.task).loss(&tracked, own, targets, scale));
+            }
+            losses.iter_mut().flatten().filter_map(Loss::take_root).collect()
+        };
+        if checkpointing {
+            self.backward_layer_by_layer(&tracked, roots_of_losses);
+        } else {
+            backward(roots_of_losses(self.encode(&tracked)));
+        }
+        losses
+    }
 
-        let mut layer_inputs = vec![untracked.embeddings()];
+    fn backward_layer_by_layer(
+        &self,
+        tracked: &Pass,
+        mut roots_of_losses: impl FnMut(Activations) -> Vec<Root>,
+    ) {
+        let encoder = &self.network.encoder;
+        let untracked = self.pass(tracked.inputs, Mode::Untracked);
+        let mut layer_inputs = vec![encoder.embed(&untracked)];
         for layer in 0..self.config.num_hidden_layers - 1 {
-            layer_inputs.push(untracked.layer(layer, layer_inputs[layer].clone()));
+            layer_inputs.push(encoder.layer(&untracked, layer, layer_inputs[layer].clone()));
         }
         let mut upstream = None;
         while let Some(input) = layer_inputs.pop() {
-            let (input, caught) = input.tracked();
-            let output = tracked.layer(layer_inputs.len(), input);
+            let (input, input_gradient) = input.tracked();
+            let output = encoder.layer(tracked, layer_inputs.len(), input);
             match upstream {
                 Some(gradient) => backward([output.with_gradient(gradient)]),
-                None => backward(tracked.loss(output, counts, &mut losses)),
+                None => backward(roots_of_losses(output)),
             }
-            upstream = caught.take();
+            upstream = input_gradient.take();
         }
-        backward([tracked.embeddings().with_gradient(upstream.expect("the loss depends on them"))]);
-        losses
+        backward([encoder
+            .embed(tracked)
+            .with_gradient(upstream.expect("the loss depends on the embeddings"))]);
+    }
+
+    fn pass<'a>(&'a self, inputs: &'a Inputs, mode: Mode<'a>) -> Pass<'a> {
+        Pass { config: &self.config, backend: self.backend(), inputs, weights: &self.weights, mode }
+    }
+
+    /// The last layer's states of all tasks' targets, `[N, H]`.
+    fn encode(&self, pass: &Pass) -> Activations {
+        let encoder = &self.network.encoder;
+        (0..self.config.num_hidden_layers)
+            .fold(encoder.embed(pass), |x, layer| encoder.layer(pass, layer, x))
+    }
+
+    /// The rows of [`Model::encode`] that belong to the batch's task with this index.
+    fn states_of(&self, index: usize, pass: &Pass, states: &Activations) -> Activations {
+        let all = pass.inputs.batch.targets();
+        let start: usize = all[..index].iter().map(|earlier| earlier.labels.len()).sum();
+        let rows = start..start + all[index].labels.len();
+        if rows.len() == pass.inputs.targets.len() {
+            return states.clone();
+        }
+        self.backend
+            .pick_rows(states.clone(), &self.backend.indices(rows.map(|row| row as u32).collect()))
     }
 }
 
-#[derive(Clone, Copy)]
-enum Mode<'a> {
-    Inference,
-    /// With dropout.
-    Untracked,
-    /// With dropout and autodiff.
-    Tracked(&'a Gradients),
-}
-
-struct Pass<'a> {
-    model: &'a Model,
-    inputs: &'a Inputs<'a>,
-    mode: Mode<'a>,
-}
-
-impl Pass<'_> {
-    /// The weight with this name, and below it those in the `count - 1` slots that follow.
-    fn weights(&self, name: &str, count: usize) -> Weight {
-        let gradients =
-            if let Mode::Tracked(gradients) = self.mode { Some(gradients) } else { None };
-        let first = self.model.slot(name);
-        self.model.weights.weight(first..first + count, gradients)
-    }
-
-    fn weight_and_bias(&self, module: &str, count: usize) -> [Weight; 2] {
-        ["weight", "bias"].map(|part| self.weights(&format!("{module}.{part}"), count))
-    }
-
-    fn linear(&self, module: &str) -> Linear {
-        let [weight, bias] = self.weight_and_bias(module, 1);
-        Linear::new(weight, bias)
-    }
-
-    fn norm(&self, module: &str) -> Norm {
-        let [weight, bias] = self.weight_and_bias(&format!("{module}.LayerNorm"), 1);
-        Norm { weight, bias, epsilon: self.model.config.layer_norm_eps as f32 }
-    }
-
-    fn dropout(&self, rate: f64, site: usize, keys: &Indices) -> Option<Dropout> {
-        Dropout::new(rate as f32, site as u32, keys)
-            .filter(|_| !matches!(self.mode, Mode::Inference))
-    }
-
-    /// `BertEmbeddings`, `[T, H]`.
-    fn embeddings(&self) -> Activations {
-        let (Model { config, backend, .. }, Inputs { tables, keys, .. }) =
-            (self.model, self.inputs);
-        let lookups = tables
-            .each_ref()
-            .map(|(name, rows)| Lookup { table: self.weights(name, 1), rows: rows.clone() });
-        let dropout = self.dropout(config.hidden_dropout_prob, 0, keys);
-        backend.layer_norm(backend.embed(&lookups), &self.norm("bert.embeddings"), dropout.as_ref())
-    }
-
-    /// `BertLayer`: `[T, H]` to `[T, H]`, or to `[N + U, H]` in the last.
-    fn layer(&self, layer: usize, mut x: Activations) -> Activations {
-        let Model { config, backend, .. } = self.model;
-        let Inputs { sequences, keys, read, read_keys, .. } = self.inputs;
-        let (module, site) = (|name: &str| layer_module(layer, name), 3 * layer + 1);
-        let attention = Attention {
-            sequences: sequences.clone(),
-            heads: config.num_attention_heads,
-            window: None,
-            dropout: self.dropout(config.attention_probs_dropout_prob, site, keys),
-        };
-        // The key's and the value's slots follow the query's.
-        let [weight, bias] = self.weight_and_bias(&module("attention.self.query"), 3);
-        let mut context = backend.self_attention(x.clone(), &Linear::new(weight, bias), &attention);
-
-        // From here on no token looks at another, so after the last attention only those
-        // that a head reads matter.
-        let is_last = layer + 1 == config.num_hidden_layers;
-        if is_last {
-            (context, x) = (backend.pick_rows(context, read), backend.pick_rows(x, read));
-        }
-        let keys = if is_last { read_keys } else { keys };
-        let output = |name: &str, site, x, residual| {
-            let dropout = self.dropout(config.hidden_dropout_prob, site, keys);
-            let dense = self.linear(&module(&format!("{name}.dense")));
-            backend.residual_norm(x, &dense, dropout.as_ref(), residual, &self.norm(&module(name)))
-        };
-        let x = output("attention.output", site + 1, context, x);
-        let inner = backend.linear(
-            x.clone(),
-            &self.linear(&module("intermediate.dense")),
-            Activation::Gelu,
-        );
-        output("output", site + 2, inner, x)
-    }
-
-    /// The last layer's states of the targets, and then of the judged units: `[N + U, H]`.
-    fn encode(&self) -> Activations {
-        (0..self.model.config.num_hidden_layers)
-            .fold(self.embeddings(), |x, layer| self.layer(layer, x))
-    }
-
-    /// Some rows of [`Pass::encode`].
-    fn rows(&self, states: Activations, rows: Range<usize>) -> Activations {
-        if rows.len() == self.inputs.read.len() {
-            return states;
-        }
-        let backend = self.model.backend();
-        backend.pick_rows(states, &backend.indices(rows.map(|row| row as u32).collect()))
-    }
-
-    /// `BertPredictionHeadTransform` of the targets, `[N, H]`.
-    fn transform(&self, states: Activations) -> Activations {
-        let (backend, x) =
-            (self.model.backend(), self.rows(states, 0..self.inputs.batch.labels.len()));
-        let x =
-            backend.linear(x, &self.linear("cls.predictions.transform.dense"), Activation::Gelu);
-        backend.layer_norm(x, &self.norm("cls.predictions.transform"), None)
-    }
-
-    fn decoder(&self) -> Linear {
-        Linear::new(self.weights(WORD_EMBEDDINGS, 1), self.weights(DECODER_BIAS, 1))
-    }
-
-    fn labels(&self) -> Indices {
-        self.model.backend.indices(self.inputs.batch.labels.clone())
-    }
-
-    /// `BertPooler` and a head: the units' outputs and losses, each `[U, 1]` on the CPU.
-    fn judge(&self, head: Head, states: Activations) -> [Tensor<2>; 2] {
-        let (Model { config, backend, .. }, Inputs { batch, read, .. }) = (self.model, self.inputs);
-        let x = self.rows(states, batch.labels.len()..read.len());
-        let mut x = backend.linear(x, &self.linear(POOLER), Activation::Tanh);
-        let rate = if head == Head::NextSentence { 0.0 } else { config.hidden_dropout_prob };
-        let keys = backend.indices(batch.keys_of(&batch.pooled));
-        if let Some(dropout) = self.dropout(rate, 3 * config.num_hidden_layers + 1, &keys) {
-            x = backend.dropout(x, &dropout);
-        }
-        let outputs = head.outputs(backend.logits(x, &self.linear(head.module())));
-        let labels = tensor(batch.pooled_labels.clone(), outputs.dims(), &outputs.device());
-        [outputs.clone(), head.losses(outputs, labels)]
-    }
-
-    /// What [`Model::backward`] differentiates.
-    fn loss(
-        &self,
-        states: Activations,
-        [targets, units]: [f64; 2],
-        losses: &mut Losses,
-    ) -> Vec<Root> {
-        let (batch, mut roots) = (self.inputs.batch, Vec::new());
-        if !batch.labels.is_empty() {
-            let (x, scale) = (self.transform(states.clone()), 1.0 / targets as f32);
-            let loss = self.model.backend.decoder_loss(x, &self.decoder(), &self.labels(), scale);
-            roots.extend(losses.targets.insert(loss).take_root());
-        }
-        if let Some(head) = batch.head {
-            let judged = self.judge(head, states);
-            losses.units = judgements(&judged);
-            let [_, each] = judged;
-            roots.extend(Loss::new(each, 1.0 / units as f32).take_root());
-        }
-        roots
-    }
+/// The batch's tasks that have a target in it, with their indices.
+fn with_labels(batch: &Batch) -> impl Iterator<Item = (usize, &Targets)> {
+    batch.targets().iter().enumerate().filter(|(_, targets)| !targets.labels.is_empty())
 }

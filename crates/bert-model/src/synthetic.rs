@@ -1,11 +1,12 @@
 //! Training steps on made-up rows, for timing a device and counting what a step asks of it.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use bert_kernels::{Backend, Flat, Gradients, Rule, SlotUpdate, Update};
 use toolkit::random::Random;
 
-use crate::{Batch, Config, Init, Model};
+use crate::{Batch, Config, Example, Init, Model, Slot, tasks};
 
 /// A new model with AdamW's state, and one batch in which 15% of the tokens are targets.
 pub struct SyntheticTraining {
@@ -13,28 +14,37 @@ pub struct SyntheticTraining {
     batch: Batch,
     gradients: Gradients,
     moments: [Flat; 2],
-    slots: Vec<usize>,
+    slots: Vec<Slot>,
     steps: u64,
 }
 
 impl SyntheticTraining {
     /// The batch has `rows` sequences of `length` tokens.
     pub fn new(config: Config, backend: Arc<dyn Backend>, rows: usize, length: usize) -> Self {
-        let (mut batch, mut random) = (Batch::default(), Random::new(&[]));
+        let tasks = [tasks::language_model()];
+        let mut batch = Batch::new(&tasks);
+        let mut random = Random::new(&[]);
         for row in 0..rows {
             let mut id = || (random.bits() % config.vocab_size as u64) as u32;
             let ids = Vec::from_iter((0..length).map(|_| id()));
             let count = (length * 15).div_ceil(100);
-            let targets = (0..count).map(|number| (number * length / count, id()));
-            batch.push(&ids, &[], &[length], targets, Random::new(&[row as u64]));
+            let targets = Vec::from_iter((0..count).map(|number| (number * length / count, id())));
+            let example = Example { token_labels: &targets, ..Example::of(&ids) };
+            batch.push_with_dropout(&example, Random::new(&[row as u64]));
         }
         let max_position_embeddings = config.max_position_embeddings.max(length);
-        let model =
-            Model::new(Config { max_position_embeddings, ..config }, Init::Normal, 0, backend);
+        let mut model = Model::new(
+            Config { max_position_embeddings, ..config },
+            &tasks,
+            Init::Normal,
+            0,
+            backend,
+        );
+        model.add_head(&tasks[0], Init::Normal, 0, Path::new("")).expect("no checkpoint is read");
         Self {
             gradients: model.new_gradients(),
             moments: [(); 2].map(|()| model.backend.allocate(model.weights.layout().clone())),
-            slots: model.parameters().iter().map(|parameter| model.slot(&parameter.name)).collect(),
+            slots: model.parameters().iter().map(|parameter| parameter.slot).collect(),
             model,
             batch,
             steps: 0,
@@ -48,7 +58,7 @@ impl SyntheticTraining {
             self.gradients.clear();
             self.model.backward(
                 &self.batch,
-                [self.batch.labels.len() as f64, 0.0],
+                &[self.batch.target_count() as f64],
                 false,
                 &self.gradients,
             );

@@ -31,7 +31,8 @@ pub struct Stored {
 impl Stored {
     /// Converts to `f32`, if it has `parameter`'s shape.
     pub fn into_values(self, parameter: &Parameter) -> Result<Vec<f32>, String> {
-        let (name, expected) = (&parameter.name, parameter.stored_shape());
+        let name = &parameter.name;
+        let expected = parameter.stored_shape();
         if self.shape != expected {
             return Err(format!(
                 "{name} has the shape {:?}, but config.json asks for {expected:?}",
@@ -58,10 +59,11 @@ impl Stored {
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     let mut start = [0; 32];
     let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
-    match read.is_ok() && toolkit::files::is_lfs_pointer(&start) {
-        true => Error::at(path, "is a Git LFS pointer").help("fetch the file with `git lfs pull`"),
-        false => Error::at(path, format!("is truncated or damaged: {cause}"))
-            .help("copy or download it again"),
+    if read.is_ok() && toolkit::files::is_lfs_pointer(&start) {
+        Error::at(path, "is a Git LFS pointer").help("fetch the file with `git lfs pull`")
+    } else {
+        Error::at(path, format!("is truncated or damaged: {cause}"))
+            .help("copy or download it again")
     }
 }
 
@@ -108,7 +110,8 @@ pub fn read(
 ) -> Result<HashMap<String, String>> {
     let (reader, header, first) = Reader::open(path)?;
     for (name, info) in BTreeMap::from_iter(header.tensors()) {
-        let (start, end) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
+        let start = info.data_offsets.0 as u64;
+        let end = info.data_offsets.1 as u64;
         let bytes = reader.bytes(start.saturating_add(first), end.saturating_sub(start))?;
         visit(name, Stored { dtype: info.dtype, shape: info.shape.clone(), bytes })?;
     }
@@ -158,8 +161,8 @@ pub(crate) fn read_pytorch(
 
 /// A tensor to write.
 pub enum Source<'a> {
-    /// A slot of a buffer, written as `f32` in the parameter's stored shape.
-    Live(&'a Parameter, &'a Flat, usize),
+    /// The parameter's slot of a buffer, written as `f32` in its stored shape.
+    Live(&'a Parameter, &'a Flat),
     /// Written as it was read.
     Stored(&'a Stored),
 }
@@ -195,7 +198,7 @@ pub fn write(
     put(&header)?;
     for (_, source) in tensors {
         match source {
-            Source::Live(_, flat, slot) => put(bytemuck::cast_slice(&flat.read(slot)))?,
+            Source::Live(parameter, flat) => put(bytemuck::cast_slice(&flat.read(parameter.slot)))?,
             Source::Stored(stored) => put(&stored.bytes)?,
         }
     }

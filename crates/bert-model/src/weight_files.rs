@@ -7,9 +7,9 @@ use serde::Deserialize;
 use toolkit::{Error, Repository, Result, files};
 
 use crate::WEIGHTS_FILE;
-use crate::config::{DECODER_BIAS, WORD_EMBEDDINGS};
 use crate::tensor_file::{self, Stored};
 
+const WORD_EMBEDDINGS: &str = "bert.embeddings.word_embeddings.weight";
 const PYTORCH_FILE: &str = "pytorch_model.bin";
 const PYTORCH_EXTENSIONS: [&str; 4] = ["bin", "pt", "pth", "ckpt"];
 
@@ -33,12 +33,22 @@ fn canonical(name: &str) -> String {
         .replace(".dense_act.", ".dense.");
     match name.as_str() {
         "cls.predictions.decoder.weight" => WORD_EMBEDDINGS.into(),
-        "cls.predictions.decoder.bias" => DECODER_BIAS.into(),
+        "cls.predictions.decoder.bias" => "cls.predictions.bias".into(),
         _ if ["embeddings.", "encoder.", "pooler."].iter().any(|bare| name.starts_with(bare)) => {
             format!("bert.{name}")
         }
         _ => name,
     }
+}
+
+/// Whether a tensor of this name, which the model has no place for, shows that it is another model.
+pub(crate) fn is_in_encoder(name: &str) -> bool {
+    name.starts_with("bert.encoder.")
+}
+
+/// Whether a tensor is a buffer that older releases of Transformers saved, and no weight.
+pub(crate) fn is_buffer(name: &str) -> bool {
+    name == "bert.embeddings.position_ids"
 }
 
 impl WeightFiles {

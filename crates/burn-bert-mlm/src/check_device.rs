@@ -16,7 +16,7 @@ use toolkit::console::{count, escape};
 use toolkit::{Outcome, parse};
 
 use crate::compute::{Compute, Hardware, failure, is_within_tolerance};
-use crate::train::Size;
+use crate::size::Size;
 
 /// Steps are timed until they have taken this many seconds.
 const TIMED_SECONDS: f64 = 1.0;
@@ -85,7 +85,7 @@ struct Step {
 
 #[derive(Serialize, JsonSchema)]
 struct Kernel {
-    /// A product is named by its sides m×k×n, and by which factors are transposed.
+    /// A matmul is named by its sides m×k×n, and by which factors are transposed.
     name: String,
     launches: usize,
     /// Over all its launches in one step.
@@ -93,7 +93,8 @@ struct Kernel {
 }
 
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Outcome {
-    let (backend, config) = (&hardware.backend, flags.model_size.config());
+    let backend = &hardware.backend;
+    let config = flags.model_size.config();
     let comparisons = failure::tolerating_panics(|| {
         Vec::from_iter(check::everything(backend, &hardware.reference(), &config))
     });
@@ -141,7 +142,8 @@ fn time_step(backend: &Arc<dyn Backend>, config: Config, rows: usize, length: us
     let mut training = SyntheticTraining::new(config, backend.clone(), rows, length);
     // The first step compiles kernels and grows the memory pool.
     training.run(1);
-    let (mut steps, started) = (0, Instant::now());
+    let mut steps = 0;
+    let started = Instant::now();
     while started.elapsed().as_secs_f64() < TIMED_SECONDS {
         let more = steps.max(1);
         training.run(more);

@@ -4,19 +4,20 @@ use std::fmt;
 use std::path::PathBuf;
 
 use bert_model::Model;
+use bert_model::tasks::Task;
 use clap::Args;
-use hdf5_loader::{Dataset, Rows};
+use hdf5_loader::Dataset;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shard_format::Row;
 use toolkit::console::count;
 use toolkit::{Error, Outcome, Progress, Result, parse};
 
-use crate::data;
+use crate::examples::HeldOut;
+use crate::model_args::{Loaded, ModelArgs};
 use crate::ranks::Ranks;
-use crate::tally::{Subject, Tally, Task, TaskResult};
-use crate::unigram::{self, Unigram};
-use crate::using::{Loaded, Using};
+use crate::shards;
+use crate::totals::{TaskResult, Totals};
+use crate::unigram::Unigram;
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -29,7 +30,7 @@ pub(crate) struct Flags {
     per_device_eval_batch_size: usize,
 
     #[command(flatten)]
-    pub(crate) using: Using,
+    pub(crate) model: ModelArgs,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +40,7 @@ pub(crate) struct Evaluation {
     /// `e` to the power of that loss. Null with pairs alone.
     pub(crate) perplexity: Option<f64>,
     /// The share of targets whose label is the likeliest token. With pairs alone, that of the
-    /// relevance pairs that are judged right.
+    /// first task that has an accuracy.
     pub(crate) eval_accuracy: Option<f64>,
     /// The loss, on the same targets, of guessing by token frequency alone.
     pub(crate) unigram_loss: Option<f64>,
@@ -52,17 +53,17 @@ pub(crate) struct Evaluation {
 }
 
 impl Evaluation {
-    fn new(tally: &Tally) -> Self {
-        let (masked, overall) = (tally.total(Task::Mlm), tally.overall_loss().unwrap_or(0.0));
-        let judged = if masked.count > 0.0 { masked } else { tally.total(Task::Relevance) };
+    fn new(totals: &Totals, tasks: &[Task]) -> Self {
+        let masked = totals.masked();
+        let overall = totals.overall_loss(tasks).unwrap_or(0.0);
         Self {
-            eval_loss: masked.mean(masked.loss).unwrap_or(overall),
-            perplexity: masked.mean(masked.loss).map(|loss| loss.exp().min(f64::MAX)),
-            eval_accuracy: judged.mean(judged.correct),
+            eval_loss: masked.mean_loss().unwrap_or(overall),
+            perplexity: masked.mean_loss().map(|loss| loss.exp().min(f64::MAX)),
+            eval_accuracy: tasks.iter().find_map(|task| totals.total(task).metrics(task).accuracy),
             unigram_loss: masked.mean(masked.unigram_loss),
             eval_targets: masked.count as u64,
             validation_loss: overall,
-            tasks: tally.results(true),
+            tasks: totals.results(tasks),
         }
     }
 
@@ -97,92 +98,74 @@ pub(crate) fn run(
 ) -> Result<Outcome> {
     // A recipe may have named it.
     toolkit::console::note(format_args!("model: {}", repository.name().display()));
-    let datasets = data::open(&flags.eval_data, &tokenizer)?;
-    data::require_fit(&flags.eval_data, &datasets, &model.config)?;
-    data::load_heads(&mut model, repository.name(), &flags.eval_data, &datasets)?;
+    let datasets = shards::open(&flags.eval_data, &tokenizer)?;
+    shards::require_fit(&flags.eval_data, &datasets, &model.config)?;
+    shards::load_heads(&mut model, repository.name(), &flags.eval_data, &datasets)?;
     let identities = Vec::from_iter(datasets.iter().map(Dataset::identity));
     ranks
         .require_same(&(identities, flags.per_device_eval_batch_size), "their data or settings")?;
     let unigram = ranks.lead(|| {
-        require_targets(&datasets)?;
+        shards::require_targets(&datasets)?;
         Unigram::saved_with(&repository, &tokenizer)?
             .map_or_else(|| Unigram::count(&datasets, &tokenizer), Ok)
     })?;
-    let (size, unigram) = (flags.per_device_eval_batch_size, unigram.log_probabilities());
-    let evaluation = evaluate(&model, &datasets, size, &unigram, ranks, || false)?;
+    let held_out = shards::held_out(&datasets);
+    let size = flags.per_device_eval_batch_size;
+    let evaluation =
+        evaluate(&model, &held_out, size, &unigram.log_probabilities(), ranks, || false)?;
     let evaluation = evaluation.expect("nothing stops it");
     Ok(Outcome::new(&evaluation, evaluation.to_string()))
 }
 
 /// Fails if a model's outputs show that it has diverged.
 pub(crate) fn require_finite(outputs: impl IntoIterator<Item = f32>) -> Result<()> {
-    match outputs.into_iter().all(f32::is_finite) {
-        true => Ok(()),
-        false => Err(Error::new("the model's output is not finite: its training has diverged")
-            .help("use an earlier checkpoint, or train with a lower --learning-rate")),
+    if outputs.into_iter().all(f32::is_finite) {
+        return Ok(());
     }
-}
-
-/// Reads the data once, so that a fault in it shows now and not after a long run.
-pub(crate) fn require_targets(datasets: &[Dataset]) -> Result<()> {
-    let mut targets = 0;
-    for dataset in datasets {
-        let is_masked = data::is_masked(dataset);
-        let labels = move |row: &Row| if is_masked { row.targets.len() } else { row.units.len() };
-        let count = move |rows: Rows| rows.rows.iter().map(labels).sum::<usize>();
-        targets += data::one_pass(dataset, 512, rayon::current_num_threads(), count)?
-            .sum::<Result<usize>>()?;
-    }
-    match targets == 0 && !datasets.is_empty() {
-        true => Err(Error::new("the evaluation data has no target")
-            .help("check it with `hdf5-loader inspect`")),
-        false => Ok(()),
-    }
+    Err(Error::new("the model's output is not finite: its training has diverged")
+        .help("use an earlier checkpoint, or train with a lower --learning-rate"))
 }
 
 /// The ranks share the rows, and all get the result. `None` if `should_stop` said so on any of
 /// them before the end.
 pub(crate) fn evaluate(
     model: &Model,
-    datasets: &[Dataset],
+    sources: &[&dyn HeldOut],
     batch_size: usize,
-    unigram: &[f32],
+    log_frequencies: &[f32],
     ranks: &Ranks,
     should_stop: impl Fn() -> bool,
 ) -> Result<Option<Evaluation>> {
     let at_once = (batch_size * ranks.count) as u64;
-    let total = datasets.iter().map(|dataset| dataset.rows().div_ceil(at_once)).sum();
-    let (mut progress, mut done) = (Progress::new("evaluating", 0, total), 0);
-    let mut tally = Tally::new(data::all_subjects(datasets));
-    for (source, dataset) in datasets.iter().enumerate() {
-        let head = data::head_of(dataset.layout()).filter(|head| model.heads().contains(head));
-        let cut = move |rows: Rows| data::batches(rows, batch_size, head, 0);
-        for batches in data::share_of_pass(dataset, batch_size, ranks, cut)? {
+    let total = sources.iter().map(|source| source.rows().div_ceil(at_once)).sum();
+    let mut progress = Progress::new("evaluating", 0, total);
+    let mut done = 0;
+    let mut totals = Totals::default();
+    for (index, source) in sources.iter().enumerate() {
+        let tasks = Vec::from_iter(source.tasks().into_iter().filter(|task| model.has_head(task)));
+        // A rank that gets no row must still have the same sums as the others.
+        for task in &tasks {
+            totals.with_metric(index, task);
+        }
+        for batch in source.batches(tasks, batch_size, ranks)? {
             if ranks.any(should_stop()) {
                 return Ok(None);
             }
-            for batch in batches? {
-                let scores = model.scores(&batch);
-                if let Some(head) = head {
-                    tally.of(Subject::new(Some(source), head)).add_units(&scores.units, &batch);
-                }
-                if !scores.targets.is_empty() {
-                    let sums = tally.of(Subject::new(Some(source), Task::Mlm));
-                    sums.unigram_loss += unigram::loss(unigram, batch.labels());
-                    for score in scores.targets {
-                        sums.count += 1.0;
-                        sums.loss += f64::from(score.loss);
-                        sums.correct += f64::from(score.is_top);
-                    }
-                }
+            let batch = batch?;
+            for (targets, predictions) in batch.targets().iter().zip(model.predict(&batch)) {
+                let sums = totals.with_metric(index, &targets.task);
+                sums.add_targets(targets, log_frequencies);
+                sums.add_predictions(targets, &predictions);
             }
             done += 1;
             progress.update(done, || format!("batch {} of {}", count(done), count(total)));
         }
     }
-    datasets.iter().try_for_each(Dataset::require_unchanged)?;
-    tally.sum_over(ranks);
-    let evaluation = Evaluation::new(&tally);
+    for source in sources {
+        source.require_unchanged()?;
+    }
+    totals.sum_over(ranks);
+    let evaluation = Evaluation::new(&totals, &model.tasks());
     require_finite([evaluation.validation_loss as f32]).map_err(|error| ranks.together(error))?;
     ranks.require_same(&evaluation, "their evaluations")?;
     Ok(Some(evaluation))

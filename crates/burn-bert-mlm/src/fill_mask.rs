@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use bert_model::Batch;
+use bert_model::{Batch, Example, tasks};
 use clap::Args;
 use hdf5_loader::{Dataset, Rows};
 use schemars::JsonSchema;
@@ -11,10 +11,10 @@ use serde::Serialize;
 use toolkit::console::escape;
 use toolkit::{Outcome, Result, parse};
 
-use crate::data;
 use crate::evaluate::require_finite;
+use crate::model_args::{Loaded, ModelArgs};
+use crate::shards;
 use crate::texts::{Text, Texts};
-use crate::using::{Loaded, Using};
 
 const EXAMPLES: usize = 4;
 const EXAMPLE_TOKENS: usize = 24;
@@ -33,7 +33,7 @@ pub(crate) struct Flags {
     texts: Texts,
 
     #[command(flatten)]
-    pub(crate) using: Using,
+    pub(crate) model: ModelArgs,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -54,7 +54,9 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
         Some(dir) => examples(dir, loaded)?,
         None => flags.texts.encode(loaded)?.0,
     };
-    let (mask, mut report, mut printed) = (tokenizer.special().mask, Vec::new(), String::new());
+    let mask = tokenizer.special().mask;
+    let mut report = Vec::new();
+    let mut printed = String::new();
     for text in texts {
         text.require_fit(loaded)?;
         let masks: Vec<usize> = (0..text.ids.len()).filter(|&at| text.ids[at] == mask).collect();
@@ -64,8 +66,9 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
                 .error(format!("has no {spelling}"))
                 .help(format!("put {spelling} in place of a word")));
         }
-        let mut batch = Batch::default();
-        batch.push_text(&text.ids, masks.iter().map(|&at| (at, mask)));
+        let token_labels = Vec::from_iter(masks.iter().map(|&at| (at, mask)));
+        let mut batch = Batch::new(&[tasks::language_model()]);
+        batch.push(&Example { token_labels: &token_labels, ..Example::of(&text.ids) });
         writeln!(printed, "{}", escape(&text.text)).ok();
         let logits = model.logits(&batch);
         require_finite(logits.iter().copied())?;
@@ -101,13 +104,11 @@ fn likeliest(logits: &[f32], tokens: usize, count: usize) -> impl Iterator<Item 
 /// The first sentences of a dataset, each with a late one-token word hidden.
 fn examples(dir: &Path, Loaded { model, tokenizer, .. }: &Loaded) -> Result<Vec<Text>> {
     let dataset = Dataset::open(dir)?.with_loaded_tokenizer(tokenizer)?;
-    let rows = data::one_pass(&dataset, 64, 1, |Rows { rows, .. }| rows.to_vec())?.next();
+    let rows = shards::one_pass(&dataset, 64, 1, |Rows { rows, .. }| rows.to_vec())?.next();
     let mut rows = rows.transpose()?.unwrap_or_default();
     rows.iter_mut().for_each(|row| row.restore());
-    let (special, longest) = (
-        tokenizer.special(),
-        EXAMPLE_TOKENS.min(model.config.max_position_embeddings.saturating_sub(2)),
-    );
+    let special = tokenizer.special();
+    let longest = EXAMPLE_TOKENS.min(model.config.max_position_embeddings.saturating_sub(2));
     let sentences =
         rows.iter().flat_map(|row| row.ids.split(|&id| id == special.cls || id == special.sep));
     let example = |sentence: &[u32]| {

@@ -5,22 +5,24 @@
 
 mod check_device;
 mod compute;
-mod data;
 mod evaluate;
+mod examples;
 mod fill_mask;
 #[doc(hidden)]
 pub mod memory;
+mod model_args;
 mod ranks;
 mod score;
-mod tally;
+mod shards;
+mod size;
 mod texts;
+mod totals;
 mod train;
 mod unigram;
-mod using;
 
 use clap::{Parser, Subcommand};
 use schemars::{Schema, schema_for};
-use toolkit::{Outcome, Result};
+use toolkit::{Given, Outcome, Result};
 
 use crate::ranks::Ranks;
 
@@ -58,16 +60,16 @@ enum Command {
 }
 
 #[doc(hidden)]
-pub fn run(cli: Cli) -> Result<Outcome> {
+pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     match cli.command {
-        Command::Train(flags) => {
-            flags.compute.run(|hardware| Ranks::run(|ranks| train::run(&flags, ranks, hardware)))
-        }
+        Command::Train(flags) => flags
+            .compute
+            .run(|hardware| Ranks::run(|ranks| train::run(&flags, given, ranks, hardware))),
         Command::Eval(flags) => {
-            flags.using.run(|loaded| Ranks::run(|ranks| evaluate::run(&flags, loaded, ranks)))
+            flags.model.run(|loaded| Ranks::run(|ranks| evaluate::run(&flags, loaded, ranks)))
         }
-        Command::FillMask(flags) => flags.using.run(|loaded| fill_mask::run(&flags, &loaded)),
-        Command::Score(flags) => flags.using.run(|loaded| score::run(&flags, &loaded)),
+        Command::FillMask(flags) => flags.model.run(|loaded| fill_mask::run(&flags, &loaded)),
+        Command::Score(flags) => flags.model.run(|loaded| score::run(&flags, &loaded)),
         Command::CheckDevice(flags) => {
             flags.compute.run(|hardware| Ok(check_device::run(&flags, hardware)))
         }

@@ -56,7 +56,8 @@ unsafe impl GlobalAlloc for Allocator {
 /// The most that this process could ever hold: its control group's memory or else the machine's,
 /// with the swap.
 fn capacity() -> Option<u64> {
-    let (mut system, own) = (System::new(), sysinfo::get_current_pid().ok()?);
+    let mut system = System::new();
+    let own = sysinfo::get_current_pid().ok()?;
     system.refresh_memory_specifics(MemoryRefreshKind::everything());
     system.refresh_processes_specifics(
         ProcessesToUpdate::Some(&[own]),
@@ -79,7 +80,8 @@ pub(crate) fn require_room_to_train(
     // The weights, their gradients, and at least one buffer of the optimizer.
     let weights = bytes(3 * config.parameter_count());
     // The last layer runs mostly on the targets, so it is left out.
-    let (layers, hidden) = (config.num_hidden_layers - 1, config.hidden_size);
+    let layers = config.num_hidden_layers - 1;
+    let hidden = config.hidden_size;
     let per_layer = 6 * hidden + config.intermediate_size;
     let per_token = if checkpointing {
         layers * hidden + layers.min(1) * per_layer

@@ -1,6 +1,6 @@
 //! `score`: a text's pseudo-log-likelihood, with every token masked in turn.
 
-use bert_model::Batch;
+use bert_model::{Batch, Example, tasks};
 use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -8,8 +8,8 @@ use toolkit::console::{self, count, escape};
 use toolkit::{Outcome, Progress, Result};
 
 use crate::evaluate::require_finite;
+use crate::model_args::{Loaded, ModelArgs};
 use crate::texts::{Text, Texts};
-use crate::using::{Loaded, Using};
 
 const TOKENS_PER_BATCH: usize = 2048;
 
@@ -23,7 +23,7 @@ pub(crate) struct Flags {
     texts: Texts,
 
     #[command(flatten)]
-    pub(crate) using: Using,
+    pub(crate) model: ModelArgs,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -141,7 +141,8 @@ fn each_line(texts: &[Text], loaded: &Loaded) -> Result<Outcome> {
         let likelihood = line.log_likelihood.map_or("-".into(), |value| format!("{value:.3}"));
         let perplexity = line.pseudo_perplexity.map_or("-".into(), |value| format!("{value:.2}"));
         let status = serde_json::json!(line.status);
-        let (status, text) = (status.as_str().unwrap_or_default(), escape(&line.text));
+        let status = status.as_str().unwrap_or_default();
+        let text = escape(&line.text);
         table += &format!("{likelihood:>14}  {perplexity:>17}  {status:<11}  {text}\n");
     }
     Ok(Outcome::new(&report, table))
@@ -171,18 +172,19 @@ fn score(texts: &[&Text], loaded: &Loaded) -> Result<Vec<Scored>> {
 fn losses(texts: &[&Text], Loaded { model, tokenizer, .. }: &Loaded) -> Vec<f32> {
     let total: usize = texts.iter().map(|text| text.ids.len() - 2).sum();
     let mut progress = Progress::new("scoring", 0, total as u64);
-    let (mut batch, mut losses) = (Batch::default(), Vec::new());
-    for (Text { ids, .. }, at) in
-        texts.iter().flat_map(|text| (1..text.ids.len() - 1).map(move |at| (text, at)))
-    {
-        let mut masked = ids.clone();
-        masked[at] = tokenizer.special().mask;
-        batch.push_text(&masked, [(at, ids[at])]);
-        if batch.tokens() >= TOKENS_PER_BATCH || losses.len() + batch.labels().len() == total {
-            losses.extend(
-                model.scores(&std::mem::take(&mut batch)).targets.iter().map(|score| score.loss),
-            );
-            progress.update(losses.len() as u64, || format!("{} tokens", count(losses.len())));
+    let empty = Batch::new(&[tasks::language_model()]);
+    let mut batch = empty.clone();
+    let mut losses = Vec::new();
+    for Text { ids, .. } in texts {
+        for at in 1..ids.len() - 1 {
+            let mut masked = ids.clone();
+            masked[at] = tokenizer.special().mask;
+            batch.push(&Example { token_labels: &[(at, ids[at])], ..Example::of(&masked) });
+            if batch.tokens() >= TOKENS_PER_BATCH || losses.len() + batch.target_count() == total {
+                losses.extend(model.predict(&batch)[0].iter().map(|prediction| prediction.loss));
+                batch = empty.clone();
+                progress.update(losses.len() as u64, || format!("{} tokens", count(losses.len())));
+            }
         }
     }
     losses

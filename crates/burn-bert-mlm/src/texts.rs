@@ -1,13 +1,13 @@
 //! The texts that `fill-mask` and `score` are given.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Read};
 
 use clap::Args;
 use toolkit::console::{self, count};
 use toolkit::{At, Error, Result};
 use wordpiece::{Encoded, Loss};
 
-use crate::using::Loaded;
+use crate::model_args::Loaded;
 
 #[derive(Args)]
 pub(crate) struct Texts {
@@ -44,7 +44,8 @@ impl Text {
 
     /// Fails if the text is longer than the model's positions.
     pub(crate) fn require_fit(&self, Loaded { model, .. }: &Loaded) -> Result<()> {
-        let (length, positions) = (self.ids.len(), model.config.max_position_embeddings);
+        let length = self.ids.len();
+        let positions = model.config.max_position_embeddings;
         if length <= positions {
             return Ok(());
         }
@@ -62,10 +63,7 @@ impl Texts {
     pub(crate) fn encode_all(&self, Loaded { tokenizer, .. }: &Loaded) -> Result<Vec<Text>> {
         let mut texts = self.texts.clone();
         if self.are_on_standard_input() {
-            let input = std::io::read_to_string(std::io::stdin()).at("standard input");
-            let input = input.map_err(|error| error.help("give the texts in UTF-8"))?;
-            let input = input.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-            texts = input.split_terminator(['\n', '\r']).map(Into::into).collect();
+            texts = standard_input()?;
         }
         if texts.iter().all(|text| text.trim().is_empty()) {
             return Err(Error::new("there is no text")
@@ -89,6 +87,23 @@ impl Texts {
         let skipped = texts.last().map_or(0, |last| last.line) - texts.len();
         Ok((texts, skipped))
     }
+}
+
+/// Its lines. A carriage return ends one only if no line feed does.
+fn standard_input() -> Result<Vec<String>> {
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes).at("standard input")?;
+    let input = std::str::from_utf8(&bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        Error::at("standard input", "not UTF-8 text")
+            .line(line as u64)
+            .help("give the texts in UTF-8")
+    })?;
+    let input = input.trim_start_matches('\u{feff}');
+    if input.contains('\n') {
+        return Ok(input.lines().map(Into::into).collect());
+    }
+    Ok(input.split_terminator('\r').map(Into::into).collect())
 }
 
 /// A model finds one unknown token likelier than the word that it stands for.

@@ -7,7 +7,7 @@ use toolkit::console::count;
 use toolkit::{Format, Progress, Repository, Result};
 use wordpiece::Tokenizer;
 
-use crate::data;
+use crate::shards;
 
 const ROWS_AT_ONCE: usize = 512;
 
@@ -25,8 +25,9 @@ fn count_rows(dataset: &Dataset, counts: &mut [u64]) -> Result<()> {
         });
         (rows.len() as u64, restored.collect::<Vec<u32>>())
     };
-    let (mut progress, mut done) = (Progress::new("counting tokens", 0, dataset.rows()), 0);
-    for batch in data::one_pass(dataset, ROWS_AT_ONCE, rayon::current_num_threads(), unmasked)? {
+    let mut progress = Progress::new("counting tokens", 0, dataset.rows());
+    let mut done = 0;
+    for batch in shards::one_pass(dataset, ROWS_AT_ONCE, rayon::current_num_threads(), unmasked)? {
         let (rows, ids) = batch?;
         ids.into_iter().for_each(|id| counts[id as usize] += 1);
         done += rows;
@@ -38,9 +39,9 @@ fn count_rows(dataset: &Dataset, counts: &mut [u64]) -> Result<()> {
 impl Unigram {
     pub(crate) fn count(datasets: &[Dataset], tokenizer: &Tokenizer) -> Result<Self> {
         // Pairs count only where there is no text.
-        let has_text = datasets.iter().any(data::is_masked);
+        let has_text = datasets.iter().any(shards::is_masked);
         let mut counts = vec![0; tokenizer.tokens().len()];
-        for dataset in datasets.iter().filter(|dataset| data::is_masked(dataset) == has_text) {
+        for dataset in datasets.iter().filter(|dataset| shards::is_masked(dataset) == has_text) {
             match dataset.token_counts()? {
                 Some(stored) => {
                     counts.iter_mut().zip(stored.counts).for_each(|(sum, own)| *sum += own)
@@ -72,6 +73,6 @@ impl Unigram {
 }
 
 /// The summed loss of guessing `labels` from [`Unigram::log_probabilities`].
-pub(crate) fn loss(log_probabilities: &[f32], labels: &[u32]) -> f64 {
-    labels.iter().map(|&label| -f64::from(log_probabilities[label as usize])).sum()
+pub(crate) fn loss(log_probabilities: &[f32], labels: impl Iterator<Item = u32>) -> f64 {
+    labels.map(|label| -f64::from(log_probabilities[label as usize])).sum()
 }

@@ -81,10 +81,12 @@ fn a_damaged_checkpoint_is_set_aside_and_a_lone_model_is_not_trained_over() {
     train(&sandbox, &format!("{flags} 6")).ok();
     sandbox.edit("out/checkpoint-4/optimizer.safetensors", |bytes| bytes.truncate(100));
     std::fs::remove_file(sandbox.path("out/checkpoint-6/trainer_state.json")).unwrap();
+    let finished = sandbox.files("out")["model.safetensors"].clone();
     let damaged = [4, 6].map(|step| sandbox.files(&format!("out/checkpoint-{step}")));
     train(&sandbox, &format!("{flags} 7"))
         .exits(0, &["resuming from out/checkpoint-2", "kept as out/checkpoint-4.damaged"]);
     assert!(damaged == [4, 6].map(|step| sandbox.files(&format!("out/checkpoint-{step}.damaged"))));
+    assert!(sandbox.files("out")["model.safetensors.replaced"] == finished);
 
     for step in sandbox.checkpoints("out") {
         std::fs::remove_dir_all(sandbox.path(&format!("out/checkpoint-{step}"))).unwrap();
@@ -303,4 +305,39 @@ fn a_command_in_slurms_interactive_shell_runs_alone() {
     let mut command = sandbox.command(&format!("{TRAIN} --output-dir out --max-steps 1"));
     command.envs([("SLURM_STEP_NUM_TASKS", "4"), ("PMI_SIZE", "4"), ("SLURM_PTY_PORT", "1")]);
     Ran::from(command.output().unwrap()).ok();
+}
+
+#[test]
+fn large_ranking_labels_are_no_sign_of_divergence() {
+    let sandbox = sandbox();
+    sandbox.write("views.tsv", String::from_iter((1..9).map(|n| format!("the\towl\t{n}00000\n"))));
+    sandbox.run("shard-writer views.tsv --tokenizer vocab --task ranking --output-dir views").ok();
+    let flags = "--output-dir out --max-steps 6 --save-steps 2 --save-total-limit 1";
+    sandbox.run(&format!("{} {flags}", TRAIN.replace("shards", "views"))).ok();
+    assert_eq!(sandbox.checkpoints("out"), [6]);
+}
+
+#[test]
+fn a_link_beside_a_named_tokenizer_is_no_input() {
+    let sandbox = sandbox();
+    let flags = "--output-dir out --tokenizer vocab/tokenizer.json --max-steps";
+    train(&sandbox, &format!("{flags} 2")).ok();
+    std::os::unix::fs::symlink("../out/checkpoint-2", sandbox.path("vocab/latest")).unwrap();
+    train(&sandbox, &format!("{flags} 3")).exits(0, &["resuming"]);
+}
+
+#[test]
+fn the_first_releases_run_goes_on_though_it_did_not_heed_a_special_token() {
+    let sandbox = Sandbox::with_format(1);
+    let last = sandbox.read("vocab/vocab.txt").lines().last().unwrap().to_owned();
+    sandbox.edit_json("vocab/tokenizer_config.json", |config| {
+        config["additional_special_tokens"] = serde_json::json!([last]);
+    });
+    let write =
+        "shard-writer split/validation.txt --tokenizer vocab --max-seq-length 24 --output-dir";
+    sandbox.run(&format!("{write} shards")).exits(0, &["up to date", "earlier release"]);
+    let train = "burn-bert-mlm train --config recipe.toml --output-dir model --max-steps 5";
+    sandbox.run(&format!("{train} --tokenizer vocab")).exits(0, &["resuming"]);
+    sandbox.run(&format!("{write} anew")).ok();
+    assert!(sandbox.read("anew/tokenizer_config.json").contains("additional_special_tokens"));
 }

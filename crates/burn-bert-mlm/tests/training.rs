@@ -141,6 +141,8 @@ fn a_rerun_is_up_to_date_goes_on_or_names_the_change() {
     assert_eq!(sandbox.checkpoints("out"), [5]);
     sandbox.run("burn-bert-mlm fill-mask --model-name-or-path out [MASK]").fails(&["unfinished"]);
     train(&sandbox, "out", &flags("--max-steps 20")).exits(0, &["resuming from out/checkpoint-5"]);
+    // The weights of step 10 had no whole checkpoint, so they were set aside.
+    std::fs::remove_file(sandbox.path("out/model.safetensors.replaced")).unwrap();
     assert_same_result(&sandbox, "out", "long");
 
     sandbox.run("shard-writer text.txt --tokenizer vocab --output-dir shards --max-seq-length 24 --seed 1").ok();
@@ -196,6 +198,10 @@ fn rotation_spares_the_best_which_can_be_exported() {
     assert!(sandbox.files("out") == before);
     sandbox.edit_json("out/config.json", |config| config["mine"] = true.into());
     train(&sandbox, "out", &again).fails(&["only copy of the best"]);
+    let state = sandbox.read("out/trainer_state.json");
+    std::fs::remove_file(sandbox.path("out/trainer_state.json")).unwrap();
+    train(&sandbox, "out", &again).fails(&["only copy of the best"]);
+    sandbox.write("out/trainer_state.json", state);
     std::fs::remove_file(sandbox.path("out/model.safetensors")).unwrap();
     train(&sandbox, "out", flags).ok();
 }

@@ -104,6 +104,7 @@ fn each_line_of_score_gets_a_record_that_says_what_happened_to_it() {
     assert_eq!(field("unknown_characters"), [0, 0, 0, 0, 101, 0]);
     assert_eq!(field("line"), [1, 2, 3, 4, 5, 6]);
 
+    assert_eq!(score(&["the\rowl", "a cat"], "--each-line").ok().json()[1]["text"], "a cat");
     score(&lines, "").fails(&["line 3, ", "--each-line"]);
     let plain = score(&["the owl", "", "a cat"], "").exits(0, &["1 blank line(s)"]).json();
     let [plain, each] =

@@ -36,7 +36,8 @@ impl Block {
             console::warn(format_args!(
                 "the text looks hard-wrapped at {margin} columns, and each line is read as a \
                  document, so later positions would never be trained; \
-                 use --document paragraph, or shard-writer's --packing concat"
+                 use --document paragraph, or shard-writer's --packing concat. Both put a break \
+                 between words at each line's end: in a script without spaces, join the lines first"
             ));
         }
     }
@@ -57,8 +58,15 @@ pub struct Blocks {
 
 impl Blocks {
     pub(crate) fn new(documents: Documents) -> Self {
-        let (text, source, counts) = Default::default();
-        Self { documents, text, taken: 0, source, position: 0, counts, done: false }
+        Self {
+            documents,
+            text: String::new(),
+            taken: 0,
+            source: PathBuf::new(),
+            position: 0,
+            counts: ReadCounts::default(),
+            done: false,
+        }
     }
 
     fn has_full_block(&self) -> bool {

@@ -12,11 +12,11 @@ pub(crate) fn opening_tag(line: &str) -> Option<&str> {
     Some(attributes.strip_prefix("id=\"").and_then(|id| id.split('"').next()).unwrap_or_default())
 }
 
-/// The number and the sentence, if the line is a number, a tab, and text without another tab.
+/// The number and the sentence, if the line is a number, a tab, and text.
 pub(crate) fn numbered(line: &str) -> Option<(&str, &str)> {
     let (number, sentence) = line.split_once('\t')?;
     let is_number = !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit());
-    (is_number && !sentence.trim_end().contains('\t')).then_some((number, sentence))
+    is_number.then_some((number, sentence))
 }
 
 /// WikiExtractor's output: a document is what stands between `<doc …>` and `</doc>`.
@@ -53,7 +53,8 @@ impl WikiExtractor {
         } else if self.open.is_none() && !line.is_empty() {
             return Err(self.malformed(number, "this text is outside <doc> and </doc>"));
         } else {
-            assembler.push(line);
+            // WikiExtractor escapes these three, so that no text looks like its tags.
+            assembler.push(&line.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&"));
             let fate = if assembler.end_line() { Fate::Kept } else { Fate::Blank };
             assembler.counts.record(fate);
         }
@@ -78,18 +79,25 @@ impl Records for WikiExtractor {
 /// The sentence files of the Leipzig Corpora Collection: a number, a tab and a sentence.
 pub(crate) struct Leipzig {
     lines: Lines,
+    has_sentences: bool,
 }
 
 impl Leipzig {
     pub(crate) fn new(lines: Lines) -> Self {
-        Self { lines }
+        Self { lines, has_sentences: false }
     }
 
-    fn add(&self, line: &[u8], assembler: &mut Assembler) -> Result<()> {
+    fn add(&mut self, line: &[u8], assembler: &mut Assembler) -> Result<()> {
         let place = self.lines.number;
         let line = self.lines.text(line, place)?.trim_start_matches('\u{feff}');
-        match numbered(line) {
-            Some((id, sentence)) => assembler.row(place, Some(id), sentence),
+        // A sentence may hold a tab, but in the collection's other files every line has more fields.
+        match numbered(line)
+            .filter(|(_, rest)| self.has_sentences || !rest.trim_end().contains('\t'))
+        {
+            Some((id, sentence)) => {
+                self.has_sentences = true;
+                assembler.row(place, Some(id), sentence);
+            }
             None if line.trim().is_empty() => assembler.counts.record(Fate::Blank),
             None => {
                 return Err(self.lines.error(place, "not a number, a tab and a sentence").help(

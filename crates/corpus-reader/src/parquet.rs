@@ -11,6 +11,7 @@ use ::parquet::basic::{LogicalType, Type};
 use ::parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use ::parquet::data_type::{ByteArray, DataType};
 use ::parquet::errors::ParquetError;
+use ::parquet::file::metadata::ParquetMetaData;
 use ::parquet::file::reader::{FileReader, SerializedFileReader};
 use ::parquet::schema::types::ColumnDescriptor;
 use toolkit::{At, Error, Result};
@@ -67,6 +68,17 @@ fn holds_text(column: &ColumnDescriptor) -> bool {
     column.max_rep_level() == 0 && (column.physical_type() == Type::BYTE_ARRAY || is_null)
 }
 
+/// pandas stores a column of missing values as numbers.
+fn is_all_null(file: &ParquetMetaData, column: usize) -> bool {
+    let is_double =
+        file.file_metadata().schema_descr().column(column).physical_type() == Type::DOUBLE;
+    is_double
+        && file.row_groups().iter().all(|group| {
+            let statistics = group.columns().get(column).and_then(|chunk| chunk.statistics());
+            statistics.and_then(|own| own.null_count_opt()) == Some(group.num_rows() as u64)
+        })
+}
+
 fn holds_id(column: &ColumnDescriptor) -> bool {
     column.path().string().eq_ignore_ascii_case("id")
         && column.max_rep_level() == 0
@@ -95,6 +107,9 @@ fn next_cells(
     let defined = info.max_def_level();
     match column {
         ColumnReader::ByteArrayColumnReader(column) => read(column, defined, |text| text),
+        ColumnReader::DoubleColumnReader(column) => {
+            read(column, defined, |n| n.to_string().into_bytes().into())
+        }
         ColumnReader::Int32ColumnReader(column) => {
             read(column, defined, |id| id.to_string().as_str().into())
         }
@@ -118,8 +133,10 @@ impl Parquet {
         let column = (names.iter().position(|name| *name == reading.text_column))
             .or_else(|| names.iter().position(|name| reading.names_text_column(name)))
             .or_else(|| reading.text_column.parse().ok().filter(|&index| index < names.len()))
-            .filter(|&index| holds_text(&columns[index]));
-        let text_column = column.ok_or_else(|| {
+            .filter(|&index| holds_text(&columns[index]) || is_all_null(file.metadata(), index));
+        // pandas stores a part without rows also without columns.
+        let has_no_rows = file.metadata().file_metadata().num_rows() == 0;
+        let text_column = column.or(has_no_rows.then_some(0)).ok_or_else(|| {
             let (wanted, names) = (&reading.text_column, names.join(", "));
             Error::at(&path, format!("no string column is \"{wanted}\"; the columns are: {names}"))
                 .help("choose one with --text-column")
@@ -127,7 +144,7 @@ impl Parquet {
         Ok(Self {
             text_column,
             id_column: columns.iter().position(|column| holds_id(column)),
-            next_group: 0,
+            next_group: if has_no_rows { file.num_row_groups() } else { 0 },
             group: None,
             rows_read: 0,
             position,

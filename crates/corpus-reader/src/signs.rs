@@ -10,7 +10,7 @@ use crate::lines::Lines;
 use crate::reading::Unit;
 
 /// How many of a file's lines are looked at.
-const FIRST_LINES: u64 = 400;
+const FIRST_LINES: u64 = 4000;
 /// Fewer lines than this may look like anything by chance.
 const MIN_LINES: u32 = 5;
 
@@ -63,7 +63,8 @@ impl Signs {
             return self.warn(warning, lines);
         } else {
             self.filled += 1;
-            self.numbered += u32::from(numbered(line).is_some());
+            self.numbered +=
+                u32::from(numbered(line).is_some_and(|(_, rest)| !rest.trim_end().contains('\t')));
             self.tabbed += u32::from(text.contains('\t'));
             self.comments += u32::from(text.starts_with("# ") && !text.contains('\t'));
             self.later_paragraphs += u32::from(std::mem::take(&mut self.after_blank));
@@ -79,7 +80,7 @@ impl Signs {
             return;
         }
         let Self { filled, numbered, tabbed, comments, later_paragraphs, .. } = *self;
-        let warning = if numbered == filled {
+        let warning = if numbered * 10 >= filled * 9 && tabbed == filled {
             "every line starts with a number and a tab, as in the Leipzig corpora, and the numbers \
              are read as text; use --input-format leipzig"
         } else if tabbed + comments == filled && tabbed > comments && later_paragraphs > 0 {
@@ -88,7 +89,7 @@ impl Signs {
         } else if tabbed == filled {
             "every line has a tab, and is read as plain text; for a table, use --input-format tsv \
              with --text-column"
-        } else if self.is_line_a_document && later_paragraphs > 1 && filled >= 3 * later_paragraphs
+        } else if self.is_line_a_document && later_paragraphs > 1 && filled >= 2 * later_paragraphs
         {
             "blank lines part the lines into groups, yet each line is read as a document; if a \
              group is a document, as with a sentence to a line, use --document paragraph"

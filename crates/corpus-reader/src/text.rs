@@ -50,12 +50,13 @@ impl Records for Text {
         let mut add = |text: Result<&str>| {
             text.map(|text| assembler.push(text)).or_else(|error| assembler.invalid(error))
         };
-        match !valid && self.is_long {
+        if !valid && self.is_long {
             // Such a line may be the whole corpus, so only the malformed words are dropped.
-            true => piece
+            piece
                 .chunk_by(|_, next| *next != b' ')
-                .try_for_each(|word| add(self.lines.text(word, number)))?,
-            false => add(text)?,
+                .try_for_each(|word| add(self.lines.text(word, number)))?
+        } else {
+            add(text)?
         }
         self.piece.drain(..length);
         if end == End::Line {

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use toolkit::{At, Digest, Error, Input, Progress, Result, console, ordered_map, require_finished};
+use toolkit::{
+    At, Digest, Error, Given, Input, Progress, Result, console, ordered_map, require_finished,
+};
 use walkdir::WalkDir;
 
 use crate::reading::Format;
@@ -92,9 +94,6 @@ impl Corpus {
 
     /// Reads the corpus. An INPUT without any text is an error.
     pub fn documents(&self) -> Documents {
-        if self.warned.is_first("idle flags") {
-            self.warn_of_idle_flags();
-        }
         Documents::new(self.clone())
     }
 
@@ -114,16 +113,17 @@ impl Corpus {
         self.sources.iter().any(|source| is_wanted(source.format))
     }
 
-    fn warn_of_idle_flags(&self) {
+    /// Warns of the reading flags that apply to none of the files.
+    pub fn warn_of_idle_flags(&self, given: &Given) {
         use Format::{Leipzig, Text, Wikiextractor};
         if !self.has(|format| !matches!(format, Text | Wikiextractor | Leipzig))
             && !self.asks_for_text_as_table()
         {
             let reason = "the input is not read as a table; --input-format csv or tsv makes it one";
-            toolkit::warn_if_given("text-column delimiter no-quoting", reason);
+            given.warn_if_any("text-column delimiter no-quoting", reason);
         }
         if !self.has(|format| format == Text) {
-            toolkit::warn_if_given("document", "it applies to plain text only");
+            given.warn_if_any("document", "it applies to plain text only");
         }
     }
 }

@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::{count, percent};
 use toolkit::files::{NewFile, write_error};
-use toolkit::{At, Error, Format, Outcome, OutputDir, Result};
+use toolkit::{At, Error, Format, Given, Outcome, OutputDir, Result};
 
 #[doc(hidden)]
 pub use crate::cli::Cli;
@@ -55,15 +55,16 @@ pub fn schema() -> schemars::Schema {
 }
 
 #[doc(hidden)]
-pub fn run(Cli { inputs, output_dir, settings, threads }: Cli) -> Result<Outcome> {
+pub fn run(Cli { inputs, output_dir, settings, threads }: Cli, given: &Given) -> Result<Outcome> {
     if settings.validation_fraction + settings.test_fraction >= 1.0 {
         return Err(Error::new("the validation and test fractions leave nothing to train on")
             .help("together they must be below 1"));
     }
     if settings.method == Method::Sequential {
-        toolkit::warn_if_given("seed", "a sequential split goes by place");
+        given.warn_if_any("seed", "a sequential split goes by place");
     }
     let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
+    corpus.warn_of_idle_flags(given);
     let mut output = OutputDir::claim(&output_dir, FORMAT)?;
     output.require_spared(corpus.files())?;
     let inputs = corpus.inputs(threads.count())?;

@@ -181,3 +181,17 @@ fn a_source_that_came_out_empty_is_named() {
         &["1 file(s) are empty", "corpus/wiki/wiki.txt", "1 folder(s) are empty", "corpus/news\n"],
     );
 }
+
+#[test]
+fn documents_of_any_length_a_tab_in_a_sentence_and_escaped_markup_are_understood() {
+    for sentences in [2, 250] {
+        let text = ("One.\n".repeat(sentences) + "\n").repeat(9);
+        split_file("a.txt", text, "").0.exits(0, &["--document paragraph"]);
+    }
+    let leipzig = "1\tA.\n".repeat(20) + "2\tB\tC.\n";
+    split_file("a.txt", &leipzig, "").0.exits(0, &["--input-format leipzig"]);
+    let (ran, text) = split_file("a.txt", &leipzig, "--input-format leipzig");
+    assert_eq!(text.lines().count(), 21, "{ran:?}");
+    let escaped = "<doc id=\"1\">\nR&amp;D &lt;b&gt; &amp;lt;\n</doc>\n";
+    assert_reads_in_silence("a", escaped, "--input-format wikiextractor", "R&D <b> &lt;\n");
+}

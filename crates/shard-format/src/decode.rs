@@ -16,7 +16,7 @@ pub(crate) struct Decoder {
 impl Decoder {
     /// `arrays` holds one row of each dataset, in the order in which `Shard` opens them.
     pub(crate) fn decode(&self, arrays: &[Vec<i32>], row: &mut Row) -> Checked {
-        row.units.clear();
+        row.sequences.clear();
         row.targets.clear();
         row.segments.clear();
         (row.next_sentence_label, row.pair_label) = (0, 0.0);
@@ -25,7 +25,7 @@ impl Decoder {
                 // MLPerf's variable-length rows have no padding and no mask.
                 let length = mask.first().map_or(Ok(ids.len()), |mask| self.length(mask))?;
                 self.tokens(ids, length, row)?;
-                row.units.extend(Some(length).filter(|&length| length > 0));
+                row.sequences.extend(Some(length).filter(|&length| length > 0));
                 let segments =
                     segments.get(..length).ok_or("segment_ids is shorter than the row")?;
                 row.segments.extend(zeros_and_ones(segments, "a segment id")?);
@@ -39,12 +39,13 @@ impl Decoder {
                 let (mask, segments) = rest.split_at(self.layout.seq_length);
                 let length = self.length(mask)?;
                 self.tokens(ids, length, row)?;
-                row.units.extend(Some(length).filter(|&length| length > 0));
+                row.sequences.extend(Some(length).filter(|&length| length > 0));
                 row.segments.extend(zeros_and_ones(&segments[..length], "a segment id")?);
                 row.pair_label = f32::from_bits(label[0] as u32);
-                match task.labels().contains(&row.pair_label) {
-                    true => Ok(()),
-                    false => Err(format!("{} is no {} label", row.pair_label, task.name())),
+                if task.labels().contains(&row.pair_label) {
+                    Ok(())
+                } else {
+                    Err(format!("{} is no {} label", row.pair_label, task.name()))
                 }
             }
             (_, [data, labels]) => self.cerebras(data, labels, row),
@@ -59,9 +60,9 @@ impl Decoder {
         self.tokens(feature(0), length, row)?;
         match self.layout.family {
             Family::CerebrasVsl => {
-                units(&feature(2)[..length], &feature(3)[..length], &mut row.units)?
+                sequences(&feature(2)[..length], &feature(3)[..length], &mut row.sequences)?
             }
-            _ => row.units.extend(Some(length).filter(|&length| length > 0)),
+            _ => row.sequences.extend(Some(length).filter(|&length| length > 0)),
         }
         let Some(slots) = self.layout.gathered else {
             return self
@@ -142,7 +143,7 @@ fn zeros_and_ones(values: &[i32], what: &str) -> Checked<impl Iterator<Item = u3
     }
 }
 
-fn units(spans: &[i32], positions: &[i32], units: &mut Vec<usize>) -> Checked {
+fn sequences(spans: &[i32], positions: &[i32], sequences: &mut Vec<usize>) -> Checked {
     let mut start = 0;
     while start < spans.len() {
         let (last, end) = (spans[start], (start + 1).saturating_add(spans[start] as usize));
@@ -156,7 +157,7 @@ fn units(spans: &[i32], positions: &[i32], units: &mut Vec<usize>) -> Checked {
                 "attention_span and position_ids disagree from position {start} on"
             ));
         }
-        units.push(end - start);
+        sequences.push(end - start);
         start = end;
     }
     Ok(())

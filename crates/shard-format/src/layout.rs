@@ -110,6 +110,20 @@ impl Layout {
         if let Family::Pairs(task) = self.family { Some(task) } else { None }
     }
 
+    /// The names of the tasks that such rows have labels for.
+    pub fn task_names(&self) -> Vec<&'static str> {
+        match self.family {
+            Family::Cerebras | Family::CerebrasVsl => vec!["mlm"],
+            Family::Nvidia => vec!["mlm", "next_sentence"],
+            Family::Pairs(task) => vec![task.name()],
+        }
+    }
+
+    /// Whether its rows have two segments.
+    pub fn has_pairs(&self) -> bool {
+        self.data_features().contains(&Feature::TokenTypeIds)
+    }
+
     /// Axis 1 of Cerebras's `data`; for NVIDIA, what stands in for it.
     pub(crate) fn data_features(&self) -> &'static [Feature] {
         use Feature::*;

@@ -1,7 +1,7 @@
 //! One training example, whatever layout it was stored in.
 
 use crate::layout::IGNORED;
-use crate::{Feature, Layout};
+use crate::{Family, Feature, Layout};
 
 /// A token that the model must predict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,8 +17,8 @@ pub struct Target {
 pub struct Row {
     /// The ids, after masking.
     pub ids: Vec<u32>,
-    /// The lengths of the stretches that attend only to themselves. They add up to `ids.len()`.
-    pub units: Vec<usize>,
+    /// The lengths of the sequences, which attend only to themselves. They add up to `ids.len()`.
+    pub sequences: Vec<usize>,
     /// The targets.
     pub targets: Vec<Target>,
     /// Each token's sentence in a pair; empty where there are no pairs.
@@ -35,6 +35,15 @@ impl Row {
     /// Undoes the masking.
     pub fn restore(&mut self) {
         self.targets.drain(..).for_each(|target| self.ids[target.position] = target.label);
+    }
+
+    /// The number that is to be predicted for the row as a whole, if `layout` has one.
+    pub fn sequence_label(&self, layout: Layout) -> Option<f32> {
+        match layout.family {
+            Family::Cerebras | Family::CerebrasVsl => None,
+            Family::Nvidia => Some(self.next_sentence_label as f32),
+            Family::Pairs(_) => Some(self.pair_label),
+        }
     }
 
     /// Writes one feature, padding included. `out` has the feature's width.
@@ -63,12 +72,12 @@ impl Row {
             }
             Feature::PositionIds | Feature::AttentionSpan => {
                 let mut rest = out;
-                for &length in &self.units {
-                    let unit;
-                    (unit, rest) = rest.split_at_mut(length);
+                for &length in &self.sequences {
+                    let sequence;
+                    (sequence, rest) = rest.split_at_mut(length);
                     match feature {
-                        Feature::PositionIds => fill(unit, 0..length, 0),
-                        _ => fill(unit, (0..length).rev(), 0),
+                        Feature::PositionIds => fill(sequence, 0..length, 0),
+                        _ => fill(sequence, (0..length).rev(), 0),
                     }
                 }
                 rest.fill(0);

@@ -7,7 +7,7 @@ use corpus_reader::{Columns, Reading};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shard_format::{Family, Layout, MAX_SEQ_LENGTH, PairTask};
-use toolkit::{Error, Result, Threads, parse, warn_if_given};
+use toolkit::{Error, Given, Result, Threads, parse};
 
 /// Half a row for the query, three special tokens, and a token of the passage.
 const MIN_PAIR_LENGTH: usize = 7;
@@ -143,6 +143,19 @@ impl Settings {
         (self.max_shard_size * 1_000_000 / layout.row_bytes()).max(1)
     }
 
+    pub(crate) fn warn_of_idle_flags(&self, given: &Given) {
+        if self.task == Task::Mlm {
+            given.warn_if_any(
+                "columns",
+                "without --task relevance or ranking the input is read as text",
+            );
+            return;
+        }
+        let for_text = "packing stride mlm-probability whole-word max-predictions-per-seq \
+                        no-gather seed text-column document";
+        given.warn_if_any(for_text, "pairs are rows of a table, and are neither packed nor masked");
+    }
+
     /// The layout that these settings ask for, if they agree with each other.
     pub(crate) fn layout(&self) -> Result<Layout> {
         let (seq_length, slots, window) = (self.max_seq_length, self.max_targets(), self.window());
@@ -152,16 +165,12 @@ impl Settings {
             Task::Ranking => Some(PairTask::Ranking),
         };
         if let Some(task) = pair_task {
-            let for_text = "packing stride mlm-probability whole-word max-predictions-per-seq \
-                            no-gather seed text-column document";
-            warn_if_given(for_text, "pairs are rows of a table, and are neither packed nor masked");
             if seq_length < MIN_PAIR_LENGTH {
                 return Err(Error::new(format!("rows of {seq_length} tokens cannot hold a pair"))
                     .help(format!("use --max-seq-length {MIN_PAIR_LENGTH} or more")));
             }
             return Ok(Layout { family: Family::Pairs(task), seq_length, gathered: None });
         }
-        warn_if_given("columns", "without --task relevance or ranking the input is read as text");
         if self.stride.is_some() && self.packing != Packing::Pad {
             return Err(
                 Error::new("--stride applies to --packing pad only").help("add --packing pad")

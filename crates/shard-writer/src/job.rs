@@ -25,22 +25,20 @@ pub(crate) struct Job<'a> {
 }
 
 /// All that the shards follow from, beside the settings.
-pub(crate) fn inputs(
-    corpus: &Corpus,
-    tokenizer: &Tokenizer,
-    settings: &Settings,
-    threads: usize,
-) -> Result<Vec<Input>> {
-    let mut inputs = corpus.inputs(threads)?;
-    inputs.push(Input { name: "tokenizer".into(), digest: tokenizer.digest() });
-    // Shards that were written without heed to these must not count as up to date.
+pub(crate) fn inputs(corpus: &[Input], tokenizer: &Tokenizer, settings: &Settings) -> Vec<Input> {
+    let mut inputs = first_release_inputs(corpus, tokenizer);
+    // The first release did not heed these.
     let placeholders = Vec::from_iter(tokenizer.placeholders().map(|id| tokenizer.token(id)));
     let has_other_words = settings.whole_word && tokenizer.kind() != Kind::WordPiece;
     if !placeholders.is_empty() || has_other_words {
         let digest = Digest::of(placeholders.join("\n").as_bytes());
         inputs.push(Input { name: "tokenizer-traits".into(), digest });
     }
-    Ok(inputs)
+    inputs
+}
+
+pub(crate) fn first_release_inputs(corpus: &[Input], tokenizer: &Tokenizer) -> Vec<Input> {
+    [corpus, &[Input { name: "tokenizer".into(), digest: tokenizer.digest() }]].concat()
 }
 
 impl Job<'_> {

@@ -21,7 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shard_format::{Cerebras, Folder, TokenCounts, Totals};
 use toolkit::console::{self, count, percent};
-use toolkit::{Format, Outcome, OutputDir, Repository, Result, files};
+use toolkit::{Format, Given, Input, Outcome, OutputDir, Repository, Result, files};
 use wordpiece::Tokenizer;
 
 #[doc(hidden)]
@@ -55,16 +55,28 @@ pub fn schema() -> schemars::Schema {
 }
 
 #[doc(hidden)]
-pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) -> Result<Outcome> {
-    let (layout, threads) = (settings.layout()?, threads.count());
+pub fn run(
+    Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli,
+    given: &Given,
+) -> Result<Outcome> {
+    settings.warn_of_idle_flags(given);
+    let layout = settings.layout()?;
+    let threads = threads.count();
     let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
+    if layout.pair_task().is_none() {
+        corpus.warn_of_idle_flags(given);
+    }
     let repository = Repository::open(&name)?;
     let tokenizer = Tokenizer::from_repository(&repository)?;
     let mut output = OutputDir::claim(&output_dir, FORMAT)?;
     output.require_spared(corpus.files())?;
-    let inputs = job::inputs(&corpus, &tokenizer, &settings, threads)?;
+    require_tokenizer_spared(&output, &name, &tokenizer)?;
+    let texts = corpus.inputs(threads)?;
+    let inputs = job::inputs(&texts, &tokenizer, &settings);
     require_room(&output, &tokenizer)?;
-    if output.up_to_date::<_, Counts>(&settings, &inputs)?.is_some() {
+    if output.up_to_date::<_, Counts>(&settings, &inputs)?.is_some()
+        || is_first_releases_result(&output, &settings, &texts, &repository)?
+    {
         replace::discard_unfinished(&output)?;
         let params = files::read_json(&output_dir.join(FORMAT.manifest))?;
         return Ok(report(&params, &output_dir, "up to date: "));
@@ -77,6 +89,42 @@ pub fn run(Cli { inputs, tokenizer: name, output_dir, settings, threads }: Cli) 
     params.manifest.counts.read.warn_of_losses();
     job.warn_of_poor_fit(&params.manifest.counts.totals)?;
     Ok(report(&params, &output_dir, ""))
+}
+
+/// Whether the first release wrote this job's shards, with less heed to the tokenizer's settings. They
+/// stay, since a run may be under way on them.
+fn is_first_releases_result(
+    output: &OutputDir,
+    settings: &Settings,
+    texts: &[Input],
+    tokenizer: &Repository,
+) -> Result<bool> {
+    // That release stored no counts.
+    if !output.is_finished()? || output.owned().contains(TokenCounts::FILE) {
+        return Ok(false);
+    }
+    let Some(tokenizer) = Tokenizer::as_in_first_release(tokenizer)? else { return Ok(false) };
+    let inputs = job::first_release_inputs(texts, &tokenizer);
+    let is_its = output.up_to_date::<_, Counts>(settings, &inputs)?.is_some();
+    if is_its {
+        toolkit::console::warn(format_args!(
+            "{} was written by an earlier release, which may have cut up this tokenizer's added \
+             tokens or masked parts of words; unless a run is under way on it, delete it and run \
+             this again",
+            output.path().display()
+        ));
+    }
+    Ok(is_its)
+}
+
+/// The copy of a tokenizer beside the shards may be used again, if it would be written as it is.
+fn require_tokenizer_spared(output: &OutputDir, name: &Path, tokenizer: &Tokenizer) -> Result<()> {
+    for (file, text) in tokenizer.files(None) {
+        if files::find(&output.path().join(file))?.is_some_and(|stored| stored != text.as_bytes()) {
+            return output.require_spared([name]);
+        }
+    }
+    Ok(())
 }
 
 /// Readers take every HDF5 file in a folder for a shard, so none may be a stranger's.

@@ -42,15 +42,15 @@ impl Packer {
         }
     }
 
-    /// Appends a row's ids and units, or nothing at the end of the corpus.
-    fn take_row(&mut self, Rows { ids, units, .. }: &mut Rows) -> Result<()> {
+    /// Appends a row's ids and sequences, or nothing at the end of the corpus.
+    fn take_row(&mut self, Rows { ids, sequences, .. }: &mut Rows) -> Result<()> {
         let Special { cls, sep, .. } = self.special;
         let mut added = 0;
         match self.packing {
             Packing::Pad => {
                 if let Some(window) = self.windows.next()? {
                     ids.extend([cls].iter().chain(window.ids).chain([&sep]));
-                    units.push(window.ids.len() + 2);
+                    sequences.push(window.ids.len() + 2);
                     added += 2;
                 }
             }
@@ -61,7 +61,7 @@ impl Packer {
                     self.pool.add(cls, window.ids, sep);
                     added += 2;
                 }
-                self.pool.take_row(ids, units);
+                self.pool.take_row(ids, sequences);
             }
             Packing::Concat => {
                 while self.joined.len() < self.seq_length
@@ -74,7 +74,7 @@ impl Packer {
                 }
                 let length = self.joined.len().min(self.seq_length);
                 ids.extend(self.joined.drain(..length));
-                units.extend(Some(length).filter(|&length| length > 0));
+                sequences.extend(Some(length).filter(|&length| length > 0));
             }
         }
         self.windows.totals.special_tokens += added;
@@ -90,12 +90,12 @@ impl Packer {
             if rows.ids.len() == before {
                 break;
             }
-            rows.ends.push((rows.ids.len(), rows.units.len()));
+            rows.ends.push((rows.ids.len(), rows.sequences.len()));
         }
         self.shards += 1;
         let (totals, slots) = (&mut self.windows.totals, (rows.len() * self.seq_length) as u64);
         totals.rows += rows.len() as u64;
-        totals.units += rows.units.len() as u64;
+        totals.units += rows.sequences.len() as u64;
         totals.slots += slots;
         totals.padding += slots - rows.ids.len() as u64;
         Ok((

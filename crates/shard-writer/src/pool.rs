@@ -46,8 +46,8 @@ impl Pool {
         (self.documents, self.tokens) = (self.documents + 1, self.tokens + length);
     }
 
-    /// Appends a row's documents to `ids` and their lengths to `units`.
-    pub(crate) fn take_row(&mut self, ids: &mut Vec<u32>, units: &mut Vec<usize>) {
+    /// Appends a row's documents to `ids` and their lengths to `sequences`.
+    pub(crate) fn take_row(&mut self, ids: &mut Vec<u32>, sequences: &mut Vec<usize>) {
         let seq_length = self.counts.len() - 1;
         let mut room = seq_length;
         while let Some(length) = self.choose(room, room == seq_length) {
@@ -61,7 +61,7 @@ impl Pool {
             if waiting.capacity() > 4 * waiting.len() + 1024 {
                 waiting.shrink_to_fit();
             }
-            units.push(length);
+            sequences.push(length);
             self.counts[length] -= 1;
             self.taken_early[length] += 1;
             (self.documents, self.tokens, room) =

@@ -10,8 +10,8 @@ pub(crate) struct Rows {
     /// How many rows come before these.
     pub(crate) first_row: u64,
     pub(crate) ids: Vec<u32>,
-    pub(crate) units: Vec<usize>,
-    /// Where each row ends in `ids` and in `units`.
+    pub(crate) sequences: Vec<usize>,
+    /// Where each row ends in `ids` and in `sequences`.
     pub(crate) ends: Vec<(usize, usize)>,
     /// For pairs: the length of each row's first segment, and its label.
     pub(crate) pairs: Vec<(usize, f32)>,
@@ -24,8 +24,8 @@ impl Rows {
 
     pub(crate) fn push_pair(&mut self, ids: &[u32], first_segment: usize, label: f32) {
         self.ids.extend(ids);
-        self.units.push(ids.len());
-        self.ends.push((self.ids.len(), self.units.len()));
+        self.sequences.push(ids.len());
+        self.ends.push((self.ids.len(), self.sequences.len()));
         self.pairs.push((first_segment, label));
     }
 
@@ -33,12 +33,12 @@ impl Rows {
         self.ends.len()
     }
 
-    /// Each row's ids and the lengths of its units.
+    /// Each row's ids and the lengths of its sequences.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u32], &[usize])> {
         let starts = [(0, 0)].into_iter().chain(self.ends.iter().copied());
         starts
             .zip(&self.ends)
-            .map(|(start, end)| (&self.ids[start.0..end.0], &self.units[start.1..end.1]))
+            .map(|(start, end)| (&self.ids[start.0..end.0], &self.sequences[start.1..end.1]))
     }
 }
 

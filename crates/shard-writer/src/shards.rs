@@ -58,9 +58,9 @@ impl Writer {
         let path = temporary_name(&path);
         let mut file = ShardWriter::create(&path, self.layout, rows.len(), self.gzip)?;
         let (mut row, mut targets) = (Row { pad_id: self.pad_id, ..Row::default() }, 0);
-        for (index, (ids, units)) in rows.iter().enumerate() {
+        for (index, (ids, sequences)) in rows.iter().enumerate() {
             ids.clone_into(&mut row.ids);
-            units.clone_into(&mut row.units);
+            sequences.clone_into(&mut row.sequences);
             row.targets.clear();
             if let Some(&(first_segment, label)) = rows.pairs.get(index) {
                 row.segments = (0..ids.len()).map(|at| u32::from(at >= first_segment)).collect();

@@ -65,7 +65,7 @@ fn rows(dir: &Path) -> Vec<Row> {
 fn restored_units(dir: &Path) -> Vec<Vec<u32>> {
     let units = rows(dir).into_iter().flat_map(|mut row| {
         row.restore();
-        row.units.into_iter().map(move |length| row.ids.drain(..length).collect())
+        row.sequences.into_iter().map(move |length| row.ids.drain(..length).collect())
     });
     units.collect()
 }
@@ -266,4 +266,17 @@ fn lost_text_is_measured_in_characters() {
         "10.10% of the characters become the unknown token in words over the limit of 100";
     let counts = &sandbox.run(&command("out --json")).exits(0, &[warning]).json()["counts"];
     assert!(counts["overlong_characters"] == 101 && counts["unknown_characters"] == 3);
+}
+
+#[test]
+fn a_tokenizer_in_the_output_folder_is_used_again_but_not_replaced() {
+    let sandbox = Sandbox::default();
+    sandbox.write("text.txt", "a cat\n".repeat(9));
+    sandbox.run("vocab-train text.txt --output-dir vocab --vocab-size 100 --replace c=k").ok();
+    let write = "shard-writer text.txt --output-dir out --tokenizer";
+    sandbox.run(&format!("{write} vocab")).ok();
+    sandbox.run(&format!("{write} out --max-seq-length 16")).ok();
+    let before = sandbox.files("out");
+    sandbox.run(&format!("{write} out/vocab.txt")).fails(&["is an input"]);
+    assert!(sandbox.files("out") == before);
 }

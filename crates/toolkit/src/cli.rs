@@ -1,9 +1,8 @@
 //! The frame around every command: shared flags, the recipe file, printing and the exit status.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::OnceLock;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser, value_parser};
@@ -61,17 +60,45 @@ impl Threads {
     }
 }
 
-static GIVEN: OnceLock<ArgMatches> = OnceLock::new();
+/// What a tool's parsed flags do not say: which of them were typed, and the shared ones.
+#[derive(Default)]
+pub struct Given {
+    /// Their names without the leading dashes.
+    typed: Vec<String>,
+    json: bool,
+    recipe: Option<PathBuf>,
+}
 
-/// Warns of those of `flags`, a list with spaces, that are on the command line. A recipe's keys
-/// pass, since one table serves several jobs.
-pub fn warn_if_given(flags: &str, reason: &str) {
-    let Some(given) = GIVEN.get() else { return };
-    let given = given.subcommand().map_or(given, |(_, own)| own);
-    for flag in flags.split_whitespace() {
-        if given.value_source(&flag.replace('-', "_")) == Some(ValueSource::CommandLine) {
-            console::warn(format_args!("--{flag} has no effect: {reason}"));
+impl Given {
+    fn new(matches: &ArgMatches) -> Self {
+        let own = matches.subcommand().map_or(matches, |(_, own)| own);
+        let ids = own.ids().map(|id| id.as_str());
+        let typed = ids.filter(|id| own.value_source(id) == Some(ValueSource::CommandLine));
+        Self {
+            typed: typed.map(|id| id.replace('_', "-")).collect(),
+            json: matches.get_flag("json"),
+            recipe: matches.get_one("config").cloned(),
         }
+    }
+
+    /// Warns of those of `flags`, a list with spaces, that were typed. A recipe's keys pass, since
+    /// one table serves several jobs.
+    pub fn warn_if_any(&self, flags: &str, reason: &str) {
+        for flag in flags.split_whitespace() {
+            if self.typed.iter().any(|typed| typed == flag) {
+                console::warn(format_args!("--{flag} has no effect: {reason}"));
+            }
+        }
+    }
+
+    /// Whether there was `--json`.
+    pub fn wants_json(&self) -> bool {
+        self.json
+    }
+
+    /// The file of `--config`.
+    pub fn recipe(&self) -> Option<&Path> {
+        self.recipe.as_deref()
     }
 }
 
@@ -90,31 +117,25 @@ pub fn command<Cli: Parser>() -> Command {
             .value_name("SHELL")
             .value_parser(value_parser!(Shell))
             .help("Print a script that completes the flags in a shell"),
-        // Lets the justfile ask what a recipe says without parsing TOML in the shell.
-        shared("recipe-value").value_name("KEY").hide(true),
     ])
 }
 
 /// Runs a tool: 0 when done, 1 for findings, 2 when it could not do the job.
-pub fn main<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> ExitCode {
+pub fn main<Cli: Parser>(tool: impl FnOnce(Cli, &Given) -> Result<Outcome>) -> ExitCode {
     let outcome = run(tool).unwrap_or_else(|error| Outcome::printed().with_failures(vec![error]));
     outcome.failures.iter().for_each(console::report);
     ExitCode::from(if outcome.failures.is_empty() { outcome.findings.into() } else { 2 })
 }
 
-fn run<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> Result<Outcome> {
+fn run<Cli: Parser>(tool: impl FnOnce(Cli, &Given) -> Result<Outcome>) -> Result<Outcome> {
     let mut command = command::<Cli>();
     // The recipe may supply required arguments, so the first pass must not insist on them.
-    let given = command.clone().ignore_errors(true).get_matches();
-    if let Some(&shell) = given.get_one::<Shell>("completions") {
-        return console::print(&completions(shell, command)).map(|_| Outcome::printed());
+    let first_pass = command.clone().ignore_errors(true).get_matches();
+    if let Some(path) = first_pass.get_one::<PathBuf>("config") {
+        command = Recipe::read(path, command.get_name())?.apply(command, &first_pass)?;
     }
-    if let Some(path) = given.get_one::<PathBuf>("config") {
-        let recipe = Recipe::read(path, command.get_name())?;
-        command = recipe.apply(command, &given)?;
-        if let Some(key) = given.get_one::<String>("recipe-value") {
-            return console::print(&recipe.value(key).join("\n")).map(|_| Outcome::printed());
-        }
+    if let Some(&shell) = first_pass.get_one::<Shell>("completions") {
+        return console::print(&completions(shell, command)).map(|_| Outcome::printed());
     }
     let matches = command.try_get_matches().unwrap_or_else(|error| {
         if !error.use_stderr() {
@@ -124,10 +145,11 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli) -> Result<Outcome>) -> Result<Outcome
         error.to_string().lines().for_each(|line| console::to_stderr(console::escape(line)));
         std::process::exit(2)
     });
-    console::configure(matches.get_flag("quiet"), matches.get_flag("json"));
-    let matches = GIVEN.get_or_init(|| matches);
-    let outcome = tool(Cli::from_arg_matches(matches).unwrap_or_else(|error| error.exit()))?;
-    let text = if console::wants_json() { &outcome.json } else { &outcome.text };
+    console::configure(matches.get_flag("quiet"));
+    let given = Given::new(&matches);
+    let outcome =
+        tool(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), &given)?;
+    let text = if given.json { &outcome.json } else { &outcome.text };
     if !text.is_empty() {
         console::print(text.trim_end())?;
     }

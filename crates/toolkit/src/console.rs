@@ -15,13 +15,11 @@ use crate::{Error, Result};
 /// Libraries stay silent until a command's `main` says otherwise.
 static QUIET: AtomicBool = AtomicBool::new(true);
 static SILENT: AtomicBool = AtomicBool::new(true);
-static JSON: AtomicBool = AtomicBool::new(false);
 pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-pub(crate) fn configure(quiet: bool, json: bool) {
+pub(crate) fn configure(quiet: bool) {
     QUIET.store(quiet, Ordering::Relaxed);
     SILENT.store(false, Ordering::Relaxed);
-    JSON.store(json, Ordering::Relaxed);
 }
 
 /// Drops progress, notes and warnings, for a process whose peer prints the same ones.
@@ -32,11 +30,6 @@ pub fn silence() {
 
 pub(crate) fn is_quiet() -> bool {
     QUIET.load(Ordering::Relaxed)
-}
-
-/// Whether the command was given `--json`.
-pub fn wants_json() -> bool {
-    JSON.load(Ordering::Relaxed)
 }
 
 /// One line on standard error, unless `--quiet` was given.

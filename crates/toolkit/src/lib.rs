@@ -13,7 +13,7 @@
 //!     file: std::path::PathBuf,
 //! }
 //!
-//! let status = toolkit::main(|cli: Cli| {
+//! let status = toolkit::main(|cli: Cli, _| {
 //!     let digest = Digest::of_file(&cli.file)?;
 //!     Ok(Outcome::new(&digest, &digest.blake3))
 //! });
@@ -35,7 +35,7 @@ pub mod random;
 mod recipe;
 mod repository;
 
-pub use cli::{Outcome, Threads, command, main, warn_if_given};
+pub use cli::{Given, Outcome, Threads, command, main};
 pub use error::{At, Error, Result};
 pub use format::Format;
 pub use manifest::{Digest, Input, Manifest};
@@ -45,5 +45,5 @@ pub use output::{
 };
 pub use parallel::ordered_map;
 pub use progress::Progress;
-pub use recipe::closest;
+pub use recipe::{Recipe, closest};
 pub use repository::{Commits, Repository};

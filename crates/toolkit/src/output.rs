@@ -40,9 +40,10 @@ pub fn is_output_dir(dir: &Path) -> Result<bool> {
 /// of a newer release.
 pub fn require_finished(path: &Path) -> Result<()> {
     let Some(found) = files::if_present(path, path.metadata())? else { return Ok(()) };
-    let (dir, name) = match found.is_dir() {
-        true => (path, None),
-        false => (path.parent().unwrap_or(path), path.file_name()),
+    let (dir, name) = if found.is_dir() {
+        (path, None)
+    } else {
+        (path.parent().unwrap_or(path), path.file_name())
     };
     let ledger = read_ledger(dir)?;
     let manifests: BTreeSet<&str> = entries(&ledger)

@@ -1,20 +1,26 @@
-//! Recipe files: one TOML table per tool, whose keys become the defaults of that tool's flags.
+//! Recipe files: one TOML table per tool, whose keys become the defaults of that tool's flags,
+//! and a list of sources for the justfile.
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, Deserializer};
 use toml::{Spanned, Value};
 
 use crate::{Error, Result, files};
 
 const TOOLS: [&str; 6] =
     ["corpus-split", "vocab-train", "vocab-check", "shard-writer", "hdf5-loader", "burn-bert-mlm"];
+const SOURCES: &str = "sources";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// One tool's table.
-pub(crate) struct Recipe {
+pub struct Recipe {
     path: PathBuf,
     entries: Vec<Entry>,
 }
@@ -26,15 +32,18 @@ struct Entry {
 }
 
 impl Recipe {
-    pub(crate) fn read(path: &Path, tool: &str) -> Result<Self> {
+    /// Reads the table of `tool`, which may be missing.
+    pub fn read(path: &Path, tool: &str) -> Result<Self> {
         let text = files::read_text(path, MAX_BYTES)?;
-        let line = |offset: usize| text[..offset].matches('\n').count() as u64 + 1;
+        let line = |offset: usize| line_at(&text, offset);
+        let explain = |error| {
+            malformed(path, &text, &error)
+                .help("a recipe is TOML with a table per tool, such as [shard-writer]")
+        };
+        let mut document = DeTable::parse(&text).map_err(explain)?;
+        document.get_mut().remove(SOURCES);
         let tables: BTreeMap<Spanned<String>, BTreeMap<Spanned<String>, Value>> =
-            toml::from_str(&text).map_err(|error| {
-                Error::at(path, error.message())
-                    .line(line(error.span().map_or(0, |span| span.start)))
-                    .help("a recipe is TOML with a table per tool, such as [shard-writer]")
-            })?;
+            Deserialize::deserialize(Deserializer::from(document)).map_err(explain)?;
         let mut entries = Vec::new();
         for (name, table) in tables {
             if !TOOLS.contains(&name.as_ref().as_str()) {
@@ -52,7 +61,26 @@ impl Recipe {
         Ok(Self { path: path.into(), entries })
     }
 
-    pub(crate) fn value(&self, key: &str) -> &[String] {
+    /// Reads the file's `[[sources]]`, each with its line.
+    pub fn sources<T: DeserializeOwned>(path: &Path) -> Result<Vec<(T, u64)>> {
+        #[derive(Deserialize)]
+        struct Listed<T> {
+            sources: Option<Vec<Spanned<T>>>,
+        }
+        let text = files::read_text(path, MAX_BYTES)?;
+        let listed: Listed<T> = toml::from_str(&text).map_err(|error| {
+            malformed(path, &text, &error)
+                .help("each source is a table under [[sources]], with at least a path")
+        })?;
+        let with_line = |source: Spanned<T>| {
+            let line = line_at(&text, source.span().start);
+            (source.into_inner(), line)
+        };
+        Ok(listed.sources.unwrap_or_default().into_iter().map(with_line).collect())
+    }
+
+    /// The values of the key with this flag's name, spelled as on a command line.
+    pub fn value(&self, key: &str) -> &[String] {
         self.entries.iter().find(|entry| entry.key == key).map_or(&[], |entry| &entry.values)
     }
 
@@ -111,6 +139,14 @@ impl Recipe {
     }
 }
 
+fn line_at(text: &str, offset: usize) -> u64 {
+    text[..offset].matches('\n').count() as u64 + 1
+}
+
+fn malformed(path: &Path, text: &str, error: &toml::de::Error) -> Error {
+    Error::at(path, error.message()).line(line_at(text, error.span().map_or(0, |span| span.start)))
+}
+
 /// A flag's name without the dashes, or a positional argument's own name.
 fn key_of(arg: &Arg) -> String {
     arg.get_long().unwrap_or(arg.get_id().as_str()).replace('_', "-")
@@ -134,13 +170,18 @@ fn check(arg: &Arg, values: &[String]) -> Result<(), String> {
         ArgAction::SetTrue => alone.value_parser(clap::value_parser!(bool)),
         _ => alone.value_delimiter(arg.get_value_delimiter()),
     };
+    let choices = alone.get_possible_values();
+    let choices =
+        Vec::from_iter(choices.iter().filter(|one| !one.is_hide_set()).map(|one| one.get_name()));
     let command = Command::new("recipe").no_binary_name(true).arg(alone);
     for value in values {
-        command.clone().try_get_matches_from(["--", value]).map_err(|error| {
-            let text = error.to_string().replace(" for '[value]'", "");
-            let cause = text.split("\n\n").next().unwrap_or_default();
-            cause.split_whitespace().skip(1).collect::<Vec<_>>().join(" ")
-        })?;
+        let Err(error) = command.clone().try_get_matches_from(["--", value]) else { continue };
+        let reason = match error.source() {
+            Some(reason) => reason.to_string(),
+            None if choices.is_empty() => error.kind().to_string(),
+            None => format!("expected one of {}", choices.join(", ")),
+        };
+        return Err(format!("invalid value \"{value}\": {reason}"));
     }
     Ok(())
 }

@@ -106,10 +106,11 @@ impl Repository {
         if files::exists(&path)? {
             return Ok(Some(path));
         }
-        match path.is_symlink() {
-            true => Err(Error::at(path, "is a link to a file that is not there")
-                .help("copy the folder with the files that its links lead to, as `cp -rL` does")),
-            false => Ok(None),
+        if path.is_symlink() {
+            Err(Error::at(path, "is a link to a file that is not there")
+                .help("copy the folder with the files that its links lead to, as `cp -rL` does"))
+        } else {
+            Ok(None)
         }
     }
 

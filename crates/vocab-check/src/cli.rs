@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 use corpus_reader::{Corpus, Reading};
-use schemars::{JsonSchema, Schema, schema_for};
-use serde::Serialize;
-use toolkit::{Outcome, Result, Threads, console, files};
+use schemars::{Schema, schema_for};
+use toolkit::{Given, Outcome, Result, Threads, console, files};
 use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
 
-use crate::{Report, Severity, check_against, render, rules};
+use crate::summary::Summary;
+use crate::{check_against, render, rules};
 
 /// Find faults in BERT vocabularies, tokenizers and model folders
 #[derive(Parser)]
@@ -62,31 +62,13 @@ enum Format {
     Github,
 }
 
-/// The totals count every occurrence, also those that were folded into one finding.
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Summary {
-    pub(crate) errors: usize,
-    pub(crate) warnings: usize,
-    pub(crate) notes: usize,
-    pub(crate) targets: Vec<Report>,
-    /// Why some targets could not be checked. With any, the exit status is 2.
-    failures: Vec<Failure>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Failure {
-    /// The target, as it was given.
-    target: String,
-    message: String,
-}
-
 #[doc(hidden)]
 pub fn schemas() -> Vec<(&'static str, Schema)> {
     vec![("vocab-check", schema_for!(Summary)), ("vocab-check-explain", schema_for!(rules::Rule))]
 }
 
 #[doc(hidden)]
-pub fn run(cli: Cli) -> Result<Outcome> {
+pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     if let Some(name) = &cli.explain {
         let rule = rules::named(name)?;
         let text =
@@ -96,15 +78,19 @@ pub fn run(cli: Cli) -> Result<Outcome> {
     if cli.corpus.is_empty() {
         let reading =
             "input-format text-column delimiter no-quoting document encoding skip-invalid";
-        toolkit::warn_if_given(reading, "it says how to read --corpus, which is not given");
+        given.warn_if_any(reading, "it says how to read --corpus, which is not given");
     }
     let corpus = (!cli.corpus.is_empty())
         .then(|| Corpus::open(&cli.corpus, &cli.reading, None))
         .transpose()?;
+    if let Some(corpus) = &corpus {
+        corpus.warn_of_idle_flags(given);
+    }
     let ignored = cli.ignore.iter().map(|name| Ok(rules::named(name.trim())?.name));
     let ignored = ignored.collect::<Result<Vec<_>>>()?;
     let named = if cli.by_folder { folders_of(&cli.targets)? } else { cli.targets };
-    let (mut targets, mut failures) = (Vec::new(), Vec::new());
+    let mut targets = Vec::new();
+    let mut failures = Vec::new();
     for target in &named {
         match check_against(target, corpus.as_ref().map(|corpus| (corpus, cli.threads.count()))) {
             Ok(mut report) => {
@@ -115,28 +101,14 @@ pub fn run(cli: Cli) -> Result<Outcome> {
             Err(error) => failures.push((target, error)),
         }
     }
-    let total = |severity| {
-        let findings = targets.iter().flat_map(|report| &report.findings);
-        findings.filter(|finding| finding.severity == severity).map(|finding| finding.count).sum()
-    };
-    let [errors, warnings, notes] = [Severity::Error, Severity::Warning, Severity::Note].map(total);
-    let summary = Summary {
-        errors,
-        warnings,
-        notes,
-        targets,
-        failures: Vec::from_iter(failures.iter().map(|(target, error)| Failure {
-            target: target.to_string_lossy().into(),
-            message: error.to_string(),
-        })),
-    };
+    let summary = Summary::new(targets, &failures);
     let text = match cli.output_format {
         Format::Text => render::text(&summary),
         Format::Json => console::json(&summary),
         Format::Github => render::github(&summary),
     };
     Ok(Outcome::new(&summary, text)
-        .with_findings(errors > 0 || (cli.strict && warnings > 0))
+        .with_findings(summary.errors > 0 || (cli.strict && summary.warnings > 0))
         .with_failures(failures.into_iter().map(|(_, error)| error).collect()))
 }
 

@@ -19,6 +19,7 @@ mod model;
 mod render;
 mod rules;
 mod subject;
+mod summary;
 
 use std::path::Path;
 

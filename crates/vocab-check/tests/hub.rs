@@ -43,7 +43,7 @@ fn a_hub_model_is_checked_without_its_weights_and_then_from_the_cache() {
         _ if request.header("authorization") != Some("Bearer secret") => Answer::status(401),
         Some(rest) => Answer::status(307).with(&format!("location: /owner/model/{rest}")),
         None if request.file() == "model.safetensors" => Answer::file(request, COMMIT, &weights),
-        None => hub(request).with("etag: \"abc1\""),
+        None => hub(request).with(&format!("etag: \"{SHA256}\"")),
     });
     let sandbox = Sandbox::default();
     check(&sandbox, &server, CHECK, &[("HF_TOKEN", "wrong")]).fails(&["401", "HF_TOKEN"]);
@@ -62,7 +62,7 @@ fn a_hub_model_is_checked_without_its_weights_and_then_from_the_cache() {
 
     assert_eq!(sandbox.read(&format!("{CACHE}/refs/main")), COMMIT);
     assert_cached(&sandbox);
-    assert_eq!(Vec::from_iter(sandbox.files(&format!("{CACHE}/blobs")).keys()), ["abc1"]);
+    assert_eq!(Vec::from_iter(sandbox.files(&format!("{CACHE}/blobs")).keys()), [SHA256]);
     sandbox.run(CHECK).exits(0, &["cached copy", "checked 5 tokens"]);
     assert_eq!(server.requests().len(), requests.len());
 }
@@ -207,4 +207,17 @@ fn a_revision_can_be_named_and_serves_offline_too() {
         sandbox.run(&format!("{CHECK}{revision}")).exits(0, &[tokens]);
     }
     check(&sandbox, &server, &format!("{CHECK}@v2"), &[]).fails(&["at v2", "revision"]);
+}
+
+#[test]
+fn a_file_whose_download_failed_is_not_absent_offline() {
+    let server = Server::start(|request, _| match request.file() {
+        "tokenizer_config.json" => Answer::status(503).with("retry-after: 0"),
+        _ => hub(request),
+    });
+    let sandbox = Sandbox::default();
+    check(&sandbox, &server, CHECK, &[]).fails(&["503"]);
+    sandbox.run(CHECK).fails(&["tokenizer_config.json", "its download failed"]);
+    check(&sandbox, &Server::start(|request, _| hub(request)), CHECK, &[]).ok();
+    sandbox.run(CHECK).ok();
 }

@@ -189,3 +189,11 @@ fn messages_name_the_true_cause() {
         .exits(0, &["Latin script", "digits, punctuation", "--extend"]);
     assert!(!ran.stdout.contains("--vocab-size"));
 }
+
+#[test]
+fn turkish_names_in_english_text_do_not_change_every_capital_i() {
+    let english = testkit::corpus(2000);
+    let sandbox = with_text(&format!("{english} İstanbul Istanbul İzmir Izmir Diyarbakır"));
+    let trained = sandbox.run(TRAIN).exits(0, &["--replace İ=i"]);
+    assert!(!trained.stderr.contains("I=ı"), "{trained:?}");
+}

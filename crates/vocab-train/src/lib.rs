@@ -17,7 +17,7 @@ use corpus_reader::{Corpus, ReadCounts};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::{self, count, percent};
-use toolkit::{Error, Format, Input, Outcome, OutputDir, Result};
+use toolkit::{Error, Format, Given, Input, Outcome, OutputDir, Result};
 use wordpiece::{Loss, MAX_WORD_CHARS, Rules, Special, Tokenizer};
 
 use crate::alphabet::Alphabet;
@@ -65,8 +65,12 @@ pub fn schema() -> schemars::Schema {
 }
 
 #[doc(hidden)]
-pub fn run(Cli { inputs, output_dir, extend, settings, threads }: Cli) -> Result<Outcome> {
+pub fn run(
+    Cli { inputs, output_dir, extend, settings, threads }: Cli,
+    given: &Given,
+) -> Result<Outcome> {
     let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
+    corpus.warn_of_idle_flags(given);
     let base = extend.as_deref().map(Tokenizer::load).transpose()?;
     let rules = match extend.as_deref().zip(base.as_ref()) {
         Some((name, base)) => settings.added_to(extendable_rules(name, base, &settings)?),

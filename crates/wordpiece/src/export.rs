@@ -59,18 +59,11 @@ impl Tokenizer {
         let special = self.special_ids.iter().map(|&id| AddedToken::special(id, self.token(id)));
         let mut added: Vec<AddedToken> = special.chain(extra.iter().cloned()).collect();
         added.sort_by_key(|token| token.id);
-        let added = added.iter().map(|token| {
-            json!({
-                "id": token.id, "content": token.content, "special": token.special,
-                "single_word": token.single_word, "normalized": !token.special,
-                "lstrip": false, "rstrip": false,
-            })
-        });
         let file = File {
             version: "1.0",
             truncation: (),
             padding: (),
-            added_tokens: added.collect(),
+            added_tokens: added.iter().map(AddedToken::to_json).collect(),
             normalizer: rules.to_json(),
             pre_tokenizer: json!({ "type": "BertPreTokenizer" }),
             post_processor: self.template(),

@@ -30,19 +30,74 @@ impl Tokenizer {
         if let Some((file, cause)) = settings.foreign_class(files) {
             return Err(Error::at(file, cause).help(Settings::FOREIGN_CLASS_REMEDY));
         }
+        let added = added_tokens(files, &settings)?;
         match (&files.json, &files.vocab) {
-            (Some(file), _) => from_json(file, &settings),
-            (None, Some(file)) => from_list(file, files.added_tokens()?, &settings),
+            (Some(file), _) => match with_added_tokens(file, added, &settings)? {
+                Some(merged) => from_json(&merged, &settings),
+                None => from_json(file, &settings),
+            },
+            (None, Some(file)) => from_list(file, added, &settings),
             (None, None) => Err(Error::new("there is no vocabulary")),
         }
     }
+
+    /// The tokenizer as the first release understood these files, if it could load them. What that
+    /// release stored has this one's digest, and must still be recognized.
+    pub fn as_in_first_release(repository: &Repository) -> Result<Option<Self>> {
+        let files = Files::read(repository)?;
+        let mut settings = files.settings()?;
+        settings.reduce_to_first_release();
+        Ok(match (&files.json, &files.vocab) {
+            (Some(file), _) => from_json(file, &settings).ok(),
+            (None, Some(file)) => from_list(file, added_tokens(&files, &settings)?, &settings).ok(),
+            (None, None) => None,
+        })
+    }
+}
+
+/// The tokens that the files beside the vocabulary add to it.
+fn added_tokens(files: &Files, settings: &Settings) -> Result<Vec<AddedToken>> {
+    let mut added = settings.added_tokens();
+    // added_tokens.json does not say which of its tokens are special.
+    let named_special = settings.extra_special_tokens();
+    for token in files.added_tokens()? {
+        let is_special = named_special.contains(&&*token.content);
+        added.push(if is_special { AddedToken::special(token.id, &token.content) } else { token });
+    }
+    added.sort_by_key(|token| token.id);
+    added.dedup_by(|a, b| a.id == b.id && a.content == b.content);
+    Ok(added)
+}
+
+/// `tokenizer.json` with those of `added` that it lacks, if there are any. Transformers adds them.
+fn with_added_tokens(
+    file: &File,
+    mut added: Vec<AddedToken>,
+    settings: &Settings,
+) -> Result<Option<File>> {
+    if added.is_empty() || Impostor::detect(&file.bytes) == Some(Impostor::LfsPointer) {
+        return Ok(None);
+    }
+    let json = TokenizerJson::parse(file)?;
+    let roles = settings.special_names(Some(&json));
+    let listed = json.added_tokens.iter().map(|token| &token.content);
+    let known = BTreeSet::from_iter(listed.chain(roles.all()));
+    added.retain(|token| !known.contains(&token.content));
+    if added.is_empty() {
+        return Ok(None);
+    }
+    let mut merged: Value = serde_json::from_str(file.text()?).at(&file.label)?;
+    let listed = merged["added_tokens"].as_array().cloned().unwrap_or_default();
+    merged["added_tokens"] =
+        listed.into_iter().chain(added.iter().map(AddedToken::to_json)).collect();
+    Ok(Some(File { label: file.label.clone(), bytes: merged.to_string().into_bytes() }))
 }
 
 fn broken(file: &File, cause: impl std::fmt::Display) -> Error {
     Error::at(&file.label, cause).help(SEE_VOCAB_CHECK)
 }
 
-fn from_list(file: &File, added: Vec<AddedToken>, settings: &Settings) -> Result<Tokenizer> {
+fn from_list(file: &File, mut extra: Vec<AddedToken>, settings: &Settings) -> Result<Tokenizer> {
     if let Some(impostor) = Impostor::detect(&file.bytes) {
         return Err(broken(file, format!("is {impostor}, not a list of tokens")));
     }
@@ -83,13 +138,6 @@ fn from_list(file: &File, added: Vec<AddedToken>, settings: &Settings) -> Result
     }
     let mut tokenizer = Tokenizer::new(&file.label, tokens.collect(), rules, &names)?;
 
-    let mut extra = settings.added_tokens();
-    extra.extend(added);
-    extra.sort_by_key(|token| token.id);
-    extra.dedup_by(|a, b| a.id == b.id && a.content == b.content);
-    // added_tokens.json does not say which of its tokens are special.
-    let named_special = settings.extra_special_tokens();
-    extra.iter_mut().for_each(|token| token.special |= named_special.contains(&&*token.content));
     extra.retain(|token| !names.all().contains(&&token.content));
     if extra.is_empty() {
         tokenizer.special_ids.extend(placeholder_ids(file, &tokenizer.tokens, settings)?);
@@ -121,7 +169,7 @@ fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
     let marked = json.added_tokens.iter().filter(|token| token.special).map(|token| token.id);
     let mut placeholders =
         BTreeSet::from_iter(marked.chain(placeholder_ids(file, &tokens, settings)?));
-    placeholders.retain(|id| !special.all().contains(&id));
+    placeholders.retain(|id| !special.all().contains(&id) && !settings.splits_special_tokens());
     let is_plain = |token: &AddedToken| {
         let is_matched_as_written = !token.normalized && !token.single_word;
         token.special && (is_matched_as_written || !placeholders.contains(&token.id))
@@ -148,15 +196,18 @@ fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
 
 /// The ids of the special tokens that the settings name beside the five roles.
 fn placeholder_ids(file: &File, tokens: &[String], settings: &Settings) -> Result<Vec<u32>> {
-    let ids: HashMap<&str, u32> = match settings.extra_special_tokens().is_empty() {
-        true => HashMap::new(),
-        false => tokens.iter().map(String::as_str).zip(0..).collect(),
-    };
-    let id = |name: &str| {
+    if settings.splits_special_tokens() {
+        return Ok(Vec::new());
+    }
+    let ids: HashMap<&str, u32> = tokens.iter().map(String::as_str).zip(0..).collect();
+    // Settings are often copied from another model, with roles that this vocabulary lacks.
+    let mut found =
+        Vec::from_iter(settings.role_tokens().filter_map(|name| ids.get(name).copied()));
+    for name in settings.extra_special_tokens() {
         let missing = || broken(file, format!("the special token \"{name}\" is missing"));
-        ids.get(name).copied().ok_or_else(missing)
-    };
-    settings.extra_special_tokens().into_iter().map(id).collect()
+        found.push(*ids.get(name).ok_or_else(missing)?);
+    }
+    Ok(found)
 }
 
 fn tokens_by_id(file: &File, json: &TokenizerJson) -> Result<Vec<String>> {

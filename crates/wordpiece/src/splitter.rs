@@ -121,9 +121,10 @@ impl Splitter {
             {
                 continue;
             }
-            match rules.split_ideographs && is_ideograph(c) {
-                true => normalized.extend([' ', c, ' ']),
-                false => normalized.push(c),
+            if rules.split_ideographs && is_ideograph(c) {
+                normalized.extend([' ', c, ' '])
+            } else {
+                normalized.push(c)
             }
         }
         if rules.strip_accents {

@@ -83,6 +83,7 @@ fn recipe_schema(tools: &[Command]) -> Value {
         (tool.get_name().to_owned(), object(keys.collect()))
     };
     let mut schema = object(tools.iter().map(table).collect());
+    schema["properties"]["sources"] = recipe_step::sources_schema().into();
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     schema["title"] = "Recipe".into();
     schema

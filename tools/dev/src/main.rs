@@ -38,7 +38,7 @@ enum Cli {
 }
 
 fn main() -> std::process::ExitCode {
-    toolkit::main(|cli| match cli {
+    toolkit::main(|cli, _| match cli {
         Cli::Generate(flags) => generate::run(&flags),
         #[cfg(feature = "wgpu")]
         Cli::Count(flags) => Ok(count::run(&flags)),

@@ -74,6 +74,38 @@ fn the_mixture_recipe_takes_each_entry_as_a_source() {
 }
 
 #[test]
+fn a_recipe_lists_its_sources_with_their_tasks_and_weights() {
+    let sandbox = Sandbox::default();
+    let pairs =
+        |path: &str| std::fs::read(repository(&format!("fixtures/mixture/{path}"))).unwrap();
+    sandbox.write("ranking of texts.txt", corpus(400));
+    sandbox.write("faq/train.tsv", pairs("relevance/train.tsv"));
+    sandbox.write("faq/validation.tsv", pairs("relevance/validation.tsv"));
+    sandbox.write("clicks.tsv", pairs("ranking/train.tsv"));
+    sandbox.write("held.tsv", pairs("ranking/validation.tsv"));
+    let recipe = r#"
+        sources = [
+            { path = "ranking of texts.txt", name = "text", weight = 2 },
+            { path = "faq/", task = "relevance", weight = 0.5 },
+            { path = "clicks.tsv", validation = "held.tsv", task = "ranking", weight = 1 },
+        ]
+        [vocab-train]
+        vocab-size = 200
+        [burn-bert-mlm]
+        max-steps = 4
+    "#;
+    sandbox.write("mine.toml", recipe);
+    let words = ["source 1, mlm", "source 2, relevance", "source 3, ranking", "hidden:"];
+    just(&sandbox, &["recipe=mine.toml", "prep", "train"]).exits(0, &words);
+    assert_eq!(sandbox.read("work/shards/sources.txt"), "text\nfaq\nclicks.tsv\n");
+    let state = sandbox.json("work/model/trainer_state.json");
+    assert_eq!(state["settings"]["weights"], serde_json::json!([2.0, 0.5, 1.0]));
+
+    let alone = ["recipe=mine.toml", "corpus=ranking of texts.txt", "out=alone", "prep", "train"];
+    assert!(!just(&sandbox, &alone).ok().stdout.contains("source 2"));
+}
+
+#[test]
 fn prep_stops_at_the_first_fault() {
     let sandbox = Sandbox::default();
     sandbox.write("empty.txt", "");
@@ -134,10 +166,7 @@ fn every_recipe_is_valid_for_every_tool() {
         let path = recipe.unwrap().path();
         for tool in TOOLS.into_iter().chain(["burn-bert-mlm train"]) {
             Sandbox::default()
-                .run_with(
-                    &format!("{tool} --recipe-value none --config"),
-                    &[path.to_str().unwrap()],
-                )
+                .run_with(&format!("{tool} --completions bash --config"), &[path.to_str().unwrap()])
                 .ok();
         }
     }

@@ -34,19 +34,21 @@ pub(crate) fn run(choice: usize, bytes: &[u8]) -> bool {
     match (file, dir) {
         ("loader.json", _) => serde_json::from_slice(bytes)
             .is_ok_and(|state| loader().unwrap().restore(&state).is_ok_and(reads)),
-        (_, "split") => {
-            corpus_split::run(Parser::parse_from(line("text.txt", "--validation-fraction=0.25")))
-                .is_ok()
-        }
-        (_, "vocab") => {
-            vocab_train::run(Parser::parse_from(line("split/train.txt", "--vocab-size=150")))
-                .is_ok()
-        }
+        (_, "split") => corpus_split::run(
+            Parser::parse_from(line("text.txt", "--validation-fraction=0.25")),
+            &Default::default(),
+        )
+        .is_ok(),
+        (_, "vocab") => vocab_train::run(
+            Parser::parse_from(line("split/train.txt", "--vocab-size=150")),
+            &Default::default(),
+        )
+        .is_ok(),
         _ => {
             let is_read = loader().is_ok_and(reads);
             let mut line = line("split/validation.txt", "--max-seq-length=24 --tokenizer");
             line.push(fixture("vocab"));
-            shard_writer::run(Parser::parse_from(line)).is_ok() && is_read
+            shard_writer::run(Parser::parse_from(line), &Default::default()).is_ok() && is_read
         }
     }
 }

@@ -68,8 +68,7 @@ pub(super) fn write_gradient(weight: &Weight, write: impl FnOnce(&mut [f32], boo
 }
 
 pub(super) fn add_gradient(weight: &Weight, part: &[f32]) {
-    write_gradient(weight, |gradient, accumulates| match accumulates {
-        true => math::add(gradient, part),
-        false => gradient.copy_from_slice(part),
+    write_gradient(weight, |gradient, accumulates| {
+        if accumulates { math::add(gradient, part) } else { gradient.copy_from_slice(part) }
     });
 }

@@ -59,11 +59,10 @@ impl Hardware {
 
     /// What computes, for people.
     pub(crate) fn name(&self) -> String {
-        match self.is_gpu {
-            true => self.backend.name(),
-            false => {
-                format!("{} CPU threads with {}", rayon::current_num_threads(), self.backend.name())
-            }
+        if self.is_gpu {
+            self.backend.name()
+        } else {
+            format!("{} CPU threads with {}", rayon::current_num_threads(), self.backend.name())
         }
     }
 }
@@ -93,7 +92,8 @@ impl Compute {
             DeviceName::Cuda => Some(named(Api::Cuda)?),
             DeviceName::Wgpu => Some(named(Api::Wgpu)?),
         };
-        let (is_gpu, wants_bf16) = (gpu.is_some(), self.precision == Precision::Bf16);
+        let is_gpu = gpu.is_some();
+        let wants_bf16 = self.precision == Precision::Bf16;
         let backend = match gpu {
             Some(gpu) if wants_bf16 && gpu.precision() != DType::BF16 => {
                 return Err(
@@ -119,9 +119,10 @@ fn best_gpu(precision: Precision) -> Option<Arc<dyn Backend>> {
         return found;
     }
     let causes = Vec::from_iter(passed_over.iter().map(|missing| missing.cause.as_str()));
-    let causes = match cfg!(any(feature = "cuda", feature = "wgpu")) {
-        true => causes.join(", and "),
-        false => "this build has no GPU support".into(),
+    let causes = if cfg!(any(feature = "cuda", feature = "wgpu")) {
+        causes.join(", and ")
+    } else {
+        "this build has no GPU support".into()
     };
     console::note(match &found {
         Some(gpu) => format!("device: {}, since a GPU goes before the CPU", gpu.name()),

@@ -61,10 +61,9 @@ fn still_works(backend: &dyn Backend) -> bool {
 
 fn describe(Comparison { operation, result, error }: &Comparison, backend: &dyn Backend) -> String {
     let place = format!("{} in {}", backend.name(), backend.precision().name());
-    match error.is_finite() {
-        true => format!(
-            "{place} differs from the CPU in {operation}: {result}, by {error:.1e} of its size"
-        ),
-        false => format!("{place} fails in {operation}: {}", failure::shortened(result)),
+    if error.is_finite() {
+        format!("{place} differs from the CPU in {operation}: {result}, by {error:.1e} of its size")
+    } else {
+        format!("{place} fails in {operation}: {}", failure::shortened(result))
     }
 }

@@ -64,7 +64,9 @@ impl Ranks {
 
     /// Replaces each value by its sum over the ranks.
     pub(crate) fn sum(&self, values: &mut [f64]) {
-        self.world.iter().for_each(|world| world.sum(values));
+        if let Some(world) = &self.world {
+            world.sum(values);
+        }
     }
 
     /// Whether it holds on any rank.
@@ -94,14 +96,13 @@ impl Ranks {
             return Ok(());
         }
         let own = toolkit::Digest::of(&serde_json::to_vec(value).map_err(Error::new)?);
-        match self.any(self.lead(|| Ok(own.clone()))? != own) {
-            true => {
-                Err(self
-                    .together(Error::new(format!("the ranks differ in {what}")).help(
-                        "give every rank the same build, flags, files and kind of processor",
-                    )))
-            }
-            false => Ok(()),
+        if self.any(self.lead(|| Ok(own.clone()))? != own) {
+            Err(self.together(
+                Error::new(format!("the ranks differ in {what}"))
+                    .help("give every rank the same build, flags, files and kind of processor"),
+            ))
+        } else {
+            Ok(())
         }
     }
 

@@ -34,7 +34,8 @@ impl World {
 
     /// Gives every rank the bytes of rank 0.
     pub(super) fn broadcast(&self, bytes: &mut Vec<u8>) {
-        let (world, mut length) = (self.0.world(), bytes.len() as u64);
+        let world = self.0.world();
+        let mut length = bytes.len() as u64;
         world.process_at_rank(0).broadcast_into(&mut length);
         bytes.resize(length as usize, 0);
         world.process_at_rank(0).broadcast_into(&mut bytes[..]);

@@ -37,7 +37,8 @@ fn card(state: &State, Parts { model, tokenizer, base_model, .. }: Parts) -> Str
     let loading = tokenizer.rules().and_then(|rules| rules.beyond_bert()).map(|lost| {
         format!("Load its tokenizer with `AutoTokenizer`: `BertTokenizer` ignores {lost}.\n\n")
     });
-    let (manifest, step) = (&state.manifest, state.exported_step.unwrap_or(state.global_step));
+    let manifest = &state.manifest;
+    let step = state.exported_step.unwrap_or(state.global_step);
     let results = state
         .evaluation_at(step)
         .map_or("It was not evaluated.".into(), |evaluation| format!("```text\n{evaluation}\n```"));

@@ -1,16 +1,16 @@
 //! The flags of `train`. Most are optional here, because their defaults depend on whether the
-//! model is new; `settings` resolves them.
+//! model is new; `resolve` turns them into settings and options.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use toolkit::parse::{self, within};
 
 use super::schedule::Shape;
+use super::settings::{InitName, MaskingName, OptimizerName};
 use crate::compute::Compute;
+use crate::size::Size;
 
 pub(crate) const EXAMPLE: &str = "Example:\n  burn-bert-mlm train --train-data work/shards/train \
     --eval-data work/shards/validation --output-dir work/model";
@@ -177,7 +177,7 @@ pub(super) struct OptimizerFlags {
     #[arg(long, value_name = "F", value_parser = within(0.0, 1.0))]
     pub(super) warmup_ratio: Option<f64>,
 
-    /// Clip the whole gradient to this length; 0 does not clip
+    /// Clip the whole gradient to this L2 norm; 0 does not clip
     #[arg(long, value_name = "F", default_value_t = 1.0, value_parser = within(0.0, 1e12))]
     pub(super) max_grad_norm: f64,
 }
@@ -204,7 +204,7 @@ pub(super) struct LengthFlags {
     pub(super) max_time: Option<Duration>,
 }
 
-#[derive(Args, Serialize)]
+#[derive(Args)]
 #[command(next_help_heading = "Logging and saving")]
 pub(super) struct Intervals {
     /// Steps between lines of metrics.csv
@@ -232,49 +232,7 @@ pub(super) struct Intervals {
     pub(super) load_best_model_at_end: bool,
 }
 
-#[derive(ValueEnum, Clone, Copy)]
-pub(crate) enum Size {
-    /// 128/2/2
-    Tiny,
-    /// 256/4/4
-    Mini,
-    /// 512/4/8
-    Small,
-    /// 768/12/12
-    Base,
-    /// 1024/24/16
-    Large,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum InitName {
-    /// Token frequencies, and heads that already attend to their neighbours
-    Fast,
-    /// As in Transformers
-    Normal,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum MaskingName {
-    /// Drawn anew at each visit
-    Dynamic,
-    /// Those in the shards
-    Stored,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum OptimizerName {
-    /// Muon for the matrices of linear layers, and AdamW for the rest
-    Muon,
-    /// AdamW for every weight
-    #[value(aliases = ["adamw_torch", "adamw_torch_fused"])]
-    Adamw,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize)]
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
 pub(super) enum EvalStrategy {
     No,
     Steps,

@@ -2,12 +2,13 @@
 
 mod card;
 mod flags;
-mod gradients;
 mod history;
 mod job;
+mod mixture;
 mod optimizer;
-mod pending;
+mod options;
 mod pretrained;
+mod resolve;
 mod schedule;
 mod settings;
 mod signals;
@@ -18,14 +19,15 @@ mod timing;
 mod trainer;
 mod watch;
 
+use std::path::Path;
 use std::time::Instant;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::{self, count};
-use toolkit::{Outcome, Result};
+use toolkit::{Given, Outcome, Result};
 
-pub(crate) use self::flags::{EXAMPLE, Flags, Size};
+pub(crate) use self::flags::{EXAMPLE, Flags};
 use self::job::Job;
 use self::standing::Standing;
 pub(crate) use self::state::State;
@@ -35,7 +37,7 @@ use self::trainer::Trainer;
 use crate::compute::Hardware;
 use crate::evaluate::Evaluation;
 use crate::ranks::Ranks;
-use crate::tally::TaskResult;
+use crate::totals::TaskResult;
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Report {
@@ -65,28 +67,32 @@ pub(crate) struct Report {
     before: Option<Evaluation>,
 }
 
-pub(crate) fn run(flags: &Flags, ranks: &Ranks, hardware: &Hardware) -> Result<Outcome> {
+pub(crate) fn run(
+    flags: &Flags,
+    given: &Given,
+    ranks: &Ranks,
+    hardware: &Hardware,
+) -> Result<Outcome> {
     let started = Instant::now();
-    let job = Job::open(flags, ranks, hardware)?;
+    let job = Job::open(flags, given, ranks, hardware)?;
     let wanted = job.initial_state()?;
-    // These may change on resuming, but they decide when the ranks talk.
-    let rhythm = (&flags.intervals, flags.data.per_device_eval_batch_size);
-    ranks.require_same(&(&wanted, rhythm), "their data or settings")?;
+    ranks.require_same(&(&wanted, &job.options.intervals), "their data or settings")?;
+    let dir = &job.options.output_dir;
     let mut store = None;
-    match ranks.lead(|| Standing::of(flags, store.insert(Store::open(&job)?), wanted))? {
+    match ranks.lead(|| Standing::of(&job.options, store.insert(Store::open(&job)?), wanted))? {
         Standing::Finished(state) => {
-            Ok(report(flags, &state, Timing::default(), started, "up to date: "))
+            Ok(report(dir, &state, Timing::default(), started, "up to date: "))
         }
         Standing::GoesOnFrom(state) => {
-            let (state, timing) = Trainer::new(&job, store, state, started)?.run()?;
-            Ok(report(flags, &state, timing, started, ""))
+            let (state, timing) = Trainer::restore(&job, store, state, started)?.run()?;
+            Ok(report(dir, &state, timing, started, ""))
         }
     }
 }
 
-fn report(flags: &Flags, state: &State, timing: Timing, started: Instant, status: &str) -> Outcome {
-    let (before, after) =
-        (state.evaluation_at(0), state.exported_step.and_then(|step| state.evaluation_at(step)));
+fn report(dir: &Path, state: &State, timing: Timing, started: Instant, status: &str) -> Outcome {
+    let before = state.evaluation_at(0);
+    let after = state.exported_step.and_then(|step| state.evaluation_at(step));
     let report = Report {
         global_step: state.global_step,
         train_runtime: started.elapsed().as_secs_f64(),
@@ -103,12 +109,9 @@ fn report(flags: &Flags, state: &State, timing: Timing, started: Instant, status
         tasks: after.map(|after| after.tasks.clone()).unwrap_or_default(),
         before: before.cloned(),
     };
-    let (dir, steps, tokens) = (
-        console::path(&flags.output_dir),
-        count(state.global_step),
-        count(state.manifest.counts.tokens),
-    );
-    let mut text = format!("{dir}: {status}{steps} steps, {tokens} tokens");
+    let steps = count(state.global_step);
+    let tokens = count(state.manifest.counts.tokens);
+    let mut text = format!("{}: {status}{steps} steps, {tokens} tokens", console::path(dir));
     if timing.tokens > 0 {
         text += &format!(
             "; {:.0} s at {} tokens/s",

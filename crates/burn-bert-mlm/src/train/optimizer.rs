@@ -9,7 +9,7 @@ use bert_model::{Model, Parameter, Role};
 use burn::tensor::Tensor;
 use toolkit::{At, Digest, Error, Result};
 
-use super::flags::OptimizerName;
+use super::settings::OptimizerName;
 use super::state::State;
 
 pub(super) const FILE: &str = "optimizer.safetensors";
@@ -18,7 +18,6 @@ const VERSION: (&str, &str) = ("format_version", "1");
 /// A weight that is trained.
 struct Trained {
     parameter: Parameter,
-    slot: usize,
     uses_muon: bool,
 }
 
@@ -32,14 +31,13 @@ pub(super) struct Optimizer {
 impl Optimizer {
     pub(super) fn new(model: &Model, kind: OptimizerName) -> Self {
         let trained = Vec::from_iter(model.parameters().into_iter().map(|parameter| Trained {
-            slot: model.slot(&parameter.name),
             uses_muon: kind == OptimizerName::Muon && parameter.role == Role::Linear,
-            parameter,
+            parameter: parameter.clone(),
         }));
         let layout = model.weights().layout();
         let mut second_shapes = vec![vec![[0, 0]]; layout.slots()];
         for own in trained.iter().filter(|own| !own.uses_muon) {
-            second_shapes[own.slot] = vec![own.parameter.shape];
+            second_shapes[own.parameter.slot] = vec![own.parameter.shape];
         }
         Self {
             trained,
@@ -48,14 +46,14 @@ impl Optimizer {
         }
     }
 
-    /// Each buffer, under its weight's name and PyTorch's name for it, such as
-    /// `cls.predictions.bias.exp_avg`.
+    /// Each buffer, under its weight's name followed by PyTorch's name for it, such as `.exp_avg`.
     fn buffers(&self) -> BTreeMap<String, (&Trained, &Flat)> {
         let mut buffers = BTreeMap::new();
         for own in &self.trained {
-            let kinds: &[_] = match own.uses_muon {
-                true => &[("momentum_buffer", &self.first_moments)],
-                false => &[("exp_avg", &self.first_moments), ("exp_avg_sq", &self.second_moments)],
+            let kinds: &[_] = if own.uses_muon {
+                &[("momentum_buffer", &self.first_moments)]
+            } else {
+                &[("exp_avg", &self.first_moments), ("exp_avg_sq", &self.second_moments)]
             };
             for &(kind, flat) in kinds {
                 buffers.insert(format!("{}.{kind}", own.parameter.name), (own, flat));
@@ -64,7 +62,7 @@ impl Optimizer {
         buffers
     }
 
-    /// Clips the gradients and takes the step that `state` has counted. Returns their norm, which
+    /// Clips the gradients and takes the step that `state` has counted. Returns their L2 norm, which
     /// stays on the device. As in PyTorch, a weight without a gradient stays as it is, and so does
     /// its step number.
     pub(super) fn step(
@@ -74,8 +72,10 @@ impl Optimizer {
         State { manifest, global_step, steps_without_gradient, .. }: &mut State,
         learning_rate: f64,
     ) -> Tensor<2> {
-        let (settings, mut slots) = (&manifest.settings, Vec::new());
-        for &Trained { ref parameter, slot, uses_muon } in &self.trained {
+        let settings = &manifest.settings;
+        let mut slots = Vec::new();
+        for &Trained { ref parameter, uses_muon } in &self.trained {
+            let slot = parameter.slot;
             if !gradients.is_set(slot) {
                 *steps_without_gradient.entry(parameter.name.clone()).or_default() += 1;
                 continue;
@@ -102,8 +102,7 @@ impl Optimizer {
 
     pub(super) fn save(&self, path: &Path) -> Result<Digest> {
         let buffers = self.buffers().into_iter();
-        let tensors =
-            buffers.map(|(name, (own, flat))| (name, Source::Live(&own.parameter, flat, own.slot)));
+        let tensors = buffers.map(|(name, (own, flat))| (name, Source::Live(&own.parameter, flat)));
         tensor_file::write(path, VERSION, tensors.collect())
     }
 
@@ -112,7 +111,7 @@ impl Optimizer {
         let mut wanted = optimizer.buffers();
         let metadata = tensor_file::read(path, |name, stored| {
             if let Some((own, flat)) = wanted.remove(&name) {
-                flat.write(own.slot, &stored.into_values(&own.parameter).at(path)?);
+                flat.write(own.parameter.slot, &stored.into_values(&own.parameter).at(path)?);
             }
             Ok(())
         })?;

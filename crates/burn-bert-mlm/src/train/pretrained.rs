@@ -1,41 +1,42 @@
 //! The model that a run continues.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use bert_kernels::Backend;
-use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Model, WeightFiles};
+use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Model, WeightFiles, tasks};
 use toolkit::{Commits, Digest, Error, Repository, Result, console};
 use wordpiece::{PREFIX, Tokenizer};
 
-use super::flags::Flags;
-use crate::using::{require_rows_for, tokenizer_of};
+use crate::model_args::{require_rows_for, tokenizer_of};
 
 pub(super) struct Pretrained {
     pub(super) repository: Repository,
+    pub(super) config: Config,
     pub(super) tokenizer: Option<Arc<Tokenizer>>,
 }
 
 impl Pretrained {
-    pub(super) fn open(flags: &Flags, commits: &Commits) -> Result<Option<(Self, Config)>> {
-        let Some(name) = &flags.model.model_name_or_path else { return Ok(None) };
-        if let (Ok(model), Ok(output)) = (name.canonicalize(), flags.output_dir.canonicalize())
+    pub(super) fn open(name: &Path, output_dir: &Path, commits: &Commits) -> Result<Self> {
+        if let (Ok(model), Ok(output)) = (name.canonicalize(), output_dir.canonicalize())
             && (model == output || model.parent() == Some(&output))
         {
             return Err(Error::at(name, "is in the output folder, where it could be replaced")
                 .help("choose another --output-dir; to resume, repeat the first command instead"));
         }
         let repository = Repository::open_pinned(name, commits)?;
-        let (config, tokenizer) =
-            (Config::load(&repository)?, tokenizer_of(&repository)?.map(Arc::new));
-        Ok(Some((Self { repository, tokenizer }, config)))
+        let config = Config::load(&repository)?;
+        let tokenizer = tokenizer_of(&repository)?.map(Arc::new);
+        Ok(Self { repository, config, tokenizer })
     }
 
     /// The data's tokenizer must be the model's, or that with more tokens at its end.
     pub(super) fn require_fit(&self, tokenizer: &Tokenizer, config: &Config) -> Result<()> {
-        let (name, known) =
-            (self.repository.name(), self.tokenizer.as_deref().unwrap_or(tokenizer));
+        let name = self.repository.name();
+        let known = self.tokenizer.as_deref().unwrap_or(tokenizer);
         require_rows_for(known, config, name)?;
-        let (old, new) = (known.tokens().len(), tokenizer.tokens().len());
+        let old = known.tokens().len();
+        let new = tokenizer.tokens().len();
         let difference = (known.conflict(tokenizer))
             .or_else(|| (new < old).then(|| format!("{old} tokens against {new}")));
         if let Some(difference) = difference {
@@ -73,17 +74,20 @@ impl Pretrained {
         tokenizer: &Tokenizer,
         backend: Arc<dyn Backend>,
     ) -> Result<Model> {
-        let mut model = Model::load(&self.repository, backend)?;
+        let mut model = Model::load(&self.repository, &tasks::all(), backend)?;
+        model.require_head(&tasks::language_model(), self.repository.name())?;
         model.config = config.clone();
         if let Some(old) =
             self.tokenizer.as_ref().filter(|old| old.tokens().len() < tokenizer.tokens().len())
         {
-            let (first, mut encoder) = (old.tokens().len(), old.encoder());
+            let first = old.tokens().len();
+            let mut encoder = old.encoder();
             let pieces = tokenizer.tokens()[first..].iter().map(|token| {
                 let mut ids = Vec::new();
-                match token.starts_with(PREFIX) {
-                    true => old.encode_word(token, &mut ids),
-                    false => ids = encoder.encode(token)?.ids,
+                if token.starts_with(PREFIX) {
+                    old.encode_word(token, &mut ids)
+                } else {
+                    ids = encoder.encode(token)?.ids
                 }
                 Ok(if ids.is_empty() { vec![old.special().unk] } else { ids })
             });

@@ -7,8 +7,6 @@ use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::settings::Settings;
-
 /// The share of the run over which `warmup-stable-decay` decays.
 const DECAY_SHARE: f64 = 0.4;
 
@@ -56,25 +54,44 @@ impl Length {
     }
 }
 
-/// The rate for the step that follows `steps` finished ones. As in Transformers, a warmup starts
-/// at 0.
-pub(super) fn learning_rate(settings: &Settings, length: Length, steps: u64, seconds: f64) -> f64 {
-    let (done, total) = length.position(steps, seconds);
-    let warmup = match (settings.warmup_steps, length) {
-        (Some(warmup), Length::MaxSteps(_)) => warmup as f64,
-        (Some(warmup), Length::MaxSeconds(_)) if steps == 0 => warmup as f64,
-        (Some(warmup), Length::MaxSeconds(_)) => warmup as f64 * seconds / steps as f64,
-        (None, Length::MaxSteps(_)) => (settings.warmup_ratio * total).ceil(),
-        (None, Length::MaxSeconds(_)) => settings.warmup_ratio * total,
-    };
-    let left = |span: f64| ((total - done) / span.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
-    let factor = match settings.lr_scheduler_type {
-        Shape::Constant => 1.0,
-        _ if done < warmup => done / warmup,
-        Shape::ConstantWithWarmup => 1.0,
-        Shape::Linear => left(total - warmup),
-        Shape::Cosine => 0.5 * (1.0 - (PI * left(total - warmup)).cos()),
-        Shape::WarmupStableDecay => left((DECAY_SHARE * total).min(total - warmup)),
-    };
-    settings.learning_rate * factor
+/// How long the rate rises.
+#[derive(Clone, Copy)]
+pub(super) enum Warmup {
+    Steps(u64),
+    /// A share of the run.
+    Ratio(f64),
+}
+
+pub(super) struct Schedule {
+    pub(super) shape: Shape,
+    pub(super) peak: f64,
+    pub(super) warmup: Warmup,
+    pub(super) length: Length,
+}
+
+impl Schedule {
+    /// The rate for the step that follows `steps` finished ones. As in Transformers, a warmup
+    /// starts at 0.
+    pub(super) fn learning_rate(&self, steps: u64, seconds: f64) -> f64 {
+        let (done, total) = self.length.position(steps, seconds);
+        let warmup = match (self.warmup, self.length) {
+            (Warmup::Steps(warmup), Length::MaxSteps(_)) => warmup as f64,
+            (Warmup::Steps(warmup), Length::MaxSeconds(_)) if steps == 0 => warmup as f64,
+            (Warmup::Steps(warmup), Length::MaxSeconds(_)) => {
+                warmup as f64 * seconds / steps as f64
+            }
+            (Warmup::Ratio(ratio), Length::MaxSteps(_)) => (ratio * total).ceil(),
+            (Warmup::Ratio(ratio), Length::MaxSeconds(_)) => ratio * total,
+        };
+        let left = |span: f64| ((total - done) / span.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
+        let factor = match self.shape {
+            Shape::Constant => 1.0,
+            _ if done < warmup => done / warmup,
+            Shape::ConstantWithWarmup => 1.0,
+            Shape::Linear => left(total - warmup),
+            Shape::Cosine => 0.5 * (1.0 - (PI * left(total - warmup)).cos()),
+            Shape::WarmupStableDecay => left((DECAY_SHARE * total).min(total - warmup)),
+        };
+        self.peak * factor
+    }
 }

@@ -1,24 +1,21 @@
 //! Everything that decides the weights at a given step, with the defaults filled in.
 
-use bert_model::Config;
-use hdf5_loader::Dataset;
+use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use wordpiece::Tokenizer;
 
-use super::flags::{Flags, InitName, MaskingName, ModelFlags, OptimizerName, Size};
-use super::schedule::Shape;
+use super::schedule::{Length, Schedule, Shape, Warmup};
 
 /// A run resumes only if these are unchanged. Most are named after their flags.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
-    hidden_size: usize,
-    num_hidden_layers: usize,
-    num_attention_heads: usize,
-    intermediate_size: usize,
-    max_position_embeddings: usize,
+    pub(super) hidden_size: usize,
+    pub(super) num_hidden_layers: usize,
+    pub(super) num_attention_heads: usize,
+    pub(super) intermediate_size: usize,
+    pub(super) max_position_embeddings: usize,
     /// Of hidden states and of attention weights.
-    dropout: [f64; 2],
+    pub(super) dropout: [f64; 2],
     /// Null for a pretrained model.
     pub(super) init: Option<InitName>,
     pub(super) masking: MaskingName,
@@ -44,148 +41,37 @@ pub(crate) struct Settings {
     pub(super) max_grad_norm: f64,
 }
 
-/// What differs between starting a model and continuing one.
-struct Defaults {
-    mlm_probability: f64,
-    batch_size: usize,
-    optim: OptimizerName,
-    learning_rate: f64,
-    weight_decay: f64,
-    adam_beta2: f64,
-    schedule: Shape,
-    warmup_ratio: f64,
-}
-
-impl Defaults {
-    /// Those of Transformers' `Trainer` and `run_mlm.py`.
-    const PRETRAINED: Self = Self {
-        mlm_probability: 0.15,
-        batch_size: 8,
-        optim: OptimizerName::Adamw,
-        learning_rate: 5e-5,
-        weight_decay: 0.0,
-        adam_beta2: 0.999,
-        schedule: Shape::Linear,
-        warmup_ratio: 0.0,
-    };
-
-    /// A wider model or a smaller step needs a lower rate, or its first updates wipe out the fast
-    /// init. Muon's work for each step grows with the cube of the width, whatever the batch, so it
-    /// pays only where a step has many tokens.
-    fn new_model(
-        config: &Config,
-        Flags { data, optimizer, .. }: &Flags,
-        train: &[Dataset],
-        ranks: usize,
-    ) -> Self {
-        let batch_size = data.per_device_train_batch_size.unwrap_or(32);
-        let rows = (batch_size * data.gradient_accumulation_steps * ranks) as f64;
-        let length = train.iter().map(Dataset::max_seq_length).min().expect("there is a source");
-        let (tokens, width) = (rows * length as f64, config.hidden_size as f64);
-        let muon_pays = width <= 512.0 && tokens >= 8.0 * width;
-        let optim = optimizer.optim.unwrap_or(if muon_pays {
-            OptimizerName::Muon
-        } else {
-            OptimizerName::Adamw
-        });
-        let narrowness = (128.0 / width).min(1.0);
-        let for_width = match optim {
-            OptimizerName::Muon => 6e-3 * narrowness,
-            OptimizerName::Adamw => 3e-3 * narrowness.powf(1.5),
-        };
-        Self {
-            mlm_probability: 0.3,
-            batch_size,
-            optim,
-            learning_rate: for_width * (tokens / 4096.0).min(1.0).sqrt(),
-            weight_decay: 0.01,
-            adam_beta2: 0.98,
-            schedule: Shape::WarmupStableDecay,
-            warmup_ratio: 0.06,
-        }
-    }
-}
-
 impl Settings {
-    pub(super) fn resolve(
-        flags @ Flags { model, data, optimizer, seed, .. }: &Flags,
-        config: &Config,
-        train: &[Dataset],
-        ranks: usize,
-    ) -> Self {
-        let are_unlike = train.iter().any(|data| data.layout() != train[0].layout());
-        let is_new = model.model_name_or_path.is_none();
-        let defaults = if is_new {
-            Defaults::new_model(config, flags, train, ranks)
-        } else {
-            Defaults::PRETRAINED
-        };
-        let batch_size = data.per_device_train_batch_size.unwrap_or(defaults.batch_size);
-        Self {
-            hidden_size: config.hidden_size,
-            num_hidden_layers: config.num_hidden_layers,
-            num_attention_heads: config.num_attention_heads,
-            intermediate_size: config.intermediate_size,
-            max_position_embeddings: config.max_position_embeddings,
-            dropout: [config.hidden_dropout_prob, config.attention_probs_dropout_prob],
-            init: is_new.then(|| model.init.unwrap_or(InitName::Fast)),
-            masking: data.masking,
-            mlm_probability: (data.masking == MaskingName::Dynamic)
-                .then(|| data.mlm_probability.unwrap_or(defaults.mlm_probability)),
-            seed: *seed,
-            global_batch_size: batch_size * data.gradient_accumulation_steps * ranks,
-            weights: Some(data.weights.clone()).filter(|weights| !weights.is_empty()),
-            refresh_bucket_size: data.refresh_bucket_size.or(are_unlike.then_some(1)),
-            no_shuffle: data.no_shuffle,
-            optim: optimizer.optim.unwrap_or(defaults.optim),
-            learning_rate: optimizer.learning_rate.unwrap_or(defaults.learning_rate),
-            weight_decay: optimizer.weight_decay.unwrap_or(defaults.weight_decay),
-            adam_beta1: optimizer.adam_beta1,
-            adam_beta2: optimizer.adam_beta2.unwrap_or(defaults.adam_beta2),
-            adam_epsilon: optimizer.adam_epsilon,
-            lr_scheduler_type: optimizer.lr_scheduler_type.unwrap_or(defaults.schedule),
-            warmup_steps: optimizer.warmup_steps,
-            warmup_ratio: optimizer.warmup_ratio.unwrap_or(defaults.warmup_ratio),
-            max_grad_norm: optimizer.max_grad_norm,
-        }
+    pub(super) fn schedule(&self, length: Length) -> Schedule {
+        let warmup = self.warmup_steps.map_or(Warmup::Ratio(self.warmup_ratio), Warmup::Steps);
+        Schedule { shape: self.lr_scheduler_type, peak: self.learning_rate, warmup, length }
     }
 }
 
-impl Size {
-    /// With BERT's vocabulary, positions and dropout.
-    pub(crate) fn config(self) -> Config {
-        let (hidden_size, num_hidden_layers, num_attention_heads) = match self {
-            Self::Tiny => (128, 2, 2),
-            Self::Mini => (256, 4, 4),
-            Self::Small => (512, 4, 8),
-            Self::Base => (768, 12, 12),
-            Self::Large => (1024, 24, 16),
-        };
-        let intermediate_size = 4 * hidden_size;
-        Config {
-            hidden_size,
-            num_hidden_layers,
-            num_attention_heads,
-            intermediate_size,
-            ..Config::default()
-        }
-    }
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum InitName {
+    /// Token frequencies, and heads that already attend to their neighbours
+    Fast,
+    /// As in Transformers
+    Normal,
 }
 
-/// A new model for `tokenizer`, by default with these `positions`.
-pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: usize) -> Config {
-    let sized = flags.model_size.unwrap_or(Size::Tiny).config();
-    let hidden_size = flags.hidden_size.unwrap_or(sized.hidden_size);
-    let mut config = Config {
-        vocab_size: tokenizer.tokens().len(),
-        hidden_size,
-        num_hidden_layers: flags.num_hidden_layers.unwrap_or(sized.num_hidden_layers),
-        num_attention_heads: flags.num_attention_heads.unwrap_or(sized.num_attention_heads),
-        intermediate_size: flags.intermediate_size.unwrap_or(hidden_size.saturating_mul(4)),
-        max_position_embeddings: flags.max_position_embeddings.unwrap_or(positions),
-        pad_token_id: Some(tokenizer.special().pad),
-        ..Config::default()
-    };
-    config.set_dropout(0.0);
-    config
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum MaskingName {
+    /// Drawn anew at each visit
+    Dynamic,
+    /// Those in the shards
+    Stored,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum OptimizerName {
+    /// Muon for the matrices of linear layers, and AdamW for the rest
+    Muon,
+    /// AdamW for every weight
+    #[value(aliases = ["adamw_torch", "adamw_torch_fused"])]
+    Adamw,
 }

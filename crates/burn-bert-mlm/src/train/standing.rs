@@ -2,10 +2,10 @@
 
 use bert_model::WEIGHTS_FILE;
 use serde::{Deserialize, Serialize};
-use toolkit::{Error, Result, files};
+use toolkit::{Digest, Error, Result, files};
 
-use super::flags::Flags;
 use super::history;
+use super::options::Options;
 use super::state::{START_AGAIN, State};
 use super::store::Store;
 
@@ -17,22 +17,21 @@ pub(super) enum Standing {
 
 impl Standing {
     /// `wanted` is the run that the command asks for, before its first step.
-    pub(super) fn of(flags: &Flags, store: &Store, wanted: State) -> Result<Self> {
-        let dir = &flags.output_dir;
-        if flags.overwrite_output_dir {
+    pub(super) fn of(options: &Options, store: &Store, wanted: State) -> Result<Self> {
+        let dir = &options.output_dir;
+        if options.overwrite_output_dir {
             return Ok(Self::GoesOnFrom(wanted));
         }
-        let (finished, steps) = (store.finished()?, store.steps()?);
+        let finished = store.finished()?;
+        let steps = store.steps()?;
         if let Some(state) = &finished {
             state.require_continued_by(&wanted, dir)?;
             let at_hand = steps.iter().copied().chain(state.exported_step).collect();
-            let to_export = state.step_to_export(&at_hand, flags.intervals.load_best_model_at_end);
+            let to_export =
+                state.step_to_export(&at_hand, options.intervals.load_best_model_at_end);
             let is_same_export = state.exported_step == Some(to_export) || steps.is_empty();
             if state.length == wanted.length && is_same_export && state.manifest.is_intact(dir)? {
                 return Ok(Self::Finished(state.clone()));
-            }
-            if !steps.is_empty() {
-                require_copy_of_best(state, store)?;
             }
         }
         let Some(mut state) = store.newest_whole()? else {
@@ -47,23 +46,36 @@ impl Standing {
         };
         state.require_continued_by(&wanted, dir)?;
         history::restore(&mut state, dir)?;
+        if let Some(best) = exported_best_step(finished.as_ref(), &state, options) {
+            require_copy_of_best(best, store)?;
+        }
         state.hub_commits = wanted.hub_commits;
         Ok(Self::GoesOnFrom(state))
     }
 }
 
-/// The last step's weights would come again on the way; an earlier one's would not.
-fn require_copy_of_best(finished: &State, store: &Store) -> Result<()> {
-    let dir = store.output.path();
-    if let Some(best) = finished.exported_step.filter(|&step| step != finished.global_step)
-        && files::exists(&dir.join(WEIGHTS_FILE))?
-        && store.whole(best)?.is_none()
-    {
-        return Err(Error::at(
-            dir,
-            format!("holds the only copy of the best weights, from step {best}"),
-        )
-        .help(format!("going on would replace them: move {WEIGHTS_FILE} elsewhere first")));
+/// The step of the folder's finished model, if that is an earlier one than its run's last.
+fn exported_best_step(finished: Option<&State>, resumed: &State, options: &Options) -> Option<u64> {
+    match finished {
+        Some(finished) => finished.exported_step.filter(|&step| step != finished.global_step),
+        // A run that is being made longer has no manifest, but still has its earlier export.
+        None => resumed.best_step(|step| step > 0 && options.intervals.load_best_model_at_end),
     }
-    Ok(())
+}
+
+/// Going on would not come to those weights again.
+fn require_copy_of_best(best: u64, store: &Store) -> Result<()> {
+    let dir = store.output.path();
+    if !files::exists(&dir.join(WEIGHTS_FILE))? || store.whole(best)?.is_some() {
+        return Ok(());
+    }
+    let exported = Digest::of_file(&dir.join(WEIGHTS_FILE))?;
+    for step in store.steps()? {
+        let whole = store.whole(step)?;
+        if whole.is_some_and(|state| state.manifest.outputs.get(WEIGHTS_FILE) == Some(&exported)) {
+            return Ok(());
+        }
+    }
+    Err(Error::at(dir, format!("holds the only copy of the best weights, from step {best}"))
+        .help(format!("going on would replace them: move {WEIGHTS_FILE} elsewhere first")))
 }

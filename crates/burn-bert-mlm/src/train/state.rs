@@ -11,7 +11,7 @@ use toolkit::{Commits, Digest, Error, Format, Input, Manifest, Result};
 use super::schedule::Length;
 use super::settings::Settings;
 use crate::evaluate::Evaluation;
-use crate::tally::{Tally, TaskResult};
+use crate::totals::{TaskResult, Totals};
 
 pub(super) const FILE: &str = Format::MODEL.manifest;
 
@@ -29,7 +29,7 @@ pub(crate) struct State {
     #[serde(flatten)]
     pub(super) manifest: Manifest<Settings, Seen>,
     /// What has been trained on since the last logged loss.
-    pub(super) unlogged: Tally,
+    pub(super) unlogged: Totals,
     /// For each weight that some steps' tasks did not use, how many those were.
     pub(super) steps_without_gradient: BTreeMap<String, u64>,
     /// For the Hub ids among the inputs, the commits that the run started with.
@@ -116,12 +116,8 @@ impl Measured {
             }
         };
         let parts = tasks.iter().flat_map(|task| {
-            [
-                ("loss", Some(task.loss)),
-                ("accuracy", task.accuracy),
-                ("correlation", task.correlation),
-            ]
-            .map(|(figure, value)| (task.subject.column(group, figure), value))
+            let figures = [("loss", task.loss)].into_iter().chain(task.metrics.figures());
+            figures.map(|(figure, value)| (task.key.column(group, figure), Some(value)))
         });
         let all = whole.into_iter().map(|(name, value)| (name.into(), value)).chain(parts);
         all.filter_map(|(name, value)| Some((name, value?))).collect()
@@ -130,7 +126,6 @@ impl Measured {
 
 impl State {
     pub(super) fn new(settings: Settings, inputs: Vec<Input>, length: Length) -> Self {
-        let (counts, outputs) = Default::default();
         Self {
             global_step: 0,
             length,
@@ -139,11 +134,11 @@ impl State {
             manifest: Manifest {
                 format_version: Format::MODEL.version,
                 settings,
-                counts,
+                counts: Seen::default(),
                 inputs,
-                outputs,
+                outputs: BTreeMap::new(),
             },
-            unlogged: Tally::default(),
+            unlogged: Totals::default(),
             steps_without_gradient: BTreeMap::new(),
             hub_commits: Commits::new(),
             blown_up_at: None,
@@ -181,8 +176,10 @@ impl State {
 
     /// Fails, naming every difference, unless `wanted` is this run or a longer one.
     pub(super) fn require_continued_by(&self, wanted: &Self, dir: &Path) -> Result<()> {
-        let (old, new) = (&self.manifest, &wanted.manifest);
-        let (old_settings, new_settings) = (json!(old.settings), json!(new.settings));
+        let old = &self.manifest;
+        let new = &wanted.manifest;
+        let old_settings = json!(old.settings);
+        let new_settings = json!(new.settings);
         let show =
             |value: &Value| if value.is_null() { "not set".into() } else { value.to_string() };
         let settings = new_settings
@@ -216,7 +213,8 @@ impl State {
         if changes.is_empty() {
             return Ok(());
         }
-        let (rows, mut help) = (old.settings.global_batch_size, START_AGAIN.to_owned());
+        let rows = old.settings.global_batch_size;
+        let mut help = START_AGAIN.to_owned();
         if rows != new.settings.global_batch_size {
             help = format!(
                 "to resume, make ranks × batch size × accumulation steps {rows}; or {help}"

@@ -3,26 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use bert_model::{CONFIG_FILE, HEADS_FILE, Head, Model, WEIGHTS_FILE};
-use serde::Deserialize;
+use bert_model::tasks::{self, Task};
+use bert_model::{CONFIG_FILE, HEADS_FILE, Model, WEIGHTS_FILE};
+use serde::{Deserialize, Serialize};
 use shard_format::TokenCounts;
 use toolkit::files;
 use toolkit::{
-    CHECKPOINT_PREFIX, Commits, Digest, Error, Format, Manifest, OutputDir, Result,
+    CHECKPOINT_PREFIX, Commits, Digest, Error, Format, Input, Manifest, OutputDir, Result,
     checkpoint_step, console,
 };
 use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 
 use super::card::{self, write_card};
-use super::flags::Flags;
 use super::job::Job;
 use super::optimizer::{self, Optimizer};
 use super::state::{self, START_AGAIN, State};
 use super::watch;
 use crate::unigram::Unigram;
 
-const MODEL_FILES: [&str; 8] = [
+pub(super) const MODEL_FILES: [&str; 8] = [
     CONFIG_FILE,
     WEIGHTS_FILE,
     HEADS_FILE,
@@ -55,9 +55,9 @@ impl Parts<'_> {
         self.add_tokenizer(dir, outputs)
     }
 
-    fn write_classifier(self, dir: &Path, head: Head) -> Result<BTreeMap<String, Digest>> {
+    fn write_export(self, dir: &Path, task: &Task) -> Result<BTreeMap<String, Digest>> {
         files::create_folder(dir)?;
-        self.add_tokenizer(dir, self.model.save_classifier(dir, head)?)
+        self.add_tokenizer(dir, self.model.export(dir, task)?)
     }
 
     fn add_tokenizer(
@@ -84,41 +84,45 @@ fn is_in_checkpoint(name: &str) -> bool {
     MODEL_FILES.contains(&name) || name == optimizer::FILE
 }
 
-/// The commits on the Hub that the run in the output folder started with.
-pub(super) fn recorded_commits(flags: &Flags) -> Result<Commits> {
-    #[derive(Deserialize)]
-    struct Recorded {
-        hub_commits: Commits,
-    }
-    let dir = &flags.output_dir;
-    let may_use_hub = flags.model.model_name_or_path.is_some() || flags.model.tokenizer.is_some();
-    if may_use_hub && !flags.overwrite_output_dir {
-        // Any of the run's states will do, since all have the same.
+/// What the run in an output folder started with.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Started {
+    #[serde(default)]
+    pub(super) hub_commits: Commits,
+    pub(super) inputs: Vec<Input>,
+}
+
+impl Started {
+    /// Any of the run's states will do, since all have the same.
+    pub(super) fn in_folder(dir: &Path) -> Result<Self> {
         let is_checkpoint = |path: &PathBuf| checkpoint_step(&name_of(path)).is_some();
-        for place in
-            [dir.clone()].into_iter().chain(files::list(dir)?.into_iter().filter(is_checkpoint))
-        {
-            if let Some(Recorded { hub_commits }) = files::find_json(&place.join(state::FILE))? {
-                return Ok(hub_commits);
+        let checkpoints = files::list(dir)?.into_iter().filter(is_checkpoint);
+        for place in [dir.to_owned()].into_iter().chain(checkpoints) {
+            if let Some(started) = files::find_json(&place.join(state::FILE))? {
+                return Ok(started);
             }
         }
+        Ok(Self::default())
     }
-    Ok(Commits::new())
+}
+
+/// Those of `tasks` that are also exported alone, each into a folder of its name.
+fn with_own_folder(tasks: Vec<Task>) -> Vec<Task> {
+    tasks.into_iter().filter(|task| task.export().is_some()).collect()
 }
 
 pub(super) struct Store {
     pub(super) output: OutputDir,
-    /// The heads that are also exported alone, each in a folder of its name.
-    classifiers: Vec<Head>,
+    exported_alone: Vec<Task>,
 }
 
 impl Store {
     /// Locks the folder. It fails now if a stranger's file would be in the way at the end, or an
     /// input could be replaced.
     pub(super) fn open(job: &Job) -> Result<Self> {
-        let (dir, heads) = (&job.flags.output_dir, job.heads());
-        let classifiers = Vec::from_iter(Head::PAIRS.into_iter().filter(|h| heads.contains(h)));
-        let folders = || classifiers.iter().map(|head| head.module());
+        let dir = &job.options.output_dir;
+        let exported_alone = with_own_folder(job.examples().tasks());
+        let folders = || exported_alone.iter().map(|task| task.name());
         let mut output = OutputDir::claim(dir, Format::MODEL)?;
         for path in files::list(dir)? {
             let name = name_of(&path);
@@ -137,8 +141,8 @@ impl Store {
         }
         let names = MODEL_FILES.into_iter().chain(watch::FILES).chain([EVAL_RESULTS]);
         names.chain(folders()).try_for_each(|name| output.require_free(name))?;
-        job.input_paths().try_for_each(|path| output.require_spared([path.as_path()]))?;
-        Ok(Self { output, classifiers })
+        output.require_spared(job.input_paths.iter().map(PathBuf::as_path))?;
+        Ok(Self { output, exported_alone })
     }
 
     pub(super) fn checkpoint_dir(&self, step: u64) -> PathBuf {
@@ -193,11 +197,10 @@ impl Store {
                 self.checkpoint_dir(step).display()
             ));
         }
-        match steps.is_empty() {
-            true => Ok(None),
-            false => {
-                Err(Error::at(self.output.path(), "every checkpoint is damaged").help(START_AGAIN))
-            }
+        if steps.is_empty() {
+            Ok(None)
+        } else {
+            Err(Error::at(self.output.path(), "every checkpoint is damaged").help(START_AGAIN))
         }
     }
 
@@ -215,9 +218,30 @@ impl Store {
         Ok(())
     }
 
-    /// Marks the folder unfinished, and clears the way for the steps after `step`. Only
+    /// A run that goes on from before the finished model, under another schedule, never comes to
+    /// its weights again.
+    fn keep_finished_weights(&self, resumed: &State) -> Result<()> {
+        let weights = self.output.path().join(WEIGHTS_FILE);
+        let is_left_behind = |finished: State| {
+            finished.exported_step > Some(resumed.global_step) && finished.length != resumed.length
+        };
+        if self.finished()?.is_some_and(is_left_behind) && files::exists(&weights)? {
+            let aside = files::set_aside(&weights, "replaced")?;
+            console::warn(format_args!(
+                "the finished weights have no checkpoint, and are kept as {}",
+                aside.display()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Marks the folder unfinished, and clears the way for the steps after `state`'s. Only
     /// `overwrite` deletes a checkpoint.
-    pub(super) fn cut_back_to(&mut self, step: u64, overwrite: bool) -> Result<()> {
+    pub(super) fn cut_back_to(&mut self, state: &State, overwrite: bool) -> Result<()> {
+        let step = state.global_step;
+        if !overwrite {
+            self.keep_finished_weights(state)?;
+        }
         let card = self.output.path().join(watch::CARD);
         if step == 0 && card::is_edited(&card)? {
             let aside = files::set_aside(&card, "changed")?;
@@ -239,8 +263,9 @@ impl Store {
         }
         if step == 0 {
             self.output.remove_folder(watch::RUNS, watch::is_events_file)?;
-            let folders = Head::PAIRS.map(Head::module);
-            for name in folders {
+            let exported = with_own_folder(tasks::all());
+            let folders = Vec::from_iter(exported.iter().map(|task| task.name()));
+            for &name in &folders {
                 if self.output.owned().contains(name) {
                     self.output.remove_folder(name, |name| MODEL_FILES.contains(&name))?;
                 }
@@ -298,9 +323,9 @@ impl Store {
     pub(super) fn export(&mut self, parts: Parts, state: &mut State) -> Result<()> {
         MODEL_FILES.iter().try_for_each(|name| self.output.reserve(name).map(drop))?;
         state.manifest.outputs = parts.write(self.output.path())?;
-        for &head in &self.classifiers {
-            let written = parts.write_classifier(&self.output.reserve(head.module())?, head)?;
-            let inside = |(name, digest)| (format!("{}/{name}", head.module()), digest);
+        for task in &self.exported_alone {
+            let written = parts.write_export(&self.output.reserve(task.name())?, task)?;
+            let inside = |(name, digest)| (format!("{}/{name}", task.name()), digest);
             state.manifest.outputs.extend(written.into_iter().map(inside));
         }
         if let Some(evaluation) = state.exported_step.and_then(|step| state.evaluation_at(step)) {

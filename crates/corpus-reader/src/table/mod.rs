@@ -137,13 +137,10 @@ impl Table {
                 && (layout.columns > 1 || row.is_none())
                 && self.ahead.iter().take(span).all(is_whole);
             if span > 1 && self.may_be_unquoted(layout) {
-                let doubt = match unquoted {
-                    true => {
-                        "a quote opens here and closes on a later line; as each line is a whole row, quotes are read as text"
-                    }
-                    false => {
-                        "a quote opens here and closes on a later line; the lines are read as one quoted field, unless you give --no-quoting"
-                    }
+                let doubt = if unquoted {
+                    "a quote opens here and closes on a later line; as each line is a whole row, quotes are read as text"
+                } else {
+                    "a quote opens here and closes on a later line; the lines are read as one quoted field, unless you give --no-quoting"
                 };
                 self.doubt(number, doubt);
             }

@@ -63,14 +63,13 @@ impl Columns {
                     let rows = first[layout.header_lines..].iter();
                     let mut rows = rows.map(|line| words(line, layout.delimiter));
                     let is_wide = |row: Vec<String>| row.iter().skip(3).any(|c| !c.is_empty());
-                    match layout.columns > 3 && rows.any(is_wide) {
-                        true => Err(refuse(format!(
+                    if layout.columns > 3 && rows.any(is_wide) {
+                        Err(refuse(format!(
                             "has {} columns, and no header that names a label",
                             layout.columns
-                        ))),
-                        false => {
-                            Ok((layout, require_text(first, layout, [0, 1, 2]).map_err(refuse)?))
-                        }
+                        )))
+                    } else {
+                        Ok((layout, require_text(first, layout, [0, 1, 2]).map_err(refuse)?))
                     }
                 }
             },

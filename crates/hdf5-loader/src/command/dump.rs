@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use shard_format::{Layout, Row};
-use toolkit::{Outcome, Result, console};
+use toolkit::{Given, Outcome, Result, console};
 use wordpiece::Tokenizer;
 
 use super::Flags;
@@ -24,14 +24,18 @@ pub(super) struct Dumped {
     pair_labels: Option<[f32; 1]>,
 }
 
-pub(super) fn run(flags: &Flags) -> Result<Outcome> {
+pub(super) fn run(flags: &Flags, given: &Given) -> Result<Outcome> {
     let datasets = flags.datasets()?;
     let tokenizer = datasets.iter().find_map(|dataset| dataset.tokenizer.clone());
-    let (loader, as_json) = (flags.loader(datasets)?, console::wants_json());
+    let loader = flags.loader(datasets)?;
+    let as_json = given.wants_json();
     let lines = move |Rows { position, layout, rows, .. }: Rows| -> Vec<String> {
-        let line = |(row, position)| match as_json {
-            true => json(row, position, &layout),
-            false => text(row, position, &layout, tokenizer.as_ref()),
+        let line = |(row, position)| {
+            if as_json {
+                json(row, position, &layout)
+            } else {
+                text(row, position, &layout, tokenizer.as_ref())
+            }
         };
         rows.iter().zip(position..).map(line).collect()
     };

@@ -6,7 +6,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::{self, count, percent};
-use toolkit::{Outcome, Progress, Result};
+use toolkit::{Given, Outcome, Progress, Result};
 
 use super::Flags;
 use crate::{LastBatch, Loader, Rows, Settings};
@@ -45,7 +45,7 @@ struct Folder {
     unit_lengths: Vec<Bar>,
 }
 
-/// How many units have `from` to `to` tokens.
+/// How many sequences have `from` to `to` tokens.
 #[derive(Serialize, JsonSchema)]
 struct Bar {
     from: usize,
@@ -53,8 +53,8 @@ struct Bar {
     units: u64,
 }
 
-pub(super) fn run(flags: &Flags) -> Result<Outcome> {
-    toolkit::warn_if_given("weights start", "each folder is read on its own, from its start");
+pub(super) fn run(flags: &Flags, given: &Given) -> Result<Outcome> {
+    given.warn_if_any("weights start", "each folder is read on its own, from its start");
     let folders = flags.dirs.iter().map(|dir| inspect(dir, flags)).collect::<Result<Vec<_>>>()?;
     let text: String = folders.iter().map(Folder::to_string).collect();
     let n_examples = folders.iter().map(|folder| folder.n_examples).sum();
@@ -92,7 +92,7 @@ fn inspect(dir: &Path, flags: &Flags) -> Result<Folder> {
         ..flags.settings()
     };
     let summarize = |Rows { position, rows, .. }: Rows| {
-        let units: Vec<usize> = rows.iter().flat_map(|row| &row.units).copied().collect();
+        let units: Vec<usize> = rows.iter().flat_map(|row| &row.sequences).copied().collect();
         (
             position + rows.len() as u64,
             units,
@@ -137,7 +137,7 @@ impl std::fmt::Display for Folder {
         )?;
         let share = percent(self.targets, self.tokens);
         writeln!(f, "  targets   {}, {share:.1}% of the tokens", count(self.targets))?;
-        writeln!(f, "  units by length")?;
+        writeln!(f, "  sequences by length")?;
         let tallest = self.unit_lengths.iter().map(|bar| bar.units).max().unwrap_or(0).max(1);
         self.unit_lengths.iter().try_for_each(|Bar { from, to, units }| {
             let bar = "#".repeat((30 * units).div_ceil(tallest) as usize);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use schemars::{Schema, schema_for};
-use toolkit::{Outcome, Result, Threads, parse};
+use toolkit::{Given, Outcome, Result, Threads, parse};
 
 use crate::{Dataset, Loader, Masking, Settings, State};
 
@@ -24,7 +24,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show each folder's layout, counts, fill and unit lengths
+    /// Show each folder's layout, counts, fill and sequence lengths
     #[command(after_help = "Example:\n  hdf5-loader inspect work/shards/train")]
     Inspect(Flags),
     /// Check checksums, shapes, ids, masks and spans; exit 1 on a fault
@@ -133,11 +133,11 @@ impl Flags {
 }
 
 #[doc(hidden)]
-pub fn run(cli: Cli) -> Result<Outcome> {
+pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     match cli.command {
-        Command::Inspect(flags) => inspect::run(&flags),
-        Command::Verify(flags) => verify::run(&flags),
-        Command::Dump(flags) => dump::run(&flags),
+        Command::Inspect(flags) => inspect::run(&flags, given),
+        Command::Verify(flags) => verify::run(&flags, given),
+        Command::Dump(flags) => dump::run(&flags, given),
         Command::Bench(flags) => bench::run(&flags),
     }
 }

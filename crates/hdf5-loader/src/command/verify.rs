@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use shard_format::{Folder, Row};
 use toolkit::console::{self, count};
-use toolkit::{Digest, Error, Outcome, Progress, Result, ordered_map};
+use toolkit::{Digest, Error, Given, Outcome, Progress, Result, ordered_map};
 
 use super::Flags;
 use crate::Dataset;
@@ -41,8 +41,8 @@ impl Report {
     }
 }
 
-pub(super) fn run(flags: &Flags) -> Result<Outcome> {
-    toolkit::warn_if_given("weights start num-samples", "every row of each folder is checked");
+pub(super) fn run(flags: &Flags, given: &Given) -> Result<Outcome> {
+    given.warn_if_any("weights start num-samples", "every row of each folder is checked");
     let mut report = Report::default();
     for dir in &flags.dirs {
         let (folder, before) = (Folder::list(dir)?, report.fault_count);
@@ -79,9 +79,10 @@ fn check_hashes(folder: &Folder, threads: usize, report: &mut Report) {
     let check = move |(name, written): (String, Digest)| {
         let path = dir.join(name);
         let fault = Error::at(&path, "its checksum differs from the one in data_params.json");
-        match Digest::of_file(&path)? == written {
-            true => Ok(written.bytes),
-            false => Err(fault.help("copy it again, or run shard-writer again")),
+        if Digest::of_file(&path)? == written {
+            Ok(written.bytes)
+        } else {
+            Err(fault.help("copy it again, or run shard-writer again"))
         }
     };
     for checked in ordered_map(outputs.into_iter(), threads, 2, check) {

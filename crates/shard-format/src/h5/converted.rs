@@ -41,11 +41,10 @@ impl Converted {
             let mut selection = vec![SliceOrIndex::from(..); column.shape.len()];
             selection[0] = rows.clone().into();
             let selection = Hyperslab::from(selection);
-            let values = match column.is_float {
-                true => {
-                    dataset.read_slice::<f32, _, IxDyn>(selection)?.mapv(|v| v.to_bits() as i32)
-                }
-                false => dataset.read_slice::<i32, _, IxDyn>(selection)?,
+            let values = if column.is_float {
+                dataset.read_slice::<f32, _, IxDyn>(selection)?.mapv(|v| v.to_bits() as i32)
+            } else {
+                dataset.read_slice::<i32, _, IxDyn>(selection)?
             };
             *self = Self { rows, values: values.into_raw_vec_and_offset().0 };
         }

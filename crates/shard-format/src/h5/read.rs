@@ -95,11 +95,10 @@ impl Shard {
     pub fn describe(path: &Path, params: Option<&Params>) -> Result<Self> {
         let file = open(path, NonZeroUsize::MIN)?;
         let is_cerebras = Self::is_cerebras(path, &file)?;
-        let names = match is_cerebras {
-            true => &CEREBRAS[..],
-            false => {
-                &NVIDIA[..NVIDIA.len() - usize::from(find(path, &file, "input_mask")?.is_none())]
-            }
+        let names = if is_cerebras {
+            &CEREBRAS[..]
+        } else {
+            &NVIDIA[..NVIDIA.len() - usize::from(find(path, &file, "input_mask")?.is_none())]
         };
         let column = |&name: &&'static str| {
             let dataset = find(path, &file, name)?.ok_or_else(|| {

@@ -125,9 +125,10 @@ fn check(remote: &Remote, file: &mut File) -> io::Result<Result<(), Failure>> {
         }
         (None, None) => true,
     };
-    Ok(match has_hash && remote.bytes.is_none_or(|expected| expected == bytes) {
-        true => Ok(()),
-        false => Err(Failure::unreachable("what came is not the file: its size or hash differs")),
+    Ok(if has_hash && remote.bytes.is_none_or(|expected| expected == bytes) {
+        Ok(())
+    } else {
+        Err(Failure::unreachable("what came is not the file: its size or hash differs"))
     })
 }
 

@@ -48,7 +48,7 @@ impl Model {
             (Ok((client, commit)), cached) => {
                 // A cache that is up to date may be read-only.
                 if cached.as_ref() != Some(&commit) && commit != revision {
-                    store_reference(&reference, &commit)?;
+                    store_note(&reference, &commit)?;
                 }
                 (commit, Some(client))
             }
@@ -82,14 +82,34 @@ impl Model {
         if files::exists(&snapshot)? {
             return Ok(Some(snapshot));
         }
-        let Some(client) = &self.client else { return Ok(None) };
+        // Without this mark, a file whose download failed would count as absent offline.
+        let mark = self.cache.join(".failed").join(&self.commit).join(file);
+        let Some(client) = &self.client else {
+            if files::exists(&mark)? {
+                let error =
+                    Error::at(self.label(file), "is not in the cache, as its download failed");
+                return Err(error.help("run this again when the Hub can be reached"));
+            }
+            return Ok(None);
+        };
+        let fetched = self.fetch(client, file, snapshot);
+        // The cache may be read-only, and the download's own result is what matters.
+        match fetched {
+            Ok(_) => fs::remove_file(&mark).ok(),
+            Err(_) => store_note(&mark, "").ok(),
+        };
+        fetched
+    }
+
+    /// Downloads `file` to `snapshot`, if the repository has it.
+    fn fetch(&self, client: &Client, file: &str, snapshot: PathBuf) -> Result<Option<PathBuf>> {
         let label = self.label(file);
         let described =
             client.describe(&self.commit, file).map_err(|failure| failure.at(&label))?;
         let Some(remote) = described else { return Ok(None) };
         // A mirror's etag may be any text, and need not differ between files.
         let name = match remote.etag.as_deref() {
-            Some(etag) if is_hash(etag) => etag.to_owned(),
+            Some(etag) if is_hash(etag) && matches!(etag.len(), 40 | 64) => etag.to_owned(),
             _ => Digest::of(format!("{}/{file}", self.commit).as_bytes()).blake3,
         };
         let blob = self.cache.join("blobs").join(&name);
@@ -125,7 +145,7 @@ fn is_hash(text: &str) -> bool {
 }
 
 /// Other processes share the cache, so each writes under a name of its own and then renames.
-fn store_reference(path: &Path, commit: &str) -> Result<()> {
+fn store_note(path: &Path, commit: &str) -> Result<()> {
     let own = path.with_added_extension(format!("{}.partial", std::process::id()));
     let store = || {
         fs::create_dir_all(path.parent().unwrap_or(path))?;

@@ -3,7 +3,7 @@
 use toolkit::console::escape;
 
 use crate::Severity;
-use crate::cli::Summary;
+use crate::summary::Summary;
 
 /// Line breaks are already spelled out, so a message cannot start a command of its own.
 fn data(text: &str) -> String {

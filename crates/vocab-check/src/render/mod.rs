@@ -6,7 +6,7 @@ mod text;
 pub(crate) use github::github;
 pub(crate) use text::text;
 
-use crate::cli::Summary;
+use crate::summary::Summary;
 
 fn totals(Summary { errors, warnings, notes, targets, .. }: &Summary) -> String {
     let tokens = targets.iter().map(|report| report.tokens).sum::<usize>();

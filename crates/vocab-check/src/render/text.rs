@@ -4,8 +4,8 @@ use toolkit::console::{count, escape, percent};
 
 use wordpiece::Loss;
 
-use crate::cli::Summary;
 use crate::corpus::Coverage;
+use crate::summary::Summary;
 
 pub(crate) fn text(summary: &Summary) -> String {
     let mut lines = Vec::new();

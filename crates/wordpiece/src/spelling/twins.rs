@@ -30,6 +30,7 @@ const STAND_INS: [&[(&str, &str)]; 7] = [
 const NEVER_BOTH: [&str; 3] = ["ş", "ţ", DOTTED_I];
 const MIN_CERTAIN_PAIRS: usize = 2;
 const MIN_PAIRS: usize = 5;
+const COMMON_WORDS: usize = 20;
 /// Among shorter words, any two letters make many pairs.
 const MIN_LETTERS: usize = 4;
 
@@ -115,7 +116,7 @@ impl<'a> Index<'a> {
     }
 
     /// The twin, if `a` and `b` are one. A listed stand-in comes as `a`.
-    fn judge(&self, a: &str, b: &str) -> Option<Twin> {
+    fn twin(&self, a: &str, b: &str) -> Option<Twin> {
         let letters = |token: &str| token.trim_start_matches(PREFIX).chars().count();
         let is_word = |token: &&str| !token.starts_with(PREFIX) && letters(token) >= MIN_LETTERS;
         let is_paired = |token: &&str| {
@@ -136,7 +137,7 @@ impl<'a> Index<'a> {
         let is_foreign = a_is_foreign != b_is_foreign;
         let is_likely =
             paired_words >= MIN_PAIRS && (is_foreign || 2 * paired_words >= with_a.min(with_b));
-        if !is_certain && !is_likely {
+        if !is_certain && !is_likely && !self.are_common_words_paired(a, b) {
             return None;
         }
         let is_stand_in = STAND_INS.concat().contains(&(a, b)) || Form::Nfkc.apply(a) == b;
@@ -149,6 +150,33 @@ impl<'a> Index<'a> {
         let (from, to, example) =
             if keeps_a { (b, a, example.replace(a, b)) } else { (a, b, example.into()) };
         Some(Twin { from: from.into(), to: to.into(), pairs: paired.len(), example })
+    }
+
+    /// Whether the commonest words with the rarer of a listed stand-in and its letter exist with
+    /// the other too. In a small corpus, the rare words have no room to.
+    fn are_common_words_paired(&self, a: &str, b: &str) -> bool {
+        let Some(group) = STAND_INS.into_iter().find(|group| group.contains(&(a, b))) else {
+            return false;
+        };
+        let is_word = |token: &&str| !token.starts_with(PREFIX) && token.chars().count() >= 3;
+        let is_a_rarer =
+            self.holding(a).filter(is_word).count() <= self.holding(b).filter(is_word).count();
+        let respelled = |word: &str| {
+            let respell = |word: String, &(stand_in, meant): &(&str, &str)| {
+                if is_a_rarer {
+                    word.replace(stand_in, meant)
+                } else {
+                    word.replace(meant, stand_in)
+                }
+            };
+            group.iter().fold(word.to_owned(), respell)
+        };
+        // A vocabulary lists its tokens about in the order of their frequency.
+        let common = Vec::from_iter(
+            self.holding(if is_a_rarer { a } else { b }).filter(is_word).take(COMMON_WORDS),
+        );
+        let paired = common.iter().filter(|word| self.all.contains(&*respelled(word))).count();
+        paired >= MIN_PAIRS && 5 * paired >= 2 * common.len()
     }
 
     /// Lowercasing makes `σ` of a word's last `Σ`, where the same word in small letters has `ς`.
@@ -186,7 +214,7 @@ impl Twins {
     ) -> Option<Self> {
         let index = Index::new(tokens);
         let mut twins =
-            Vec::from_iter(index.candidates().iter().filter_map(|(a, b)| index.judge(a, b)));
+            Vec::from_iter(index.candidates().iter().filter_map(|(a, b)| index.twin(a, b)));
         if lowercase {
             twins.extend(Index::new(words.filter(|word| word.ends_with(['σ', 'ς']))).final_sigma());
         }
@@ -229,7 +257,8 @@ fn replacements(twins: &[Twin], index: &Index, lowercase: bool) -> Vec<(String, 
             let capital = from.to_uppercase();
             if from == DOTTED_I && lowercase {
                 add("İ", "i");
-                if index.by_character.contains_key(&'ı') {
+                // A few Turkish names in English text must not change every `I`.
+                if 10 * index.holding("ı").count() >= index.holding("i").count() {
                     add("I", "ı");
                 }
             } else if capital.chars().count() == 1 && capital.to_lowercase() == from {

@@ -27,6 +27,18 @@ const LIKE_BERT: [&str; 17] = [
     "Splinter",
     "SqueezeBert",
 ];
+/// Model types that have no tokenizer class of their own, and take BERT's.
+const WITH_BERTS_CLASS: [&str; 9] = [
+    "bros",
+    "chinese_clip",
+    "ernie",
+    "megatron-bert",
+    "nezha",
+    "nomic_bert",
+    "qdqbert",
+    "vilt",
+    "visual_bert",
+];
 /// These find words in Python, which no `tokenizer.json` describes.
 const WITH_OWN_CODE: [&str; 6] =
     ["BertJapanese", "Bertweet", "CpmAnt", "Phobert", "RoCBert", "RoFormer"];
@@ -58,7 +70,9 @@ impl Class {
             let is_its = |family: &&str| family.eq_ignore_ascii_case(&model_type.replace('_', ""));
             return match WITH_OWN_CODE.into_iter().find(is_its) {
                 Some(family) => Self::WithOwnCode(format!("{family}Tokenizer")),
-                None if LIKE_BERT.iter().any(is_its) => Self::LikeBert,
+                None if LIKE_BERT.iter().any(is_its) || WITH_BERTS_CLASS.contains(&model_type) => {
+                    Self::LikeBert
+                }
                 None => Self::Unstated,
             };
         };

@@ -53,6 +53,14 @@ pub struct AddedToken {
 }
 
 impl AddedToken {
+    pub(crate) fn to_json(&self) -> Value {
+        serde_json::json!({
+            "id": self.id, "content": self.content, "special": self.special,
+            "single_word": self.single_word, "normalized": self.normalized,
+            "lstrip": false, "rstrip": false,
+        })
+    }
+
     pub(crate) fn special(id: u32, content: &str) -> Self {
         Self { id, content: content.into(), special: true, single_word: false, normalized: false }
     }

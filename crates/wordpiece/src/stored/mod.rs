@@ -84,9 +84,10 @@ impl Files {
             None => (find(VOCAB_TXT)?, find(TOKENIZER_JSON)?, find("added_tokens.json")?),
             Some(path) => {
                 let file = Some(File::read(path, path.into())?);
-                match path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) {
-                    true => (None, file, None),
-                    false => (file, None, None),
+                if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) {
+                    (None, file, None)
+                } else {
+                    (file, None, None)
                 }
             }
         };

@@ -13,6 +13,20 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Drops what the first release did not heed: special tokens beside the five roles, and how an
+    /// added token is matched.
+    pub(crate) fn reduce_to_first_release(&mut self) {
+        let Some(keys) = self.keys.as_object_mut() else { return };
+        keys.retain(|key, _| {
+            Special::KEYS.all().contains(&&key.as_str())
+                || !(key.ends_with("_token") || key.ends_with("_special_tokens"))
+        });
+        let added = keys.get_mut("added_tokens_decoder").and_then(Value::as_object_mut);
+        for token in added.into_iter().flatten().filter_map(|(_, token)| token.as_object_mut()) {
+            token.remove("normalized");
+        }
+    }
+
     /// The value of a switch such as `do_lower_case`.
     pub fn switch(&self, key: &str) -> Option<bool> {
         self.keys[key].as_bool()
@@ -34,7 +48,18 @@ impl Settings {
         }))
     }
 
-    /// The spellings of the special tokens that the settings name beside the five roles.
+    /// Whether Transformers is told to cut special tokens up like any text.
+    pub(crate) fn splits_special_tokens(&self) -> bool {
+        self.switch("split_special_tokens") == Some(true)
+    }
+
+    /// The spellings under keys such as `bos_token`, which Transformers also keeps whole.
+    pub(crate) fn role_tokens(&self) -> impl Iterator<Item = &str> {
+        let keys = self.keys.as_object().into_iter().flatten();
+        keys.filter(|(key, _)| key.ends_with("_token")).filter_map(|(_, token)| spelling(token))
+    }
+
+    /// The spellings of the special tokens that the settings list beside the five roles.
     pub fn extra_special_tokens(&self) -> Vec<&str> {
         let listed =
             ["additional_special_tokens", "extra_special_tokens"].into_iter().flat_map(|key| {
@@ -55,7 +80,7 @@ impl Settings {
                 content,
                 special: token["special"] == true,
                 single_word: token["single_word"] == true,
-                normalized: token["normalized"] == true,
+                normalized: token["normalized"].as_bool().unwrap_or(token["special"] != true),
             })
         });
         added.collect()

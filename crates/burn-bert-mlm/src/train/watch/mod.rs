@@ -9,6 +9,7 @@ mod tensorboard;
 use std::path::PathBuf;
 
 use bert_model::Model;
+use bert_model::tasks::Task;
 use toolkit::console::{self, count};
 use toolkit::{OutputDir, Progress, Result, files};
 
@@ -20,8 +21,7 @@ use super::history;
 use super::job::Job;
 use super::schedule::Length;
 use super::state::{Record, State};
-use crate::data;
-use crate::tally::{Tally, Task};
+use crate::totals::{SourceTask, Totals};
 use crate::unigram::Unigram;
 
 pub(super) const CARD: &str = "README.md";
@@ -45,7 +45,8 @@ pub(super) struct Watch {
     progress: Progress,
     /// The loss, smoothed over about ten steps.
     recent_loss: Option<f64>,
-    has_mlm: bool,
+    /// The tasks that are trained.
+    tasks: Vec<Task>,
     plateau: Plateau,
     /// The figures that are logged.
     columns: Vec<String>,
@@ -79,7 +80,7 @@ impl Watch {
             plot: output.reserve(PLOT)?,
             progress: Progress::new("training", done, total),
             recent_loss: None,
-            has_mlm: job.has_mlm(),
+            tasks: job.examples().tasks(),
             plateau: Plateau::default(),
             columns,
         })
@@ -88,16 +89,17 @@ impl Watch {
     pub(super) fn step(
         &mut self,
         state: &State,
-        tally: &Tally,
+        totals: &Totals,
         learning_rate: f64,
         tokens_per_second: f64,
     ) {
-        if let Some(loss) = tally.headline(self.has_mlm) {
+        if let Some(loss) = totals.headline(&self.tasks) {
             self.recent_loss =
                 Some(self.recent_loss.map_or(loss, |recent| 0.9 * recent + 0.1 * loss));
         }
-        let warning = self.plateau.observe(tally.total(Task::Mlm), learning_rate);
-        warning.into_iter().for_each(console::warn);
+        if let Some(warning) = self.plateau.observe(&totals.masked(), learning_rate) {
+            console::warn(warning);
+        }
         let (done, total) = progress_units(state);
         self.progress.update(done, || {
             let of = if let Length::MaxSteps(_) = state.length {
@@ -105,7 +107,8 @@ impl Watch {
             } else {
                 String::new()
             };
-            let (loss, speed) = (self.recent_loss.unwrap_or(0.0), count(tokens_per_second as u64));
+            let loss = self.recent_loss.unwrap_or(0.0);
+            let speed = count(tokens_per_second as u64);
             format!("step {}{of}, loss {loss:.3}, {speed} tokens/s", state.global_step)
         });
     }
@@ -123,15 +126,22 @@ impl Watch {
 /// Sources and tasks have columns of their own only where there are several, or pairs.
 fn columns(job: &Job) -> Vec<String> {
     let mut columns = Vec::from(FIGURES.map(String::from));
-    let (trained, evaluated) = (job.subjects(), data::all_subjects(&job.eval));
+    let trained = job.examples().sources_and_tasks();
     if trained.len() > 1 {
-        columns.extend(trained.iter().map(|subject| subject.column("train", "loss")));
+        for (source, task) in &trained {
+            columns.push(SourceTask::new(*source, task).column("train", "loss"));
+        }
     }
-    if evaluated.len() > 1 || !job.eval.iter().all(data::is_masked) {
-        columns.extend(evaluated.iter().flat_map(|subject| {
-            let quality = if subject.task == Task::Ranking { "correlation" } else { "accuracy" };
-            ["loss", quality].map(|figure| subject.column("eval", figure))
-        }));
+    let mut evaluated = Vec::new();
+    for (index, source) in job.held_out().into_iter().enumerate() {
+        evaluated.extend(source.tasks().into_iter().map(|task| (Some(index), task)));
+    }
+    if evaluated.len() > 1 || evaluated.iter().any(|(_, task)| !task.predicts_tokens()) {
+        for (source, task) in &evaluated {
+            let key = SourceTask::new(*source, task);
+            let figures = ["loss"].iter().chain(task.metric().names());
+            columns.extend(figures.map(|figure| key.column("eval", figure)));
+        }
     }
     columns
 }

@@ -1,6 +1,6 @@
 //! Notices a loss that has stopped falling while it is still near the unigram baseline.
 
-use crate::tally::Sums;
+use crate::totals::Sums;
 
 const WINDOW_STEPS: u32 = 100;
 /// A model that knows only frequencies and topics gets about this far below the baseline.
@@ -19,7 +19,7 @@ pub(super) struct Plateau {
 
 impl Plateau {
     /// Returns a warning, at most once.
-    pub(super) fn observe(&mut self, step: Sums, learning_rate: f64) -> Option<String> {
+    pub(super) fn observe(&mut self, step: &Sums, learning_rate: f64) -> Option<String> {
         // Slow progress is to be expected while the rate is still warming up.
         if std::mem::replace(&mut self.last_rate, learning_rate) < learning_rate
             || step.count == 0.0
@@ -32,7 +32,8 @@ impl Plateau {
             return None;
         }
         let window = std::mem::take(&mut self.window);
-        let (loss, unigram) = (window.mean(window.loss)?, window.mean(window.unigram_loss)?);
+        let loss = window.mean(window.loss)?;
+        let unigram = window.mean(window.unigram_loss)?;
         let progress = unigram - loss - self.last_lead.replace(unigram - loss)?;
         self.has_warned = progress < MIN_PROGRESS && loss > CONTEXT_FREE_SHARE * unigram;
         self.has_warned.then(|| {

@@ -12,23 +12,25 @@ const BASELINE: RGBColor = RGBColor(110, 110, 110);
 type Points = Vec<(f64, f64)>;
 
 pub(super) fn draw(history: &[Record]) -> String {
-    let (mut training, mut held_out, mut baselines) =
-        (Points::new(), Points::new(), (Vec::new(), None));
+    let mut training = Points::new();
+    let mut held_out = Points::new();
+    let mut training_baselines = Vec::new();
+    let mut held_out_baseline = None;
     for Record { step, measured, .. } in history {
         let step = *step as f64;
         match measured {
             Measured::Training { loss, unigram_loss, .. } => {
                 training.extend(loss.map(|loss| (step, loss)));
-                baselines.0.extend(*unigram_loss);
+                training_baselines.extend(*unigram_loss);
             }
             Measured::Evaluation(evaluation) => {
                 held_out.push((step, evaluation.eval_loss));
-                baselines.1 = evaluation.unigram_loss;
+                held_out_baseline = evaluation.unigram_loss;
             }
         }
     }
-    let mean = baselines.0.iter().sum::<f64>() / baselines.0.len() as f64;
-    let baseline = baselines.1.or((!baselines.0.is_empty()).then_some(mean));
+    let mean = training_baselines.iter().sum::<f64>() / training_baselines.len() as f64;
+    let baseline = held_out_baseline.or((!training_baselines.is_empty()).then_some(mean));
     let mut svg = String::new();
     render(&mut svg, &thin(&training), &thin(&held_out), baseline)
         .expect("drawing into a string cannot fail");

@@ -3,13 +3,14 @@
 use bert_model::Model;
 use toolkit::console::{self, count};
 
-use crate::data::is_masked;
-use crate::train::flags::OptimizerName;
+use crate::shards::is_masked;
 use crate::train::job::Job;
+use crate::train::settings::OptimizerName;
 use crate::unigram::Unigram;
 
 pub(super) fn summarize(job: &Job, model @ Model { config, .. }: &Model, unigram: &Unigram) {
-    let (settings, rows) = (&job.settings, job.loader.epoch_rows());
+    let settings = &job.settings;
+    let datasets = &job.train.datasets;
     console::note(format_args!(
         "model: {} parameters; hidden {}, {} layers, {} heads, {} tokens in the vocabulary",
         count(config.parameter_count()),
@@ -18,19 +19,21 @@ pub(super) fn summarize(job: &Job, model @ Model { config, .. }: &Model, unigram
         config.num_attention_heads,
         count(config.vocab_size),
     ));
-    let is_counted = job.train.iter().all(is_masked);
+    let is_counted = datasets.iter().all(is_masked);
     let tokens = is_counted.then(|| format!("{} tokens in ", count(unigram.tokens())));
     console::note(format_args!(
         "data:  {}{} rows of up to {}; {} rows a step, {} steps an epoch",
         tokens.unwrap_or_default(),
-        count(rows),
-        job.train.iter().map(|data| data.max_seq_length()).max().unwrap_or(0),
+        count(job.examples().epoch_rows()),
+        datasets.iter().map(|data| data.max_seq_length()).max().unwrap_or(0),
         settings.global_batch_size,
-        count(job.loader.epoch_steps()),
+        count(job.examples().epoch_steps()),
     ));
-    let sources = job.flags.train_data.iter().zip(&job.train).zip(1..);
-    for ((dir, data), number) in sources.filter(|_| job.train.len() > 1) {
-        let (dir, rows, layout) = (dir.display(), count(data.rows()), data.layout());
+    let sources = job.train.dirs.iter().zip(datasets).zip(1..);
+    for ((dir, data), number) in sources.filter(|_| datasets.len() > 1) {
+        let dir = dir.display();
+        let rows = count(data.rows());
+        let layout = data.layout();
         console::note(format_args!("       source {number}, {dir}: {rows} {layout}"));
     }
     let optimizer = if settings.optim == OptimizerName::Muon { "Muon" } else { "AdamW" };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bert_model::{Config, Model};
+use bert_model::{Config, Model, tasks};
 use clap::Args;
 use toolkit::{Error, Outcome, Repository, Result};
 use wordpiece::Tokenizer;
@@ -12,7 +12,7 @@ use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
 use crate::compute::{Compute, Purpose};
 
 #[derive(Args)]
-pub(crate) struct Using {
+pub(crate) struct ModelArgs {
     /// A model's folder or Hub id
     #[arg(long, value_name = "MODEL", help_heading = "Model")]
     model_name_or_path: PathBuf,
@@ -31,7 +31,7 @@ pub(crate) struct Loaded {
     pub(crate) tokenizer: Arc<Tokenizer>,
 }
 
-impl Using {
+impl ModelArgs {
     pub(crate) fn run(
         &self,
         job: impl FnOnce(Loaded) -> Result<Outcome> + Send,
@@ -54,7 +54,9 @@ impl Using {
                 Error::at(repository.name(), "brings no tokenizer").help("name it with --tokenizer")
             })?;
             require_rows_for(&tokenizer, &config, repository.name())?;
-            let model = Model::load(&repository, hardware.verified(&config, Purpose::Inference)?)?;
+            let backend = hardware.verified(&config, Purpose::Inference)?;
+            let mut model = Model::load(&repository, &tasks::all(), backend)?;
+            model.require_head(&tasks::language_model(), repository.name())?;
             job(Loaded { repository, model, tokenizer: Arc::new(tokenizer) })
         })
     }
@@ -70,7 +72,8 @@ pub(crate) fn tokenizer_of(model: &Repository) -> Result<Option<Tokenizer>> {
 }
 
 pub(crate) fn require_rows_for(tokenizer: &Tokenizer, config: &Config, model: &Path) -> Result<()> {
-    let (tokens, rows) = (tokenizer.tokens().len(), config.vocab_size);
+    let tokens = tokenizer.tokens().len();
+    let rows = config.vocab_size;
     if tokens <= rows {
         return Ok(());
     }

@@ -3,18 +3,18 @@
 
 use std::time::Instant;
 
-use bert_model::Losses;
 use burn::tensor::Tensor;
 
-use super::gradients::Share;
+use super::gradients::Losses;
+use crate::examples::LocalBatch;
 
 const MOST_STEPS: usize = 100;
 
 pub(super) struct Step {
     /// From 1.
     pub(super) number: u64,
-    pub(super) share: Share,
-    pub(super) losses: Vec<Losses>,
+    pub(super) batch: LocalBatch,
+    pub(super) losses: Losses,
     pub(super) grad_norm: Tensor<2>,
     pub(super) learning_rate: f64,
 }
@@ -46,7 +46,8 @@ impl Pending {
     pub(super) fn finished(&mut self, count: usize) {
         if self.may_run_ahead && count > 0 {
             let in_a_second = count as f64 / self.emptied.elapsed().as_secs_f64();
-            (self.limit, self.emptied) = ((in_a_second as usize).min(MOST_STEPS), Instant::now());
+            self.limit = (in_a_second as usize).min(MOST_STEPS);
+            self.emptied = Instant::now();
         }
     }
 }

@@ -1,0 +1,104 @@
+//! Masked language modelling: the cross-entropy of each hidden token, over the vocabulary.
+
+use bert_kernels::{Activations, Indices, Loss};
+use burn::tensor::Tensor;
+
+use super::metrics::Accuracy;
+use super::{Head, Metric, Objective, Prediction};
+use crate::families::Encoder;
+use crate::init::{Init, Values};
+use crate::layers::{Linear, Projection};
+use crate::parameters::Parameters;
+use crate::pass::Pass;
+use crate::{Config, Example, Label, Slot, Targets};
+
+/// The fast start's gain before the decoder. Small embeddings then give confident logits sooner.
+const FAST_GAIN: f32 = 2.0;
+
+pub(super) struct MaskedLanguageModel;
+
+impl Objective for MaskedLanguageModel {
+    fn name(&self) -> &str {
+        "mlm"
+    }
+
+    fn description(&self) -> &str {
+        "masked language model (MLM)"
+    }
+
+    fn targets(&self, example: &Example) -> Vec<(usize, Label)> {
+        example.token_labels.iter().map(|&(position, id)| (position, Label::Class(id))).collect()
+    }
+
+    fn predicts_tokens(&self) -> bool {
+        true
+    }
+
+    /// Three times the loss of giving every token the same probability.
+    fn hopeless_loss(&self, _: Label, config: &Config) -> f64 {
+        3.0 * (config.vocab_size as f64).ln()
+    }
+
+    fn head(
+        &self,
+        config: &Config,
+        encoder: &dyn Encoder,
+        parameters: &mut Parameters,
+    ) -> Box<dyn Head> {
+        let (transform, decoder) = encoder.vocabulary_decoder(config, parameters);
+        Box::new(MlmHead { transform, decoder })
+    }
+
+    fn metric(&self) -> &dyn Metric {
+        &Accuracy
+    }
+}
+
+struct MlmHead {
+    transform: Projection,
+    /// Its matrix is the tokens' embeddings.
+    decoder: Linear,
+}
+
+fn ids(pass: &Pass, targets: &Targets) -> Indices {
+    pass.backend.indices(targets.labels.iter().map(|label| label.class()).collect())
+}
+
+impl Head for MlmHead {
+    fn slots(&self) -> Vec<Slot> {
+        [self.transform.slots(), vec![self.decoder.bias]].concat()
+    }
+
+    fn slots_by_token(&self) -> Vec<Slot> {
+        vec![self.decoder.bias]
+    }
+
+    fn adjust_start(&self, values: &mut Values, init: Init) {
+        if let Init::Fast(log_frequencies) = init {
+            values.of(self.decoder.bias).copy_from_slice(log_frequencies);
+            if let Some(norm) = self.transform.norm {
+                values.of(norm.weight).fill(FAST_GAIN);
+            }
+        }
+    }
+
+    fn logits(&self, pass: &Pass, states: Activations, _: &Targets) -> Tensor<2> {
+        pass.backend.logits(self.transform.forward(pass, states), &self.decoder.weights(pass))
+    }
+
+    fn predict(&self, pass: &Pass, states: Activations, targets: &Targets) -> Vec<Prediction> {
+        let x = self.transform.forward(pass, states);
+        let scores =
+            pass.backend.decoder_scores(x, &self.decoder.weights(pass), &ids(pass, targets));
+        scores
+            .iter()
+            .map(|score| Prediction { loss: score.loss, is_right: score.is_top, output: 0.0 })
+            .collect()
+    }
+
+    /// One kernel takes the decoder and the loss together, so that `[N, V]` is never in memory.
+    fn loss(&self, pass: &Pass, states: Activations, targets: &Targets, scale: f32) -> Loss {
+        let x = self.transform.forward(pass, states);
+        pass.backend.decoder_loss(x, &self.decoder.weights(pass), &ids(pass, targets), scale)
+    }
+}

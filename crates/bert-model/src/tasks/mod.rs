@@ -1,0 +1,139 @@
+//! The tasks. Each has a file with the labels that it reads, its head and loss, its metric and its
+//! export, and a line in [`all`].
+
+mod metrics;
+mod mlm;
+mod next_sentence;
+mod ranking;
+mod relevance;
+mod sequence_head;
+
+use std::sync::Arc;
+
+use bert_kernels::{Activations, Loss};
+use burn::tensor::Tensor;
+use serde_json::Value;
+
+pub use self::metrics::{Metric, Metrics};
+use crate::families::Encoder;
+use crate::init::{Init, Values};
+use crate::parameters::Parameters;
+use crate::pass::Pass;
+use crate::{Config, Example, Label, Slot, Targets};
+
+/// Every task of pretraining, in the order in which their weights lie and their losses are added.
+pub fn all() -> Vec<Task> {
+    vec![
+        language_model(),
+        Arc::new(next_sentence::NextSentence),
+        Arc::new(relevance::Relevance),
+        Arc::new(ranking::Ranking),
+    ]
+}
+
+/// The task whose head every pretrained checkpoint has, and which fills masks.
+pub fn language_model() -> Task {
+    Arc::new(mlm::MaskedLanguageModel)
+}
+
+/// The task of this name among [`all`].
+pub fn named(name: &str) -> Option<Task> {
+    all().into_iter().find(|task| task.name() == name)
+}
+
+/// A task, to be shared between a model, its batches and their threads.
+pub type Task = Arc<dyn Objective>;
+
+/// What a task defines.
+pub trait Objective: Send + Sync {
+    /// Its name in shards, logs and reports.
+    fn name(&self) -> &str;
+
+    /// What people call its head.
+    fn description(&self) -> &str {
+        self.name()
+    }
+
+    /// The tokens of `example` whose states its head reads, each with its label.
+    fn targets(&self, example: &Example) -> Vec<(usize, Label)>;
+
+    /// Whether its labels are tokens, so that its loss has a perplexity and a unigram baseline.
+    fn predicts_tokens(&self) -> bool {
+        false
+    }
+
+    /// A loss for one target that no sound run averages. Past it, the weights are of no use.
+    fn hopeless_loss(&self, _label: Label, _config: &Config) -> f64 {
+        1e9
+    }
+
+    /// Declares its head on `encoder`.
+    fn head(
+        &self,
+        config: &Config,
+        encoder: &dyn Encoder,
+        parameters: &mut Parameters,
+    ) -> Box<dyn Head>;
+
+    /// What an evaluation reports beside the loss.
+    fn metric(&self) -> &dyn Metric;
+
+    /// How it is exported as a model of its own. `None` if its family's pretraining checkpoints
+    /// have a place for its head.
+    fn export(&self) -> Option<Export> {
+        None
+    }
+}
+
+/// A stock class of Transformers that holds the encoder and one head.
+pub struct Export {
+    /// The end of the class's name, such as `ForSequenceClassification`.
+    pub class_suffix: &'static str,
+    /// What its `config.json` has beside the encoder's keys.
+    pub settings: Vec<(&'static str, Value)>,
+}
+
+/// How one target was predicted.
+#[derive(Clone, Copy, Debug)]
+pub struct Prediction {
+    /// Its loss.
+    pub loss: f32,
+    /// Whether the likeliest class is the label.
+    pub is_right: bool,
+    /// From a head with one output: that logit or score.
+    pub output: f32,
+}
+
+/// A task's layers. In each method `states` are those of `targets` after the last layer, `[N, H]`.
+pub trait Head: Send + Sync {
+    /// Its weights, without any that are the encoder's.
+    fn slots(&self) -> Vec<Slot>;
+
+    /// Those of them that have a value for each token of the vocabulary.
+    fn slots_by_token(&self) -> Vec<Slot> {
+        Vec::new()
+    }
+
+    /// Those of them that are its last layer, which an export calls `classifier`.
+    fn classifier_slots(&self) -> Vec<Slot> {
+        Vec::new()
+    }
+
+    /// The stream of random numbers for the weight with this index among [`Head::slots`]. With
+    /// `None` it follows on from the encoder's.
+    fn random_stream(&self, _index: usize) -> Option<u64> {
+        None
+    }
+
+    /// Adjusts the random weights of a head that is wholly new, as `init` asks.
+    fn adjust_start(&self, _values: &mut Values, _init: Init) {}
+
+    /// The logits, `[N, classes]` on the CPU.
+    fn logits(&self, pass: &Pass, states: Activations, targets: &Targets) -> Tensor<2>;
+
+    /// One prediction for each target.
+    fn predict(&self, pass: &Pass, states: Activations, targets: &Targets) -> Vec<Prediction>;
+
+    /// One term for each target. What is differentiated is `scale` times their sum.
+    fn loss(&self, pass: &Pass, states: Activations, targets: &Targets, scale: f32) -> Loss;
+}

@@ -1,0 +1,310 @@
+//! The training loop: restore, then step, evaluate and save until the run is over.
+
+mod gradients;
+mod mishaps;
+mod pending;
+mod saving;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use bert_kernels::{Backend, Gradients};
+use bert_model::Model;
+use bert_model::tasks::Task;
+use shard_format::TokenCounts;
+use toolkit::{Format, Result, console};
+
+use self::pending::{Pending, Step};
+use self::saving::Output;
+use super::job::Job;
+use super::optimizer::{self, Optimizer};
+use super::schedule::{Length, Schedule};
+use super::signals;
+use super::state::{Measured, Record, State};
+use super::store::{Store, checkpoint_dir};
+use super::timing::Timing;
+use crate::evaluate::evaluate;
+use crate::examples::{Examples, LocalBatch, Stream};
+use crate::unigram::Unigram;
+
+pub(super) struct Trainer<'a> {
+    job: &'a Job<'a>,
+    examples: &'a dyn Examples,
+    /// The examples of the steps to come.
+    stream: Stream<LocalBatch>,
+    /// The tasks that are trained.
+    tasks: Vec<Task>,
+    /// Only rank 0 writes.
+    output: Option<Output>,
+    state: State,
+    backend: Arc<dyn Backend>,
+    model: Model,
+    gradients: Gradients,
+    optimizer: Optimizer,
+    schedule: Schedule,
+    unigram: Unigram,
+    log_frequencies: Vec<f32>,
+    pending: Pending,
+    /// That of the last step that was read.
+    grad_norm: f64,
+    timing: Timing,
+    process_started: Instant,
+    /// The seconds that earlier processes used of `--max-time`.
+    earlier_seconds: f64,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl<'a> Trainer<'a> {
+    /// Goes on from `state`'s checkpoint, or from the start if it has taken no step.
+    pub(super) fn restore(
+        job: &'a Job,
+        store: Option<Store>,
+        mut state: State,
+        process_started: Instant,
+    ) -> Result<Self> {
+        let backend = job.backend()?;
+        let (model, optimizer, unigram) = starting_point(job, &state, backend.clone())?;
+        let interrupted = signals::catch()?;
+        state.length = job.length;
+        let output =
+            store.map(|store| Output::open(store, job, &model, &unigram, &state)).transpose()?;
+        let examples = job.examples();
+        Ok(Self {
+            job,
+            examples,
+            stream: examples.steps_after(state.manifest.counts.rows),
+            tasks: examples.tasks(),
+            output,
+            process_started,
+            earlier_seconds: state.seconds.unwrap_or(0.0),
+            state,
+            backend,
+            gradients: model.new_gradients(),
+            model,
+            optimizer,
+            schedule: job.settings.schedule(job.length),
+            log_frequencies: unigram.log_probabilities(),
+            unigram,
+            // Ranks sum their gradients on the host, so they wait at every step anyway.
+            pending: Pending::new(job.hardware.is_gpu && job.ranks.count == 1),
+            grad_norm: 0.0,
+            timing: Timing::default(),
+            interrupted,
+        })
+    }
+
+    pub(super) fn run(mut self) -> Result<(State, Timing)> {
+        self.evaluate_and_save()?;
+        // The process before may have been killed between saving and deleting.
+        let mut has_saved = true;
+        while !self.is_over() {
+            self.step()?;
+            if has_saved {
+                self.delete_old_checkpoints()?;
+            }
+            has_saved = self.evaluate_and_save()?;
+        }
+        self.examples.warn_of_missed_sources(self.state.global_step);
+        self.delete_old_checkpoints()?;
+        self.export()
+    }
+
+    /// Does whichever of the two is due, and returns whether it saved. An interruption ends the run
+    /// here, once it is saved.
+    fn evaluate_and_save(&mut self) -> Result<bool> {
+        if self.is_over() {
+            self.require_sound_last_update()?;
+        }
+        if self.is_evaluation_due() {
+            self.evaluate()?;
+        }
+        let is_interrupted = self.job.ranks.any(self.interrupted.load(Ordering::Relaxed));
+        let saves = self.state.global_step > 0 && (self.is_checkpoint_due() || is_interrupted);
+        if saves {
+            self.save()?;
+        }
+        if is_interrupted {
+            return Err(self.interruption());
+        }
+        Ok(saves)
+    }
+
+    fn seconds(&self) -> f64 {
+        self.state.seconds.unwrap_or(0.0)
+    }
+
+    fn is_over(&self) -> bool {
+        let (done, total) = self.job.length.position(self.state.global_step, self.seconds());
+        self.state.global_step > 0 && done >= total
+    }
+
+    /// Whether the step is the last, or a multiple of `interval`.
+    fn is_due(&self, interval: Option<u64>) -> bool {
+        let step = self.state.global_step;
+        self.is_over() || (step > 0 && interval.is_some_and(|steps| step.is_multiple_of(steps)))
+    }
+
+    fn is_evaluation_due(&self) -> bool {
+        let is_before_training = self.state.global_step == 0 && self.job.is_pretrained();
+        is_before_training || self.is_due(self.job.options.intervals.eval_steps)
+    }
+
+    fn is_checkpoint_due(&self) -> bool {
+        let intervals = &self.job.options.intervals;
+        let step = self.state.global_step;
+        let is_best = intervals.load_best_model_at_end
+            && self.state.evaluation_at(step).is_some()
+            && self.state.best_step(|step| step > 0) == Some(step);
+        is_best || self.is_due(Some(intervals.save_steps))
+    }
+
+    fn next_batch(&mut self) -> Result<LocalBatch> {
+        self.stream.next().expect("the stream is endless")
+    }
+
+    /// One update: examples, gradients, optimizer.
+    fn step(&mut self) -> Result<()> {
+        let started = Instant::now();
+        let batch = self.next_batch()?;
+        self.timing.waiting += started.elapsed();
+
+        let checkpointing = self.job.options.gradient_checkpointing;
+        let backward = gradients::backward(
+            &batch,
+            &self.model,
+            &self.gradients,
+            self.job.ranks,
+            checkpointing,
+        );
+        let learning_rate = self.schedule.learning_rate(self.state.global_step, self.seconds());
+        self.state.global_step += 1;
+        let grad_norm =
+            self.optimizer.step(&self.model, &self.gradients, &mut self.state, learning_rate);
+
+        self.state.manifest.counts += backward.seen;
+        self.timing.tokens += backward.seen.tokens;
+        self.timing.exchanging += backward.exchanging;
+        self.timing.gradient_bytes = self.gradients.bytes() as u64;
+        self.timing.stepping += started.elapsed();
+        let number = self.state.global_step;
+        if self.pending.push(Step {
+            number,
+            batch,
+            losses: backward.losses,
+            grad_norm,
+            learning_rate,
+        }) {
+            self.read_pending_steps()?;
+        }
+        if let Length::MaxSeconds(_) = self.job.length {
+            let seconds = self.earlier_seconds + self.process_started.elapsed().as_secs_f64();
+            self.state.seconds = Some(self.job.ranks.lead(|| Ok(seconds))?);
+        }
+        if self.is_due(Some(self.job.options.intervals.logging_steps)) {
+            self.log_training_loss(learning_rate)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the pending steps and takes in their losses. Nothing is evaluated, saved or
+    /// deleted before this has found them finite.
+    fn read_pending_steps(&mut self) -> Result<()> {
+        let steps = self.pending.take();
+        for Step { number, batch, losses, grad_norm, learning_rate } in &steps {
+            let started = Instant::now();
+            let totals = gradients::read_losses(
+                batch,
+                losses,
+                &self.model,
+                self.job.ranks,
+                &self.log_frequencies,
+            );
+            self.grad_norm = self.backend.values(grad_norm)[0].into();
+            self.timing.stepping += started.elapsed();
+            self.watch_for_divergence(*number, &totals)?;
+            self.state.unlogged.add(&totals);
+            if let Some(Output { watch, .. }) = &mut self.output {
+                watch.step(&self.state, &totals, *learning_rate, self.timing.tokens_per_second());
+            }
+        }
+        self.pending.finished(steps.len());
+        Ok(())
+    }
+
+    fn log_training_loss(&mut self, learning_rate: f64) -> Result<()> {
+        self.read_pending_steps()?;
+        if self.state.unlogged.overall_loss(&self.tasks).is_none() {
+            return Ok(());
+        }
+        let totals = std::mem::take(&mut self.state.unlogged);
+        let masked = totals.masked();
+        self.log(Measured::Training {
+            loss: totals.headline(&self.tasks),
+            unigram_loss: masked.mean(masked.unigram_loss),
+            grad_norm: self.grad_norm,
+            learning_rate,
+            tasks: totals.results(&self.tasks),
+        })
+    }
+
+    /// An interrupted evaluation is not logged, so the resumed run does it again.
+    fn evaluate(&mut self) -> Result<()> {
+        self.read_pending_steps()?;
+        let step = self.state.global_step;
+        let held_out = self.job.held_out();
+        if held_out.is_empty() || self.state.evaluation_at(step).is_some() {
+            return Ok(());
+        }
+        self.require_unchanged_or_save(&held_out)?;
+        let size = self.job.options.intervals.eval_batch_size;
+        let should_stop = || self.interrupted.load(Ordering::Relaxed);
+        let evaluation = evaluate(
+            &self.model,
+            &held_out,
+            size,
+            &self.log_frequencies,
+            self.job.ranks,
+            should_stop,
+        )?;
+        let Some(evaluation) = evaluation else { return Ok(()) };
+        if !self.is_over() {
+            for line in evaluation.lines() {
+                console::note(format_args!("step {}: {line}", console::count(step)));
+            }
+        }
+        self.log(Measured::Evaluation(evaluation))
+    }
+
+    fn log(&mut self, measured: Measured) -> Result<()> {
+        let seen = &self.state.manifest.counts;
+        let epoch = seen.rows as f64 / self.examples.epoch_rows() as f64;
+        let record = Record { step: self.state.global_step, epoch, tokens: seen.tokens, measured };
+        if let Some(Output { watch, history, .. }) = &mut self.output {
+            watch.record(&record)?;
+            history.append(&record)?;
+        }
+        self.state.log_history.push(record);
+        Ok(())
+    }
+}
+
+/// What `state`'s checkpoint holds, or what a run starts with.
+fn starting_point(
+    job: &Job,
+    state: &State,
+    backend: Arc<dyn Backend>,
+) -> Result<(Model, Optimizer, Unigram)> {
+    if state.global_step == 0 {
+        let unigram = job.ranks.lead(|| job.survey_data())?;
+        let model = job.initial_model(state, &unigram, backend)?;
+        let optimizer = Optimizer::new(&model, job.settings.optim);
+        return Ok((model, optimizer, unigram));
+    }
+    let dir = checkpoint_dir(&job.options.output_dir, state.global_step);
+    console::note(format_args!("resuming from {}", dir.display()));
+    let unigram = Format::MODEL.read(&dir.join(TokenCounts::FILE))?;
+    let model = job.saved_model(&dir, backend)?;
+    let optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model, job.settings.optim)?;
+    Ok((model, optimizer, unigram))
+}

@@ -1,0 +1,106 @@
+//! When the loop writes to the output folder: checkpoints, their deletion, and the finished model.
+
+use bert_model::Model;
+use toolkit::{Digest, Error, Result};
+
+use super::Trainer;
+use crate::train::history::{self, History};
+use crate::train::job::Job;
+use crate::train::state::State;
+use crate::train::store::{Parts, Store};
+use crate::train::timing::Timing;
+use crate::train::watch::Watch;
+use crate::unigram::Unigram;
+
+/// The output folder, and the logs in it.
+pub(super) struct Output {
+    pub(super) store: Store,
+    pub(super) watch: Watch,
+    pub(super) history: History,
+}
+
+impl Output {
+    /// Cuts the folder and the logs back to `state`.
+    pub(super) fn open(
+        mut store: Store,
+        job: &Job,
+        model: &Model,
+        unigram: &Unigram,
+        state: &State,
+    ) -> Result<Self> {
+        store.cut_back_to(state, job.options.overwrite_output_dir)?;
+        let history = History::create(store.output.reserve(history::FILE)?, &state.log_history)?;
+        let watch = Watch::start(job, model, unigram, state, &mut store.output)?;
+        Ok(Self { store, watch, history })
+    }
+}
+
+impl Trainer<'_> {
+    pub(super) fn save(&mut self) -> Result<()> {
+        self.read_pending_steps()?;
+        self.require_same_on_all_ranks()?;
+        let Some(Output { store, watch, history }) = &mut self.output else { return Ok(()) };
+        self.examples.require_unchanged()?;
+        let mut stored = history.shortened(&self.state)?;
+        store.save(parts(self.job, &self.model, &self.unigram), &self.optimizer, &mut stored)?;
+        self.state.manifest.outputs = stored.manifest.outputs;
+        watch.plot(&self.state)
+    }
+
+    fn require_same_on_all_ranks(&self) -> Result<()> {
+        if self.job.ranks.count == 1 {
+            return Ok(());
+        }
+        let weights = self.model.weights();
+        let digest = |slot| Digest::of(bytemuck::cast_slice(&weights.read(slot)));
+        let digests = Vec::from_iter((0..weights.layout().slots()).map(digest));
+        self.job.ranks.require_same(&(digests, &self.state.log_history), "their weights or results")
+    }
+
+    /// Called a step after saving, when the newest checkpoint's weights have given a loss.
+    pub(super) fn delete_old_checkpoints(&mut self) -> Result<()> {
+        self.read_pending_steps()?;
+        let Some(limit) = self.job.options.save_total_limit else { return Ok(()) };
+        if self.needs_old_checkpoints() {
+            return Ok(());
+        }
+        let Some(output) = &mut self.output else { return Ok(()) };
+        output.store.rotate(limit, &self.state)
+    }
+
+    /// Writes the finished model, with the last weights or the best.
+    pub(super) fn export(self) -> Result<(State, Timing)> {
+        let Self {
+            job,
+            output,
+            mut state,
+            backend,
+            mut model,
+            gradients,
+            optimizer,
+            unigram,
+            timing,
+            ..
+        } = self;
+        drop(gradients);
+        drop(optimizer);
+        let Some(Output { mut store, .. }) = output else { return Ok((state, timing)) };
+        let best =
+            state.step_to_export(&store.steps()?, job.options.intervals.load_best_model_at_end);
+        if best != state.global_step {
+            let dir = store.checkpoint_dir(best);
+            if store.whole(best)?.is_none() {
+                return Err(Error::at(dir, "the best checkpoint is damaged")
+                    .help("delete it to export the next best"));
+            }
+            model = job.saved_model(&dir, backend)?;
+        }
+        state.exported_step = Some(best);
+        store.export(parts(job, &model, &unigram), &mut state)?;
+        Ok((state, timing))
+    }
+}
+
+fn parts<'a>(job: &'a Job, model: &'a Model, unigram: &'a Unigram) -> Parts<'a> {
+    Parts { model, tokenizer: &job.tokenizer, unigram, base_model: job.base_model() }
+}

@@ -1,0 +1,139 @@
+//! One step of the justfile's chain: it finds the sources, and runs a tool on them.
+//!
+//! This crate is internal to bertsmith. The interface is `just prep` and `just train`.
+
+mod prep;
+mod sources;
+mod tool;
+mod train;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::{Parser, ValueEnum};
+use toolkit::{Error, Given, Outcome, Recipe, Result, Threads};
+
+use crate::tool::Tool;
+
+/// Run one step of `just prep` or `just train`
+///
+/// The flags are the justfile's variables. An empty one is not set.
+#[doc(hidden)]
+#[derive(Parser)]
+#[command(name = "recipe-step", version)]
+pub struct Cli {
+    /// The step
+    step: Step,
+
+    /// A file or folder of raw text, in place of the recipe's sources
+    #[arg(long, default_value = "")]
+    corpus: OsString,
+
+    /// The corpus if there is no other
+    #[arg(long, default_value = "")]
+    default_corpus: OsString,
+
+    /// Take each entry of the corpus folder as a source
+    #[arg(long)]
+    mixture: bool,
+
+    /// A tokenizer to use instead of training one
+    #[arg(long, default_value = "")]
+    tokenizer: OsString,
+
+    /// A pretrained model to continue
+    #[arg(long, default_value = "")]
+    model: OsString,
+
+    /// Processes to train in
+    #[arg(long, default_value = "1")]
+    ranks: String,
+
+    /// Start the training again
+    #[arg(long)]
+    overwrite: bool,
+
+    /// Where everything is written
+    #[arg(long, default_value = "work")]
+    out: PathBuf,
+}
+
+#[derive(ValueEnum, Clone, Copy)]
+enum Step {
+    /// corpus-split on each source of text
+    Split,
+    /// vocab-train on their training sides, unless there is a tokenizer
+    Vocabulary,
+    /// vocab-check on the last of their held-out sides
+    Check,
+    /// shard-writer on both sides of every source
+    Shards,
+    /// burn-bert-mlm train on all shards
+    Train,
+    /// burn-bert-mlm fill-mask on held-out text
+    Examples,
+}
+
+/// The justfile's variables, with the recipe file.
+struct Chain<'a> {
+    variables: Cli,
+    recipe: &'a Path,
+}
+
+#[doc(hidden)]
+pub fn run(variables: Cli, given: &Given) -> Result<Outcome> {
+    let recipe = given.recipe().ok_or_else(|| Error::new("--config is missing"))?;
+    let chain = Chain { variables, recipe };
+    match chain.variables.step {
+        Step::Split => prep::split(&chain),
+        Step::Vocabulary => prep::vocabulary(&chain),
+        Step::Check => prep::check(&chain),
+        Step::Shards => prep::shards(&chain),
+        Step::Train => train::train(&chain),
+        Step::Examples => train::examples(&chain),
+    }?;
+    Ok(Outcome::printed())
+}
+
+/// The schema of a recipe's `[[sources]]`.
+#[doc(hidden)]
+pub fn sources_schema() -> schemars::Schema {
+    let settings =
+        schemars::generate::SchemaSettings::default().with(|own| own.inline_subschemas = true);
+    settings.into_generator().subschema_for::<Vec<sources::Listed>>()
+}
+
+impl Chain<'_> {
+    /// A tool's command, with the recipe.
+    fn tool(&self, name: &str) -> Tool {
+        Tool::new(name).flag("config", self.recipe)
+    }
+
+    /// The value of `key` in the recipe's table for `tool`.
+    fn recipe_value(&self, tool: &str, key: &str) -> Result<Option<OsString>> {
+        let table = Recipe::read(self.recipe, tool)?;
+        Ok(table.value(key).first().and_then(|value| if_set(&value.into())))
+    }
+
+    /// `name` is empty where there is only one source.
+    fn split_dir(&self, name: &Path) -> PathBuf {
+        self.variables.out.join("split").join(name).components().collect()
+    }
+
+    fn shards_dir(&self, name: &Path, side: &str) -> PathBuf {
+        self.variables.out.join("shards").join(name).join(side)
+    }
+
+    /// Lists the sources that have shards, if they have names.
+    fn names_file(&self) -> PathBuf {
+        self.variables.out.join("shards/sources.txt")
+    }
+}
+
+fn if_set(variable: &OsString) -> Option<OsString> {
+    Some(variable.clone()).filter(|value| !value.is_empty())
+}
+
+fn cores() -> usize {
+    Threads::default().count()
+}

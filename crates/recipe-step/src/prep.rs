@@ -1,0 +1,86 @@
+//! The steps of `just prep`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use toolkit::{Error, Result, files};
+
+use crate::{Chain, if_set, sources};
+
+pub(crate) fn split(chain: &Chain) -> Result<()> {
+    let sources = sources::of(chain)?;
+    // Until every source has its shards, `train` must not take an earlier list for this one.
+    let names = chain.names_file();
+    files::if_present(&names, std::fs::remove_file(&names))?;
+    for source in sources.iter().filter(|source| source.pair_task.is_none()) {
+        let tool = chain.tool("corpus-split").flag("output-dir", chain.split_dir(&source.name));
+        tool.inputs([&source.path]).run()?;
+    }
+    Ok(())
+}
+
+pub(crate) fn vocabulary(chain: &Chain) -> Result<()> {
+    if given_tokenizer(chain)?.is_some() {
+        return Ok(());
+    }
+    let texts = split_texts(chain, "train")?;
+    if texts.is_empty() {
+        return Err(Error::new("no source is text, so there is nothing to train a vocabulary on")
+            .help("add one, or give tokenizer= or model="));
+    }
+    chain.tool("vocab-train").flag("output-dir", tokenizer(chain)?).inputs(texts).exec()
+}
+
+pub(crate) fn check(chain: &Chain) -> Result<()> {
+    let held_out = split_texts(chain, "validation")?.pop();
+    chain.tool("vocab-check").flag_if_set("corpus", held_out).inputs([tokenizer(chain)?]).exec()
+}
+
+pub(crate) fn shards(chain: &Chain) -> Result<()> {
+    let mut names = Vec::new();
+    for source in sources::of(chain)? {
+        for side in ["train", "validation"] {
+            let inputs = match source.pair_task {
+                Some(_) => source.pair_inputs(side)?,
+                None => vec![chain.split_dir(&source.name).join(format!("{side}.txt"))],
+            };
+            chain
+                .tool("shard-writer")
+                .flag("tokenizer", tokenizer(chain)?)
+                .flag("output-dir", chain.shards_dir(&source.name, side))
+                .flag_if_set("task", source.pair_task)
+                .inputs(inputs)
+                .run()?;
+        }
+        if !source.name.as_os_str().is_empty() {
+            names.extend(source.name.as_os_str().as_bytes());
+            names.push(b'\n');
+        }
+    }
+    if !names.is_empty() {
+        files::write(&chain.names_file(), &names)?;
+    }
+    Ok(())
+}
+
+/// One side of each source of text.
+fn split_texts(chain: &Chain, side: &str) -> Result<Vec<PathBuf>> {
+    let texts = sources::of(chain)?.into_iter().filter(|source| source.pair_task.is_none());
+    Ok(texts.map(|source| chain.split_dir(&source.name).join(format!("{side}.txt"))).collect())
+}
+
+fn tokenizer(chain: &Chain) -> Result<OsString> {
+    Ok(given_tokenizer(chain)?.unwrap_or_else(|| chain.variables.out.join("vocab").into()))
+}
+
+/// The one that is named, or else the model's. `None` if one is to be trained or extended.
+fn given_tokenizer(chain: &Chain) -> Result<Option<OsString>> {
+    let named =
+        if_set(&chain.variables.tokenizer).or(chain.recipe_value("shard-writer", "tokenizer")?);
+    if named.is_some() || chain.recipe_value("vocab-train", "extend")?.is_some() {
+        return Ok(named);
+    }
+    Ok(if_set(&chain.variables.model)
+        .or(chain.recipe_value("burn-bert-mlm", "model-name-or-path")?))
+}

@@ -1,0 +1,39 @@
+//! A recipe's list of sources. `tools/dev/tests/project.rs` runs the whole chain.
+
+use testkit::{Ran, Sandbox};
+
+fn step(sandbox: &Sandbox, name: &str, recipe: &str) -> Ran {
+    sandbox.write("recipe.toml", recipe);
+    sandbox.run(&format!("recipe-step {name} --config recipe.toml"))
+}
+
+#[test]
+fn a_faulty_source_is_refused_with_its_line() {
+    let sandbox = Sandbox::default();
+    sandbox.write("pairs.tsv", "a\tb\t1\n");
+    for (second, words) in [
+        ("path = 'b'\ntask = 'rank'", ["recipe.toml:3", "none of mlm, relevance, ranking"]),
+        ("path = 'b'\nvalidation = 'c'", ["recipe.toml:3", "validation is for pairs"]),
+        ("path = 'pairs.tsv'\ntask = 'ranking'", ["recipe.toml:3", "needs a validation"]),
+        ("path = 'other/a'", ["recipe.toml:3", "two sources are called \"a\""]),
+        ("path = 'b'\nname = '../up'", ["recipe.toml:3", "needs a name"]),
+        ("path = 'b'\nweight = 2", ["recipe.toml:3", "every source a weight"]),
+        ("path = 'b'\nweight = -1", ["recipe.toml:3", "from 0 up"]),
+        ("path = 'b'\nwieght = 1", ["recipe.toml:5", "wieght"]),
+        ("name = 'b'", ["recipe.toml:3", "path"]),
+    ] {
+        step(&sandbox, "split", &format!("[[sources]]\npath = 'a'\n[[sources]]\n{second}\n"))
+            .fails(&words);
+    }
+    assert!(!sandbox.path("work").exists());
+}
+
+#[test]
+fn training_needs_the_shards_of_the_listed_sources_and_one_set_of_weights() {
+    let sandbox = Sandbox::default();
+    let recipe = "[[sources]]\npath = 'a'\nweight = 1\n";
+    step(&sandbox, "train", recipe).fails(&["other sources", "prep"]);
+    sandbox.write("work/shards/sources.txt", "a\n");
+    step(&sandbox, "train", &format!("{recipe}[burn-bert-mlm]\nweights = [1]\n"))
+        .fails(&["weights both"]);
+}
