@@ -58,6 +58,7 @@ _build flags:
 # Split the corpus, train and check a vocabulary, and write the shards
 [no-cd]
 prep: build
+    @{{ step }} recipe
     @{{ step }} split
     @{{ step }} vocabulary
     @{{ step }} check

@@ -52,7 +52,7 @@ pub trait Backend: Send + Sync {
         crate::values(tensor)
     }
 
-    /// Prepares whole numbers for this backend's operations.
+    /// Prepares integers for this backend's operations.
     fn indices(&self, values: Vec<u32>) -> Indices {
         Indices::new(values, ())
     }

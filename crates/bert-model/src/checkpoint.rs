@@ -9,7 +9,7 @@ use toolkit::{At, Digest, Error, Repository, Result, files};
 
 use crate::tasks::{Export, Task};
 use crate::tensor_file::{self, Source, Stored};
-use crate::{Config, Model, Parameter, Slot, WeightFiles, weight_files};
+use crate::{Config, Model, Parameter, Slot, WeightFiles};
 
 /// The model's sizes and settings.
 pub const CONFIG_FILE: &str = "config.json";
@@ -51,7 +51,8 @@ impl Model {
         let mut loaded = BTreeSet::new();
         let mut carried: BTreeMap<String, Stored> = BTreeMap::new();
         // A tied tensor may be stored under both of its names.
-        files.read(|path, name, stored| {
+        let names = &model.config.family.tensor_names;
+        files.read(names, |path, name, stored| {
             if let Some(parameter) = encoder.get(name.as_str()) {
                 let values = stored.into_values(parameter).at(path)?;
                 if loaded.insert(parameter.slot) {
@@ -59,7 +60,7 @@ impl Model {
                 } else if model.weights.read(parameter.slot) != values {
                     return Err(untied(path, &name));
                 }
-            } else if weight_files::is_in_encoder(&name) {
+            } else if name.starts_with(names.layers) {
                 return Err(Error::at(
                     path,
                     format!("holds {name}, which {CONFIG_FILE} has no place for"),
@@ -67,7 +68,7 @@ impl Model {
                 .help("check that the two files belong together"));
             } else if carried.get(&name).is_some_and(|earlier| *earlier != stored) {
                 return Err(untied(path, &name));
-            } else if !weight_files::is_buffer(&name) {
+            } else if !names.buffers.contains(&name.as_str()) {
                 carried.insert(name, stored);
             }
             Ok(())

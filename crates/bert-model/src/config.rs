@@ -97,6 +97,12 @@ impl Config {
         Ok(config)
     }
 
+    /// The class of Transformers that loads a checkpoint, or an `export`.
+    pub fn class_name(&self, export: Option<&Export>) -> String {
+        let suffix = export.map_or("ForMaskedLM", |export| export.class_suffix);
+        format!("{}{suffix}", self.family.class_prefix)
+    }
+
     /// The file of a masked language model, or of the class that `export` names.
     pub(crate) fn to_json(&self, export: Option<Export>) -> Value {
         let mut config = self.clone();
@@ -106,11 +112,10 @@ impl Config {
         for stale in ["torch_dtype", "transformers_version", "_name_or_path"] {
             config.other.remove(stale);
         }
-        let suffix = export.as_ref().map_or("ForMaskedLM", |export| export.class_suffix);
         let mut settings = (self.family.fixed_settings)();
         settings.extend([
             ("model_type", json!(self.family.model_type)),
-            ("architectures", json!([format!("{}{suffix}", self.family.class_prefix)])),
+            ("architectures", json!([self.class_name(export.as_ref())])),
             ("dtype", json!("float32")),
         ]);
         if let Some(export) = export {
@@ -157,7 +162,8 @@ impl Config {
             .saved_dropout
             .unwrap_or([self.hidden_dropout_prob, self.attention_probs_dropout_prob]);
         self.saved_dropout = (rate == 0.0).then_some(own);
-        (self.hidden_dropout_prob, self.attention_probs_dropout_prob) = (rate, rate);
+        self.hidden_dropout_prob = rate;
+        self.attention_probs_dropout_prob = rate;
     }
 
     /// The number of values in the encoder and its language model's head.

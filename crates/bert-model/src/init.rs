@@ -73,7 +73,7 @@ impl Model {
         for (parameter, place) in model.parameters().into_iter().zip(0..) {
             values.draw(parameter, &model.config, seed, place);
         }
-        model.network.encoder.adjust_start(&mut values, &model.config, init, seed);
+        model.network.encoder.initialize(&mut values, &model.config, init, seed);
         values.write_to(&model);
         model
     }
@@ -95,7 +95,7 @@ impl Model {
             );
         }
         if missing == slots {
-            head.adjust_start(&mut values, init);
+            head.initialize(&mut values, init);
         }
         values.write_to(self);
         Ok(())

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use toolkit::{Error, Repository, Result, files};
 
 use crate::WEIGHTS_FILE;
+use crate::families::TensorNames;
 use crate::tensor_file::{self, Stored};
 
-const WORD_EMBEDDINGS: &str = "bert.embeddings.word_embeddings.weight";
 const PYTORCH_FILE: &str = "pytorch_model.bin";
 const PYTORCH_EXTENSIONS: [&str; 4] = ["bin", "pt", "pth", "ckpt"];
 
@@ -23,32 +23,6 @@ struct Index {
 
 fn is_pytorch(path: &Path) -> bool {
     path.extension().is_some_and(|end| PYTORCH_EXTENSIONS.iter().any(|known| end == *known))
-}
-
-/// Today's name for a tensor of an older, a bare or one of NVIDIA's checkpoints.
-fn canonical(name: &str) -> String {
-    let name = name
-        .replace("LayerNorm.gamma", "LayerNorm.weight")
-        .replace("LayerNorm.beta", "LayerNorm.bias")
-        .replace(".dense_act.", ".dense.");
-    match name.as_str() {
-        "cls.predictions.decoder.weight" => WORD_EMBEDDINGS.into(),
-        "cls.predictions.decoder.bias" => "cls.predictions.bias".into(),
-        _ if ["embeddings.", "encoder.", "pooler."].iter().any(|bare| name.starts_with(bare)) => {
-            format!("bert.{name}")
-        }
-        _ => name,
-    }
-}
-
-/// Whether a tensor of this name, which the model has no place for, shows that it is another model.
-pub(crate) fn is_in_encoder(name: &str) -> bool {
-    name.starts_with("bert.encoder.")
-}
-
-/// Whether a tensor is a buffer that older releases of Transformers saved, and no weight.
-pub(crate) fn is_buffer(name: &str) -> bool {
-    name == "bert.embeddings.position_ids"
 }
 
 impl WeightFiles {
@@ -96,8 +70,8 @@ impl WeightFiles {
 
     /// What the names of the model's tensors start with. Training code puts them under a key such
     /// as `model`, beside its optimizer's, and `DistributedDataParallel` adds `module.`.
-    fn prefix(&self) -> Result<String> {
-        let bare_embeddings = WORD_EMBEDDINGS.trim_start_matches("bert.");
+    fn prefix(&self, family: &TensorNames) -> Result<String> {
+        let bare_embeddings = family.word_embeddings.trim_start_matches(family.base_model);
         let mut prefixes = BTreeSet::new();
         for path in &self.0 {
             let names = if is_pytorch(path) {
@@ -107,7 +81,9 @@ impl WeightFiles {
             };
             let found = names.iter().filter_map(|name| name.strip_suffix(bare_embeddings));
             prefixes
-                .extend(found.map(|start| start.strip_suffix("bert.").unwrap_or(start).to_owned()));
+                .extend(found.map(|start| {
+                    start.strip_suffix(family.base_model).unwrap_or(start).to_owned()
+                }));
         }
         if prefixes.len() > 1 && !prefixes.contains("") {
             let all = Vec::from_iter(prefixes.iter().map(String::as_str)).join(" and ");
@@ -120,12 +96,13 @@ impl WeightFiles {
     /// Calls `visit` with each of the model's tensors: its file, its name in Transformers, and itself.
     pub(crate) fn read(
         &self,
+        family: &TensorNames,
         mut visit: impl FnMut(&Path, String, Stored) -> Result<()>,
     ) -> Result<()> {
-        let prefix = self.prefix()?;
+        let prefix = self.prefix(family)?;
         for path in &self.0 {
             let visit_own = |name: String, stored| match name.strip_prefix(&prefix) {
-                Some(name) => visit(path, canonical(name), stored),
+                Some(name) => visit(path, (family.canonical)(name), stored),
                 None => Ok(()),
             };
             if is_pytorch(path) {

@@ -104,7 +104,7 @@ pub(crate) fn run(
     let identities = Vec::from_iter(datasets.iter().map(Dataset::identity));
     ranks
         .require_same(&(identities, flags.per_device_eval_batch_size), "their data or settings")?;
-    let unigram = ranks.lead(|| {
+    let unigram = ranks.on_rank_0(|| {
         shards::require_targets(&datasets)?;
         Unigram::saved_with(&repository, &tokenizer)?
             .map_or_else(|| Unigram::count(&datasets, &tokenizer), Ok)

@@ -39,9 +39,9 @@ pub(crate) struct Sums {
     pub(crate) count: f64,
     pub(crate) loss: f64,
     pub(crate) unigram_loss: f64,
-    /// In a step: the sum of the targets' hopeless losses.
+    /// In a step: the sum of the targets' divergence thresholds.
     #[serde(skip)]
-    pub(crate) hopeless_loss: f64,
+    pub(crate) divergence_threshold: f64,
     /// In an evaluation: the sums that the task's metric keeps.
     #[serde(skip)]
     metric: Vec<f64>,
@@ -58,8 +58,8 @@ struct Reserved {
 
 impl Sums {
     fn values(&mut self) -> impl Iterator<Item = &mut f64> {
-        let Self { count, loss, unigram_loss, hopeless_loss, metric, .. } = self;
-        [count, loss, unigram_loss, hopeless_loss].into_iter().chain(metric)
+        let Self { count, loss, unigram_loss, divergence_threshold, metric, .. } = self;
+        [count, loss, unigram_loss, divergence_threshold].into_iter().chain(metric)
     }
 
     /// Counts the targets, with the loss of guessing them by frequency if they are tokens.
@@ -171,7 +171,7 @@ impl Totals {
     }
 
     /// The one loss to show: that of the masked tokens, if a task predicts any, or the overall one.
-    pub(crate) fn headline(&self, tasks: &[Task]) -> Option<f64> {
+    pub(crate) fn reported_loss(&self, tasks: &[Task]) -> Option<f64> {
         if tasks.iter().any(|task| task.predicts_tokens()) {
             self.masked().mean_loss()
         } else {
@@ -180,8 +180,8 @@ impl Totals {
     }
 
     /// Whether some task's loss is so high that the weights behind it are of no use.
-    pub(crate) fn has_blown_up(&self) -> bool {
-        self.0.iter().any(|(_, sums)| sums.loss > sums.hopeless_loss)
+    pub(crate) fn has_diverged(&self) -> bool {
+        self.0.iter().any(|(_, sums)| sums.loss > sums.divergence_threshold)
     }
 
     /// The figures of each source and each of `tasks` that has any, in that order.

@@ -60,6 +60,8 @@ pub struct Cli {
 
 #[derive(ValueEnum, Clone, Copy)]
 enum Step {
+    /// Each tool checks its table, so that a typo stops the chain before any work
+    Recipe,
     /// corpus-split on each source of text
     Split,
     /// vocab-train on their training sides, unless there is a tokenizer
@@ -85,6 +87,7 @@ pub fn run(variables: Cli, given: &Given) -> Result<Outcome> {
     let recipe = given.recipe().ok_or_else(|| Error::new("--config is missing"))?;
     let chain = Chain { variables, recipe };
     match chain.variables.step {
+        Step::Recipe => prep::check_recipe(&chain),
         Step::Split => prep::split(&chain),
         Step::Vocabulary => prep::vocabulary(&chain),
         Step::Check => prep::check(&chain),

@@ -8,6 +8,13 @@ use toolkit::{Error, Result, files};
 
 use crate::{Chain, if_set, sources};
 
+pub(crate) fn check_recipe(chain: &Chain) -> Result<()> {
+    for name in ["corpus-split", "vocab-train", "vocab-check", "shard-writer", "burn-bert-mlm"] {
+        chain.tool(name).word("--check-config").run()?;
+    }
+    Ok(())
+}
+
 pub(crate) fn split(chain: &Chain) -> Result<()> {
     let sources = sources::of(chain)?;
     // Until every source has its shards, `train` must not take an earlier list for this one.

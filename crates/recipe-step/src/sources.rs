@@ -78,7 +78,10 @@ pub(crate) fn of(chain: &Chain) -> Result<Vec<Source>> {
     if !corpus.is_dir() {
         return Ok(vec![by_convention(corpus)]);
     }
-    let entries = entries(&corpus)?;
+    let mut entries = entries(&corpus)?;
+    if let Ok(out) = variables.out.canonicalize() {
+        entries.retain(|entry| !entry.canonicalize().is_ok_and(|entry| entry == out));
+    }
     if entries.is_empty() {
         return Err(
             Error::at(corpus, "is empty").help("each entry of a mixture's folder is a source")

@@ -37,3 +37,19 @@ fn training_needs_the_shards_of_the_listed_sources_and_one_set_of_weights() {
     step(&sandbox, "train", &format!("{recipe}[burn-bert-mlm]\nweights = [1]\n"))
         .fails(&["weights both"]);
 }
+
+#[test]
+fn the_output_folder_is_no_source_of_a_mixture_around_it() {
+    let sandbox = Sandbox::default();
+    sandbox.write("all/a.txt", testkit::corpus(100));
+    sandbox.write("recipe.toml", "[vocab-train]\nvocab-size = 200\n");
+    let tools = testkit::tool("corpus-split");
+    for name in ["split", "vocabulary", "shards"] {
+        let line = format!(
+            "recipe-step {name} --config recipe.toml --mixture --corpus all --out all/work"
+        );
+        Ran::from(sandbox.command(&line).env("PATH", tools.parent().unwrap()).output().unwrap())
+            .ok();
+    }
+    assert_eq!(sandbox.read("all/work/shards/sources.txt"), "a.txt\n");
+}

@@ -117,6 +117,7 @@ pub fn command<Cli: Parser>() -> Command {
             .value_name("SHELL")
             .value_parser(value_parser!(Shell))
             .help("Print a script that completes the flags in a shell"),
+        switch("check-config", "Only check this tool's table in the recipe file").hide(true),
     ])
 }
 
@@ -133,6 +134,9 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli, &Given) -> Result<Outcome>) -> Result
     let first_pass = command.clone().ignore_errors(true).get_matches();
     if let Some(path) = first_pass.get_one::<PathBuf>("config") {
         command = Recipe::read(path, command.get_name())?.apply(command, &first_pass)?;
+    }
+    if first_pass.value_source("check-config") == Some(ValueSource::CommandLine) {
+        return Ok(Outcome::printed());
     }
     if let Some(&shell) = first_pass.get_one::<Shell>("completions") {
         return console::print(&completions(shell, command)).map(|_| Outcome::printed());

@@ -110,6 +110,8 @@ fn prep_stops_at_the_first_fault() {
     let sandbox = Sandbox::default();
     sandbox.write("empty.txt", "");
     sandbox.write("vocab.txt", format!("{}a\na\n", testkit::SPECIALS));
+    sandbox.write("typo.toml", "[burn-bert-mlm]\nmodel-name-or-paht = 'model'\n");
+    just(&sandbox, &["recipe=typo.toml", "prep"]).fails(&["typo.toml:2", "model-name-or-path"]);
     just(&sandbox, &["corpus=nowhere.txt", "prep", "train"]).fails(&["nowhere.txt"]);
     just(&sandbox, &["corpus=empty.txt", "prep", "train"]).fails(&["empty.txt: is empty"]);
     just(&sandbox, &["tokenizer=vocab.txt", "prep", "train"]).exits(1, &["duplicate-token"]);
@@ -166,7 +168,7 @@ fn every_recipe_is_valid_for_every_tool() {
         let path = recipe.unwrap().path();
         for tool in TOOLS.into_iter().chain(["burn-bert-mlm train"]) {
             Sandbox::default()
-                .run_with(&format!("{tool} --completions bash --config"), &[path.to_str().unwrap()])
+                .run_with(&format!("{tool} --check-config --config"), &[path.to_str().unwrap()])
                 .ok();
         }
     }

@@ -4,7 +4,7 @@
 use bert_kernels::{Activation, Activations, Attention, Indices};
 use serde_json::json;
 
-use super::{Encoder, Family};
+use super::{Encoder, Family, TensorNames};
 use crate::Config;
 use crate::init::{Init, Values};
 use crate::layers::{Embedding, LayerNorm, Linear, Projection};
@@ -24,8 +24,33 @@ pub(super) const FAMILY: Family = Family {
             ("tie_word_embeddings", json!(true)),
         ]
     },
+    tensor_names: TensorNames {
+        base_model: "bert.",
+        word_embeddings: WORD_EMBEDDINGS,
+        layers: "bert.encoder.",
+        buffers: &["bert.embeddings.position_ids"],
+        canonical,
+    },
     encoder: |config, parameters| Box::new(BertModel::new(config, parameters)),
 };
+
+const WORD_EMBEDDINGS: &str = "bert.embeddings.word_embeddings.weight";
+
+/// Today's name for a tensor of an older, a bare or one of NVIDIA's checkpoints.
+fn canonical(name: &str) -> String {
+    let name = name
+        .replace("LayerNorm.gamma", "LayerNorm.weight")
+        .replace("LayerNorm.beta", "LayerNorm.bias")
+        .replace(".dense_act.", ".dense.");
+    match name.as_str() {
+        "cls.predictions.decoder.weight" => WORD_EMBEDDINGS.into(),
+        "cls.predictions.decoder.bias" => "cls.predictions.bias".into(),
+        _ if ["embeddings.", "encoder.", "pooler."].iter().any(|bare| name.starts_with(bare)) => {
+            format!("bert.{name}")
+        }
+        _ => name,
+    }
+}
 
 /// The embeddings drop at site 0. A layer then drops its attention weights and both its outputs.
 const DROPOUT_SITES_PER_LAYER: usize = 3;
@@ -188,7 +213,7 @@ impl Encoder for BertModel {
         self.embeddings.word
     }
 
-    fn adjust_start(&self, values: &mut Values, config: &Config, init: Init, seed: u64) {
+    fn initialize(&self, values: &mut Values, config: &Config, init: Init, seed: u64) {
         let BertEmbeddings { word, position, token_type, .. } = self.embeddings;
         if let Some(pad) = config.pad_token_id
             && let Some(row) = values.rows(word.table, config.hidden_size).nth(pad as usize)

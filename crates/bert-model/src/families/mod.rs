@@ -23,7 +23,23 @@ pub struct Family {
     pub(crate) class_prefix: &'static str,
     /// The keys of `config.json` that must have these values, since we compute no other variant.
     pub(crate) fixed_settings: fn() -> Vec<(&'static str, Value)>,
+    pub(crate) tensor_names: TensorNames,
     pub(crate) encoder: fn(&Config, &mut Parameters) -> Box<dyn Encoder>,
+}
+
+/// What it takes to find a family's tensors in a checkpoint that other code wrote.
+#[derive(Debug)]
+pub(crate) struct TensorNames {
+    /// Transformers' `base_model_prefix`, with its dot.
+    pub(crate) base_model: &'static str,
+    /// The token embeddings. What stands before their name is a wrapper's.
+    pub(crate) word_embeddings: &'static str,
+    /// What the layers' tensors start with. One that the config has no place for is an error.
+    pub(crate) layers: &'static str,
+    /// Stored tensors that are no weights.
+    pub(crate) buffers: &'static [&'static str],
+    /// The name under which the encoder or a head declares a stored tensor.
+    pub(crate) canonical: fn(&str) -> String,
 }
 
 /// The layers between the tokens and the heads.
@@ -42,7 +58,7 @@ pub trait Encoder: Send + Sync {
     fn token_embeddings(&self) -> Embedding;
 
     /// Adjusts a new model's random weights, as its family starts or as `init` asks.
-    fn adjust_start(&self, values: &mut Values, config: &Config, init: Init, seed: u64);
+    fn initialize(&self, values: &mut Values, config: &Config, init: Init, seed: u64);
 
     /// Declares the layers with which this family turns a token's state into logits for the
     /// vocabulary.

@@ -35,7 +35,7 @@ impl Objective for MaskedLanguageModel {
     }
 
     /// Three times the loss of giving every token the same probability.
-    fn hopeless_loss(&self, _: Label, config: &Config) -> f64 {
+    fn divergence_threshold(&self, _: Label, config: &Config) -> f64 {
         3.0 * (config.vocab_size as f64).ln()
     }
 
@@ -73,7 +73,7 @@ impl Head for MlmHead {
         vec![self.decoder.bias]
     }
 
-    fn adjust_start(&self, values: &mut Values, init: Init) {
+    fn initialize(&self, values: &mut Values, init: Init) {
         if let Init::Fast(log_frequencies) = init {
             values.of(self.decoder.bias).copy_from_slice(log_frequencies);
             if let Some(norm) = self.transform.norm {

@@ -62,8 +62,8 @@ pub trait Objective: Send + Sync {
         false
     }
 
-    /// A loss for one target that no sound run averages. Past it, the weights are of no use.
-    fn hopeless_loss(&self, _label: Label, _config: &Config) -> f64 {
+    /// The loss of one target above which, on average, a run has diverged.
+    fn divergence_threshold(&self, _label: Label, _config: &Config) -> f64 {
         1e9
     }
 
@@ -126,7 +126,7 @@ pub trait Head: Send + Sync {
     }
 
     /// Adjusts the random weights of a head that is wholly new, as `init` asks.
-    fn adjust_start(&self, _values: &mut Values, _init: Init) {}
+    fn initialize(&self, _values: &mut Values, _init: Init) {}
 
     /// The logits, `[N, classes]` on the CPU.
     fn logits(&self, pass: &Pass, states: Activations, targets: &Targets) -> Tensor<2>;

@@ -1,13 +1,13 @@
 //! Next-sentence prediction: whether the second sentence of a pair is a random one.
 
 use super::metrics::Accuracy;
-use super::sequence_head::{self, Design, SequenceHead};
+use super::sequence_head::{self, HeadConfig, SequenceHead};
 use super::{Head, Metric, Objective};
 use crate::families::Encoder;
 use crate::parameters::Parameters;
 use crate::{Config, Example, Label};
 
-const DESIGN: Design = Design {
+const HEAD: HeadConfig = HeadConfig {
     classes: 2,
     has_dropout: false,
     // The cross-entropy of two classes is the binary one of their logits' difference.
@@ -33,7 +33,7 @@ impl Objective for NextSentence {
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Box<dyn Head> {
-        SequenceHead::declare(DESIGN, encoder.pretraining_classifier(), config, encoder, parameters)
+        SequenceHead::declare(HEAD, encoder.pretraining_classifier(), config, encoder, parameters)
     }
 
     fn metric(&self) -> &dyn Metric {

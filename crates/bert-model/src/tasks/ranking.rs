@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::metrics::Pearson;
-use super::sequence_head::{self, Design, SequenceHead};
+use super::sequence_head::{self, HeadConfig, SequenceHead};
 use super::{Export, Head, Metric, Objective};
 use crate::families::Encoder;
 use crate::parameters::Parameters;
 use crate::{Config, Example, Label};
 
-const DESIGN: Design = Design {
+const HEAD: HeadConfig = HeadConfig {
     classes: 1,
     has_dropout: true,
     output: |score| score,
@@ -32,7 +32,7 @@ impl Objective for Ranking {
     }
 
     /// A new head's loss is the label's square, and labels may be on any scale.
-    fn hopeless_loss(&self, label: Label, _: &Config) -> f64 {
+    fn divergence_threshold(&self, label: Label, _: &Config) -> f64 {
         1e9 + 1e3 * f64::from(label.value()).powi(2)
     }
 
@@ -42,7 +42,7 @@ impl Objective for Ranking {
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Box<dyn Head> {
-        SequenceHead::declare(DESIGN, self.name(), config, encoder, parameters)
+        SequenceHead::declare(HEAD, self.name(), config, encoder, parameters)
     }
 
     fn metric(&self) -> &dyn Metric {

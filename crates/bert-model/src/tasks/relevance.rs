@@ -1,13 +1,13 @@
 //! Relevance: the probability that a passage answers a query.
 
 use super::metrics::Accuracy;
-use super::sequence_head::{self, Design, SequenceHead};
+use super::sequence_head::{self, HeadConfig, SequenceHead};
 use super::{Export, Head, Metric, Objective};
 use crate::families::Encoder;
 use crate::parameters::Parameters;
 use crate::{Config, Example, Label};
 
-const DESIGN: Design = Design {
+const HEAD: HeadConfig = HeadConfig {
     classes: 1,
     has_dropout: true,
     output: |logit| logit,
@@ -32,7 +32,7 @@ impl Objective for Relevance {
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Box<dyn Head> {
-        SequenceHead::declare(DESIGN, self.name(), config, encoder, parameters)
+        SequenceHead::declare(HEAD, self.name(), config, encoder, parameters)
     }
 
     fn metric(&self) -> &dyn Metric {

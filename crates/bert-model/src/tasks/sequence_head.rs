@@ -16,19 +16,19 @@ use crate::{Config, Example, Label, Slot, Targets};
 
 /// What tells one such head from another.
 #[derive(Clone, Copy)]
-pub(super) struct Design {
+pub(super) struct HeadConfig {
     pub(super) classes: usize,
     pub(super) has_dropout: bool,
     /// From the logits, `[N, classes]`, to one number for each sequence, `[N, 1]`.
     pub(super) output: fn(Tensor<2>) -> Tensor<2>,
     /// From those and the labels to the losses, all `[N, 1]`.
     pub(super) loss: fn(Tensor<2>, Tensor<2>) -> Tensor<2>,
-    /// Keeps its random weights apart from those of other such heads.
+    /// A number of its own, which keeps its random weights apart from those of other such heads.
     pub(super) stream: u64,
 }
 
 pub(super) struct SequenceHead {
-    design: Design,
+    head_config: HeadConfig,
     pooler: Projection,
     classifier: Linear,
     dropout_site: usize,
@@ -60,28 +60,33 @@ pub(super) fn export_with_one_label(label: &str, problem_type: &str) -> Export {
 impl SequenceHead {
     /// `module` names its last layer. All such heads share the pooler.
     pub(super) fn declare(
-        design: Design,
+        head_config: HeadConfig,
         module: &str,
         config: &Config,
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Box<dyn Head> {
         Box::new(Self {
-            design,
+            head_config,
             pooler: encoder.pooler(config, parameters),
-            classifier: Linear::classifier(parameters, module, config.hidden_size, design.classes),
+            classifier: Linear::classifier(
+                parameters,
+                module,
+                config.hidden_size,
+                head_config.classes,
+            ),
             dropout_site: encoder.dropout_sites(),
         })
     }
 
     fn outputs(&self, pass: &Pass, states: Activations, targets: &Targets) -> Tensor<2> {
-        (self.design.output)(self.logits(pass, states, targets))
+        (self.head_config.output)(self.logits(pass, states, targets))
     }
 
     fn losses(&self, outputs: Tensor<2>, targets: &Targets) -> Tensor<2> {
         let labels = targets.labels.iter().map(|label| label.value()).collect();
         let labels = tensor(labels, outputs.dims(), &outputs.device());
-        (self.design.loss)(outputs, labels)
+        (self.head_config.loss)(outputs, labels)
     }
 }
 
@@ -95,12 +100,12 @@ impl Head for SequenceHead {
     }
 
     fn random_stream(&self, index: usize) -> Option<u64> {
-        Some(key(&[INIT_STREAM, self.design.stream, index as u64]))
+        Some(key(&[INIT_STREAM, self.head_config.stream, index as u64]))
     }
 
     fn logits(&self, pass: &Pass, states: Activations, targets: &Targets) -> Tensor<2> {
         let mut x = self.pooler.forward(pass, states);
-        let rate = if self.design.has_dropout { pass.config.hidden_dropout_prob } else { 0.0 };
+        let rate = if self.head_config.has_dropout { pass.config.hidden_dropout_prob } else { 0.0 };
         let keys = pass.backend.indices(pass.inputs.batch.dropout_keys_of(&targets.tokens));
         if let Some(dropout) = pass.dropout(rate, self.dropout_site, &keys) {
             x = pass.backend.dropout(x, &dropout);

@@ -77,7 +77,7 @@ impl Ranks {
     }
 
     /// What rank 0 alone computes.
-    pub(crate) fn lead<T: Serialize + DeserializeOwned>(
+    pub(crate) fn on_rank_0<T: Serialize + DeserializeOwned>(
         &self,
         compute: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
@@ -96,7 +96,7 @@ impl Ranks {
             return Ok(());
         }
         let own = toolkit::Digest::of(&serde_json::to_vec(value).map_err(Error::new)?);
-        if self.any(self.lead(|| Ok(own.clone()))? != own) {
+        if self.any(self.on_rank_0(|| Ok(own.clone()))? != own) {
             Err(self.together(
                 Error::new(format!("the ranks differ in {what}"))
                     .help("give every rank the same build, flags, files and kind of processor"),

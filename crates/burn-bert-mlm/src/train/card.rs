@@ -51,11 +51,12 @@ fn card(state: &State, Parts { model, tokenizer, base_model, .. }: Parts) -> Str
     format!(
         "---\nlibrary_name: transformers\npipeline_tag: fill-mask\n{base_model}tags:\n- bert\n---\n\n\
          # BERT masked language model\n\n\
-         A stock `BertForMaskedLM` with {parameters} parameters, trained with bertsmith for {steps} \
+         A stock `{class}` with {parameters} parameters, trained with bertsmith for {steps} \
          steps on {tokens} tokens. These are the weights of step {step}.\n\n{results}\n\n{loading}\
          ![The loss by step](loss.svg)\n\n\
          ## Inputs\n\n| Input | Bytes | BLAKE3 |\n|---|---|---|\n{inputs}\n\
          ## Settings\n\n| Setting | Value |\n|---|---|\n{settings}",
+        class = model.config.class_name(None),
         parameters = count(model.config.parameter_count()),
         loading = loading.unwrap_or_default(),
         steps = count(state.global_step),

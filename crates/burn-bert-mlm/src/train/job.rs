@@ -50,7 +50,7 @@ impl<'a> Job<'a> {
         hardware: &'a Hardware,
     ) -> Result<Self> {
         let train = flags.train_data.iter().map(Dataset::open).collect::<Result<Vec<_>>>()?;
-        let started = ranks.lead(|| earlier_start(flags))?;
+        let started = ranks.on_rank_0(|| earlier_start(flags))?;
         let pinned = &started.hub_commits;
         let pretrained = flags.model.model_name_or_path.as_ref();
         let pretrained =

@@ -9,10 +9,10 @@ mod optimizer;
 mod options;
 mod pretrained;
 mod resolve;
+mod resume;
 mod schedule;
 mod settings;
 mod signals;
-mod standing;
 mod state;
 mod store;
 mod timing;
@@ -29,7 +29,7 @@ use toolkit::{Given, Outcome, Result};
 
 pub(crate) use self::flags::{EXAMPLE, Flags};
 use self::job::Job;
-use self::standing::Standing;
+use self::resume::ResumePoint;
 pub(crate) use self::state::State;
 use self::store::Store;
 use self::timing::Timing;
@@ -79,11 +79,13 @@ pub(crate) fn run(
     ranks.require_same(&(&wanted, &job.options.intervals), "their data or settings")?;
     let dir = &job.options.output_dir;
     let mut store = None;
-    match ranks.lead(|| Standing::of(&job.options, store.insert(Store::open(&job)?), wanted))? {
-        Standing::Finished(state) => {
+    match ranks
+        .on_rank_0(|| ResumePoint::of(&job.options, store.insert(Store::open(&job)?), wanted))?
+    {
+        ResumePoint::Finished(state) => {
             Ok(report(dir, &state, Timing::default(), started, "up to date: "))
         }
-        Standing::GoesOnFrom(state) => {
+        ResumePoint::GoesOnFrom(state) => {
             let (state, timing) = Trainer::restore(&job, store, state, started)?.run()?;
             Ok(report(dir, &state, timing, started, ""))
         }

@@ -97,7 +97,7 @@ pub(super) fn read_losses(
             sums.add_targets(targets, log_frequencies);
             sums.loss += loss.terms(model.backend()).into_iter().map(f64::from).sum::<f64>();
             for &label in &targets.labels {
-                sums.hopeless_loss += task.hopeless_loss(label, &model.config);
+                sums.divergence_threshold += task.divergence_threshold(label, &model.config);
             }
         }
     }

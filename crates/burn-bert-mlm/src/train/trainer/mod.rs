@@ -1,7 +1,7 @@
 //! The training loop: restore, then step, evaluate and save until the run is over.
 
+mod failures;
 mod gradients;
-mod mishaps;
 mod pending;
 mod saving;
 
@@ -199,7 +199,7 @@ impl<'a> Trainer<'a> {
         }
         if let Length::MaxSeconds(_) = self.job.length {
             let seconds = self.earlier_seconds + self.process_started.elapsed().as_secs_f64();
-            self.state.seconds = Some(self.job.ranks.lead(|| Ok(seconds))?);
+            self.state.seconds = Some(self.job.ranks.on_rank_0(|| Ok(seconds))?);
         }
         if self.is_due(Some(self.job.options.intervals.logging_steps)) {
             self.log_training_loss(learning_rate)?;
@@ -240,7 +240,7 @@ impl<'a> Trainer<'a> {
         let totals = std::mem::take(&mut self.state.unlogged);
         let masked = totals.masked();
         self.log(Measured::Training {
-            loss: totals.headline(&self.tasks),
+            loss: totals.reported_loss(&self.tasks),
             unigram_loss: masked.mean(masked.unigram_loss),
             grad_norm: self.grad_norm,
             learning_rate,
@@ -296,7 +296,7 @@ fn starting_point(
     backend: Arc<dyn Backend>,
 ) -> Result<(Model, Optimizer, Unigram)> {
     if state.global_step == 0 {
-        let unigram = job.ranks.lead(|| job.survey_data())?;
+        let unigram = job.ranks.on_rank_0(|| job.survey_data())?;
         let model = job.initial_model(state, &unigram, backend)?;
         let optimizer = Optimizer::new(&model, job.settings.optim);
         return Ok((model, optimizer, unigram));

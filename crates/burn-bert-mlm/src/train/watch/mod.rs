@@ -93,7 +93,7 @@ impl Watch {
         learning_rate: f64,
         tokens_per_second: f64,
     ) {
-        if let Some(loss) = totals.headline(&self.tasks) {
+        if let Some(loss) = totals.reported_loss(&self.tasks) {
             self.recent_loss =
                 Some(self.recent_loss.map_or(loss, |recent| 0.9 * recent + 0.1 * loss));
         }

@@ -10,12 +10,12 @@ use super::state::{START_AGAIN, State};
 use super::store::Store;
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Standing {
+pub(super) enum ResumePoint {
     Finished(State),
     GoesOnFrom(State),
 }
 
-impl Standing {
+impl ResumePoint {
     /// `wanted` is the run that the command asks for, before its first step.
     pub(super) fn of(options: &Options, store: &Store, wanted: State) -> Result<Self> {
         let dir = &options.output_dir;

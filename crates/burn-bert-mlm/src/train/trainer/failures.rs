@@ -8,14 +8,14 @@ use crate::examples::HeldOut;
 use crate::totals::Totals;
 
 impl Trainer<'_> {
-    /// Fails if `step`'s loss or gradient is not finite, and notes whether its loss is hopeless.
+    /// Fails if `step`'s loss or gradient is not finite, and notes whether its loss shows divergence.
     pub(super) fn watch_for_divergence(&mut self, step: u64, totals: &Totals) -> Result<()> {
         let loss = totals.overall_loss(&self.tasks).unwrap_or(0.0);
         if !(loss + self.grad_norm).is_finite() {
             return Err(self.job.ranks.together(self.divergence(step)));
         }
         let since = self.state.blown_up_at.unwrap_or(step);
-        self.state.blown_up_at = totals.has_blown_up().then_some(since);
+        self.state.blown_up_at = totals.has_diverged().then_some(since);
         Ok(())
     }
 
