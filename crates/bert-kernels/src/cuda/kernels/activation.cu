@@ -1,6 +1,6 @@
-// A linear layer's bias and activation, on the output of its matmul, which is called `product`.
+// A linear layer's bias and activation, on the output of its matmul.
 //
-//     y = f(product + bias)        dproduct = dy × f'(product + bias)        dbias = Σ dproduct
+//     y = f(x + bias)        dx = dy × f'(x + bias)        dbias = Σ dx
 //
 // Defined by the host: T, the type; VEC, a divisor of the width; ACTIVATION, a name from below.
 // A thread takes VEC columns of `rows_per_block` rows, so it loads its biases once.
@@ -31,8 +31,8 @@ INLINE Point gelu(float z) {
     return {z * below, below + z * bell * 0.39894228f};
 }
 
-// y = f(product + bias). product and y are [rows, width], and bias is [width].
-KERNEL activate(const T* __restrict__ product, const float* __restrict__ bias, T* __restrict__ y,
+// y = f(x + bias). x and y are [rows, width], and bias is [width].
+KERNEL activate(const T* __restrict__ x, const float* __restrict__ bias, T* __restrict__ y,
                 u32 rows, u32 rows_per_block, u32 width) {
     u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
     if (column >= width) return;
@@ -44,17 +44,17 @@ KERNEL activate(const T* __restrict__ product, const float* __restrict__ bias, T
     for (u32 row = first; row < end; row++) {
         u64 at = (u64)row * width + column;
         float values[VEC];
-        load(values, product + at);
+        load(values, x + at);
 #pragma unroll
         for (int i = 0; i < VEC; i++) values[i] = ACTIVATION(values[i] + biases[i]).value;
         store(y + at, values);
     }
 }
 
-// dproduct = dy × f'(product + bias), all [rows, width] but the bias. `partial_sums` is
-// [blocks, width], each block's part of dbias = Σ rows of dproduct.
-KERNEL activate_backward(const T* __restrict__ product, const float* __restrict__ bias,
-                         const T* __restrict__ dy, T* __restrict__ dproduct,
+// dx = dy × f'(x + bias), all [rows, width] but the bias. `partial_sums` is
+// [blocks, width], each block's part of dbias = Σ rows of dx.
+KERNEL activate_backward(const T* __restrict__ x, const float* __restrict__ bias,
+                         const T* __restrict__ dy, T* __restrict__ dx,
                          float* __restrict__ partial_sums, u32 rows, u32 rows_per_block, u32 width) {
     u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
     if (column >= width) return;
@@ -67,14 +67,14 @@ KERNEL activate_backward(const T* __restrict__ product, const float* __restrict_
     for (u32 row = first; row < end; row++) {
         u64 at = (u64)row * width + column;
         float values[VEC], gradients[VEC];
-        load(values, product + at);
+        load(values, x + at);
         load(gradients, dy + at);
 #pragma unroll
         for (int i = 0; i < VEC; i++) {
             gradients[i] *= ACTIVATION(values[i] + biases[i]).slope;
             sums[i] += gradients[i];
         }
-        store(dproduct + at, gradients);
+        store(dx + at, gradients);
     }
     store(partial_sums + (u64)blockIdx.x * width + column, sums);
 }

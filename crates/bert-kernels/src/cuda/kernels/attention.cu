@@ -33,7 +33,7 @@ struct Job {
 
 // What the kernel for keys needs to know of a query.
 struct alignas(16) Query {
-    float log_sum;
+    float logsumexp;
     float delta;
     u32 dropout_key;
 };
@@ -63,11 +63,11 @@ INLINE void scale_and_mask(float (&scores)[EIGHTS][4], float scale, Job job, u32
 }
 
 // O = dropout(softmax(Q Kᵀ × scale)) V. qkv is [tokens, 3 × heads × D], and output is
-// [tokens, heads × D]. `log_sums` is [heads, tokens]: each query's logsumexp in base 2, which is
+// [tokens, heads × D]. `logsumexps` is [heads, tokens]: each query's logsumexp in base 2, which is
 // log2 of the sum of its exponentials.
 KERNEL __launch_bounds__(THREADS)
 attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Job* __restrict__ jobs,
-          Dropout dropout, bf16* __restrict__ output, float* __restrict__ log_sums, u32 tokens,
+          Dropout dropout, bf16* __restrict__ output, float* __restrict__ logsumexps, u32 tokens,
           u32 window, float scale) {
     __shared__ Tile keys[2], values[2];
     Job job = jobs[blockIdx.x];
@@ -142,7 +142,7 @@ attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Jo
         totals[half] = warp_reduce<Sum, 4>(totals[half]);
         u32 position = job.first + own_row(half);
         if (own_column() == 0 && position < job.length) {
-            log_sums[(u64)head * tokens + job.start + position] = tops[half] + log2f(totals[half]);
+            logsumexps[(u64)head * tokens + job.start + position] = tops[half] + log2f(totals[half]);
         }
     }
     __syncthreads();
@@ -152,15 +152,15 @@ attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Jo
 }
 
 // Writes dQ = dS K × scale into the first third of dqkv, [tokens, 3 × heads × D]. output and
-// doutput are [tokens, heads × D]. It also writes `query_facts`, [heads, tokens], for
+// doutput are [tokens, heads × D]. It also writes `query_stats`, [heads, tokens], for
 // `attention_backward_keys`. `partial_sums` is [blocks, 3 × heads × D], each block's part of the
 // bias's gradient.
 KERNEL __launch_bounds__(THREADS)
 attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict__ bias,
                            const Job* __restrict__ jobs, Dropout dropout,
-                           const bf16* __restrict__ output, const float* __restrict__ log_sums,
+                           const bf16* __restrict__ output, const float* __restrict__ logsumexps,
                            const bf16* __restrict__ doutput, bf16* __restrict__ dqkv,
-                           Query* __restrict__ query_facts, float* __restrict__ partial_sums,
+                           Query* __restrict__ query_stats, float* __restrict__ partial_sums,
                            u32 tokens, u32 window, float scale) {
     __shared__ Tile keys[2], values[2];
     Job job = jobs[blockIdx.x];
@@ -176,12 +176,12 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
     start_copy(values[0], v, stride, start, job.length);
     uint4 q_bias = load_bias(bias + head * D), v_bias = load_bias(bias + 2 * width + head * D);
     Fragments outputs;
-    Query facts[2];
+    Query stats[2];
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         u32 position = min(job.first + own_row(half), job.length - 1);
-        facts[half].log_sum = log_sums[(u64)head * tokens + job.start + position];
-        facts[half].dropout_key = dropout.key(job.start + position, head);
+        stats[half].logsumexp = logsumexps[(u64)head * tokens + job.start + position];
+        stats[half].dropout_key = dropout.key(job.start + position, head);
         const bf16* row = output + output_start + (u64)position * width + own_column();
 #pragma unroll
         for (int n = 0; n < D / 8; n++) outputs[n / 2][n % 2 * 2 + half] = *(const u32*)(row + 8 * n);
@@ -201,10 +201,10 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
             u32 a = outputs[n / 2][n % 2 * 2 + half], b = doutputs[n / 2][n % 2 * 2 + half];
             delta += low_half(a) * low_half(b) + high_half(a) * high_half(b);
         }
-        facts[half].delta = warp_reduce<Sum, 4>(delta);
+        stats[half].delta = warp_reduce<Sum, 4>(delta);
         u32 position = job.first + own_row(half);
         if (own_column() == 0 && position < job.length) {
-            query_facts[(u64)head * tokens + job.start + position] = facts[half];
+            query_stats[(u64)head * tokens + job.start + position] = stats[half];
         }
     }
 
@@ -227,13 +227,13 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
 #pragma unroll
                 for (int i = 0; i < HALF / 2; i++) {
                     u32 position = other + part + i / 4 * 8 + own_column() + i % 2;
-                    dscores[i / 4][i % 4] *= dropout.factor(facts[i % 4 / 2].dropout_key, position);
+                    dscores[i / 4][i % 4] *= dropout.factor(stats[i % 4 / 2].dropout_key, position);
                 }
             }
 #pragma unroll
             for (int i = 0; i < HALF / 2; i++) {
-                const Query& query = facts[i % 4 / 2];
-                float weight = power_of_two(scores[i / 4][i % 4] - query.log_sum);
+                const Query& query = stats[i % 4 / 2];
+                float weight = power_of_two(scores[i / 4][i % 4] - query.logsumexp);
                 dscores[i / 4][i % 4] = weight * (dscores[i / 4][i % 4] - query.delta);
             }
             multiply(dqueries, dscores, keys[stage], part);
@@ -254,17 +254,17 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
 KERNEL __launch_bounds__(THREADS)
 attention_backward_keys(const bf16* __restrict__ qkv, const float* __restrict__ bias,
                         const Job* __restrict__ jobs, Dropout dropout,
-                        const Query* __restrict__ query_facts, const bf16* __restrict__ doutput,
+                        const Query* __restrict__ query_stats, const bf16* __restrict__ doutput,
                         bf16* __restrict__ dqkv, float* __restrict__ partial_sums, u32 tokens,
                         u32 window, float scale) {
     __shared__ Tile queries[2], doutputs[2];
-    __shared__ Query facts[2][TILE];
+    __shared__ Query stats[2][TILE];
     Job job = jobs[blockIdx.x];
     u32 head = blockIdx.y, width = gridDim.y * D, stride = 3 * width;
     u64 qkv_start = (u64)job.start * stride + head * D;
     const bf16* q = qkv + qkv_start;
     const bf16* dout = doutput + (u64)job.start * width + head * D;
-    const Query* all_facts = query_facts + (u64)head * tokens + job.start;
+    const Query* all_stats = query_stats + (u64)head * tokens + job.start;
     u32 start = job.reach_start(window), end = job.reach_end(window);
 
     auto start_stage = [&](u32 stage, u32 first) {
@@ -272,7 +272,7 @@ attention_backward_keys(const bf16* __restrict__ qkv, const float* __restrict__ 
         start_copy(doutputs[stage], dout, width, first, job.length);
         u32 position = first + threadIdx.x;
         if (threadIdx.x < TILE) {
-            start_copy(&facts[stage][threadIdx.x], all_facts + min(position, job.length - 1), position < job.length);
+            start_copy(&stats[stage][threadIdx.x], all_stats + min(position, job.length - 1), position < job.length);
         }
     };
     start_copy(queries[1], q + width, stride, job.first, job.length);
@@ -300,10 +300,10 @@ attention_backward_keys(const bf16* __restrict__ qkv, const float* __restrict__ 
             scale_and_mask(weights, scale, job, other + part, window);
 #pragma unroll
             for (int i = 0; i < HALF / 2; i++) {
-                Query query = facts[stage][part + i / 4 * 8 + own_column() + i % 2];
+                Query query = stats[stage][part + i / 4 * 8 + own_column() + i % 2];
                 u32 position = job.first + own_row(i % 4 / 2);
                 bool is_kept = !dropout.is_on() || dropout.keeps(query.dropout_key, position);
-                float weight = power_of_two(weights[i / 4][i % 4] - query.log_sum);
+                float weight = power_of_two(weights[i / 4][i % 4] - query.logsumexp);
                 float dweight = is_kept ? dscores[i / 4][i % 4] * dropout.scale : 0.0f;
                 dscores[i / 4][i % 4] = weight * (dweight - query.delta);
                 weights[i / 4][i % 4] = is_kept ? weight : 0.0f;

@@ -1,7 +1,6 @@
 // Layer normalization of [rows, width], with all that surrounds it in a BERT layer.
 //
 // `before` and `after` are dropouts. x_bias and residual are both given, or both null.
-// `inverse_deviations` is PyTorch's rstd.
 //
 // Defined by the host: X, the type of x and dx; T, that of y and z; VEC, a divisor of the width;
 // CHUNKS. A block holds a row in its registers, CHUNKS runs of VEC columns in each thread.
@@ -13,7 +12,7 @@ constexpr u32 MAX_THREADS = 256;
 INLINE u32 own_column(int chunk) { return (chunk * blockDim.x + threadIdx.x) * VEC; }
 
 // A block takes a row. x, residual, y, y_unrounded and z are [rows, width]; x_bias, weight and bias
-// are [width]; inverse_deviations is [rows]. `y_unrounded` and `z` may be null.
+// are [width]; rstds is [rows]. `y_unrounded` and `z` may be null.
 //
 //     sum = before(x + x_bias) + residual        rstd = 1 / √(variance(sum) + epsilon)
 //     z = (sum - mean(sum)) × rstd               y = after(z × weight + bias)
@@ -21,7 +20,7 @@ KERNEL __launch_bounds__(MAX_THREADS)
 layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout before,
      const float* __restrict__ residual, const float* __restrict__ weight,
      const float* __restrict__ bias, Dropout after, T* __restrict__ y,
-     float* __restrict__ y_unrounded, T* __restrict__ z, float* __restrict__ inverse_deviations,
+     float* __restrict__ y_unrounded, T* __restrict__ z, float* __restrict__ rstds,
      u32 width, float epsilon) {
     __shared__ float scratch[2][WARP];
     u32 row = blockIdx.x;
@@ -54,8 +53,8 @@ layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout be
             squares += values[chunk][i] * values[chunk][i];
         }
     }
-    float inverse = rsqrtf(block_reduce<Sum>(squares, scratch[1]) / width + epsilon);
-    if (z && threadIdx.x == 0) inverse_deviations[row] = inverse;
+    float rstd = rsqrtf(block_reduce<Sum>(squares, scratch[1]) / width + epsilon);
+    if (z && threadIdx.x == 0) rstds[row] = rstd;
 
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -66,7 +65,7 @@ layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout be
         load(outputs, bias + column);
 #pragma unroll
         for (int i = 0; i < VEC; i++) {
-            values[chunk][i] *= inverse;
+            values[chunk][i] *= rstd;
             outputs[i] += values[chunk][i] * weights[i];
         }
         after.apply(outputs, row, column);
@@ -85,7 +84,7 @@ layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout be
 //     dbias = Σ rows of after(dy)      dweight = Σ rows of after(dy) × z
 KERNEL __launch_bounds__(MAX_THREADS)
 layer_norm_backward(const float* __restrict__ dy, Dropout after, const T* __restrict__ z,
-              const float* __restrict__ inverse_deviations, const float* __restrict__ weight,
+              const float* __restrict__ rstds, const float* __restrict__ weight,
               Dropout before, float* __restrict__ dsum, X* __restrict__ dx,
               float* __restrict__ partial_sums, u32 rows, u32 rows_per_block, u32 width) {
     __shared__ float scratch[2][WARP];
@@ -94,7 +93,7 @@ layer_norm_backward(const float* __restrict__ dy, Dropout after, const T* __rest
     u32 end = min(first + rows_per_block, rows);
     for (u32 row = first; row < end; row++) {
         u64 start = (u64)row * width;
-        float inverse = inverse_deviations[row];
+        float rstd = rstds[row];
         float dz[CHUNKS][VEC], standardized[CHUNKS][VEC];
         float sum = 0.0f, dot = 0.0f;
 #pragma unroll
@@ -124,7 +123,7 @@ layer_norm_backward(const float* __restrict__ dy, Dropout after, const T* __rest
             float gradients[VEC];
 #pragma unroll
             for (int i = 0; i < VEC; i++) {
-                gradients[i] = (dz[chunk][i] - mean - standardized[chunk][i] * slope) * inverse;
+                gradients[i] = (dz[chunk][i] - mean - standardized[chunk][i] * slope) * rstd;
             }
             if (dsum) store(dsum + start + column, gradients);
             before.apply(gradients, row, column);

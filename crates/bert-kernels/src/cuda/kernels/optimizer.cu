@@ -88,8 +88,8 @@ KERNEL finish_norm(const float* __restrict__ partial_sums, u32 count, float* __r
     if (threadIdx.x == 0) *norm = root;
 }
 
-// A step of AdamW for each value. `keep` is β and `take` is 1 - β. The first moment is PyTorch's
-// exp_avg, and the second its exp_avg_sq.
+// A step of AdamW for each value. The first moment is PyTorch's exp_avg, and the second its
+// exp_avg_sq.
 //
 //     g = gradient × clip
 //     first = β₁ first + (1 - β₁) g        second = β₂ second + (1 - β₂) g²
@@ -97,8 +97,8 @@ KERNEL finish_norm(const float* __restrict__ partial_sums, u32 count, float* __r
 KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weights,
              T* __restrict__ rounded, const float* __restrict__ gradients,
              float* __restrict__ first_moments, float* __restrict__ second_moments,
-             const float* __restrict__ grad_norm, float max_grad_norm, float keep_first,
-             float take_first, float keep_second, float take_second, float epsilon) {
+             const float* __restrict__ grad_norm, float max_grad_norm, float beta1,
+             float one_minus_beta1, float beta2, float one_minus_beta2, float epsilon) {
     Share own(slots, count);
     float clip = clipping(grad_norm, max_grad_norm);
     for (u64 at = own.start; at < own.end; at += own.stride) {
@@ -111,8 +111,8 @@ KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weig
 #pragma unroll
         for (int i = 0; i < VEC; i++) {
             float clipped = gradient[i] * clip;
-            first[i] = first[i] * keep_first + clipped * take_first;
-            second[i] = second[i] * keep_second + clipped * clipped * take_second;
+            first[i] = first[i] * beta1 + clipped * one_minus_beta1;
+            second[i] = second[i] * beta2 + clipped * clipped * one_minus_beta2;
             float change = first[i] / (sqrtf(second[i]) * own.slot.unbias + epsilon);
             weight[i] = weight[i] * own.slot.shrink - change * own.slot.step_size;
         }
@@ -133,7 +133,7 @@ KERNEL muon_momentum(const Slot* __restrict__ slots, u32 count, float* __restric
                      float max_grad_norm, float decay, float* __restrict__ partial_sums) {
     __shared__ float scratch[WARP];
     Share own(slots, count);
-    float take = (1.0f - decay) * clipping(grad_norm, max_grad_norm);
+    float gradient_scale = (1.0f - decay) * clipping(grad_norm, max_grad_norm);
     float sum = 0.0f;
     for (u64 at = own.start; at < own.end; at += own.stride) {
         float update[VEC], momentum[VEC];
@@ -141,7 +141,7 @@ KERNEL muon_momentum(const Slot* __restrict__ slots, u32 count, float* __restric
         load(momentum, momenta + own.slot.offset + at);
 #pragma unroll
         for (int i = 0; i < VEC; i++) {
-            float fresh = update[i] * take;
+            float fresh = update[i] * gradient_scale;
             momentum[i] = momentum[i] * decay + fresh;
             update[i] = momentum[i] * decay + fresh;
             sum += update[i] * update[i];
