@@ -18,6 +18,7 @@ test-cuda *options: (_build with_cuda) _python
 
 # Compare the wgpu kernels with the CPU's, on a card or on a software Vulkan device
 test-gpu *filters:
+    cargo build --locked --workspace --features=bertsmith-dev/wgpu
     cargo test --locked --workspace --features=bertsmith-dev/wgpu \
         --test twins --test devices --test counts -- "$@"
 
