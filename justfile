@@ -16,6 +16,9 @@ ranks := "1"
 gpu := `nvidia-smi -L 2>/dev/null | grep '^GPU' >/dev/null && echo cuda || echo none`
 # 1 starts the training again
 overwrite := ""
+# For compare: a file of minimal pairs, and a folder of labelled tasks
+pairs := ""
+tasks := ""
 # Where everything is written
 out := "work"
 
@@ -70,14 +73,18 @@ train: build
     @{{ step }} train
     @{{ step }} examples
 
+# Measure the trained model beside its base model, any others, and random weights
+[no-cd]
+compare *others: build
+    @{{ step }} --pairs="$pairs" --tasks="$tasks" -- compare "$@"
+
 # Run each tool alone on the fixtures, with the commands of tools/ci-example.yml
 check: build
     #!/usr/bin/env bash
     set -euo pipefail
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
-    mapfile -t commands < <(sed -n 's/^ *command: //p' tools/ci-example.yml)
-    for command in "${commands[@]}"; do
+    sed -n 's/^ *command: //p' tools/ci-example.yml | while read -r command; do
         echo "+ $command"
-        data=fixtures/formats/1 out=$scratch/${command%% *} bash -c "$command"
+        data=fixtures/formats/1 out=$scratch/${command%% *} bash -c "$command" </dev/null
     done

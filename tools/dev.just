@@ -22,6 +22,14 @@ test-gpu *filters:
     cargo test --locked --workspace --features=bertsmith-dev/wgpu \
         --test twins --test devices --test counts -- "$@"
 
+# Compile for aarch64
+check-arm:
+    tools/arm check
+
+# Run the kernels' tests and a short `prep train` for aarch64, under qemu
+test-arm:
+    tools/arm test
+
 # Compare with PyTorch, Transformers, tokenizers and h5py
 parity *options: build _python
     CUDA_VISIBLE_DEVICES= "$target/python/bin/python" -m pytest tools/parity "$@"
@@ -72,9 +80,11 @@ _python:
     #!/usr/bin/env bash
     set -euo pipefail
     venv=$target/python
-    cmp -s tools/requirements.txt "$venv/requirements.txt" && exit
+    cmp -s <(cat tools/requirements*.txt) "$venv/requirements.txt" && exit
     echo "Installing the Python peers into $venv (several gigabytes)" >&2
     python3 -m venv "$venv"
     "$venv/bin/pip" install --quiet uv
     "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" -r tools/requirements.txt
-    cp tools/requirements.txt "$venv/"
+    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" \
+        --target "$venv/transformers4" -r tools/requirements-transformers4.txt
+    cat tools/requirements*.txt > "$venv/requirements.txt"

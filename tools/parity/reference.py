@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import torch
+from bench.peers.training import target_logits
 from transformers import AutoTokenizer, BertConfig, BertForMaskedLM
 
 
@@ -56,8 +57,8 @@ def mean_loss(model, folder):
         for start in range(0, len(features["labels"]), 16):
             inputs = batch(features, slice(start, start + 16))
             chosen = inputs["labels"] != -100
-            states = model.bert(inputs["input_ids"], inputs["attention_mask"]).last_hidden_state
-            logits, labels = model.cls(states[chosen]), inputs["labels"][chosen]
+            logits = target_logits(model, inputs["input_ids"], chosen, inputs["attention_mask"])
+            labels = inputs["labels"][chosen]
             total += torch.nn.functional.cross_entropy(logits, labels, reduction="sum").item()
             targets += len(labels)
     return total / targets

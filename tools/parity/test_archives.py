@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tarfile
 
+import pytest
 from bench.commands import BIN, ROOT
 
 
@@ -36,6 +37,7 @@ def test_dist_runs_the_main_job_without_rust(tmp_path):
     assert "hidden:" in done.stdout and (tmp_path / "work/model/model.safetensors").exists()
 
 
+@pytest.mark.large
 def test_the_gpu_bundle_checks_and_measures_the_cpu(tmp_path):
     script = unpack(tmp_path, "gpu-bundle") / "tools/check-gpu"
     small = [script, "--model-size=tiny", "--tokens=512", "--steps=1"]

@@ -45,6 +45,7 @@ def just(*words):
     )
 
 
+@pytest.mark.large
 def test_the_default_recipe_on_europarl(data, tmp_path):
     just(f"corpus={data}/corpora/europarl-en.txt", f"out={tmp_path}", "prep", "train")
     results = json.loads((tmp_path / "model/eval_results.json").read_text())

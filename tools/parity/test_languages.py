@@ -9,6 +9,7 @@ import pytest
 from bench.commands import ROOT, argv, run
 from reference import plain_labels, read_shards
 from test_text import GOOGLE
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 OTHER_KINDS = [
@@ -168,3 +169,41 @@ def test_no_language_of_the_udhr_has_false_twins(data, tmp_path):
     # Lowercasing İ leaves a second dot in these languages, and Idoma's text has two open o's.
     dotted = {(code, "i\u0307=i") for code in ("032", "azj_latn", "crh", "tly", "tur")}
     assert len(texts) > 400 and found == dotted | {("idu", "\u1d10=\u0254")}
+
+
+def udhr(data):
+    with lzma.open(data / "tasks/udhr.jsonl.xz", "rt") as file:
+        return [json.loads(line) for line in file]
+
+
+def encoded(tokenizer, lines, tmp_path):
+    """The ids that `shard-writer` gives these lines, one after the other."""
+    flags = {"packing": "concat", "max_seq_length": 4096, "output_dir": tmp_path / "shards"}
+    run("shard-writer", written(tmp_path, lines), tokenizer=tokenizer, **flags)
+    return [int(id) for row in rows(tmp_path / "shards") for id in row]
+
+
+@pytest.mark.parametrize("name", OTHER_KINDS)
+def test_other_kinds_give_the_ids_of_tokenizers_in_every_language(name, data, tmp_path):
+    lines = [line.strip() for own in udhr(data) for line in own["text"].split("\n")]
+    theirs = Tokenizer.from_pretrained(name).encode_batch_fast([line for line in lines if line])
+    assert encoded(name, lines, tmp_path) == [id for line in theirs for id in line.ids]
+
+
+def test_xlm_r_trimmed_to_romanian(data, tmp_path):
+    name, corpus = "FacebookAI/xlm-roberta-base", data / "corpora/romanian-rrt.txt"
+    run("vocab-train", corpus, trim=name, output_dir=tmp_path)
+    whole, trimmed = (
+        Tokenizer.from_pretrained(name),
+        Tokenizer.from_file(str(tmp_path / "tokenizer.json")),
+    )
+    text = corpus.read_text()
+    assert trimmed.encode(text).tokens == whole.encode(text).tokens
+    declarations = [own["text"] for own in udhr(data) if own["code"].startswith("ron")]
+    assert declarations
+    for text in declarations:
+        unknown = [own.encode(text).ids.count(own.token_to_id("<unk>")) for own in (trimmed, whole)]
+        assert unknown[0] == unknown[1]
+    # Each token has a row of 768 and a bias, and the published model has 278,295,186 weights.
+    dropped = 769 * (whole.get_vocab_size() - trimmed.get_vocab_size())
+    assert dropped > 0.6 * 278_295_186

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from transformers import BertForMaskedLM, Trainer, TrainingArguments, get_scheduler
 
 PACKINGS = ["documents", "concat", "pad"]
-IN_ORDER = {"no_shuffle": True, "masking": "stored", "logging_steps": 1}
+IN_ORDER = {"no_shuffle": True, "masking": "stored", "logging_steps": 1, "precision": "f32"}
 
 
 def logged(folder, column):
@@ -130,6 +130,7 @@ def test_twenty_steps_follow_trainer(shards, vocab, tmp_path):
     follow_trainer(tmp_path / "start", shards(packing="pad"), tmp_path, 4, learning_rate=2e-3)
 
 
+@pytest.mark.large
 def test_twenty_steps_of_bert_base_follow_trainer(data, tmp_path):
     name, lines = "google-bert/bert-base-uncased", (data / "corpora/europarl-en.txt").read_text()
     (tmp_path / "text.txt").write_text("\n".join(lines.split("\n")[:400]))

@@ -4,6 +4,7 @@ import json
 import tomllib
 
 import jsonschema
+import labelled
 from bench.commands import ROOT, run
 
 SMALL_STEP = {"model_size": "tiny", "per_device_train_batch_size": 2}
@@ -19,7 +20,25 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
         output_dir=tmp_path / "model",
         max_steps=2,
     )
+    (tmp_path / "task").mkdir()
+    files, *_ = labelled.write(tmp_path / "task", "words", 9, 9)
+    (tmp_path / "task/task.toml").write_text("max-steps = 1\nseeds = 1\n")
+    (tmp_path / "pairs.csv").write_text("good,bad,group\nthe owl,owl the,order\n")
+    pairs, tagger = {"pairs": tmp_path / "pairs.csv"}, tmp_path / "tagger"
+    measures = {"tasks": tmp_path / "task", "output_dir": tmp_path / "compared", **pairs}
     outputs = [
+        (
+            "burn-bert-mlm-finetune",
+            run("burn-bert-mlm finetune", output_dir=tagger, max_steps=1, **files, **model),
+        ),
+        ("burn-bert-mlm-predict", run("burn-bert-mlm predict", "a b", model_name_or_path=tagger)),
+        ("burn-bert-mlm-compare", run("burn-bert-mlm compare", tmp_path / "model", **measures)),
+        ("burn-bert-mlm-score-pairs", run("burn-bert-mlm score", **pairs, **model)),
+        (
+            "burn-bert-mlm-score-candidates",
+            run("burn-bert-mlm score", "{a|the} owl", candidates=True, **model),
+        ),
+        ("recipe", {"burn-bert-mlm": {"learning-rate": [1e-3, 2e-3], "task": "tokens"}}),
         ("burn-bert-mlm-train", trained),
         ("eval_results", run("burn-bert-mlm eval", eval_data=folder, **model)),
         ("vocab-check", run("vocab-check", vocab, tmp_path / "model", corpus=ROOT / "LICENSE")),

@@ -8,7 +8,7 @@ use burn::tensor::{DType, Device, Tensor};
 use crate::flat::Tensors;
 use crate::{
     Activation, Activations, Attention, Dropout, Flat, Indices, Layout, Linear, Lookup, Loss, Norm,
-    Score, Sequences, Update, twins,
+    Score, Sequences, Update, Weight, twins,
 };
 
 /// Computes an encoder's operations on one device, in one precision. A default method is the
@@ -72,6 +72,11 @@ pub trait Backend: Send + Sync {
         twins::pick_rows(x, rows)
     }
 
+    /// The mean of each run of rows, which have these `lengths`: `[T, H]` to `[runs, H]` in f32.
+    fn mean_rows(&self, x: Activations, lengths: &[usize]) -> Activations {
+        twins::mean_rows(x.into_tensor(), lengths).into()
+    }
+
     /// Drops elements of `x`, and scales the rest up.
     fn dropout(&self, x: Activations, dropout: &Dropout) -> Activations {
         twins::dropout(x.into_tensor(), Some(dropout)).into()
@@ -82,16 +87,54 @@ pub trait Backend: Send + Sync {
         twins::linear(x.into_tensor(), layer, activation, self.precision()).into()
     }
 
+    /// `dropout(activation(first half) × second half)` of `x × weightᵀ`, whose `weight` is `[2I, H]`.
+    /// With GELU this is GeGLU.
+    fn gated_linear(
+        &self,
+        x: Activations,
+        weight: &Weight,
+        activation: Activation,
+        dropout: Option<&Dropout>,
+    ) -> Activations {
+        let halves = self.linear(x, &Linear::without_bias(weight.clone()), Activation::Identity);
+        let y = twins::gate(halves.into_tensor(), activation).into();
+        match dropout {
+            Some(dropout) => self.dropout(y, dropout),
+            None => y,
+        }
+    }
+
     /// `softmax(Q Kᵀ / √d) V` for each sequence and head, `[T, H]`. The one layer `qkv` gives Q, K
     /// and V side by side, so its weight is `[3H, H]`.
     fn self_attention(&self, x: Activations, qkv: &Linear, attention: &Attention) -> Activations {
         let qkv = self.linear(x, qkv, Activation::Identity);
-        twins::attention(&qkv.into_tensor(), attention).into()
+        twins::attention(&twins::rotate(qkv.into_tensor(), attention), attention).into()
     }
 
     /// `dropout(layer_norm(x))`.
     fn layer_norm(&self, x: Activations, norm: &Norm, dropout: Option<&Dropout>) -> Activations {
         twins::dropout(twins::layer_norm(x.into_tensor(), norm), dropout).into()
+    }
+
+    /// `layer_norm(x)`, which starts each half of a pre-norm layer. Only a matmul reads the result,
+    /// so it may be rounded.
+    fn pre_norm(&self, x: Activations, norm: &Norm) -> Activations {
+        self.layer_norm(x, norm, None)
+    }
+
+    /// `dropout(x × weightᵀ) + residual` in f32, which ends each half of a pre-norm layer.
+    fn residual_linear(
+        &self,
+        x: Activations,
+        weight: &Weight,
+        dropout: Option<&Dropout>,
+        residual: Activations,
+    ) -> Activations {
+        let mut y = self.linear(x, &Linear::without_bias(weight.clone()), Activation::Identity);
+        if let Some(dropout) = dropout {
+            y = self.dropout(y, dropout);
+        }
+        (y.into_tensor().cast(DType::F32) + residual.into_tensor().cast(DType::F32)).into()
     }
 
     /// `layer_norm(dropout(x × weightᵀ + bias) + residual)`, which ends each half of a BERT layer.
@@ -106,6 +149,18 @@ pub trait Backend: Send + Sync {
         let x = twins::affine(x.into_tensor(), layer, self.precision());
         let sum = twins::dropout(x, dropout) + residual.into_tensor().cast(DType::F32);
         twins::layer_norm(sum, norm).into()
+    }
+
+    /// `layer_norm(dropout(down(activation(up(x)))) + x)`, the second half of a BERT layer.
+    fn feed_forward(
+        &self,
+        x: Activations,
+        [up, down]: [&Linear; 2],
+        activation: Activation,
+        dropout: Option<&Dropout>,
+        norm: &Norm,
+    ) -> Activations {
+        self.residual_norm(self.linear(x.clone(), up, activation), down, dropout, x, norm)
     }
 
     /// `x × weightᵀ + bias` as a head's last layer: in f32 and on the CPU, where the head's loss

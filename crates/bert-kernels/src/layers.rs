@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{Dropout, Indices, Sequences, Weight};
+use burn::tensor::Tensor;
+
+use crate::{Backend, Dropout, Indices, Sequences, Weight};
 
 /// A linear layer.
 #[derive(Clone)]
@@ -10,7 +12,7 @@ pub struct Linear {
     /// `[out, in]`, as in PyTorch.
     pub(crate) weight: Weight,
     /// `[1, out]`.
-    pub(crate) bias: Weight,
+    pub(crate) bias: Option<Weight>,
 }
 
 impl Linear {
@@ -18,7 +20,16 @@ impl Linear {
     pub fn new(weight: Weight, mut bias: Weight) -> Self {
         assert_eq!(bias.span().len(), weight.shape[0]);
         bias.shape = [1, weight.shape[0]];
-        Self { weight, bias }
+        Self { weight, bias: Some(bias) }
+    }
+
+    /// `weight` is `[out, in]`. A decoder cannot be made so.
+    pub fn without_bias(weight: Weight) -> Self {
+        Self { weight, bias: None }
+    }
+
+    pub(crate) fn decoder_bias(&self) -> &Weight {
+        self.bias.as_ref().expect("a decoder has a bias")
     }
 }
 
@@ -29,9 +40,18 @@ pub enum Activation {
     Identity,
     /// The exact GELU, by the error function.
     Gelu,
+    /// GELU's approximation `z × sigmoid(√(8/π) × (z + 0.044715 z³))`, often written with tanh.
+    ApproximateGelu,
+    /// `max(z, 0)`.
+    Relu,
+    /// `z × sigmoid(z)`.
+    Silu,
     /// The hyperbolic tangent, as in BERT's pooler.
     Tanh,
 }
+
+/// The factors of `z` and `z³` in [`Activation::ApproximateGelu`].
+pub(crate) const GELU_FACTORS: [f32; 2] = [1.595_769, 1.595_769 * 0.044_715];
 
 /// A `LayerNorm`.
 #[derive(Clone)]
@@ -39,7 +59,7 @@ pub struct Norm {
     /// `[1, H]`.
     pub weight: Weight,
     /// `[1, H]`.
-    pub bias: Weight,
+    pub bias: Option<Weight>,
     /// Added to the variance.
     pub epsilon: f32,
 }
@@ -53,6 +73,32 @@ pub struct Lookup {
     pub rows: Indices,
 }
 
+/// Rotary position embeddings (RoPE). In each head of Q and K, the dimensions `i` and `i + d/2` are
+/// a point that is turned by the angle `position × θ^(−2i/d)`.
+#[derive(Clone)]
+pub struct Rope {
+    /// `[positions, d]`: the cosines of a position's angles, and then their sines.
+    pub(crate) table: Tensor<2>,
+    /// One for each token.
+    pub(crate) positions: Indices,
+}
+
+impl Rope {
+    /// `head_size` must be even.
+    pub fn new(backend: &dyn Backend, positions: &Indices, head_size: usize, theta: f32) -> Self {
+        // The angles are rounded to f32 as in Transformers, which shows at late positions.
+        let frequency = |dimension: usize| 1.0 / theta.powf(dimension as f32 / head_size as f32);
+        let frequencies = Vec::from_iter((0..head_size).step_by(2).map(frequency));
+        let rows = positions.iter().max().map_or(1, |&last| last as usize + 1);
+        let mut table = Vec::with_capacity(rows * head_size);
+        for position in 0..rows {
+            let angles = || frequencies.iter().map(|frequency| position as f32 * frequency);
+            table.extend(angles().map(f32::cos).chain(angles().map(f32::sin)));
+        }
+        Self { table: backend.upload(table, [rows, head_size]), positions: positions.clone() }
+    }
+}
+
 /// Who attends to whom.
 #[derive(Clone)]
 pub struct Attention {
@@ -62,6 +108,8 @@ pub struct Attention {
     pub heads: usize,
     /// With a window, token `i` sees token `j` only where `|i - j| ≤ window`.
     pub window: Option<usize>,
+    /// Applies to Q and K, whose layer must then have no bias.
+    pub rope: Option<Rope>,
     /// Applies to the attention weights. A weight's element number is its key's position.
     pub dropout: Option<Dropout>,
 }
@@ -92,8 +140,7 @@ pub struct Score {
 
 #[test]
 fn a_window_reaches_as_far_to_either_side() {
-    use crate::Backend;
     let sequences = crate::Plain::f32().sequences(&[10]);
-    let attention = Attention { sequences, heads: 1, window: Some(2), dropout: None };
+    let attention = Attention { sequences, heads: 1, window: Some(2), rope: None, dropout: None };
     assert_eq!([0, 5, 9].map(|position| attention.reach(position, 10)), [0..3, 3..8, 7..10]);
 }

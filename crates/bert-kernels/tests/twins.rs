@@ -1,16 +1,18 @@
 //! Each fused operation against its plain twin: forwards and backwards, with and without dropout,
-//! at odd sizes. The fused ones run on every instruction set that this processor has and, with the
-//! feature `cuda` or `wgpu`, on that device in each of its forms.
+//! at odd sizes. The fused ones run on every instruction set that this processor has, in both
+//! precisions, and, with the feature `cuda` or `wgpu`, on that device in each of its forms.
 
 use std::sync::Arc;
 
-use bert_kernels::check::{Comparison, LAYERS, OPTIMIZERS, Sizes};
-use bert_kernels::{Activations, Backend, Cpu, Isa, Plain};
+use bert_kernels::check::{Comparison, LAYERS, Operation, Sizes};
+use bert_kernels::{Activations, Backend, Cpu, Isa, Layout, Linear, Plain};
 use burn::tensor::DType;
 
 fn contenders() -> Vec<Arc<dyn Backend>> {
     let mut all = Vec::<Arc<dyn Backend>>::new();
-    all.extend(Isa::available().into_iter().map(|isa| Arc::new(Cpu::new(isa)) as Arc<_>));
+    let cpus =
+        Isa::available().into_iter().flat_map(|isa| [Cpu::new(isa), Cpu::new(isa).in_bf16()]);
+    all.extend(cpus.map(|cpu| Arc::new(cpu) as Arc<_>));
     #[cfg(feature = "wgpu")]
     all.push(Arc::new(bert_kernels::Wgpu(burn::tensor::Device::wgpu(Default::default()))));
     #[cfg(feature = "cuda")]
@@ -31,9 +33,8 @@ fn card() -> Option<Arc<bert_kernels::cuda::Card>> {
 
 #[track_caller]
 fn assert_twins(names: &[&str], all_sizes: impl IntoIterator<Item = Sizes>) {
-    let operations = names
-        .iter()
-        .map(|&name| *LAYERS.iter().chain(&OPTIMIZERS).find(|own| own.name == name).unwrap());
+    let operations =
+        names.iter().map(|&name| Operation::all().find(|own| own.name == name).unwrap());
     for sizes in all_sizes {
         for operation in operations.clone() {
             let expected = operation.results(&Plain::f32(), &sizes);
@@ -66,6 +67,39 @@ const SIZES: [[usize; 3]; 5] = [[1, 3, 1], [7, 5, 3], [33, 37, 67], [70, 64, 96]
 #[test]
 fn linear_layers() {
     assert_twins(&["logits", "linear with tanh", "linear with GELU"], SIZES.map(sized));
+}
+
+#[test]
+fn feed_forward() {
+    // In the last, the CPU writes the wide matrices past its caches.
+    let sizes = [SIZES[2], SIZES[3], [290, 9, 901]].map(sized);
+    assert_twins(&["feed-forward"], sizes.into_iter().flat_map(with_and_without_dropout));
+}
+
+#[test]
+fn a_changed_weight_is_packed_again() {
+    let backend = Cpu::best().in_bf16();
+    let weights = backend.allocate_weights(Layout::new([vec![[1, 2]]]));
+    let layer = Linear::without_bias(weights.weight(0..1, None));
+    for (values, expected) in [([3.0, 4.0], 11.0), ([5.0, 6.0], 17.0)] {
+        weights.write(0, &values);
+        let x = backend.upload(vec![1.0, 2.0], [1, 2]);
+        assert_eq!(backend.values(&backend.logits(x.into(), &layer)), [expected]);
+    }
+}
+
+#[test]
+fn other_activations() {
+    let names = ["linear with ReLU", "linear with SiLU", "approximate GELU"];
+    assert_twins(&names, [SIZES[2], SIZES[3]].map(sized));
+}
+
+#[test]
+fn the_parts_of_a_pre_norm_layer() {
+    assert_twins(&["linear, no bias", "pre-norm"], SIZES.map(sized));
+    let sizes = SIZES[..4].iter().copied().map(sized).flat_map(with_and_without_dropout);
+    assert_twins(&["residual linear", "GeGLU"], sizes);
+    assert_twins(&["mean of rows"], [Sizes { sequences: vec![5, 1, 70], ..sized([0, 37, 0]) }]);
 }
 
 #[test]
@@ -108,6 +142,21 @@ fn attention_within_a_window() {
         attention(&[200], 1, 64, Some(130)),
     ];
     assert_twins(&["attention"], sizes.into_iter().flatten());
+}
+
+#[test]
+fn attention_with_rope() {
+    let sizes = [
+        attention(&[5, 1, 12], 3, 6, None),
+        attention(&[70, 3], 2, 32, None),
+        attention(&[200, 66], 1, 64, Some(64)),
+    ];
+    assert_twins(&["rotary attention"], sizes.into_iter().flatten());
+}
+
+#[test]
+fn attention_whose_weights_the_cpu_computes_again() {
+    assert_twins(&["attention"], attention(&[530], 1, 8, None));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A batch as the model sees it: one run of tokens, cut into sequences, without padding.
 
+use std::ops::Range;
+
 use toolkit::random::Random;
 
 use crate::tasks::Task;
@@ -133,6 +135,12 @@ impl Batch {
     /// The number of targets of all tasks.
     pub fn target_count(&self) -> usize {
         self.targets.iter().map(|targets| targets.labels.len()).sum()
+    }
+
+    /// The places of the sequence that holds the token at this place.
+    pub(crate) fn sequence_around(&self, at: u32) -> Range<u32> {
+        let later = self.positions[at as usize + 1..].iter().take_while(|&&position| position > 0);
+        at - self.positions[at as usize]..at + 1 + later.count() as u32
     }
 
     /// The dropout keys of the tokens at these places.

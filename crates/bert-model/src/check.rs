@@ -1,16 +1,19 @@
-//! Compares a backend with a reference on a model of one layer, before a run trusts it.
+//! Compares a backend with a reference on a shallow model, before a run trusts it.
 
 use std::sync::Arc;
 
 use bert_kernels::Backend;
-use bert_kernels::check::{self, Comparison, LAYERS, OPTIMIZERS, Results, Sizes};
+use bert_kernels::check::{
+    self, ACTIVATIONS, Comparison, LAYERS, OPTIMIZERS, Operation, PRE_NORM_LAYERS, Results, Sizes,
+};
 use toolkit::random::Random;
 
 use crate::tasks::{self, Task};
 use crate::{Batch, Config, Example, Model, Parameter, Role};
 
-/// One is longer than an attention tile, and one is a single token.
+/// One is longer than an attention tile and ModernBERT's window, and one is a single token.
 const SEQUENCES: [usize; 3] = [70, 1, 25];
+const WINDOW: usize = 40;
 const VOCABULARY: usize = 250;
 const DROPOUT: f64 = 0.1;
 
@@ -22,38 +25,62 @@ fn sizes(config: &Config) -> Sizes {
         heads: config.num_attention_heads,
         outputs: config.intermediate_size,
         dropout: DROPOUT as f32,
-        window: None,
+        window: config.family.is_pre_norm.then_some(WINDOW),
     }
 }
 
-/// Each operation and optimizer alone at the model's width, and then [`whole_layer`]. Each runs
-/// only when it is asked for.
+/// Each operation and optimizer that the model needs, alone at its width, and then
+/// [`for_inference`]. Each runs only when it is asked for.
 pub fn everything(
     backend: &Arc<dyn Backend>,
     reference: &Arc<dyn Backend>,
     config: &Config,
 ) -> impl Iterator<Item = Comparison> {
-    let operations = LAYERS.into_iter().chain(OPTIMIZERS);
-    let alone =
-        operations.map(|operation| operation.compare(&**backend, &**reference, &sizes(config)));
-    alone.chain(std::iter::once_with(|| whole_layer(backend, reference, config)))
+    let pre_norm = PRE_NORM_LAYERS.into_iter().filter(|_| config.family.is_pre_norm);
+    let operations = LAYERS.into_iter().chain(pre_norm).chain(OPTIMIZERS);
+    alone(operations, backend, reference, config).chain(for_inference(backend, reference, config))
 }
 
-/// The outputs and every gradient of one layer of the model's width, between its embeddings and
-/// two heads.
-pub fn whole_layer(
+/// Any unusual activation of the model alone, and then a whole layer.
+pub fn for_inference(
+    backend: &Arc<dyn Backend>,
+    reference: &Arc<dyn Backend>,
+    config: &Config,
+) -> impl Iterator<Item = Comparison> {
+    let used = [config.activation(), (config.family.classifier_activation)(config)];
+    let unusual = ACTIVATIONS.into_iter().filter(move |(activation, _)| used.contains(activation));
+    alone(unusual.map(|(_, operation)| operation), backend, reference, config)
+        .chain(std::iter::once_with(|| whole_layer(backend, reference, config)))
+}
+
+fn alone(
+    operations: impl Iterator<Item = Operation>,
+    backend: &Arc<dyn Backend>,
+    reference: &Arc<dyn Backend>,
+    config: &Config,
+) -> impl Iterator<Item = Comparison> {
+    operations.map(|operation| operation.compare(&**backend, &**reference, &sizes(config)))
+}
+
+/// The outputs and every gradient of each kind of layer at the model's width, between its embeddings
+/// and two heads. It has GELU whatever the model has, since rounding can flip ReLU's slope.
+fn whole_layer(
     backend: &Arc<dyn Backend>,
     reference: &Arc<dyn Backend>,
     config: &Config,
 ) -> Comparison {
+    let (stock, kinds_of_layers) =
+        if config.family.is_pre_norm { (Config::modernbert(), 2) } else { (Config::default(), 1) };
     let config = Config {
         vocab_size: VOCABULARY,
-        num_hidden_layers: 1,
+        hidden_size: config.hidden_size,
+        num_hidden_layers: kinds_of_layers,
+        num_attention_heads: config.num_attention_heads,
+        intermediate_size: config.intermediate_size,
         max_position_embeddings: SEQUENCES[0],
-        type_vocab_size: 2,
         hidden_dropout_prob: DROPOUT,
         attention_probs_dropout_prob: DROPOUT,
-        ..config.clone()
+        ..stock
     };
     let expected = results(&random_model(&config, reference.clone()));
     Comparison::new("a whole layer", &**backend, &expected, |_| {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bert_kernels::Backend;
 use toolkit::{At, Digest, Error, Repository, Result, files};
 
-use crate::tasks::{Export, Task};
+use crate::tasks::{CLASSIFIER, Export, Task};
 use crate::tensor_file::{self, Source, Stored};
 use crate::{Config, Model, Parameter, Slot, WeightFiles};
 
@@ -32,7 +32,7 @@ impl Config {
 
 fn untied(path: &Path, name: &str) -> Error {
     Error::at(path, format!("the decoder is not tied to {name}: the two differ"))
-        .help("use a stock BERT checkpoint")
+        .help("use a checkpoint whose decoder is tied")
 }
 
 impl Model {
@@ -68,7 +68,7 @@ impl Model {
                 .help("check that the two files belong together"));
             } else if carried.get(&name).is_some_and(|earlier| *earlier != stored) {
                 return Err(untied(path, &name));
-            } else if !names.buffers.contains(&name.as_str()) {
+            } else if !names.is_buffer(&name) {
                 carried.insert(name, stored);
             }
             Ok(())
@@ -85,6 +85,11 @@ impl Model {
             })?;
         }
         Ok(Self { carried, carried_in_heads_file, ..model })
+    }
+
+    /// Drops the last layer of a finetuned checkpoint, so that a head for other labels starts anew.
+    pub fn forget_classifier(&mut self) {
+        self.carried.retain(|name, _| name.split('.').next() != Some(CLASSIFIER));
     }
 
     /// A weight of the task's head that is neither in use nor in the checkpoint.
@@ -160,17 +165,21 @@ impl Model {
 
     /// Writes the encoder and the head of `task` as the stock class that the task exports.
     pub fn export(&self, dir: &Path, task: &Task) -> Result<BTreeMap<String, Digest>> {
-        let last_layer = self.network.head(task).classifier_slots();
-        let tensors =
-            self.parameters_for(std::slice::from_ref(task)).into_iter().map(|parameter| {
-                let name = match parameter.name.rsplit_once('.') {
-                    Some((_, part)) if last_layer.contains(&parameter.slot) => {
-                        format!("classifier.{part}")
-                    }
-                    _ => parameter.name.clone(),
-                };
-                (name, Source::Live(parameter, &self.weights))
-            });
+        let head = self.network.head(task);
+        let last_layer = head.classifier_slots();
+        let classifier = head.readout().map_or(CLASSIFIER, |readout| readout.classifier);
+        let parameters = self.parameters_for(std::slice::from_ref(task));
+        let table = self.whole_table().map(|table| Stored::matrix(&table, self.config.hidden_size));
+        let tensors = parameters.into_iter().map(|parameter| {
+            let name = match parameter.name.rsplit_once('.') {
+                Some((_, part)) if last_layer.contains(&parameter.slot) => {
+                    format!("{classifier}.{part}")
+                }
+                _ => parameter.name.clone(),
+            };
+            let whole = table.as_ref().filter(|_| parameter.slot == self.table_slot());
+            (name, whole.map_or(Source::Live(parameter, &self.weights), Source::Stored))
+        });
         self.write_files(dir, tensors.collect(), task.export())
     }
 

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use bert_kernels::Activation;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolkit::{At, Error, Result, files};
 
-use crate::families::{FAMILIES, Family};
+use crate::families::{self, FAMILIES, Family};
 use crate::network::Network;
 use crate::tasks::{self, Export};
 
@@ -16,7 +17,31 @@ const MAX_ROWS: usize = 1 << 23;
 /// Thirty times BERT-large.
 const MAX_PARAMETERS: usize = 10_000_000_000;
 
-/// The keys of Transformers' `BertConfig`, with its defaults.
+/// Transformers' names for the activations that we compute.
+const ACTIVATIONS: [(&str, Activation); 9] = [
+    ("gelu", Activation::Gelu),
+    ("gelu_python", Activation::Gelu),
+    ("gelu_new", Activation::ApproximateGelu),
+    ("gelu_fast", Activation::ApproximateGelu),
+    ("gelu_pytorch_tanh", Activation::ApproximateGelu),
+    ("relu", Activation::Relu),
+    ("silu", Activation::Silu),
+    ("swish", Activation::Silu),
+    ("tanh", Activation::Tanh),
+];
+
+/// The ids that a config may hold.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "the fields are the tokens' usual names")]
+pub struct SpecialIds {
+    pub pad: u32,
+    pub cls: u32,
+    pub sep: u32,
+    pub mask: u32,
+}
+
+/// The keys of Transformers' `BertConfig`, with its defaults. Another family's keys are renamed to
+/// these as they are read, and back as they are written.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs, reason = "the fields are Transformers', under the same names")]
@@ -70,31 +95,109 @@ impl Default for Config {
     }
 }
 
+fn one_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    Vec::from_iter(names.map(|name| format!("\"{name}\""))).join(", ")
+}
+
 impl Config {
+    /// ModernBERT-base.
+    pub fn modernbert() -> Self {
+        let keys = Map::from_iter([("classifier_pooling".into(), json!("mean"))]);
+        Self::from_keys(&families::modernbert::FAMILY, keys).expect("the defaults are valid")
+    }
+
+    /// `keys` have our names, and the family's defaults fill their gaps.
+    fn from_keys(
+        family: &'static Family,
+        mut keys: Map<String, Value>,
+    ) -> serde_json::Result<Self> {
+        family.fill_in_defaults(&mut keys);
+        Ok(Self { family, ..serde_json::from_value(keys.into())? })
+    }
+
     /// Reads the file, and refuses any other architecture by name. `label` is for messages.
     pub(crate) fn read(path: &Path, label: &Path) -> Result<Self> {
-        let json: Value = files::read_json(path)?;
-        let unsupported = |key: &str, supported: String| {
-            Error::at(label, format!("{key} is {}, and only {supported} is supported", json[key]))
-                .help("use a stock BERT checkpoint")
-        };
-        let is_its = |family: &&Family| {
-            json["model_type"].is_null() || json["model_type"] == family.model_type
-        };
+        let mut keys: Map<String, Value> = files::read_json(path)?;
+        let stated = |key: &str| keys.get(key).filter(|value| !value.is_null());
+        let is_its =
+            |family: &&Family| stated("model_type").is_none_or(|own| own == family.model_type);
         let family = FAMILIES.iter().find(is_its).ok_or_else(|| {
-            let known =
-                Vec::from_iter(FAMILIES.iter().map(|family| format!("\"{}\"", family.model_type)));
-            unsupported("model_type", known.join(" or "))
+            let known = one_of(FAMILIES.iter().map(|family| family.model_type));
+            Error::at(
+                label,
+                format!("model_type is {}, which is not supported", keys["model_type"]),
+            )
+            .help(format!("use a model whose type is one of {known}"))
         })?;
         for (key, ours) in (family.fixed_settings)() {
-            if !json[key].is_null() && json[key] != ours {
-                return Err(unsupported(key, ours.to_string()));
+            if let Some(theirs) = stated(key).filter(|&theirs| *theirs != ours) {
+                return Err(Error::at(
+                    label,
+                    format!("{key} is {theirs}, and only {ours} is supported"),
+                )
+                .help(format!("use a stock {} checkpoint", family.class_prefix)));
             }
         }
-        let lacks_pad_token_id = json.get("pad_token_id").is_none();
-        let config = Self { family, lacks_pad_token_id, ..serde_json::from_value(json).at(label)? };
+        (family.normalize)(&mut keys).at(label)?;
+        // Where positions follow it, the weights were trained with the default.
+        let lacks_pad_token_id =
+            !keys.contains_key("pad_token_id") && !family.positions_follow_padding;
+        for &(ours, theirs) in family.key_names {
+            keys.remove(ours);
+            if let Some(value) = theirs.and_then(|theirs| keys.remove(theirs)) {
+                keys.insert(ours.into(), value);
+            }
+        }
+        let config = Self { lacks_pad_token_id, ..Self::from_keys(family, keys).at(label)? };
         config.check().at(label)?;
         Ok(config)
+    }
+
+    /// Its family's name in `config.json`.
+    pub fn model_type(&self) -> &'static str {
+        self.family.model_type
+    }
+
+    /// The row of the position embeddings that a sequence's first token takes.
+    pub(crate) fn first_position(&self) -> usize {
+        let pad = self.pad_token_id.filter(|_| self.family.positions_follow_padding);
+        pad.map_or(0, |pad| pad as usize + 1)
+    }
+
+    /// Whether `pad_token_id` decides the positions, as in RoBERTa.
+    pub fn positions_follow_padding(&self) -> bool {
+        self.family.positions_follow_padding
+    }
+
+    /// The most tokens in a sequence.
+    pub fn max_length(&self) -> usize {
+        self.max_position_embeddings - self.first_position()
+    }
+
+    /// Whether it tells the two texts of a pair apart by their type ids.
+    pub fn has_token_types(&self) -> bool {
+        self.type_vocab_size > 1
+    }
+
+    /// The same model for another vocabulary, with room for sequences as long.
+    pub fn with_vocabulary(&self, vocab_size: usize, ids: SpecialIds) -> Self {
+        let mut config = Self { vocab_size, pad_token_id: Some(ids.pad), ..self.clone() };
+        config.max_position_embeddings = self.max_length() + config.first_position();
+        config.other.remove("tokenizer_class");
+        let roles = [
+            ("bos", ids.cls),
+            ("cls", ids.cls),
+            ("eos", ids.sep),
+            ("sep", ids.sep),
+            ("mask", ids.mask),
+        ];
+        for (role, id) in roles {
+            let stated = config.other.get_mut(&format!("{role}_token_id"));
+            if let Some(stated) = stated.filter(|stated| !stated.is_null()) {
+                *stated = id.into();
+            }
+        }
+        config
     }
 
     /// The class of Transformers that loads a checkpoint, or an `export`.
@@ -119,11 +222,18 @@ impl Config {
             ("dtype", json!("float32")),
         ]);
         if let Some(export) = export {
-            config.other.remove("num_labels");
+            config.other.retain(|key, _| !Export::KEYS.contains(&key.as_str()));
             settings.extend(export.settings);
         }
-        config.other.extend(settings.into_iter().map(|(key, value)| (key.into(), value)));
-        json!(config)
+        let Value::Object(mut keys) = json!(config) else { unreachable!("a struct is an object") };
+        keys.extend(settings.into_iter().map(|(key, value)| (key.into(), value)));
+        self.family.fill_in_defaults(&mut keys);
+        for &(ours, theirs) in self.family.key_names {
+            if let (Some(value), Some(theirs)) = (keys.remove(ours), theirs) {
+                keys.insert(theirs.into(), value);
+            }
+        }
+        keys.into()
     }
 
     /// Fails if the sizes make no model, or one past the limits.
@@ -138,9 +248,12 @@ impl Config {
             ("type_vocab_size", self.type_vocab_size, MAX_WIDTH),
         ] {
             if !(1..=limit).contains(&size) {
+                let name = self.family.own_name(name);
                 return Err(format!("{name} is {size}, and must be from 1 to {limit}"));
             }
         }
+        self.activation_under("hidden_act")?;
+        (self.family.check)(self)?;
         let hidden = self.hidden_size;
         let heads = self.num_attention_heads;
         let count = self.parameter_count();
@@ -164,6 +277,34 @@ impl Config {
         self.saved_dropout = (rate == 0.0).then_some(own);
         self.hidden_dropout_prob = rate;
         self.attention_probs_dropout_prob = rate;
+    }
+
+    /// A further rate of dropout, or else that of the hidden states. Without dropout in the encoder
+    /// there is none.
+    pub(crate) fn dropout_under(&self, key: &str) -> f64 {
+        let own = self.other.get(key).and_then(Value::as_f64);
+        let own = own.filter(|rate| (0.0..1.0).contains(rate) && self.saved_dropout.is_none());
+        own.unwrap_or(self.hidden_dropout_prob)
+    }
+
+    /// The activation that `key` names, or else GELU.
+    pub(crate) fn activation_under(&self, key: &str) -> Result<Activation, String> {
+        let Some(stated) = self.other.get(key).filter(|stated| !stated.is_null()) else {
+            return Ok(Activation::Gelu);
+        };
+        let found = ACTIVATIONS.into_iter().find(|(name, _)| stated == name);
+        found.map(|(_, activation)| activation).ok_or_else(|| {
+            let known = one_of(ACTIVATIONS.iter().map(|(name, _)| *name));
+            format!(
+                "{} is {stated}, and only these are supported: {known}",
+                self.family.own_name(key)
+            )
+        })
+    }
+
+    /// That of the feed-forward layers.
+    pub(crate) fn activation(&self) -> Activation {
+        self.activation_under("hidden_act").expect("the config was checked")
     }
 
     /// The number of values in the encoder and its language model's head.

@@ -1,4 +1,4 @@
-//! Initial weights: a new encoder's, a new head's, and new rows for a vocabulary that has grown.
+//! Initial weights: a new encoder's, and a new head's.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,9 +20,15 @@ pub(crate) const INIT_STREAM: u64 = u64::from_le_bytes(*b"initial ");
 pub enum Init<'a> {
     /// As in Transformers.
     Normal,
-    /// From the tokens' log-frequencies, with attention heads that already look at their
+    /// From the tokens' log-frequencies and, in BERT, with attention heads that already look at their
     /// neighbours. A normal start spends most of a short run waiting for heads to find them.
     Fast(&'a [f32]),
+}
+
+/// A normal distribution around 0, without the values beyond `cutoff` deviations.
+pub(crate) struct Distribution {
+    pub(crate) deviation: f32,
+    pub(crate) cutoff: f32,
 }
 
 /// New weights on the host, by slot.
@@ -30,15 +36,20 @@ pub enum Init<'a> {
 pub struct Values(BTreeMap<Slot, Vec<f32>>);
 
 impl Values {
-    /// Draws a matrix from a normal distribution, and gives a gain ones and a bias zeros. Each
+    /// Draws a matrix as its family does, and gives a gain ones and a bias zeros. Each
     /// `stream` has other random numbers.
     fn draw(&mut self, parameter: &Parameter, config: &Config, seed: u64, stream: u64) {
-        let deviation = config.initializer_range as f32;
+        let Distribution { deviation, cutoff } = (config.family.distribution)(config, parameter);
         let mut values = vec![f32::from(parameter.role == Role::Gain); parameter.size()];
         if parameter.is_matrix() {
             values.par_chunks_mut(parameter.shape[1]).enumerate().for_each(|(row, values)| {
                 let mut random = Random::new(&[seed, INIT_STREAM, stream, row as u64]);
-                values.fill_with(|| deviation * random.normal());
+                let draws = std::iter::repeat_with(|| random.normal());
+                for (value, draw) in
+                    values.iter_mut().zip(draws.filter(|draw| draw.abs() <= cutoff))
+                {
+                    *value = deviation * draw;
+                }
             });
         }
         self.0.insert(parameter.slot, values);
@@ -101,31 +112,13 @@ impl Model {
         Ok(())
     }
 
-    /// Gives the ids from `first` on new rows in each weight that has one for every token. Each is
-    /// the mean of the old tokens that `pieces` lists for it. The tables grow where they must.
-    pub fn grow_vocabulary(&mut self, first: usize, pieces: &[Vec<u32>]) {
-        let vocab_size = self.config.vocab_size.max(first + pieces.len());
-        let tasks = Vec::from_iter(self.network.tasks().cloned());
-        let grown =
-            Self::zeros(Config { vocab_size, ..self.config.clone() }, &tasks, self.backend.clone());
-        let mut by_token = vec![self.network.encoder.token_embeddings().table];
-        by_token.extend(tasks.iter().flat_map(|task| self.network.head(task).slots_by_token()));
-        for &Parameter { slot, .. } in self.parameters() {
-            let mut values = self.weights.read(slot);
-            if by_token.contains(&slot) {
-                let width = values.len() / self.config.vocab_size;
-                values.resize(vocab_size * width, 0.0);
-                let (old, new) = values.split_at_mut(first * width);
-                for (row, pieces) in new.chunks_mut(width).zip(pieces) {
-                    for (column, value) in row.iter_mut().enumerate() {
-                        let parts =
-                            pieces.iter().map(|&piece| old[piece as usize * width + column]);
-                        *value = parts.sum::<f32>() / pieces.len() as f32;
-                    }
-                }
-            }
-            grown.weights.write(slot, &values);
+    /// Changes a head's last layer so that each output `y` becomes `y × scale + shift`.
+    pub fn rescale_outputs(&self, task: &Task, scale: f32, shift: f32) {
+        for slot in self.network.head(task).classifier_slots() {
+            let is_bias = self.network.parameters.in_slot(slot).0.role == Role::Bias;
+            let shift = if is_bias { shift } else { 0.0 };
+            let values = self.weights.read(slot).into_iter().map(|value| value * scale + shift);
+            self.weights.write(slot, &Vec::from_iter(values));
         }
-        (self.config, self.network, self.weights) = (grown.config, grown.network, grown.weights);
     }
 }

@@ -1,7 +1,7 @@
 //! The layers that families and heads are built from. Each declares its weights under a module's
 //! name, and hands them to the kernels in a pass.
 
-use bert_kernels::{Activation, Activations, Indices, Lookup, Norm};
+use bert_kernels::{Activation, Activations, Indices, Lookup, Norm, Weight};
 
 use crate::parameters::{Parameter, Parameters, Role, Slot};
 use crate::pass::Pass;
@@ -34,7 +34,7 @@ impl Embedding {
 pub(crate) struct Linear {
     /// Of the first layer. Those of the others follow.
     pub(crate) weight: Slot,
-    pub(crate) bias: Slot,
+    pub(crate) bias: Option<Slot>,
     count: usize,
 }
 
@@ -46,6 +46,17 @@ impl Linear {
         outputs: usize,
     ) -> Self {
         Self::with_role(parameters, module, [outputs, inputs], Role::Linear)
+    }
+
+    pub(crate) fn without_bias(
+        parameters: &mut Parameters,
+        module: &str,
+        inputs: usize,
+        outputs: usize,
+    ) -> Self {
+        let weight =
+            parameters.declare(format!("{module}.weight"), [outputs, inputs], Role::Linear);
+        Self { weight, bias: None, count: 1 }
     }
 
     /// A head's last layer.
@@ -61,7 +72,7 @@ impl Linear {
     fn with_role(parameters: &mut Parameters, module: &str, shape: [usize; 2], role: Role) -> Self {
         Self {
             weight: parameters.declare(format!("{module}.weight"), shape, role),
-            bias: parameters.declare(format!("{module}.bias"), [1, shape[0]], Role::Bias),
+            bias: Some(parameters.declare(format!("{module}.bias"), [1, shape[0]], Role::Bias)),
             count: 1,
         }
     }
@@ -89,7 +100,7 @@ impl Linear {
                 });
             }
         }
-        Self { weight, bias, count }
+        Self { weight, bias: Some(bias), count }
     }
 
     /// A layer whose matrix is an embedding table, with a bias of its own under this name.
@@ -98,16 +109,26 @@ impl Linear {
         let shape = [1, table.shape[0]];
         Self {
             weight: embedding.table,
-            bias: parameters.declare(bias.into(), shape, Role::Bias),
+            bias: Some(parameters.declare(bias.into(), shape, Role::Bias)),
             count: 1,
         }
     }
 
+    pub(crate) fn matrix(&self, pass: &Pass) -> Weight {
+        pass.weight(self.weight, self.count)
+    }
+
     pub(crate) fn weights(&self, pass: &Pass) -> bert_kernels::Linear {
-        bert_kernels::Linear::new(
-            pass.weight(self.weight, self.count),
-            pass.weight(self.bias, self.count),
-        )
+        match self.bias {
+            Some(bias) => {
+                bert_kernels::Linear::new(self.matrix(pass), pass.weight(bias, self.count))
+            }
+            None => bert_kernels::Linear::without_bias(self.matrix(pass)),
+        }
+    }
+
+    pub(crate) fn slots(&self) -> Vec<Slot> {
+        [self.weight].into_iter().chain(self.bias).collect()
     }
 }
 
@@ -115,20 +136,31 @@ impl Linear {
 #[derive(Clone, Copy)]
 pub(crate) struct LayerNorm {
     pub(crate) weight: Slot,
-    bias: Slot,
+    bias: Option<Slot>,
 }
 
 impl LayerNorm {
     pub(crate) fn new(parameters: &mut Parameters, module: &str, width: usize) -> Self {
+        let norm = Self::without_bias(parameters, module, width);
+        Self {
+            bias: Some(parameters.declare(format!("{module}.bias"), [1, width], Role::Bias)),
+            ..norm
+        }
+    }
+
+    pub(crate) fn without_bias(parameters: &mut Parameters, module: &str, width: usize) -> Self {
         Self {
             weight: parameters.declare(format!("{module}.weight"), [1, width], Role::Gain),
-            bias: parameters.declare(format!("{module}.bias"), [1, width], Role::Bias),
+            bias: None,
         }
     }
 
     pub(crate) fn weights(&self, pass: &Pass) -> Norm {
-        let epsilon = pass.config.layer_norm_eps as f32;
-        Norm { weight: pass.weight(self.weight, 1), bias: pass.weight(self.bias, 1), epsilon }
+        Norm {
+            weight: pass.weight(self.weight, 1),
+            bias: self.bias.map(|bias| pass.weight(bias, 1)),
+            epsilon: pass.config.layer_norm_eps as f32,
+        }
     }
 }
 
@@ -151,7 +183,7 @@ impl Projection {
     }
 
     pub(crate) fn slots(&self) -> Vec<Slot> {
-        let norm = self.norm.into_iter().flat_map(|norm| [norm.weight, norm.bias]);
-        [self.dense.weight, self.dense.bias].into_iter().chain(norm).collect()
+        let norm = self.norm.into_iter().flat_map(|norm| [Some(norm.weight), norm.bias]);
+        self.dense.slots().into_iter().chain(norm.flatten()).collect()
     }
 }

@@ -31,6 +31,7 @@ mod config;
 mod families;
 mod init;
 mod layers;
+mod narrowed;
 mod neighbours;
 mod network;
 mod parameters;
@@ -38,6 +39,7 @@ mod pass;
 pub mod synthetic;
 pub mod tasks;
 pub mod tensor_file;
+mod vocabulary;
 mod weight_files;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,8 +49,9 @@ use bert_kernels::{Backend, Flat, Gradients};
 
 pub use crate::batch::{Batch, Example, Label, Targets};
 pub use crate::checkpoint::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
-pub use crate::config::Config;
+pub use crate::config::{Config, SpecialIds};
 pub use crate::init::Init;
+use crate::narrowed::Narrowed;
 use crate::network::Network;
 pub use crate::parameters::{Parameter, Role, Slot};
 use crate::tasks::Task;
@@ -69,6 +72,7 @@ pub struct Model {
     /// were in. They are written out again unchanged.
     carried: BTreeMap<String, Stored>,
     carried_in_heads_file: BTreeMap<String, Stored>,
+    narrowed: Option<Narrowed>,
 }
 
 impl Model {
@@ -83,6 +87,7 @@ impl Model {
             backend,
             carried: BTreeMap::new(),
             carried_in_heads_file: BTreeMap::new(),
+            narrowed: None,
         }
     }
 
@@ -109,6 +114,12 @@ impl Model {
     /// What computes it.
     pub fn backend(&self) -> &dyn Backend {
         &*self.backend
+    }
+
+    /// Has `backend` compute it from now on. That must be able to use the present one's buffers, as
+    /// the CPU in another precision is.
+    pub fn set_backend(&mut self, backend: Arc<dyn Backend>) {
+        self.backend = backend;
     }
 
     /// All its weights.

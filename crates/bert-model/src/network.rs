@@ -55,9 +55,9 @@ impl Model {
     /// The logits of the first task's targets, `[N, classes]` in row-major order, without dropout.
     /// There must be a target.
     pub fn logits(&self, batch: &Batch) -> Vec<f32> {
-        let inputs = Inputs::new(batch, self.backend());
+        let inputs = Inputs::new(batch, self);
         let pass = self.pass(&inputs, Mode::Inference);
-        let states = self.states_of(0, &pass, &self.encode(&pass));
+        let states = pass.states_of(0, &self.encode(&pass));
         let targets = &batch.targets()[0];
         bert_kernels::values(&self.network.head(&targets.task).logits(&pass, states, targets))
     }
@@ -68,11 +68,11 @@ impl Model {
         if batch.target_count() == 0 {
             return predictions;
         }
-        let inputs = Inputs::new(batch, self.backend());
+        let inputs = Inputs::new(batch, self);
         let pass = self.pass(&inputs, Mode::Inference);
         let states = self.encode(&pass);
         for (index, targets) in with_labels(batch) {
-            let own = self.states_of(index, &pass, &states);
+            let own = pass.states_of(index, &states);
             predictions[index] = self.network.head(&targets.task).predict(&pass, own, targets);
         }
         predictions
@@ -94,11 +94,11 @@ impl Model {
         if batch.target_count() == 0 {
             return losses;
         }
-        let inputs = Inputs::new(batch, self.backend());
+        let inputs = Inputs::new(batch, self);
         let tracked = self.pass(&inputs, Mode::Tracked(gradients));
         let mut roots_of_losses = |states: Activations| -> Vec<Root> {
             for (index, targets) in with_labels(batch) {
-                let own = self.states_of(index, &tracked, &states);
+                let own = tracked.states_of(index, &states);
                 let scale = 1.0 / divisors[index] as f32;
                 losses[index] =
                     Some(self.network.head(&targets.task).loss(&tracked, own, targets, scale));
@@ -143,23 +143,11 @@ impl Model {
         Pass { config: &self.config, backend: self.backend(), inputs, weights: &self.weights, mode }
     }
 
-    /// The last layer's states of all tasks' targets, `[N, H]`.
+    /// The last layer's states of the tokens that some head reads.
     fn encode(&self, pass: &Pass) -> Activations {
         let encoder = &self.network.encoder;
         (0..self.config.num_hidden_layers)
             .fold(encoder.embed(pass), |x, layer| encoder.layer(pass, layer, x))
-    }
-
-    /// The rows of [`Model::encode`] that belong to the batch's task with this index.
-    fn states_of(&self, index: usize, pass: &Pass, states: &Activations) -> Activations {
-        let all = pass.inputs.batch.targets();
-        let start: usize = all[..index].iter().map(|earlier| earlier.labels.len()).sum();
-        let rows = start..start + all[index].labels.len();
-        if rows.len() == pass.inputs.targets.len() {
-            return states.clone();
-        }
-        self.backend
-            .pick_rows(states.clone(), &self.backend.indices(rows.map(|row| row as u32).collect()))
     }
 }
 

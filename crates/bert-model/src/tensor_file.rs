@@ -29,6 +29,11 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub(crate) fn matrix(values: &[f32], width: usize) -> Self {
+        let bytes = bytemuck::cast_slice(values).into();
+        Self { dtype: Dtype::F32, shape: vec![values.len() / width, width], bytes }
+    }
+
     /// Converts to `f32`, if it has `parameter`'s shape.
     pub fn into_values(self, parameter: &Parameter) -> Result<Vec<f32>, String> {
         let name = &parameter.name;

@@ -102,7 +102,7 @@ impl WeightFiles {
         let prefix = self.prefix(family)?;
         for path in &self.0 {
             let visit_own = |name: String, stored| match name.strip_prefix(&prefix) {
-                Some(name) => visit(path, (family.canonical)(name), stored),
+                Some(name) => visit(path, family.canonical(name), stored),
                 None => Ok(()),
             };
             if is_pytorch(path) {

@@ -15,8 +15,8 @@ use serde::Serialize;
 use toolkit::console::{count, escape};
 use toolkit::{Outcome, parse};
 
-use crate::compute::{Compute, Hardware, failure, is_within_tolerance};
-use crate::size::Size;
+use crate::compute::{Compute, Hardware, Purpose, failure, is_within_tolerance};
+use crate::size::{ModelType, Size};
 
 /// Steps are timed until they have taken this many seconds.
 const TIMED_SECONDS: f64 = 1.0;
@@ -26,6 +26,10 @@ pub(crate) struct Flags {
     /// The model whose width is checked and whose step is timed
     #[arg(long, value_enum, default_value = "base")]
     model_size: Size,
+
+    /// The family whose operations are checked
+    #[arg(long, value_enum, default_value = "bert")]
+    model_type: ModelType,
 
     /// Rows in the timed step; 0 times nothing [default: 64; on the CPU: 4]
     #[arg(long, value_name = "N", value_parser = parse::within(0_usize, 1 << 16))]
@@ -93,8 +97,8 @@ struct Kernel {
 }
 
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Outcome {
-    let backend = &hardware.backend;
-    let config = flags.model_size.config();
+    let backend = &hardware.backend(Purpose::NewRun);
+    let config = flags.model_size.config(flags.model_type);
     let comparisons = failure::tolerating_panics(|| {
         Vec::from_iter(check::everything(backend, &hardware.reference(), &config))
     });

@@ -114,7 +114,10 @@ pub(crate) fn run(
     let evaluation =
         evaluate(&model, &held_out, size, &unigram.log_probabilities(), ranks, || false)?;
     let evaluation = evaluation.expect("nothing stops it");
-    Ok(Outcome::new(&evaluation, evaluation.to_string()))
+    let caveat = "a loss per token does not compare between vocabularies; `compare --text` gives \
+                  bits per byte, which do";
+    let caveat = if evaluation.perplexity.is_some() { caveat } else { "" };
+    Ok(Outcome::new(&evaluation, format!("{evaluation}\n{caveat}")))
 }
 
 /// Fails if a model's outputs show that it has diverged.

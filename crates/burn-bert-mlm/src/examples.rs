@@ -6,6 +6,9 @@ use toolkit::Result;
 
 use crate::ranks::Ranks;
 
+/// Keeps dropout's random numbers apart from others with the same seed.
+pub(crate) const DROPOUT_STREAM: u64 = u64::from_le_bytes(*b"dropout ");
+
 /// One rank's part of a step.
 pub(crate) struct LocalBatch {
     /// The index of the source, unless the step mixes several.

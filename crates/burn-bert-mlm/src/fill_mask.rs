@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::escape;
 use toolkit::{Outcome, Result, parse};
+use wordpiece::Boundary;
 
 use crate::evaluate::require_finite;
 use crate::model_args::{Loaded, ModelArgs};
@@ -40,7 +41,7 @@ pub(crate) struct Flags {
 pub(crate) struct Candidate {
     /// The token's id.
     token: u32,
-    /// The token.
+    /// The token, as `pipeline` shows it.
     token_str: String,
     /// Its probability.
     score: f64,
@@ -78,12 +79,16 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
                     let mut ids = text.ids.clone();
                     ids[at] = token;
                     let sequence = tokenizer.decode(&ids[1..ids.len() - 1]);
-                    Candidate { token, token_str: tokenizer.token(token).into(), score, sequence }
+                    Candidate { token, token_str: tokenizer.display(token), score, sequence }
                 });
             let candidates: Vec<Candidate> = candidates.collect();
-            let shown = candidates
-                .iter()
-                .map(|found| format!("{} {:.1}%", escape(&found.token_str), 100.0 * found.score));
+            let shown = candidates.iter().map(|found| {
+                format!(
+                    "{} {:.1}%",
+                    escape(found.token_str.trim_start_matches(' ')),
+                    100.0 * found.score
+                )
+            });
             writeln!(printed, "    {}", shown.collect::<Vec<_>>().join("   ")).ok();
             report.push(candidates);
         }
@@ -108,21 +113,21 @@ fn examples(dir: &Path, Loaded { model, tokenizer, .. }: &Loaded) -> Result<Vec<
     let mut rows = rows.transpose()?.unwrap_or_default();
     rows.iter_mut().for_each(|row| row.restore());
     let special = tokenizer.special();
-    let longest = EXAMPLE_TOKENS.min(model.config.max_position_embeddings.saturating_sub(2));
+    let longest = EXAMPLE_TOKENS.min(model.config.max_length().saturating_sub(2));
     let sentences =
         rows.iter().flat_map(|row| row.ids.split(|&id| id == special.cls || id == special.sep));
     let example = |sentence: &[u32]| {
         let is_word = |&at: &usize| {
-            let goes_on = sentence
-                .get(at + 1)
-                .is_some_and(|&next| tokenizer.token(next).starts_with(wordpiece::PREFIX));
-            tokenizer.token(sentence[at]).chars().all(char::is_alphabetic) && !goes_on
+            let continues = |&id: &u32| tokenizer.boundary(id) == Boundary::Continues;
+            let text = tokenizer.fragment(sentence[at]).text;
+            let is_spelled = !text.is_empty() && text.chars().all(char::is_alphabetic);
+            is_spelled && !sentence[at..].iter().take(2).any(continues)
         };
         let mut shown = sentence[..sentence.len().min(longest)].to_vec();
         // At the end of a sentence that was cut short, any model would guess a full stop.
         let margin = if shown.len() < sentence.len() { shown.len() / 3 } else { 0 };
         let at = (2..shown.len() - margin).rfind(is_word)?;
-        let hidden = tokenizer.token(std::mem::replace(&mut shown[at], special.mask));
+        let hidden = tokenizer.fragment(std::mem::replace(&mut shown[at], special.mask)).text;
         let text = format!("{}   (hidden: {hidden})", tokenizer.decode(&shown));
         Some(Text {
             text,

@@ -1,11 +1,12 @@
-//! The model and tokenizer that `eval`, `fill-mask` and `score` use.
+//! The model and tokenizer that a command is given.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bert_model::{Config, Model, tasks};
+use bert_kernels::Backend;
+use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Model, WeightFiles, tasks};
 use clap::Args;
-use toolkit::{Error, Outcome, Repository, Result};
+use toolkit::{Commits, Digest, Error, Outcome, Repository, Result};
 use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
 
@@ -22,9 +23,17 @@ pub(crate) struct ModelArgs {
     tokenizer: Option<PathBuf>,
 
     #[command(flatten)]
-    compute: Compute,
+    pub(crate) compute: Compute,
 }
 
+/// A stored model whose weights have not been read.
+pub(crate) struct Checkpoint {
+    pub(crate) repository: Repository,
+    pub(crate) config: Config,
+    pub(crate) tokenizer: Arc<Tokenizer>,
+}
+
+/// A masked language model on its device.
 pub(crate) struct Loaded {
     pub(crate) repository: Repository,
     pub(crate) model: Model,
@@ -32,34 +41,74 @@ pub(crate) struct Loaded {
 }
 
 impl ModelArgs {
+    /// A Hub id among `commits` stands for that commit.
+    pub(crate) fn open(&self, commits: &Commits) -> Result<Checkpoint> {
+        Checkpoint::open(&self.model_name_or_path, self.tokenizer.as_deref(), commits)
+    }
+
+    /// Runs `job` on the masked language model.
     pub(crate) fn run(
         &self,
         job: impl FnOnce(Loaded) -> Result<Outcome> + Send,
     ) -> Result<Outcome> {
         self.compute.run(|hardware| {
-            let repository = Repository::open(&self.model_name_or_path)?;
-            let config = Config::load(&repository)?;
-            let given = self.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
-            let own = tokenizer_of(&repository)?;
-            if let Some(difference) =
-                own.as_ref().zip(given.as_ref()).and_then(|(own, given)| own.conflict(given))
-            {
-                return Err(Error::at(
-                    repository.name(),
-                    format!("was trained with another tokenizer: {difference}"),
-                )
-                .help("leave out --tokenizer"));
-            }
-            let tokenizer = given.or(own).ok_or_else(|| {
-                Error::at(repository.name(), "brings no tokenizer").help("name it with --tokenizer")
-            })?;
-            require_rows_for(&tokenizer, &config, repository.name())?;
-            let backend = hardware.verified(&config, Purpose::Inference)?;
-            let mut model = Model::load(&repository, &tasks::all(), backend)?;
-            model.require_head(&tasks::language_model(), repository.name())?;
-            job(Loaded { repository, model, tokenizer: Arc::new(tokenizer) })
+            let checkpoint = self.open(&Commits::new())?;
+            let backend = hardware.verified(&checkpoint.config, Purpose::Inference)?;
+            let mut loaded = checkpoint.load(backend)?;
+            loaded.model.require_head(&tasks::language_model(), loaded.repository.name())?;
+            job(loaded)
         })
     }
+}
+
+impl Checkpoint {
+    pub(crate) fn open(name: &Path, tokenizer: Option<&Path>, commits: &Commits) -> Result<Self> {
+        let repository = Repository::open_pinned(name, commits)?;
+        let config = Config::load(&repository)?;
+        let given = tokenizer.map(Tokenizer::load).transpose()?;
+        let own = tokenizer_of(&repository)?;
+        if let Some(difference) =
+            own.as_ref().zip(given.as_ref()).and_then(|(own, given)| own.conflict(given))
+        {
+            let cause = format!("was trained with another tokenizer: {difference}");
+            return Err(Error::at(name, cause).help("leave out --tokenizer"));
+        }
+        let tokenizer = given.or(own).ok_or_else(|| {
+            Error::at(name, "brings no tokenizer").help("name it with --tokenizer")
+        })?;
+        require_rows_for(&tokenizer, &config, name)?;
+        Ok(Self { repository, config, tokenizer: Arc::new(tokenizer) })
+    }
+
+    /// Its encoder, with room for the heads of pretraining.
+    pub(crate) fn load(&self, backend: Arc<dyn Backend>) -> Result<Loaded> {
+        Ok(self.with_model(Model::load(&self.repository, &tasks::all(), backend)?))
+    }
+
+    pub(crate) fn with_model(&self, model: Model) -> Loaded {
+        Loaded { repository: self.repository.clone(), model, tokenizer: self.tokenizer.clone() }
+    }
+}
+
+/// Covers all that a run takes from a model but the tokenizer.
+pub(crate) fn digest_of(model: &Repository) -> Result<Digest> {
+    let weights = WeightFiles::find(model)?;
+    let parts = weights.paths().iter().map(|path| Ok(("weights", Digest::of_file(path)?)));
+    let mut parts = parts.collect::<Result<Vec<_>>>()?;
+    for name in [CONFIG_FILE, HEADS_FILE] {
+        if let Some(path) = model.get(name)? {
+            parts.push((name, Digest::of_file(&path)?));
+        }
+    }
+    Ok(Digest::combined(parts.iter().map(|(name, digest)| (*name, digest))))
+}
+
+/// For those of `repositories` that are on the Hub, the commits that they stand for.
+pub(crate) fn commits_of<'a>(repositories: impl IntoIterator<Item = &'a Repository>) -> Commits {
+    let commit = |repository: &Repository| {
+        Some((repository.name().to_str()?.into(), repository.hub_commit()?.1.into()))
+    };
+    repositories.into_iter().filter_map(commit).collect()
 }
 
 /// The tokenizer that is stored with a model.

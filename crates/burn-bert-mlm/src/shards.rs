@@ -11,34 +11,25 @@ use toolkit::random::Random;
 use toolkit::{Error, Result};
 use wordpiece::Tokenizer;
 
-use crate::examples::{HeldOut, Stream};
+use crate::examples::{DROPOUT_STREAM, HeldOut, Stream};
 use crate::ranks::Ranks;
-
-/// Keeps dropout's random numbers apart from others with the same seed.
-const DROPOUT_STREAM: u64 = u64::from_le_bytes(*b"dropout ");
 
 /// Opens folders, and checks that they were written with `tokenizer`.
 pub(crate) fn open(dirs: &[PathBuf], tokenizer: &Arc<Tokenizer>) -> Result<Vec<Dataset>> {
     dirs.iter().map(|dir| Dataset::open(dir)?.with_loaded_tokenizer(tokenizer)).collect()
 }
 
-/// Fails if the model has no position or segment for some token of the data.
+/// Fails if the model has no position for some token of the data.
 pub(crate) fn require_fit(dirs: &[PathBuf], datasets: &[Dataset], config: &Config) -> Result<()> {
     for (dir, dataset) in dirs.iter().zip(datasets) {
         let length = dataset.max_seq_length();
-        let positions = config.max_position_embeddings;
+        let positions = config.max_length();
         if length > positions {
             return Err(Error::at(
                 dir,
                 format!("its rows have {length} tokens, but the model has {positions} positions"),
             )
             .help(format!("write the shards with --max-seq-length {positions} or less")));
-        }
-        if dataset.layout().has_pairs() && config.type_vocab_size < 2 {
-            return Err(Error::at(
-                dir,
-                "holds sentence pairs, but the model's type_vocab_size is 1",
-            ));
         }
     }
     Ok(())

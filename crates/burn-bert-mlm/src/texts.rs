@@ -1,4 +1,4 @@
-//! The texts that `fill-mask` and `score` are given.
+//! The texts that `fill-mask`, `score` and `predict` are given.
 
 use std::io::{IsTerminal, Read};
 
@@ -42,10 +42,18 @@ impl Text {
         self.text.trim().is_empty()
     }
 
+    /// Fails if the text has no token, or more than the model has positions.
+    pub(crate) fn require_scorable(&self, loaded: &Loaded) -> Result<()> {
+        if self.ids.len() == 2 {
+            return Err(self.error("has no token to score").help("leave it out"));
+        }
+        self.require_fit(loaded)
+    }
+
     /// Fails if the text is longer than the model's positions.
     pub(crate) fn require_fit(&self, Loaded { model, .. }: &Loaded) -> Result<()> {
         let length = self.ids.len();
-        let positions = model.config.max_position_embeddings;
+        let positions = model.config.max_length();
         if length <= positions {
             return Ok(());
         }
@@ -59,24 +67,20 @@ impl Texts {
         self.texts == ["-"] || (self.texts.is_empty() && !std::io::stdin().is_terminal())
     }
 
-    /// Every text, however long, and every line, even a blank one.
-    pub(crate) fn encode_all(&self, Loaded { tokenizer, .. }: &Loaded) -> Result<Vec<Text>> {
-        let mut texts = self.texts.clone();
-        if self.are_on_standard_input() {
-            texts = standard_input()?;
-        }
+    /// Every text, and every line, even a blank one.
+    pub(crate) fn read(&self) -> Result<Vec<String>> {
+        let texts =
+            if self.are_on_standard_input() { standard_input()? } else { self.texts.clone() };
         if texts.iter().all(|text| text.trim().is_empty()) {
             return Err(Error::new("there is no text")
                 .help("give texts as arguments, or one a line on standard input"));
         }
-        let mut encoder = tokenizer.encoder();
-        let encode = |(text, line): (String, usize)| {
-            let Encoded { ids, loss, .. } = tokenizer.encode_prompt(&mut encoder, &text)?;
-            Ok(Text { line, text, ids, loss })
-        };
-        let texts = texts.into_iter().zip(1..).map(encode).collect::<Result<Vec<_>>>()?;
-        warn_of_losses(&texts);
         Ok(texts)
+    }
+
+    /// The same as tokens, however many.
+    pub(crate) fn encode_all(&self, loaded: &Loaded) -> Result<Vec<Text>> {
+        encode(self.read()?.into_iter().zip(1..), loaded)
     }
 
     /// The texts without the blank lines of standard input, and how many of those came before the
@@ -87,6 +91,21 @@ impl Texts {
         let skipped = texts.last().map_or(0, |last| last.line) - texts.len();
         Ok((texts, skipped))
     }
+}
+
+/// Each text comes with its line.
+pub(crate) fn encode(
+    texts: impl Iterator<Item = (String, usize)>,
+    Loaded { tokenizer, .. }: &Loaded,
+) -> Result<Vec<Text>> {
+    let mut encoder = tokenizer.encoder();
+    let encode = |(text, line): (String, usize)| {
+        let Encoded { ids, loss, .. } = tokenizer.encode_prompt(&mut encoder, &text)?;
+        Ok(Text { line, text, ids, loss })
+    };
+    let texts = texts.map(encode).collect::<Result<Vec<_>>>()?;
+    warn_of_losses(&texts);
+    Ok(texts)
 }
 
 /// Its lines. A carriage return ends one only if no line feed does.

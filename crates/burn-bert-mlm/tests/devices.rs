@@ -62,6 +62,40 @@ fn two_hundred_steps_in_bf16_end_within_a_hundredth_of_f32() {
     assert_eq!(mixed, full, "the weights stay f32");
 }
 
+#[test]
+fn auto_trains_in_the_faster_precision_keeps_that_of_a_run_and_evaluates_in_f32() {
+    let sandbox = Sandbox::with_shards(50, "--max-seq-length 24");
+    let train = |flags: &str| sandbox.run(&format!("{TRAIN} --device cpu {flags}"));
+    let is_faster = bert_kernels::Isa::best().is_faster_in_bf16();
+    let fastest = if is_faster { "in bf16" } else { "in f32" };
+    train("--output-dir new --max-steps 1").exits(0, &[fastest]);
+
+    train("--output-dir out --max-steps 1 --precision f32").ok();
+    train("--output-dir out --max-steps 2").exits(0, &["resuming", "in f32"]);
+    train("--output-dir out --max-steps 3 --precision bf16").exits(0, &["resuming", "in bf16"]);
+    assert_eq!(sandbox.json("out/trainer_state.json")["precision"], "bf16");
+    let kept = if is_faster { "in bf16" } else { "so it goes on in f32" };
+    train("--output-dir out --max-steps 4").exits(0, &["resuming", kept]);
+
+    let [auto, full, mixed] = ["auto", "f32", "bf16"].map(|precision| {
+        let line = "burn-bert-mlm eval --model-name-or-path out --eval-data shards --device cpu";
+        sandbox.run(&format!("{line} --json --precision {precision}")).ok().json()["eval_loss"]
+            .take()
+    });
+    assert!(auto == full && auto != mixed, "{auto}, {full}, {mixed}");
+}
+
+#[test]
+fn bf16_gives_the_same_weights_on_any_number_of_threads() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    let [one, three] = [1, 3].map(|threads| {
+        let flags = format!("--precision bf16 --threads {threads} --output-dir on-{threads}");
+        sandbox.run(&format!("{TRAIN} --device cpu --max-steps 3 {flags}")).ok();
+        std::fs::read(sandbox.path(&format!("on-{threads}/model.safetensors"))).unwrap()
+    });
+    assert!(one == three);
+}
+
 #[cfg(feature = "wgpu")]
 mod on_a_gpu {
     use testkit::assert_close;
@@ -73,7 +107,8 @@ mod on_a_gpu {
         let sandbox = Sandbox::with_shards(150, "--max-seq-length 40");
         let train = |dir: &str, device: &str, steps: usize| {
             let flags = "--dropout 0.1 --logging-steps 1 --lr-scheduler-type constant";
-            let own = format!("--output-dir {dir} --device {device} --max-steps {steps}");
+            let own =
+                format!("--output-dir {dir} --device {device} --precision f32 --max-steps {steps}");
             let was_saved = !sandbox.checkpoints(dir).is_empty();
             let ran = sandbox.run(&format!("{TRAIN} {flags} {own}")).ok();
             assert_eq!(ran.stderr.contains("resuming from"), was_saved);
@@ -85,7 +120,8 @@ mod on_a_gpu {
         assert_close(&moved[2], &expected, 1e-3);
 
         let [on_cpu, on_gpu] = ["cpu", "wgpu"].map(|device| {
-            let using = format!("--model-name-or-path gpu --device {device} --json");
+            let using =
+                format!("--model-name-or-path gpu --device {device} --precision f32 --json");
             let json =
                 |line: &str| sandbox.run(&format!("burn-bert-mlm {line} {using}")).ok().json();
             let (evaluation, filled) = (json("eval --eval-data shards"), json("fill-mask [MASK]"));
@@ -105,12 +141,56 @@ mod on_a_gpu {
         let [on_cpu, on_gpu] = ["cpu", "wgpu"].map(|device| {
             let flags = "--train-data pairs --eval-data pairs --optim muon --dropout 0.1 \
                          --gradient-checkpointing --max-steps 12 --logging-steps 4";
-            sandbox.run(&format!("{TRAIN} {flags} --device {device} --output-dir {device}")).ok();
+            sandbox
+                .run(&format!(
+                    "{TRAIN} {flags} --device {device} --precision f32 --output-dir {device}"
+                ))
+                .ok();
             ["loss", "grad_norm", "validation_loss"]
                 .map(|name| sandbox.column(device, name))
                 .concat()
         });
         assert_close(&on_gpu, &on_cpu, 1e-3);
+    }
+
+    #[test]
+    fn modernbert_follows_the_cpu() {
+        let sandbox = Sandbox::with_shards(50, "--max-seq-length 80 --packing concat");
+        sandbox.add_pairs("relevance", "pairs", 19);
+        let [on_cpu, on_gpu] = ["cpu", "wgpu"].map(|device| {
+            let flags = "--model-type modernbert --train-data pairs --eval-data pairs --dropout 0.1 \
+                         --max-steps 6 --logging-steps 1";
+            sandbox.run(&format!("{TRAIN} {flags} --device {device} --precision f32 --output-dir {device}")).ok();
+            ["grad_norm", "validation_loss"].map(|name| sandbox.column(device, name)).concat()
+        });
+        assert_close(&on_gpu, &on_cpu, 1e-3);
+    }
+
+    #[test]
+    fn finetuning_and_predicting_follow_the_cpu() {
+        let sandbox = Sandbox::with_tasks();
+        for task in ["animals", "sizes", "entities"] {
+            let [on_cpu, on_gpu] = ["cpu", "wgpu"].map(|device| {
+                let dir = format!("{task}-{device}");
+                let flags = "--learning-rate 1e-3 --seeds 1 --max-steps 6 --logging-steps 1";
+                let line = testkit::tasks::finetune(task);
+                sandbox
+                    .run(&format!(
+                        "{line} {flags} --device {device} --precision f32 --output-dir {dir}"
+                    ))
+                    .ok();
+                let predict = format!(
+                    "--model-name-or-path {dir} --device {device} --precision f32 --json owl"
+                );
+                let answer =
+                    &sandbox.run(&format!("burn-bert-mlm predict {predict}")).ok().json()[0];
+                let score = answer["score"].as_f64().or(answer["words"][0]["score"].as_f64());
+                let log = format!("{dir}/trials/rate-1e-3-seed-42");
+                let logged = ["loss", "grad_norm"].map(|name| sandbox.column(&log, name));
+                [logged.concat(), vec![score.unwrap().ln()]].concat()
+            });
+            assert_close(&on_gpu, &on_cpu, 1e-3);
+        }
     }
 
     #[test]

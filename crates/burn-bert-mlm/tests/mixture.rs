@@ -49,7 +49,12 @@ fn a_missed_source_is_named_and_finetuning_keeps_the_baseline() {
     assert!(!train("--output-dir base --max-steps 5").ok().stderr.contains("no step drew"));
 
     let line = "burn-bert-mlm train --train-data ranking --max-steps 1 --output-dir judge";
-    sandbox.run(&format!("{line} --model-name-or-path base/relevance")).fails(&["folder above"]);
+    sandbox
+        .run("burn-bert-mlm score --model-name-or-path base/relevance owl")
+        .fails(&["folder above"]);
+    sandbox
+        .run(&format!("{line}2 --model-name-or-path base/relevance"))
+        .exits(0, &["cannot fill masks"]);
     sandbox.run(&format!("{line} --model-name-or-path base")).ok();
     assert_eq!(sandbox.read("judge/token_counts.json"), sandbox.read("base/token_counts.json"));
 }

@@ -17,7 +17,7 @@ mod with_mpi {
     use testkit::{Ran, Sandbox, assert_close};
 
     const TRAIN: &str = "burn-bert-mlm train --train-data shards --hidden-size 32 --threads 1 \
-                         --dropout 0.1 --learning-rate 1e-3 --logging-steps 1";
+                         --dropout 0.1 --learning-rate 1e-3 --logging-steps 1 --precision f32";
 
     fn run(sandbox: &Sandbox, ranks: usize, line: &str) -> Ran {
         Ran::from(sandbox.on_ranks(ranks, line).output().unwrap())
@@ -118,6 +118,16 @@ mod with_mpi {
         run(&sandbox, 3, &line("out", 3)).fails(&["global-batch-size was 6 and is 9"]);
         run(&sandbox, 2, &line("out", 3)).exits(0, &["resuming"]);
         assert!(sandbox.files("out") == sandbox.files("unbroken"));
+    }
+
+    #[test]
+    fn ranks_that_are_given_different_precisions_end_the_job() {
+        let sandbox = Sandbox::with_shards(50, "");
+        let line = format!("{TRAIN} --output-dir out");
+        let mut job = sandbox.on_ranks(1, &line);
+        job.args([":", "-n", "1"]).arg(testkit::tool("burn-bert-mlm"));
+        job.args(line.replace("f32", "bf16").split_whitespace().skip(1));
+        Ran::from(job.output().unwrap()).fails(&["the ranks differ in their precision"]);
     }
 
     #[test]

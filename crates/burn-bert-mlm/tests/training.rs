@@ -37,23 +37,31 @@ fn how_a_step_is_cut_up_changes_neither_loss_nor_gradient() {
         .ok();
         [sandbox.column(dir, "loss"), sandbox.column(dir, "grad_norm")].concat()
     };
-    let whole = run("whole", "--per-device-train-batch-size 8");
+    let whole = run("whole", "--per-device-train-batch-size 8 --precision f32");
     assert_eq!(whole.len(), 40);
     for (dir, flags) in [
         ("accumulated", "--per-device-train-batch-size 2 --gradient-accumulation-steps 4"),
         ("recomputed", "--per-device-train-batch-size 8 --gradient-checkpointing"),
     ] {
-        assert_close(&run(dir, flags), &whole, 1e-5);
+        assert_close(&run(dir, &format!("{flags} --precision f32")), &whole, 1e-5);
     }
+    let in_bf16 = "--per-device-train-batch-size 8 --precision bf16";
+    let recomputed = run("recomputed-in-bf16", &format!("{in_bf16} --gradient-checkpointing"));
+    assert_close(&recomputed, &run("in-bf16", in_bf16), 1e-5);
 }
 
 /// `BERTSMITH_KILLS=50` gives the long form.
 #[test]
 fn a_run_that_is_killed_again_and_again_ends_bit_equal() {
     let wanted: u64 = std::env::var("BERTSMITH_KILLS").map_or(10, |count| count.parse().unwrap());
+    assert_kills_change_nothing(wanted, "f32");
+    assert_kills_change_nothing(wanted.div_ceil(2), "bf16");
+}
+
+fn assert_kills_change_nothing(wanted: u64, precision: &str) {
     let (sandbox, mut random) =
         (Sandbox::with_shards(150, "--max-seq-length 24"), Random::new(&[0]));
-    let flags = format!("{BUSY} --max-steps {}", 40 * wanted);
+    let flags = format!("{BUSY} --max-steps {} --precision {precision}", 40 * wanted);
     train(&sandbox, "unbroken", &flags).ok();
     for kill in 0..wanted {
         let newest = sandbox.checkpoints("killed").pop();
@@ -272,7 +280,8 @@ fn what_does_not_fit_is_refused_before_the_first_step() {
 
     let config = sandbox.read("model/config.json");
     for (key, value, cause) in [
-        ("model_type", "\"roberta\"", "roberta"),
+        ("model_type", "\"deberta-v2\"", "deberta-v2"),
+        ("hidden_act", "\"mish\"", "mish"),
         ("position_embedding_type", "\"relative_key\"", "relative_key"),
         ("vocab_size", "299", "300 tokens"),
         ("pad_token_id", "3", "pad_token_id is 3"),

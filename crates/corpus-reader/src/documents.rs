@@ -123,10 +123,7 @@ impl Documents {
                 Box::new(crate::parquet::Parquet::open(source, reading, self.position.clone())?)
             }
             #[cfg(not(feature = "parquet"))]
-            Format::Parquet => {
-                return Err(Error::at(&source.path, "this build does not read Parquet")
-                    .help("build with `--features parquet`"));
-            }
+            Format::Parquet => return Err(crate::source::no_parquet(&source.path)),
         })
     }
 

@@ -30,7 +30,7 @@ struct Record {
 }
 
 /// Python's `json` writes these bare words, which JSON lacks; NaN is how pandas says "missing".
-fn with_null_for_nan(line: &str) -> Cow<'_, str> {
+pub(crate) fn with_null_for_nan(line: &str) -> Cow<'_, str> {
     const WORDS: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
     if !WORDS.iter().any(|word| line.contains(word)) {
         return line.into();
@@ -49,7 +49,7 @@ fn with_null_for_nan(line: &str) -> Cow<'_, str> {
 
 /// A JSON string in which each half of a surrogate pair that stands alone is U+FFFD. Crawls have
 /// them where text was cut in the middle of an emoji, and Python's `json` reads them.
-fn without_lone_surrogates(string: &RawValue) -> Option<String> {
+pub(crate) fn without_lone_surrogates(string: &RawValue) -> Option<String> {
     struct Lenient;
     impl serde::de::Visitor<'_> for Lenient {
         type Value = String;
@@ -64,6 +64,19 @@ fn without_lone_surrogates(string: &RawValue) -> Option<String> {
         }
     }
     serde::Deserializer::deserialize_bytes(&mut Deserializer::from_str(string.get()), Lenient).ok()
+}
+
+/// A record's fields. They stay unparsed, so those that are not wanted can do no harm.
+pub(crate) fn fields(line: &str) -> serde_json::Result<BTreeMap<String, &RawValue>> {
+    serde_json::from_str(line)
+}
+
+pub(crate) fn malformed(lines: &Lines, number: u64, error: &serde_json::Error) -> Error {
+    let error = error.to_string().replace(" at line 1 column", " at column");
+    lines.error(number, format!("not a JSON object on one line: {error}")).help(
+        "JSON Lines has one object a line, as `jq -c '.[]'` makes from an array; --skip-invalid \
+         drops malformed lines",
+    )
 }
 
 fn id_of(record: &BTreeMap<String, &RawValue>) -> Option<String> {
@@ -90,16 +103,9 @@ impl JsonLines {
         if line.is_empty() {
             return Ok(None);
         }
-        let malformed = |error: serde_json::Error| {
-            let error = error.to_string().replace(" at line 1 column", " at column");
-            self.lines.error(number, format!("not a JSON object on one line: {error}")).help(
-                "JSON Lines has one object a line, as `jq -c '.[]'` makes from an array; \
-                 --skip-invalid drops malformed lines",
-            )
-        };
+        let malformed = |error| malformed(&self.lines, number, &error);
         let line = with_null_for_nan(line);
-        // The other fields stay unparsed, so their content can do no harm.
-        let record: BTreeMap<String, &RawValue> = serde_json::from_str(&line).map_err(malformed)?;
+        let record = fields(&line).map_err(malformed)?;
         let named = || record.iter().find(|(key, _)| self.reading.names_text_column(key));
         let field = record.get_key_value(&self.reading.text_column).or_else(named);
         let field: Option<Value> = match field

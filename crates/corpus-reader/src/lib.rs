@@ -3,6 +3,7 @@
 //! [`Corpus::documents`] gives each [`Document`] with its source, place, id and lines.
 //! [`Corpus::blocks`] gives the same in the form of a split file, one document a line. Both come in
 //! pieces of bounded size, so that memory does not depend on the length of a document or the corpus.
+//! A [`sheet`] is one file with several columns, such as texts and their labels.
 //!
 //! This crate is internal to bertsmith.
 //!
@@ -29,6 +30,7 @@ mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod reading;
+pub mod sheet;
 mod signs;
 mod source;
 mod table;
@@ -39,6 +41,6 @@ pub use blocks::{Block, Blocks};
 pub use counts::ReadCounts;
 pub use documents::{Batch, Document, Documents};
 pub use reading::Reading;
-pub use table::pair_columns::Columns;
-pub use table::pairs::{Pair, Pairs};
+pub use table::pair_columns::{Columns, number};
+pub use table::pairs::{Pair, Pairs, may_group_thousands};
 pub use walk::Corpus;

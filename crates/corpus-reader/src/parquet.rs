@@ -42,7 +42,7 @@ struct Group {
 }
 
 /// The `parquet` crate panics on some damaged files.
-fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
+pub(crate) fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
     let damaged = |_| Err(ParquetError::General("its data is inconsistent".into()));
     catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(damaged).map_err(|error| {
         Error::at(path, format!("not a whole Parquet file: {error}")).help("fetch it again")
@@ -51,7 +51,7 @@ fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Re
 
 /// Parquet is read from its end, so an archived file is unpacked first. pandas also gives the
 /// name `.parquet.gz` to files that are compressed only inside.
-fn seekable(source: &Source) -> Result<File> {
+pub(crate) fn seekable(source: &Source) -> Result<File> {
     let (mut file, mut magic) = (File::open(&source.path).at(&source.path)?, [0; 4]);
     if file.read_exact(&mut magic).is_err() || magic == *b"PAR1" {
         return Ok(file);

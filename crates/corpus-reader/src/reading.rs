@@ -92,7 +92,7 @@ impl Reading {
     }
 }
 
-fn delimiter(text: &str) -> Result<char, &'static str> {
+pub(crate) fn delimiter(text: &str) -> Result<char, &'static str> {
     match text.as_bytes() {
         b"tab" | br"\t" => Ok('\t'),
         &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte.into()),
@@ -100,7 +100,7 @@ fn delimiter(text: &str) -> Result<char, &'static str> {
     }
 }
 
-fn encoding(label: &str) -> Result<String, &'static str> {
+pub(crate) fn encoding(label: &str) -> Result<String, &'static str> {
     // Python's spellings too: utf_16_le, utf-8-sig, latin-1.
     let dashed = label.to_lowercase().replace('_', "-").replace("-sig", "").replace("16-", "16");
     let spellings = [label, &dashed, &dashed.replace('-', "")];

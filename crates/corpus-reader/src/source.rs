@@ -21,6 +21,8 @@ pub(crate) struct Source {
     pub(crate) format: Format,
     /// A folder's other files are left out; named on their own they are still read.
     pub(crate) belongs_in_corpus: bool,
+    /// Its extension is one of CoNLL's. As part of a corpus it is plain text.
+    pub(crate) is_named_conll: bool,
     compression: Option<Compression>,
 }
 
@@ -35,7 +37,8 @@ impl Source {
         }
         // Parts are often numbered, as in `crawl.jsonl.001`.
         extensions.pop_if(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
-        let (format, is_data) = match extensions.pop().unwrap_or_default() {
+        let extension = extensions.pop().unwrap_or_default();
+        let (format, is_data) = match extension {
             "csv" => (Format::Csv, true),
             "tsv" | "tab" => (Format::Tsv, true),
             "jsonl" | "ndjson" => (Format::Jsonl, true),
@@ -55,6 +58,7 @@ impl Source {
             path,
             format: named.unwrap_or(format),
             belongs_in_corpus: is_data && !is_about_data,
+            is_named_conll: ["conll", "iob", "bio"].iter().any(|own| extension.starts_with(own)),
             compression,
         })
     }
@@ -79,6 +83,11 @@ impl Source {
         Err(Error::at(&self.path, "has changed while it was being read")
             .help("wait until whatever writes it has finished, then run the same command again"))
     }
+}
+
+#[cfg(not(feature = "parquet"))]
+pub(crate) fn no_parquet(path: &std::path::Path) -> Error {
+    Error::at(path, "this build does not read Parquet").help("build with `--features parquet`")
 }
 
 struct Tracked {

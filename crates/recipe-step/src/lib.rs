@@ -1,7 +1,8 @@
 //! One step of the justfile's chain: it finds the sources, and runs a tool on them.
 //!
-//! This crate is internal to bertsmith. The interface is `just prep` and `just train`.
+//! This crate is internal to bertsmith. The interface is `just prep`, `train` and `compare`.
 
+mod compare;
 mod prep;
 mod sources;
 mod tool;
@@ -15,7 +16,7 @@ use toolkit::{Error, Given, Outcome, Recipe, Result, Threads};
 
 use crate::tool::Tool;
 
-/// Run one step of `just prep` or `just train`
+/// Run one step of `just prep`, `just train` or `just compare`
 ///
 /// The flags are the justfile's variables. An empty one is not set.
 #[doc(hidden)]
@@ -24,6 +25,9 @@ use crate::tool::Tool;
 pub struct Cli {
     /// The step
     step: Step,
+
+    /// Further models to compare
+    others: Vec<OsString>,
 
     /// A file or folder of raw text, in place of the recipe's sources
     #[arg(long, default_value = "")]
@@ -53,6 +57,14 @@ pub struct Cli {
     #[arg(long)]
     overwrite: bool,
 
+    /// Minimal pairs to compare the models on
+    #[arg(long, default_value = "")]
+    pairs: OsString,
+
+    /// A folder of tasks to compare the models on
+    #[arg(long, default_value = "")]
+    tasks: OsString,
+
     /// Where everything is written
     #[arg(long, default_value = "work")]
     out: PathBuf,
@@ -60,7 +72,7 @@ pub struct Cli {
 
 #[derive(ValueEnum, Clone, Copy)]
 enum Step {
-    /// Each tool checks its table, so that a typo stops the chain before any work
+    /// Each tool checks its table and the trainer the model, so that a fault stops the chain before any work
     Recipe,
     /// corpus-split on each source of text
     Split,
@@ -74,6 +86,8 @@ enum Step {
     Train,
     /// burn-bert-mlm fill-mask on held-out text
     Examples,
+    /// burn-bert-mlm compare on the trained model and others
+    Compare,
 }
 
 /// The justfile's variables, with the recipe file.
@@ -94,6 +108,7 @@ pub fn run(variables: Cli, given: &Given) -> Result<Outcome> {
         Step::Shards => prep::shards(&chain),
         Step::Train => train::train(&chain),
         Step::Examples => train::examples(&chain),
+        Step::Compare => compare::compare(&chain),
     }?;
     Ok(Outcome::printed())
 }
@@ -116,6 +131,12 @@ impl Chain<'_> {
     fn recipe_value(&self, tool: &str, key: &str) -> Result<Option<OsString>> {
         let table = Recipe::read(self.recipe, tool)?;
         Ok(table.value(key).first().and_then(|value| if_set(&value.into())))
+    }
+
+    /// The model to continue.
+    fn model(&self) -> Result<Option<OsString>> {
+        Ok(if_set(&self.variables.model)
+            .or(self.recipe_value(train::TRAINER, "model-name-or-path")?))
     }
 
     /// `name` is empty where there is only one source.

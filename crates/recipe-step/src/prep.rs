@@ -6,13 +6,25 @@ use std::path::PathBuf;
 
 use toolkit::{Error, Result, files};
 
+use crate::tool::Tool;
+use crate::train::TRAINER;
 use crate::{Chain, if_set, sources};
 
+/// Also refuses a model or tokenizer that a later step could not use.
 pub(crate) fn check_recipe(chain: &Chain) -> Result<()> {
     for name in ["corpus-split", "vocab-train", "vocab-check", "shard-writer", "burn-bert-mlm"] {
         chain.tool(name).word("--check-config").run()?;
     }
-    Ok(())
+    let base = chain.recipe_value("vocab-train", "extend")?.or(trimmed_tokenizer(chain)?);
+    Tool::new(TRAINER)
+        .word("check-model")
+        .flag_if_set("model-name-or-path", chain.model()?)
+        .flag_if_set("tokenizer", base)
+        .run_silently()?;
+    match given_tokenizer(chain)? {
+        Some(given) => chain.tool("vocab-check").inputs([given]).run_silently(),
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn split(chain: &Chain) -> Result<()> {
@@ -36,7 +48,8 @@ pub(crate) fn vocabulary(chain: &Chain) -> Result<()> {
         return Err(Error::new("no source is text, so there is nothing to train a vocabulary on")
             .help("add one, or give tokenizer= or model="));
     }
-    chain.tool("vocab-train").flag("output-dir", tokenizer(chain)?).inputs(texts).exec()
+    let tool = chain.tool("vocab-train").flag_if_set("trim", trimmed_tokenizer(chain)?);
+    tool.flag("output-dir", tokenizer(chain)?).inputs(texts).exec()
 }
 
 pub(crate) fn check(chain: &Chain) -> Result<()> {
@@ -81,13 +94,21 @@ fn tokenizer(chain: &Chain) -> Result<OsString> {
     Ok(given_tokenizer(chain)?.unwrap_or_else(|| chain.variables.out.join("vocab").into()))
 }
 
-/// The one that is named, or else the model's. `None` if one is to be trained or extended.
+fn named_tokenizer(chain: &Chain) -> Result<Option<OsString>> {
+    Ok(if_set(&chain.variables.tokenizer).or(chain.recipe_value("shard-writer", "tokenizer")?))
+}
+
+/// What is trimmed, if the recipe trims. It is the model's tokenizer, so `model=` replaces it.
+fn trimmed_tokenizer(chain: &Chain) -> Result<Option<OsString>> {
+    let in_recipe = chain.recipe_value("vocab-train", "trim")?;
+    Ok(in_recipe.map(|own| if_set(&chain.variables.model).unwrap_or(own)))
+}
+
+/// The one that is named, or else the model's. `None` if one is to be trained, extended or trimmed.
 fn given_tokenizer(chain: &Chain) -> Result<Option<OsString>> {
-    let named =
-        if_set(&chain.variables.tokenizer).or(chain.recipe_value("shard-writer", "tokenizer")?);
-    if named.is_some() || chain.recipe_value("vocab-train", "extend")?.is_some() {
-        return Ok(named);
-    }
-    Ok(if_set(&chain.variables.model)
-        .or(chain.recipe_value("burn-bert-mlm", "model-name-or-path")?))
+    let named = named_tokenizer(chain)?;
+    let is_made = chain.recipe_value("vocab-train", "extend")?.is_some()
+        || trimmed_tokenizer(chain)?.is_some()
+        || chain.recipe_value(TRAINER, "swap-vocabulary")?.is_some_and(|value| value == "true");
+    if named.is_some() || is_made { Ok(named) } else { chain.model() }
 }

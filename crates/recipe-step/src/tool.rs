@@ -1,8 +1,9 @@
 //! A tool's command line. No shell sees it, so a path is never read as code.
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use toolkit::{Error, Result};
 
@@ -48,9 +49,18 @@ impl Tool {
     /// Runs it. If it fails, it has said why, and this process exits with its status.
     pub(crate) fn run(self) -> Result<()> {
         let status = self.command().status().map_err(|error| self.cannot_start(&error))?;
-        if !status.success() {
-            std::process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or(0)));
+        exit_unless_success(status);
+        Ok(())
+    }
+
+    /// The same, but what it prints is shown only if it fails.
+    pub(crate) fn run_silently(self) -> Result<()> {
+        let output = self.command().output().map_err(|error| self.cannot_start(&error))?;
+        if !output.status.success() {
+            io::stdout().write_all(&output.stdout).ok();
+            io::stderr().write_all(&output.stderr).ok();
         }
+        exit_unless_success(output.status);
         Ok(())
     }
 
@@ -65,8 +75,14 @@ impl Tool {
         command
     }
 
-    fn cannot_start(&self, error: &std::io::Error) -> Error {
+    fn cannot_start(&self, error: &io::Error) -> Error {
         Error::at(&self.words[0], format!("cannot be started: {error}"))
             .help("`tools/just` installs and builds what is missing")
+    }
+}
+
+fn exit_unless_success(status: ExitStatus) {
+    if !status.success() {
+        std::process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or(0)));
     }
 }

@@ -10,7 +10,7 @@ use toolkit::{Error, Result, console, files};
 use crate::tool::Tool;
 use crate::{Chain, cores, if_set, sources};
 
-const TRAINER: &str = "burn-bert-mlm";
+pub(crate) const TRAINER: &str = "burn-bert-mlm";
 
 pub(crate) fn train(chain: &Chain) -> Result<()> {
     let variables = &chain.variables;
@@ -33,18 +33,20 @@ pub(crate) fn train(chain: &Chain) -> Result<()> {
 
 /// Fills masks in the last source of text, if there is one.
 pub(crate) fn examples(chain: &Chain) -> Result<()> {
-    let names = prepared_names(chain)?;
-    let Some(name) = names.iter().rfind(|name| chain.split_dir(name).is_dir()) else {
-        return Ok(());
-    };
+    let Some(name) = last_text_source(chain)? else { return Ok(()) };
     console::print("")?;
     Tool::new(TRAINER)
         .word("fill-mask")
         .flag("model-name-or-path", chain.variables.out.join("model"))
-        .flag("examples-from", chain.shards_dir(name, "validation"))
+        .flag("examples-from", chain.shards_dir(&name, "validation"))
         .flag("top-k", "3")
         .flag("device", "cpu")
         .exec()
+}
+
+/// The name of the last source that `prep` split, as it does only those of text.
+pub(crate) fn last_text_source(chain: &Chain) -> Result<Option<PathBuf>> {
+    Ok(prepared_names(chain)?.into_iter().rfind(|name| chain.split_dir(name).is_dir()))
 }
 
 /// The names of the sources that `prep` wrote shards for.

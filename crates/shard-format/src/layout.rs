@@ -119,11 +119,6 @@ impl Layout {
         }
     }
 
-    /// Whether its rows have two segments.
-    pub fn has_pairs(&self) -> bool {
-        self.data_features().contains(&Feature::TokenTypeIds)
-    }
-
     /// Axis 1 of Cerebras's `data`; for NVIDIA, what stands in for it.
     pub(crate) fn data_features(&self) -> &'static [Feature] {
         use Feature::*;

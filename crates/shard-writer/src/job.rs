@@ -4,7 +4,7 @@ use corpus_reader::Corpus;
 use shard_format::{Cerebras, Folder, Layout, Masker, TokenCounts, Totals};
 use toolkit::console::{self, count, percent};
 use toolkit::{Digest, Error, Input, Manifest, OutputDir, Progress, Result};
-use wordpiece::{Boundary, Kind, Loss, Tokenizer};
+use wordpiece::{Boundary, Kind, Loss, PairTemplate, Tokenizer};
 
 use crate::cli::{Compression, Settings, Task};
 use crate::journal::Journal;
@@ -30,7 +30,9 @@ pub(crate) fn inputs(corpus: &[Input], tokenizer: &Tokenizer, settings: &Setting
     // The first release did not heed these.
     let placeholders = Vec::from_iter(tokenizer.placeholders().map(|id| tokenizer.token(id)));
     let has_other_words = settings.whole_word && tokenizer.kind() != Kind::WordPiece;
-    if !placeholders.is_empty() || has_other_words {
+    let has_other_pairs =
+        settings.task != Task::Mlm && tokenizer.pair_template() != PairTemplate::BERT;
+    if !placeholders.is_empty() || has_other_words || has_other_pairs {
         let digest = Digest::of(placeholders.join("\n").as_bytes());
         inputs.push(Input { name: "tokenizer-traits".into(), digest });
     }

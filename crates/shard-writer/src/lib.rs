@@ -109,8 +109,8 @@ fn is_first_releases_result(
     if is_its {
         toolkit::console::warn(format_args!(
             "{} was written by an earlier release, which may have cut up this tokenizer's added \
-             tokens or masked parts of words; unless a run is under way on it, delete it and run \
-             this again",
+             tokens, masked parts of words or joined pairs as BERT does; unless a run is under \
+             way on it, delete it and run this again",
             output.path().display()
         ));
     }

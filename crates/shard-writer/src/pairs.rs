@@ -1,10 +1,11 @@
-//! Turns labelled pairs into rows of `[CLS] query [SEP] passage [SEP]`, a shard's worth at a time.
+//! Turns labelled pairs into rows of `[CLS] query [SEP] passage [SEP]`, or whatever the tokenizer's
+//! template has between the two, a shard's worth at a time.
 
 use corpus_reader::{Corpus, Pair, ReadCounts};
 use shard_format::Totals;
 use shard_format::{Layout, PairTask};
 use toolkit::{Error, Result, ordered_map};
-use wordpiece::{Encoded, Special, Tokenizer};
+use wordpiece::{Encoded, PairTemplate, Special, Tokenizer};
 
 use crate::cli::Settings;
 use crate::rows::{Rows, Tally};
@@ -22,7 +23,7 @@ struct Chunk<T> {
 
 struct Example {
     ids: Vec<u32>,
-    /// The tokens in the first segment, with `[CLS]` and `[SEP]`.
+    /// How many tokens have the type id 0.
     first: usize,
     label: f32,
     /// What it adds to the counts of text and tokens.
@@ -38,6 +39,7 @@ pub(crate) fn shards(
     threads: usize,
 ) -> Result<impl Iterator<Item = Result<(Rows, Tally)>> + Send + use<>> {
     let (mut encoder, special) = (tokenizer.encoder(), tokenizer.special());
+    let template = tokenizer.pair_template();
     let encode = move |chunk: Result<Chunk<Pair>>| {
         let Chunk { pairs, read, position } = chunk?;
         let examples = pairs.iter().map(|pair| {
@@ -46,7 +48,7 @@ pub(crate) fn shards(
                 PairTask::Relevance => pair.passage.clone(),
             };
             let encoded = encoder.encode(&format!("{}\n{passage}\n", pair.query))?;
-            Ok(example(pair, &encoded, special, layout.seq_length))
+            Ok(example(pair, &encoded, special, template, layout.seq_length))
         });
         Ok(Chunk { pairs: examples.collect::<Result<_>>()?, read, position })
     };
@@ -112,16 +114,22 @@ fn chunks(
 
 /// The query keeps at most half the row, and the passage what still fits. `encoded` has the query
 /// on its first line, and the passage's parts on the others.
-fn example(pair: &Pair, encoded: &Encoded, special: Special<u32>, seq_length: usize) -> Example {
+fn example(
+    pair: &Pair,
+    encoded: &Encoded,
+    special: Special<u32>,
+    template: PairTemplate,
+    seq_length: usize,
+) -> Example {
     let Encoded { ids: text, line_ends, loss } = encoded;
     let query = &text[..line_ends[0].min(seq_length / 2)];
-    let mut ids = [&[special.cls], query, &[special.sep]].concat();
+    let mut ids = [&[special.cls], query, &vec![special.sep; template.separators]].concat();
     let first = ids.len();
     let parts = line_ends.windows(2).flat_map(|ends| {
         let tokens = text[ends[0]..ends[1]].iter().copied().map(Some);
         [None].into_iter().chain(tokens)
     });
-    let mut special_tokens = 3;
+    let mut special_tokens = 2 + template.separators;
     for token in parts.skip(1).take(seq_length - first - 1) {
         special_tokens += usize::from(token.is_none());
         ids.push(token.unwrap_or(special.sep));
@@ -144,5 +152,6 @@ fn example(pair: &Pair, encoded: &Encoded, special: Special<u32>, seq_length: us
         rows: 1,
         ..Totals::default()
     };
+    let first = if template.second_type == 0 { ids.len() } else { first };
     Example { ids, first, label: pair.label, totals }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use shard_format::{Layout, Masker, Row, ShardWriter};
-use toolkit::files::{publish, remove, temporary_name};
+use toolkit::files::{publish, remove, sync, temporary_name};
 use toolkit::random::Random;
 use toolkit::{At, Digest, OutputDir, Progress, Result, console, ordered_map};
 
@@ -73,7 +73,13 @@ impl Writer {
             file.push(&row)?;
         }
         file.finish()?;
-        Ok(Shard::Written(Finished { name, digest: Digest::of_file(&path)?, targets }))
+        // The disk and the hash each take about as long, and neither needs the other.
+        let digest = std::thread::scope(|scope| {
+            let synced = scope.spawn(|| sync(&path));
+            let digest = Digest::of_file(&path);
+            synced.join().expect("syncing does not panic").and(digest)
+        })?;
+        Ok(Shard::Written(Finished { name, digest, targets }))
     }
 
     fn occurrences(&self, rows: &Rows) -> Vec<u64> {

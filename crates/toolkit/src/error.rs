@@ -33,6 +33,12 @@ impl Error {
         Self { path: Some(path.as_ref().into()), ..Self::new(cause) }
     }
 
+    /// Adds the file.
+    #[must_use]
+    pub fn in_file(self, path: impl AsRef<Path>) -> Self {
+        Self { path: Some(path.as_ref().into()), ..self }
+    }
+
     /// Adds the line, counted from 1.
     #[must_use]
     pub fn line(self, line: u64) -> Self {
@@ -43,6 +49,11 @@ impl Error {
     #[must_use]
     pub fn help(self, help: impl fmt::Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
+    }
+
+    /// The place and the cause, without the help.
+    pub fn first_line(&self) -> String {
+        Self { help: None, ..self.clone() }.to_string()
     }
 
     /// Whether a write failed for want of space or quota.

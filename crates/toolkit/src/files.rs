@@ -144,6 +144,11 @@ pub fn temporary_name(path: &Path) -> PathBuf {
     path.with_file_name(format!(".{}.partial", path.file_name().unwrap_or_default().display()))
 }
 
+/// Waits until a file that has been written is on the disk.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).map_err(|error| write_error(path, error))
+}
+
 /// Syncs the file or folder at [`temporary_name`] and renames it to `path`.
 pub fn publish(path: &Path) -> Result<()> {
     let temporary = temporary_name(path);

@@ -26,6 +26,10 @@ impl Format {
     pub const SHARDS: Self = Self { manifest: "data_params.json", version: 1 };
     /// A model or a checkpoint.
     pub const MODEL: Self = Self { manifest: "trainer_state.json", version: 1 };
+    /// What `finetune` writes.
+    pub const FINETUNED: Self = Self { manifest: "finetune.json", version: 1 };
+    /// What `compare` writes.
+    pub const COMPARISON: Self = Self { manifest: "compare.json", version: 1 };
 
     /// Reads a JSON file that has this format's version.
     pub fn read<T: DeserializeOwned>(self, path: &Path) -> Result<T> {
@@ -52,7 +56,9 @@ impl Format {
 
 /// Fails if a newer release wrote `dir`, or the file `name` in it.
 pub(crate) fn require_known_output(dir: &Path, name: Option<&str>) -> Result<()> {
-    for format in [Format::SPLIT, Format::VOCABULARY, Format::SHARDS, Format::MODEL] {
+    for format in
+        [Format::SPLIT, Format::VOCABULARY, Format::SHARDS, Format::MODEL, Format::FINETUNED]
+    {
         let path = dir.join(format.manifest);
         let Some(manifest) = files::find_json::<Value>(&path)? else { continue };
         // Without `outputs` it is a stranger's file of the same name.

@@ -3,16 +3,17 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, Deserializer};
 use toml::{Spanned, Value};
 
-use crate::{Error, Result, files};
+use crate::{At, Error, Result, files};
 
 const TOOLS: [&str; 6] =
     ["corpus-split", "vocab-train", "vocab-check", "shard-writer", "hdf5-loader", "burn-bert-mlm"];
@@ -31,7 +32,42 @@ struct Entry {
     values: Vec<String>,
 }
 
+impl Entry {
+    /// `text` is the whole file.
+    fn new((key, value): (Spanned<String>, Value), text: &str) -> Self {
+        let line = line_at(text, key.span().start);
+        Self { line, key: key.as_ref().replace('_', "-"), values: spell(value) }
+    }
+}
+
 impl Recipe {
+    /// Reads a file that has one command's keys, and no tables.
+    pub fn read_keys(path: &Path) -> Result<Self> {
+        let text = files::read_text(path, MAX_BYTES)?;
+        let help = "the file is TOML with a line such as `seeds = 5` for each flag, and no [table]";
+        let keys: BTreeMap<Spanned<String>, Value> =
+            toml::from_str(&text).map_err(|error| malformed(path, &text, &error).help(help))?;
+        if let Some((name, _)) = keys.iter().find(|(_, value)| value.is_table()) {
+            let error = Error::at(path, format!("[{name}] is a table"));
+            return Err(error.line(line_at(&text, name.span().start)).help(help));
+        }
+        let entries = keys.into_iter().map(|entry| Entry::new(entry, &text)).collect();
+        Ok(Self { path: path.into(), entries })
+    }
+
+    /// No keys at all.
+    pub fn empty() -> Self {
+        Self { path: PathBuf::new(), entries: Vec::new() }
+    }
+
+    /// Parses `arguments` as flags that win over these keys.
+    pub fn parse<Flags: Args>(&self, arguments: &[OsString]) -> Result<Flags> {
+        let command = Flags::augment_args(Command::new("recipe").no_binary_name(true));
+        let first_pass = command.clone().ignore_errors(true).get_matches_from(arguments);
+        let matches = self.apply(command, &first_pass)?.try_get_matches_from(arguments);
+        matches.and_then(|matches| Flags::from_arg_matches(&matches)).at(&self.path)
+    }
+
     /// Reads the table of `tool`, which may be missing.
     pub fn read(path: &Path, tool: &str) -> Result<Self> {
         let text = files::read_text(path, MAX_BYTES)?;
@@ -51,11 +87,7 @@ impl Recipe {
                 return Err(suggest(error.line(line(name.span().start)), name.as_ref(), TOOLS));
             }
             if name.as_ref() == tool {
-                entries.extend(table.into_iter().map(|(key, value)| Entry {
-                    line: line(key.span().start),
-                    key: key.as_ref().replace('_', "-"),
-                    values: spell(value),
-                }));
+                entries.extend(table.into_iter().map(|entry| Entry::new(entry, &text)));
             }
         }
         Ok(Self { path: path.into(), entries })
@@ -88,22 +120,30 @@ impl Recipe {
     pub(crate) fn apply(&self, command: Command, given: &ArgMatches) -> Result<Command> {
         let all = command.get_subcommands().chain([&command]).flat_map(Command::get_arguments);
         let all: Vec<&Arg> = all.filter(|arg| !arg.is_global_set()).collect();
+        let chosen = given.subcommand_name().and_then(|name| command.find_subcommand(name));
         for (index, entry) in self.entries.iter().enumerate() {
-            let Some(arg) = all.iter().find(|arg| key_of(arg) == entry.key) else {
+            let is_it = |arg: &&Arg| key_of(arg) == entry.key;
+            let mut args = Vec::from_iter(all.iter().copied().filter(is_it));
+            if args.is_empty() {
                 let known: Vec<String> = all.iter().map(|arg| key_of(arg)).collect();
                 let error = self.error(entry, "unknown key");
                 return Err(suggest(error, &entry.key, known.iter().map(String::as_str)));
-            };
+            }
             if self.entries[..index].iter().any(|earlier| earlier.key == entry.key) {
                 return Err(self.error(entry, "set twice").help("remove one"));
             }
-            check(arg, &entry.values).map_err(|cause| self.error(entry, &cause))?;
+            // Subcommands may take other values under one key, and the chosen one's decide.
+            if let Some(own) = chosen.and_then(|chosen| chosen.get_arguments().find(is_it)) {
+                args = vec![own];
+            }
+            if args[1..].iter().all(|arg| check(arg, &entry.values).is_err()) {
+                check(args[0], &entry.values).map_err(|cause| self.error(entry, &cause))?;
+            }
         }
         let Some((name, given)) = given.subcommand() else {
             return self.set_defaults(command, given);
         };
-        let chosen = command.find_subcommand(name).cloned().expect("clap matched it");
-        let chosen = self.set_defaults(chosen, given)?;
+        let chosen = self.set_defaults(chosen.expect("clap matched it").clone(), given)?;
         Ok(command.mut_subcommand(name, |_| chosen))
     }
 

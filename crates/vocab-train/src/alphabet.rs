@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use hashbrown::{HashMap, HashSet};
-use wordpiece::{PREFIX, Rules, stands_alone};
+use wordpiece::{Kind, PREFIX, Rules, Tokenizer, stands_alone};
 
 use crate::words::Words;
 
@@ -11,7 +11,7 @@ use crate::words::Words;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Letter {
     continues: bool,
-    character: char,
+    pub(crate) character: char,
 }
 
 impl Letter {
@@ -66,11 +66,21 @@ impl Alphabet {
         letters.into_iter().map(Letter::token).collect()
     }
 
-    /// How many characters the corpus has, and how many of them `tokens` lack.
-    pub(crate) fn coverage(&self, tokens: &[String]) -> (u64, u64) {
-        let covered: HashSet<Letter> =
-            tokens.iter().filter_map(|token| Letter::from_token(token)).collect();
-        let missing = self.0.iter().filter(|(letter, _)| !covered.contains(*letter));
+    /// How many characters the corpus has, and how many of them `tokenizer` cannot spell.
+    pub(crate) fn coverage(&self, tokenizer: &Tokenizer) -> (u64, u64) {
+        let mut is_unknown = unknown_letters(tokenizer);
+        let missing = self.0.iter().filter(|(letter, _)| is_unknown(**letter));
         (self.0.values().sum(), missing.map(|(_, count)| count).sum())
+    }
+}
+
+/// A test for the letters that `tokenizer` has no token for.
+pub(crate) fn unknown_letters(tokenizer: &Tokenizer) -> impl FnMut(Letter) -> bool {
+    let known: HashSet<Letter> =
+        tokenizer.tokens().iter().filter_map(|token| Letter::from_token(token)).collect();
+    let mut encoder = tokenizer.encoder();
+    move |letter| match tokenizer.kind() {
+        Kind::WordPiece => !known.contains(&letter),
+        _ => encoder.encode(&letter.character.to_string()).is_ok_and(|own| own.loss.total() > 0),
     }
 }

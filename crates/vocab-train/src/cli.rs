@@ -10,7 +10,7 @@ use toolkit::{Threads, parse};
 use wordpiece::stored::MAX_TOKENS;
 use wordpiece::{Form, Replacement, Rules};
 
-/// Train a WordPiece vocabulary, or extend one for a domain
+/// Train a WordPiece vocabulary, or extend or trim one of any kind
 #[derive(Parser)]
 #[command(name = "vocab-train", version)]
 #[command(after_help = "Example:\n  vocab-train work/split/train.txt --output-dir work/vocab \
@@ -28,6 +28,15 @@ pub struct Cli {
     #[arg(long, value_name = "TOKENIZER", conflicts_with_all = ["cased", "strip_accents", "keep_ideographs"])]
     pub(crate) extend: Option<PathBuf>,
 
+    /// Keep only this tokenizer's tokens that the corpus needs, and small pieces for other text
+    #[arg(long, value_name = "TOKENIZER")]
+    #[arg(conflicts_with_all = ["extend", "add_words", "cased", "strip_accents", "normalize", "keep_joiners", "keep_ideographs", "replace", "word_delimiter"])]
+    pub(crate) trim: Option<PathBuf>,
+
+    /// A file of words that each get a token, however rare they are
+    #[arg(long, value_name = "FILE")]
+    pub(crate) add_words: Option<PathBuf>,
+
     #[command(flatten)]
     pub(crate) threads: Threads,
 
@@ -37,9 +46,11 @@ pub struct Cli {
 
 #[derive(Args, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
-    /// The number of tokens, with the five special ones and any that --extend brings
+    /// The number of tokens, with the five special ones and any that --extend brings [default with
+    /// --trim, or with --extend and --add-words: as many as those need]
     #[arg(long, value_name = "N", value_parser = parse::within(6, MAX_TOKENS))]
-    pub(crate) vocab_size: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) vocab_size: Option<usize>,
 
     /// Keep capital letters
     #[arg(long)]

@@ -1,4 +1,4 @@
-//! Trains a WordPiece vocabulary, or extends one, with the same result on every run.
+//! Trains a WordPiece vocabulary, or extends or trims one of any kind, with the same result on every run.
 //!
 //! The interface is the `vocab-train` command. This library exists for its `main` and for the
 //! generated reference.
@@ -6,24 +6,30 @@
 mod alphabet;
 mod cli;
 mod extend;
+mod listed;
 mod merges;
+mod report;
+mod trim;
 mod warnings;
 mod words;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use corpus_reader::{Corpus, ReadCounts};
+use corpus_reader::{Corpus, ReadCounts, Reading};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toolkit::console::{self, count, percent};
 use toolkit::{Error, Format, Given, Input, Outcome, OutputDir, Result};
-use wordpiece::{Loss, MAX_WORD_CHARS, Rules, Special, Tokenizer};
+use wordpiece::{Kind, MAX_WORD_CHARS, Rules, Special, Tokenizer};
 
 use crate::alphabet::Alphabet;
 #[doc(hidden)]
 pub use crate::cli::Cli;
 use crate::cli::Settings;
+use crate::extend::Sources;
+use crate::listed::Listed;
+use crate::report::report;
+use crate::trim::Trimmed;
 use crate::words::Words;
 
 const FORMAT: Format = Format::VOCABULARY;
@@ -54,8 +60,18 @@ struct Counts {
     uncovered_characters: u64,
     /// The size of the vocabulary.
     tokens: u64,
-    /// How many of the tokens come from `--extend`'s vocabulary.
+    /// How many of the tokens come from the vocabulary of `--extend` or `--trim`.
     inherited_tokens: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    trimming: Option<Trimming>,
+}
+
+/// What `--trim` left out.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Trimming {
+    dropped_tokens: u64,
+    /// Those of them that the corpus uses, which did not fit `--vocab-size`.
+    used_tokens: u64,
 }
 
 /// The schema of `vocab_manifest.json`, which is also what `--json` prints.
@@ -65,49 +81,61 @@ pub fn schema() -> schemars::Schema {
 }
 
 #[doc(hidden)]
-pub fn run(
-    Cli { inputs, output_dir, extend, settings, threads }: Cli,
-    given: &Given,
-) -> Result<Outcome> {
-    let corpus = Corpus::open(&inputs, &settings.reading, Some(&output_dir))?;
+pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
+    let Cli { output_dir, settings, .. } = &cli;
+    let threads = cli.threads.count();
+    let needs_size = cli.trim.is_none() && (cli.extend.is_none() || cli.add_words.is_none());
+    if needs_size && settings.vocab_size.is_none() {
+        return Err(Error::new("--vocab-size is required").help("BERT has 30522 tokens"));
+    }
+    let corpus = Corpus::open(&cli.inputs, &settings.reading, Some(output_dir))?;
     corpus.warn_of_idle_flags(given);
-    let base = extend.as_deref().map(Tokenizer::load).transpose()?;
-    let rules = match extend.as_deref().zip(base.as_ref()) {
-        Some((name, base)) => settings.added_to(extendable_rules(name, base, &settings)?),
-        None => settings.added_to(Rules::bert(!settings.cased, settings.strip_accents)),
-    };
-    let mut output = OutputDir::claim(&output_dir, FORMAT)?;
-    output.require_spared(corpus.files().chain(extend.as_deref()))?;
-    let mut inputs = corpus.inputs(threads.count())?;
-    inputs.extend(base.iter().map(|base| Input { name: "extend".into(), digest: base.digest() }));
-    if let Some(manifest) = output.up_to_date(&settings, &inputs)? {
-        return Ok(report(&manifest, &rules, &output_dir, "up to date: "));
+    let list = cli.add_words.clone().map(|path| Corpus::open(&[path], &Reading::default(), None));
+    let list = list.transpose()?;
+    let base_name = cli.extend.as_deref().or(cli.trim.as_deref());
+    let base = base_name.map(Tokenizer::load).transpose()?;
+    let rules = rules(&cli, base.as_ref())?;
+    let own_rules = base.as_ref().is_none_or(|base| base.rules().is_some()).then_some(&rules);
+
+    let mut output = OutputDir::claim(output_dir, FORMAT)?;
+    output.require_spared(corpus.files().chain(base_name).chain(cli.add_words.as_deref()))?;
+    let mut inputs = corpus.inputs(threads)?;
+    let base_flag = if cli.trim.is_some() { "trim" } else { "extend" };
+    inputs.extend(base.iter().map(|base| Input { name: base_flag.into(), digest: base.digest() }));
+    if let Some(list) = &list {
+        let listed = list.inputs(threads)?.into_iter();
+        inputs.extend(listed.map(|input| Input { name: "add-words".into(), ..input }));
+    }
+    if let Some(manifest) = output.up_to_date(settings, &inputs)? {
+        return Ok(report(&manifest, own_rules, output_dir, "up to date: "));
     }
 
-    let words = Words::count(&corpus, &rules, settings.max_words, threads.count())?;
-    if words.counts.is_empty() && words.overlong > 0 {
-        let cause =
-            format!("every word of the corpus is over the limit of {MAX_WORD_CHARS} characters");
-        return Err(Error::new(cause).help(SPLIT_INTO_WORDS));
-    } else if words.counts.is_empty() {
-        return Err(Error::new("the corpus has no word left to learn from after normalization")
-            .help("check the text, --replace and --word-delimiter"));
+    let listed = list.map(|list| Listed::read(&list, &rules)).transpose()?.unwrap_or_default();
+    let words = Words::count(&corpus, &rules, settings.max_words, threads)?;
+    if base.as_ref().is_none_or(|base| base.kind() == Kind::WordPiece) {
+        require_words(&words)?;
     }
     let alphabet = Alphabet::of(&words);
+    let sources =
+        Sources { listed: &listed, words: &words, alphabet: &alphabet, size: settings.vocab_size };
+    let mut trimming = None;
     let tokenizer = match &base {
-        Some(base) => {
-            let more = extend::choose(base, &words, &alphabet, settings.vocab_size);
-            base.extended(&output_dir, more, rules.clone())?
+        None => train(&rules, &sources, output_dir)?,
+        Some(base) if cli.trim.is_some() => {
+            let Trimmed { tokenizer, missing } =
+                trim::trim(base, &corpus, sources.size, threads, output_dir)?;
+            let dropped_tokens = (base.tokens().len() - tokenizer.tokens().len()) as u64;
+            trimming = Some(Trimming { dropped_tokens, used_tokens: missing });
+            tokenizer
         }
-        None => {
-            let mut tokens: Vec<String> = Special::BERT.all().map(|name| (*name).into()).into();
-            tokens.extend(alphabet.tokens(&rules, settings.vocab_size - tokens.len()));
-            merges::learn(&mut tokens, &words.counts, settings.vocab_size);
-            Tokenizer::new(&output_dir, tokens, rules.clone(), &Special::BERT)?
-        }
+        Some(base) if own_rules.is_some() => extend::wordpiece(base, &rules, &sources, output_dir)?,
+        Some(base) => extend::bpe_or_unigram(base, &sources, output_dir)?,
     };
-    warnings::warn_of_spelling(&words, tokenizer.tokens(), &rules, &settings, base.is_some());
-    let (characters, uncovered_characters) = alphabet.coverage(tokenizer.tokens());
+    if own_rules.is_some() && trimming.is_none() {
+        warnings::warn_of_spelling(&words, tokenizer.tokens(), &rules, settings, base.is_some());
+    }
+    let (characters, uncovered_characters) = alphabet.coverage(&tokenizer);
+    let tokens = tokenizer.tokens().len();
     let counts = Counts {
         read: words.read,
         words: words.total,
@@ -117,8 +145,9 @@ pub fn run(
         distinct_words: words.counts.len() as u64,
         characters,
         uncovered_characters,
-        tokens: tokenizer.tokens().len() as u64,
-        inherited_tokens: base.map_or(0, |base| base.tokens().len() as u64),
+        tokens: tokens as u64,
+        inherited_tokens: base.as_ref().map_or(0, |base| base.tokens().len().min(tokens) as u64),
+        trimming,
     };
 
     let files = tokenizer.files(None);
@@ -129,59 +158,63 @@ pub fn run(
     for (name, content) in files {
         outputs.insert(name.into(), output.write(name, content.as_bytes())?);
     }
-    let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
+    let manifest = Manifest {
+        format_version: FORMAT.version,
+        settings: cli.settings,
+        counts,
+        inputs,
+        outputs,
+    };
     output.finish(&manifest.outputs, &manifest)?;
-    Ok(report(&manifest, &rules, &output_dir, ""))
+    Ok(report(&manifest, own_rules, &cli.output_dir, ""))
 }
 
-fn extendable_rules(name: &Path, base: &Tokenizer, settings: &Settings) -> Result<Rules> {
+/// How the corpus is cut into words. For a base with a pipeline of its own they stay as written.
+fn rules(Cli { extend, settings, .. }: &Cli, base: Option<&Tokenizer>) -> Result<Rules> {
+    let Some(base) = base else {
+        return Ok(settings.added_to(Rules::bert(!settings.cased, settings.strip_accents)));
+    };
+    let as_written =
+        Rules { clean_text: false, split_ideographs: false, ..Rules::bert(false, false) };
+    let rules = settings.added_to(base.rules().unwrap_or(&as_written).clone());
+    let Some(name) = extend else { return Ok(rules) };
     let size = base.tokens().len();
-    if settings.vocab_size <= size {
+    if settings.vocab_size.is_some_and(|wanted| wanted <= size) {
         return Err(Error::at(name, format!("already has {size} tokens"))
             .help("--vocab-size is the size afterwards, old tokens included"));
     }
-    base.rules().cloned().ok_or_else(|| {
-        Error::at(name, "is not a plain BERT WordPiece tokenizer, or has added words")
-            .help("extend the vocab.txt that it was made from")
-    })
+    if base.rules().is_none() {
+        extend::require_bpe_or_unigram(base, name)?;
+        if rules != as_written {
+            return Err(Error::at(name, "has a normalizer of its own, which cannot be changed")
+                .help("leave out --normalize, --replace, --keep-joiners and --word-delimiter"));
+        }
+    }
+    Ok(rules)
 }
 
-fn report(manifest: &Manifest, rules: &Rules, dir: &Path, state: &str) -> Outcome {
-    let Manifest { counts, settings, .. } = manifest;
-    let mut lines = vec![format!(
-        "{}: {state}{} tokens from {} words, {} of them distinct",
-        console::path(dir),
-        count(counts.tokens),
-        count(counts.words),
-        count(counts.distinct_words),
-    )];
-    if counts.inherited_tokens > 0 {
-        let new = counts.tokens - counts.inherited_tokens;
-        lines.push(format!("{} tokens are new, and every old id is kept", count(new)));
+fn require_words(words: &Words) -> Result<()> {
+    if !words.counts.is_empty() {
+        Ok(())
+    } else if words.overlong > 0 {
+        let cause =
+            format!("every word of the corpus is over the limit of {MAX_WORD_CHARS} characters");
+        Err(Error::new(cause).help(SPLIT_INTO_WORDS))
+    } else {
+        Err(Error::new("the corpus has no word left to learn from after normalization")
+            .help("check the text, --replace and --word-delimiter"))
     }
-    if counts.tokens < settings.vocab_size as u64 {
-        lines.push(format!("the corpus has too few words to fill {}", count(settings.vocab_size)));
-    }
-    if counts.uncovered_characters > 0 {
-        let covered = 100.0 - percent(counts.uncovered_characters, counts.characters);
-        lines.push(format!(
-            "the rarest characters do not fit: {covered:.3}% of the text's characters are \
-             covered; raise --vocab-size to cover all"
-        ));
-    }
-    if counts.pruned_words > 0 {
-        let share = percent(counts.pruned_words, counts.words);
-        lines.push(format!("rare words, {share:.2}% of the text, were pruned to fit --max-words"));
-    }
-    if counts.overlong_characters > 0 {
-        let loss = Loss { overlong: counts.overlong_characters, unknown: 0 };
-        let lost = loss.describe(counts.characters + counts.overlong_characters);
-        lines.push(format!("{lost}; {SPLIT_INTO_WORDS}"));
-    }
-    if let Some(lost) = rules.beyond_bert() {
-        lines.push(format!(
-            "in Transformers, load it with AutoTokenizer: BertTokenizer ignores {lost}"
-        ));
-    }
-    Outcome::new(manifest, lines.join("\n"))
+}
+
+/// A new vocabulary: the special tokens, the alphabet, the listed words, and learned pieces.
+fn train(rules: &Rules, sources: &Sources, dir: &Path) -> Result<Tokenizer> {
+    let size = sources.size.expect("a new vocabulary has a size");
+    let mut tokens: Vec<String> = Special::BERT.all().map(|name| (*name).into()).into();
+    tokens.extend(sources.alphabet.tokens(rules, size - tokens.len()));
+    let letters = tokens.clone();
+    let listed = sources.listed.words.ranked().into_iter().map(String::from);
+    tokens.extend(listed.filter(|word| word.chars().count() > 1 || !letters.contains(word)));
+    sources.require_room(tokens.len())?;
+    merges::learn(&mut tokens, &sources.words.counts, size);
+    Tokenizer::new(dir, tokens, rules.clone(), &Special::BERT)
 }

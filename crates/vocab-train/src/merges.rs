@@ -104,7 +104,7 @@ pub(crate) fn learn(tokens: &mut Vec<String>, counts: &HashMap<Box<str>, u64>, s
     pairs.risen = pairs.occurrences.keys().copied().collect();
 
     // Two pairs can spell one piece: "a" with "##bc", and "ab" with "##c".
-    let mut learned: HashMap<String, u32> = HashMap::new();
+    let mut learned: HashMap<String, u32> = tokens.iter().cloned().zip(0..).collect();
     let mut progress = Progress::new("merging", tokens.len() as u64, size as u64);
     while tokens.len() < size
         && let Some((pair, holders)) = pairs.take_commonest()

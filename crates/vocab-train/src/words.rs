@@ -1,5 +1,7 @@
 //! Counts a corpus's normalized words, in parallel and in bounded memory.
 
+use std::cmp::Reverse;
+
 use corpus_reader::{Block, Corpus, ReadCounts};
 use hashbrown::HashMap;
 use toolkit::{Progress, Result, ordered_map};
@@ -88,6 +90,13 @@ impl Words {
         }
         words.read.warn_of_losses();
         Ok(words)
+    }
+
+    /// The words, commonest first; among equals, in byte order.
+    pub(crate) fn ranked(&self) -> Vec<&str> {
+        let mut words = Vec::from_iter(self.counts.keys().map(|word| &**word));
+        words.sort_unstable_by_key(|&word| (Reverse(self.counts[word]), word));
+        words
     }
 
     fn add(&mut self, tally: &Tally) {

@@ -7,10 +7,19 @@ use toolkit::Digest;
 use crate::stored::{AddedToken, TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 use crate::{MAX_WORD_CHARS, PREFIX, Special, Tokenizer};
 
+/// What a model takes from its tokenizer.
+#[derive(Clone, Copy)]
+pub struct ModelInputs {
+    /// The most tokens in a sequence.
+    pub max_length: usize,
+    /// Whether it takes `token_type_ids`.
+    pub has_token_types: bool,
+}
+
 impl Tokenizer {
-    /// The names and contents of the files. A model gives its number of positions as `max_length`.
-    pub fn files(&self, max_length: Option<usize>) -> Vec<(&'static str, String)> {
-        let config = serde_json::to_string_pretty(&self.config(max_length)).expect("JSON") + "\n";
+    /// The names and contents of the files, alone or beside a `model`.
+    pub fn files(&self, model: Option<ModelInputs>) -> Vec<(&'static str, String)> {
+        let config = serde_json::to_string_pretty(&self.config(model)).expect("JSON") + "\n";
         let mut files = vec![(TOKENIZER_JSON, self.json_with(&[])), (TOKENIZER_CONFIG, config)];
         if self.rules().is_some() {
             files.push((VOCAB_TXT, self.tokens.join("\n") + "\n"));
@@ -24,7 +33,7 @@ impl Tokenizer {
         Digest::of(self.json_with(&[]).as_bytes())
     }
 
-    fn config(&self, max_length: Option<usize>) -> Value {
+    pub(crate) fn config(&self, model: Option<ModelInputs>) -> Value {
         // `BertTokenizer` rebuilds its normalizer from this file and would lose anything more.
         // The general class takes `tokenizer.json` as it is.
         let is_stock = self.rules().is_some_and(|rules| rules.beyond_bert().is_none());
@@ -44,8 +53,11 @@ impl Tokenizer {
         if !placeholders.is_empty() {
             config["additional_special_tokens"] = placeholders.into();
         }
-        if let Some(max_length) = max_length {
-            config["model_max_length"] = max_length.into();
+        if let Some(model) = model {
+            config["model_max_length"] = model.max_length.into();
+            if !model.has_token_types {
+                config["model_input_names"] = json!(["input_ids", "attention_mask"]);
+            }
         }
         config
     }

@@ -1,4 +1,4 @@
-//! BERT tokenizers: every way to store one, and an encoder with the ids of `tokenizers` 0.23.
+//! Tokenizers: every way to store one, and an encoder with the ids of `tokenizers` 0.23.
 //!
 //! [`stored`] reads the files as they are, faults included. [`Tokenizer`] is a checked one.
 //!
@@ -12,9 +12,12 @@
 //! ```
 
 mod boundary;
+mod cache;
+mod edit;
 mod encoder;
 mod export;
 mod form;
+mod general;
 mod load;
 mod loss;
 mod pieces;
@@ -25,13 +28,19 @@ pub mod spelling;
 mod splitter;
 pub mod stored;
 mod tokenizer;
+mod transfer;
+mod words;
 
 pub use boundary::{Boundary, Kind};
+pub use edit::Extension;
 pub use encoder::{Encoded, Encoder};
+pub use export::ModelInputs;
 pub use form::Form;
 pub use loss::Loss;
 pub use pieces::{MAX_WORD_CHARS, PREFIX};
 pub use rules::{Replacement, Rules};
 pub use special::Special;
 pub use splitter::{Splitter, is_ideograph, stands_alone};
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{PairTemplate, Tokenizer};
+pub use transfer::Fragment;
+pub use words::WordFinder;

@@ -1,14 +1,15 @@
 //! From stored files to a checked [`Tokenizer`].
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use serde_json::Value;
 use toolkit::{At, Error, Repository, Result, console};
 
+use crate::general::{General, Pipeline};
 use crate::stored::{AddedToken, File, Files, Impostor, MAX_TOKENS, Settings, TokenizerJson};
 use crate::tokenizer::{Engine, SEE_VOCAB_CHECK, special_ids};
 use crate::{PREFIX, Tokenizer};
@@ -164,6 +165,12 @@ fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
     if let Some(empty) = json.added_tokens.iter().find(|token| token.content.is_empty()) {
         return Err(broken(file, format!("the added token with id {} is empty", empty.id)));
     }
+    if let Some([first, second]) = json.impossible_merge() {
+        return Err(broken(
+            file,
+            format!("the merge of \"{first}\" and \"{second}\" gives no token"),
+        ));
+    }
     let (tokens, names) = (tokens_by_id(file, &json)?, settings.special_names(Some(&json)));
     let special = special_ids(&file.label, &tokens, &names)?;
     let marked = json.added_tokens.iter().filter(|token| token.special).map(|token| token.id);
@@ -199,7 +206,11 @@ fn placeholder_ids(file: &File, tokens: &[String], settings: &Settings) -> Resul
     if settings.splits_special_tokens() {
         return Ok(Vec::new());
     }
-    let ids: HashMap<&str, u32> = tokens.iter().map(String::as_str).zip(0..).collect();
+    let names =
+        HashSet::<&str>::from_iter(settings.role_tokens().chain(settings.extra_special_tokens()));
+    let named =
+        tokens.iter().map(String::as_str).zip(0..).filter(|(token, _)| names.contains(token));
+    let ids: HashMap<&str, u32> = named.collect();
     // Settings are often copied from another model, with roles that this vocabulary lacks.
     let mut found =
         Vec::from_iter(settings.role_tokens().filter_map(|name| ids.get(name).copied()));
@@ -233,7 +244,7 @@ fn general(
     tokens: &[String],
     placeholders: &BTreeSet<u32>,
 ) -> Result<(Engine, String)> {
-    let mut tokenizer: tokenizers::Tokenizer = file.text()?.parse().map_err(|cause| {
+    let mut tokenizer: Pipeline = serde_json::from_str(file.text()?).map_err(|cause| {
         Error::at(&file.label, format!("`tokenizers` cannot load it: {cause}"))
             .help("undo any edit by hand, or save the tokenizer again")
     })?;
@@ -246,14 +257,14 @@ fn general(
     let json = tokenizer.to_string(true).at(&file.label)?;
     if !placeholders.is_empty() {
         // The crate matches all special tokens in a text or none, so these are made ordinary ones.
-        let mut edited: Value = serde_json::from_str(&json).at(&file.label)?;
-        for token in edited["added_tokens"].as_array_mut().into_iter().flatten() {
-            if token["id"].as_u64().is_some_and(|id| placeholders.contains(&(id as u32))) {
-                token["special"] = false.into();
-            }
-        }
-        tokenizer = edited.to_string().parse().at(&file.label)?;
+        let added = BTreeMap::from_iter(tokenizer.get_added_tokens_decoder()).into_iter();
+        let added = added.map(|(id, token)| tokenizers::AddedToken {
+            special: token.special && !placeholders.contains(&id),
+            ..token
+        });
+        tokenizer.with_added_vocabulary(tokenizers::AddedVocabulary::new());
+        tokenizer.add_tokens(added).at(&file.label)?;
     }
     tokenizer.set_encode_special_tokens(true);
-    Ok((Engine::General(Arc::new(tokenizer)), json))
+    Ok((Engine::General(Arc::new(General::new(tokenizer))), json))
 }

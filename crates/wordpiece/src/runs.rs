@@ -60,3 +60,22 @@ pub(crate) fn for_each(text: &[u8], mut visit: impl FnMut(usize, usize)) {
         base += WINDOW - unfinished as usize;
     }
 }
+
+/// Calls `visit` with the place of each space and line feed, where other pipelines may be cut.
+#[inline(always)]
+pub(crate) fn for_each_gap<E>(
+    text: &[u8],
+    mut visit: impl FnMut(usize) -> Result<(), E>,
+) -> Result<(), E> {
+    let (windows, rest) = text.as_chunks();
+    let mut last = [0; WINDOW];
+    last[..rest.len()].copy_from_slice(rest);
+    for (index, window) in windows.iter().chain([&last]).enumerate() {
+        let mut gaps = bits(window, |byte| (byte == b' ') | (byte == b'\n'));
+        while gaps != 0 {
+            visit(index * WINDOW + gaps.trailing_zeros() as usize)?;
+            gaps &= gaps - 1;
+        }
+    }
+    Ok(())
+}

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use toolkit::{Error, Result};
 
+use crate::general::General;
 use crate::pieces::Pieces;
 use crate::{Encoded, Encoder, Kind, PREFIX, Rules, Special};
 
@@ -28,7 +29,21 @@ pub(crate) enum Engine {
         pieces: Arc<Pieces>,
     },
     /// For a tokenizer with a part that ours lacks.
-    General(Arc<tokenizers::Tokenizer>),
+    General(Arc<General>),
+}
+
+/// What stands between `[CLS] first` and `second [SEP]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PairTemplate {
+    /// How many times `[SEP]`: RoBERTa has two.
+    pub separators: usize,
+    /// The type id of the second text, 0 or 1.
+    pub second_type: u32,
+}
+
+impl PairTemplate {
+    /// BERT's.
+    pub const BERT: Self = Self { separators: 1, second_type: 1 };
 }
 
 pub(crate) const SEE_VOCAB_CHECK: &str = "`vocab-check` lists every fault, and how to mend it";
@@ -180,15 +195,41 @@ impl Tokenizer {
                 text.find(spelling).map(|at| (at, std::cmp::Reverse(spelling.len()), id))
             });
             let next = found.min();
-            let part = encoder.encode(&text[..next.map_or(text.len(), |(at, ..)| at)])?;
+            let [strips_left, strips_right] = next.map_or([false; 2], |(.., id)| self.strips(id));
+            let before = &text[..next.map_or(text.len(), |(at, ..)| at)];
+            let part = encoder.encode(if strips_left { before.trim_end() } else { before })?;
             prompt.ids.extend(part.ids);
             prompt.loss += part.loss;
             let Some((at, length, id)) = next else { break };
             prompt.ids.push(id);
             text = &text[at + length.0..];
+            if strips_right {
+                text = text.trim_start();
+            }
         }
         prompt.ids.push(self.special.sep);
         Ok(prompt)
+    }
+
+    /// Whether a special token takes the white space before it, and after it, as RoBERTa's mask does.
+    fn strips(&self, id: u32) -> [bool; 2] {
+        let Engine::General(general) = &self.engine else { return [false; 2] };
+        let added = general.pipeline.get_added_vocabulary().get_added_tokens_decoder();
+        added.get(&id).map_or([false; 2], |token| [token.lstrip, token.rstrip])
+    }
+
+    /// How it joins the two texts of a pair.
+    pub fn pair_template(&self) -> PairTemplate {
+        let Engine::General(general) = &self.engine else { return PairTemplate::BERT };
+        let Ok(pair) = general.pipeline.encode(("a", "a"), true) else { return PairTemplate::BERT };
+        let mut runs =
+            pair.get_special_tokens_mask().chunk_by(|a, b| a == b).filter(|run| run[0] == 1);
+        match (runs.nth(1), runs.next(), pair.get_type_ids().last()) {
+            (Some(between), Some(_end), Some(&second_type)) => {
+                PairTemplate { separators: between.len().min(2), second_type: second_type.min(1) }
+            }
+            _ => PairTemplate::BERT,
+        }
     }
 
     /// The token with this id. A model's table may have rows past the vocabulary.
@@ -198,8 +239,8 @@ impl Tokenizer {
 
     /// Joins tokens into text as `tokenizers`' WordPiece decoder does.
     pub fn decode(&self, ids: &[u32]) -> String {
-        if let Engine::General(tokenizer) = &self.engine
-            && let Ok(text) = tokenizer.decode(ids, false)
+        if let Engine::General(general) = &self.engine
+            && let Ok(text) = general.pipeline.decode(ids, false)
         {
             return text;
         }

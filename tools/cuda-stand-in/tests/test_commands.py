@@ -1,8 +1,9 @@
-"""Training, resuming, `eval` and `fill-mask` on CUDA follow the CPU."""
+"""Training, resuming, finetuning and the commands that use a model on CUDA follow the CPU."""
 
+import labelled
 import pytest
 from bench.commands import ROOT, run
-from conftest import SMALL, logged, report
+from conftest import SMALL, command, logged, report
 
 PRETRAINED = "google/bert_uncased_L-2_H-128_A-2"
 # Relative. A gradient's norm is a sum of squares, and the least steady of the figures.
@@ -64,6 +65,32 @@ def test_pairs_accumulation_and_checkpointing_at_an_odd_width(shards, tmp_path, 
     assert on_cuda == pytest.approx(on_cpu, rel=TOLERANCES[precision])
 
 
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_modernbert_with_rows_longer_than_its_window(shards, text, tmp_path, precision):
+    table = (ROOT / "fixtures/mixture/relevance/train.tsv").read_text().splitlines(keepends=True)
+    (tmp_path / "pairs.tsv").write_text("".join(table[:9]))
+    long, pairs = tmp_path / "long", tmp_path / "pairs"
+    writing = {"max_seq_length": 100, "tokenizer": shards.parent / "vocab"}
+    run("shard-writer", text, output_dir=long, packing="concat", **writing)
+    run("shard-writer", tmp_path / "pairs.tsv", output_dir=pairs, task="relevance", **writing)
+    flags = {
+        "model_type": "modernbert",
+        "hidden_size": 64,
+        "train_data": [long, pairs],
+        "no_shuffle": True,
+        "dropout": 0.1,
+        "learning_rate": 1e-3,
+        "per_device_train_batch_size": 2,
+        "gradient_checkpointing": precision == "f32",
+        "max_steps": 6,
+    }
+    expected = pytest.approx(train(tmp_path / "cpu", "cpu", **flags), rel=TOLERANCES[precision])
+    assert train(tmp_path / "cuda", "cuda", precision, **flags) == expected
+    # Its steps would follow the CPU's after a fallback too.
+    checking = {"model_type": "modernbert", "model_size": "tiny", "per_device_train_batch_size": 0}
+    assert report("burn-bert-mlm check-device", precision=precision, **checking)["passed"]
+
+
 @pytest.fixture(scope="module")
 def google_shards(text):
     folder = text.parent / "google"
@@ -85,3 +112,23 @@ def test_a_pretrained_model(google_shards, tmp_path, precision):
     assert found == pytest.approx(expected, rel=TOLERANCES[precision])
     assert word["token"] == expected_word["token"]
     assert word["score"] == pytest.approx(expected_word["score"], rel=3 * TOLERANCES[precision])
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("kind", labelled.KINDS[1:])
+def test_finetuning_and_predicting(tmp_path, kind, precision):
+    files, *_ = labelled.write(tmp_path, kind, 12, 5)
+    flags = {"learning_rate": 1e-4, "seeds": 1, "logging_steps": 1, "num_train_epochs": 1}
+    flags |= {"model_name_or_path": PRETRAINED, "per_device_train_batch_size": 3, **files}
+
+    def figures(device, precision):
+        using, folder = {"device": device, "precision": precision}, tmp_path / device
+        done = command("burn-bert-mlm finetune", output_dir=folder, **flags, **using)
+        assert done.returncode == 0 and "falling back" not in done.stderr, done.stderr
+        predict = {"model_name_or_path": folder, "input": files["validation_file"]}
+        answers = report("burn-bert-mlm predict", **predict, **using)
+        scores = [own["score"] for own in answers[0]["words"] or answers]
+        return logged(folder / "trials/rate-1e-4-seed-42", "loss", "grad_norm") + scores
+
+    expected = figures("cpu", "f32")
+    assert figures("cuda", precision) == pytest.approx(expected, rel=3 * TOLERANCES[precision])

@@ -12,7 +12,7 @@ from conftest import KERNELS, report
 # Triton, which comes with PyTorch, brings NVIDIA's disassembler.
 TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
 FUSED = {"attention", "attention_backward_queries", "attention_backward_keys"}
-DECLARATION = re.compile(r"^KERNEL\s+(?:__launch_bounds__\(\w+\)\s+)?(\w+)\(", re.MULTILINE)
+DECLARATION = re.compile(r"^KERNEL\s+(?:__launch_bounds__\([\w, ]+\)\s+)?(\w+)\(", re.MULTILINE)
 
 
 def compiled(folder, architecture, is_f32, env=()):

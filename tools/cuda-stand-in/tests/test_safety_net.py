@@ -63,7 +63,7 @@ def test_a_wrong_kernel_gives_way_to_a_slower_one(
     done = train(shards, tmp_path / "cuda", env=edited_kernels(file, old, new), **longer)
     assert done.returncode == 0 and all(word in done.stderr for word in words), done.stderr
     assert ("falling back to f32" in done.stderr) == (file == "common.cuh"), done.stderr
-    train(shards, tmp_path / "cpu", device="cpu", **longer)
+    train(shards, tmp_path / "cpu", device="cpu", precision="f32", **longer)
     expected = logged(tmp_path / "cpu", "loss", "grad_norm")
     assert logged(tmp_path / "cuda", "loss", "grad_norm") == pytest.approx(expected, rel=2e-2)
 
@@ -176,6 +176,7 @@ def test_a_card_that_cannot_be_used_is_named_with_its_remedy(
     assert named.returncode == 2 and all(word in named.stderr for word in words)
 
 
+@pytest.mark.large
 def test_the_bundle_compiles_the_kernels_in_its_folder(tmp_path):
     packing = os.environ | {"bin": str(BIN), "target": str(tmp_path)}
     subprocess.run(["tools/pack", "gpu-bundle"], cwd=ROOT, env=packing, check=True)

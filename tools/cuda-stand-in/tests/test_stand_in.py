@@ -30,8 +30,8 @@ COPIES = "finish_copies();\n    add_bias(doutputs[1]"
         ("activation.cu", "store(y + at,", "store(y + at + 1,", "logits", "misaligned"),
         (
             "norm.cu",
-            "(weights, weight + column);\n        load(o",
-            "(weights, weight - (1 << 26));\n        load(o",
+            "(weights, weight + column);\n        if (bias)",
+            "(weights, weight - (1 << 26));\n        if (bias)",
             "layer norm",
             "outside",
         ),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bert_kernels::check::{LAYERS, OPTIMIZERS, Sizes};
+use bert_kernels::check::{Operation, Sizes};
 use bert_kernels::cuda::Card;
 use bert_kernels::{Backend, Failure};
 use bert_model::Config;
@@ -56,7 +56,7 @@ pub(crate) fn run(flags: &Flags) -> Outcome {
         "step_seconds": later / flags.steps.max(1) as f64,
     });
     if flags.every_kernel {
-        for (hidden, heads) in [(64, 2), (1024, 16), (21, 3)] {
+        for (hidden, heads) in [(64, 2), (1024, 16), (18, 3)] {
             let sizes = Sizes {
                 sequences: vec![9],
                 hidden,
@@ -65,7 +65,7 @@ pub(crate) fn run(flags: &Flags) -> Outcome {
                 dropout: 0.1,
                 window: None,
             };
-            for operation in LAYERS.into_iter().chain(OPTIMIZERS) {
+            for operation in Operation::all() {
                 operation.results(&*backend, &sizes);
             }
         }

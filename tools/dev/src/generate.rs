@@ -1,6 +1,7 @@
 //! Files that follow from the code: the schemas, the flag reference and the rule pages.
 
 use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Args, Command};
@@ -67,18 +68,18 @@ fn flag_pages(mut tool: Command) -> String {
 fn recipe_schema(tools: &[Command]) -> Value {
     let object = |properties: Map<String, Value>| json!({ "type": "object", "properties": properties, "additionalProperties": false });
     let table = |tool: &Command| {
-        let commands: Vec<&Command> = tool.get_subcommands().chain([tool]).collect();
-        let args = commands
-            .into_iter()
-            .rev()
-            .flat_map(Command::get_arguments)
-            .filter(|arg| !arg.is_global_set() && !arg.is_hide_set());
-        let keys = args.flat_map(|arg| {
-            let key = arg.get_long().unwrap_or(arg.get_id().as_str());
+        let args = tool.get_subcommands().chain([tool]).flat_map(Command::get_arguments);
+        let mut by_key: BTreeMap<&str, Vec<&Arg>> = BTreeMap::new();
+        for arg in args.filter(|arg| !arg.is_global_set() && !arg.is_hide_set()) {
+            by_key.entry(arg.get_long().unwrap_or(arg.get_id().as_str())).or_default().push(arg);
+        }
+        let keys = by_key.into_iter().flat_map(|(key, args)| {
             let same =
                 json!({ "$ref": format!("#/properties/{}/properties/{key}", tool.get_name()) });
+            // Subcommands share a key, and one of them may take a list under it.
+            let takes_list = args.iter().any(|arg| matches!(arg.get_action(), ArgAction::Append));
             // Without a dash the second entry replaces the first.
-            [(key.replace('-', "_"), same), (key.to_owned(), key_schema(arg))]
+            [(key.replace('-', "_"), same), (key.to_owned(), key_schema(&args, takes_list))]
         });
         (tool.get_name().to_owned(), object(keys.collect()))
     };
@@ -89,13 +90,14 @@ fn recipe_schema(tools: &[Command]) -> Value {
     schema
 }
 
-fn key_schema(arg: &Arg) -> Value {
+fn key_schema(args: &[&Arg], takes_list: bool) -> Value {
+    let arg = args[0];
     let parsed = arg.get_value_parser().type_id();
-    let choices: Vec<String> = arg
-        .get_possible_values()
-        .iter()
-        .flat_map(|value| value.get_name_and_aliases().map(Into::into))
-        .collect();
+    let mut choices: Vec<String> = Vec::new();
+    for value in args.iter().flat_map(|arg| arg.get_possible_values()) {
+        let names = value.get_name_and_aliases().map(String::from);
+        choices.extend(Vec::from_iter(names.filter(|name| !choices.contains(name))));
+    }
     let mut schema = match () {
         () if parsed == TypeId::of::<bool>() || matches!(arg.get_action(), ArgAction::SetTrue) => {
             json!({ "type": "boolean" })
@@ -107,7 +109,7 @@ fn key_schema(arg: &Arg) -> Value {
         () if !choices.is_empty() => json!({ "enum": choices }),
         () => json!({ "type": ["string", "integer"] }),
     };
-    if matches!(arg.get_action(), ArgAction::Append) {
+    if takes_list {
         schema = json!({ "anyOf": [schema, { "type": "array", "items": schema }] });
     }
     schema["description"] = arg.get_help().map(ToString::to_string).unwrap_or_default().into();

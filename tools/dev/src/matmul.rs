@@ -1,9 +1,9 @@
-//! GFLOP/s of one matrix product: ours, the `gemm` crate's and `matrixmultiply`'s.
+//! GFLOP/s of one matrix product: ours in both precisions, the `gemm` crate's and `matrixmultiply`'s.
 
 use std::hint::black_box;
 use std::time::Instant;
 
-use bert_kernels::Isa;
+use bert_kernels::{Cpu, Isa};
 use clap::Args;
 use ndarray::{Array2, Axis, ShapeBuilder};
 use rayon::prelude::*;
@@ -35,9 +35,11 @@ pub(crate) fn run(&Flags { rows, inner, columns, ref transposed }: &Flags) -> Ou
     // ndarray multiplies with `matrixmultiply`, on one thread for each share of the rows.
     let shares: Vec<_> =
         a.axis_chunks_iter(Axis(0), rows.div_ceil(rayon::current_num_threads())).collect();
+    let rate_of = |cpu: Cpu| rate(&|| drop(black_box(cpu.multiply(a.view(), b.view()))));
     let report = json!({
-        "ours": rate(&|| drop(black_box(Isa::best().multiply(a.view(), b.view())))),
-        "gemm": rate(&|| drop(black_box(Isa::available()[0].multiply(a.view(), b.view())))),
+        "ours": rate_of(Cpu::best()),
+        "ours_bf16": rate_of(Cpu::best().in_bf16()),
+        "gemm": rate_of(Cpu::new(Isa::PORTABLE)),
         "matrixmultiply": rate(&|| shares.par_iter().for_each(|share| drop(black_box(share.dot(&b))))),
     });
     Outcome::new(&report, report.to_string())

@@ -45,6 +45,10 @@ fn prep_and_train_take_any_path_as_text() {
         sandbox.path("-out $HOME/model/model.safetensors").exists()
             && !sandbox.path("gotcha").exists()
     );
+    sandbox.write("-my pairs.csv", "good,bad\nthe owl,owl the\n");
+    let compare = ["pairs=-my pairs.csv", "compare", "-out $HOME/model/checkpoint-3"];
+    just(&sandbox, &[&variables[..], &compare].concat())
+        .exits(0, &["bits per byte", "accuracy", "checkpoint-3", "random weights", "compare.svg"]);
     let again = just(&sandbox, &[&variables[..], &["prep", "train"]].concat()).ok();
     assert_eq!(again.stdout.matches("up to date").count(), 5);
     assert!(
@@ -172,4 +176,32 @@ fn every_recipe_is_valid_for_every_tool() {
                 .ok();
         }
     }
+}
+
+#[test]
+fn prep_refuses_a_model_or_tokenizer_that_we_cannot_serve_before_any_work() {
+    let sandbox = Sandbox::default();
+    sandbox.write("deberta/config.json", r#"{"model_type": "deberta-v2"}"#);
+    sandbox.write("no-mask/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\na\n");
+    just(&sandbox, &["recipe=adapt", "model=deberta", "prep"]).fails(&["deberta-v2", "modernbert"]);
+    just(&sandbox, &["tokenizer=no-mask", "prep"]).exits(1, &["[MASK]"]);
+    assert!(!sandbox.path("work").exists());
+}
+
+#[test]
+fn the_recipe_adapt_trims_the_vocabulary_of_a_model_from_the_recipe_modern() {
+    let sandbox = Sandbox::default();
+    sandbox.write("all.txt", corpus(200));
+    sandbox.write("part.txt", corpus(30));
+    just(&sandbox, &["recipe=modern", "corpus=all.txt", "prep", "train"]).exits(0, &["hidden:"]);
+    just(
+        &sandbox,
+        &["recipe=adapt", "corpus=part.txt", "model=work/model", "out=new", "prep", "train"],
+    )
+    .exits(0, &["the same pieces", "0 new tokens", "before:"]);
+    let [old, new] = ["work", "new"].map(|out| sandbox.json(&format!("{out}/model/config.json")));
+    assert!(
+        new["model_type"] == "modernbert"
+            && new["vocab_size"].as_u64() < old["vocab_size"].as_u64()
+    );
 }

@@ -5,6 +5,8 @@
 
 pub mod faults;
 pub mod hub;
+pub mod tasks;
+pub mod tokenizers;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -70,14 +72,18 @@ impl Sandbox {
 
     /// A sandbox with a copy of the artifacts that were stored in this format version.
     pub fn with_format(version: u32) -> Self {
-        let (sandbox, stored) =
-            (Self::default(), repository(&format!("fixtures/formats/{version}")));
-        for entry in WalkDir::new(&stored).into_iter().map(Result::unwrap) {
+        let sandbox = Self::default();
+        sandbox.copy_from(&repository(&format!("fixtures/formats/{version}")));
+        sandbox
+    }
+
+    /// Copies all that is below a folder into the sandbox.
+    pub fn copy_from(&self, dir: &Path) {
+        for entry in WalkDir::new(dir).into_iter().map(Result::unwrap) {
             if let Ok(bytes) = fs::read(entry.path()) {
-                sandbox.write(entry.path().strip_prefix(&stored).unwrap().to_str().unwrap(), bytes);
+                self.write(entry.path().strip_prefix(dir).unwrap().to_str().unwrap(), bytes);
             }
         }
-        sandbox
     }
 
     /// Writes the first `rows` of a fixture of pairs as shards in `dir`, with the tokenizer in `vocab`.

@@ -4,8 +4,8 @@ use burn::tensor::Device;
 
 use super::{Operation, Results, Sizes, Trial, normal};
 use crate::{
-    Activation, Activations, Attention, Gradients, Linear, Lookup, Norm, Rule, SlotUpdate, Update,
-    Weight, tensor,
+    Activation, Activations, Attention, Gradients, Linear, Lookup, Norm, Rope, Rule, SlotUpdate,
+    Update, Weight, tensor,
 };
 
 /// The operations of the forward and backward passes. The simpler ones come first, so the first
@@ -23,6 +23,35 @@ pub const LAYERS: [Operation; 10] = [
     Operation { name: "decoder", run: decoder },
 ];
 
+/// What a pre-norm encoder without biases, such as ModernBERT, needs beside those.
+pub const PRE_NORM_LAYERS: [Operation; 6] = [
+    Operation { name: "mean of rows", run: mean_of_rows },
+    Operation { name: "linear, no bias", run: linear_without_bias },
+    Operation { name: "pre-norm", run: pre_norm },
+    Operation { name: "residual linear", run: residual_linear },
+    Operation { name: "GeGLU", run: geglu },
+    Operation { name: "rotary attention", run: rotary_attention },
+];
+
+/// Made of two of [`LAYERS`], except on the CPU in bf16.
+pub(super) const FEED_FORWARD: Operation = Operation { name: "feed-forward", run: feed_forward };
+
+/// The activations that [`LAYERS`] does not cover.
+pub const ACTIVATIONS: [(Activation, Operation); 3] = [
+    (Activation::Relu, Operation { name: "linear with ReLU", run: linear_with_relu }),
+    (
+        Activation::Silu,
+        Operation { name: "linear with SiLU", run: |trial| linear(trial, Activation::Silu) },
+    ),
+    (
+        Activation::ApproximateGelu,
+        Operation {
+            name: "approximate GELU",
+            run: |trial| linear(trial, Activation::ApproximateGelu),
+        },
+    ),
+];
+
 /// The optimizers' steps, with clipping.
 pub const OPTIMIZERS: [Operation; 2] = [
     Operation { name: "AdamW", run: |trial| optimizer(trial, |step| Rule::AdamW { step }) },
@@ -34,7 +63,7 @@ fn linear_of(weights: &[Weight]) -> Linear {
 }
 
 fn norm_of(weights: &[Weight]) -> Norm {
-    Norm { weight: weights[0].clone(), bias: weights[1].clone(), epsilon: 1e-12 }
+    Norm { weight: weights[0].clone(), bias: weights.get(1).cloned(), epsilon: 1e-12 }
 }
 
 fn embeddings(trial: &Trial) -> Results {
@@ -70,6 +99,49 @@ fn linear(trial: &Trial, activation: Activation) -> Results {
     })
 }
 
+/// Rounding could flip the slope at 0, so the biases keep every value far from there.
+fn linear_with_relu(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    let biases = Vec::from_iter([8.0, -8.0].into_iter().cycle().take(outputs));
+    trial.layer([hidden], &trial.linear_groups(1, hidden, outputs), |[x], weights| {
+        weights[1].values.write(1, &biases);
+        trial.backend.linear(x, &linear_of(weights), Activation::Relu)
+    })
+}
+
+fn linear_without_bias(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    trial.layer([hidden], &trial.linear_groups(1, hidden, outputs)[..1], |[x], weights| {
+        trial.backend.linear(x, &Linear::without_bias(weights[0].clone()), Activation::Gelu)
+    })
+}
+
+fn geglu(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    trial.layer([hidden], &trial.linear_groups(1, hidden, 2 * outputs)[..1], |[x], weights| {
+        trial.backend.gated_linear(x, &weights[0], Activation::Gelu, trial.dropout().as_ref())
+    })
+}
+
+fn residual_linear(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    let groups = trial.linear_groups(1, outputs, hidden);
+    trial.layer([outputs, hidden], &groups[..1], |[x, residual], weights| {
+        trial.backend.residual_linear(x, &weights[0], trial.dropout().as_ref(), residual)
+    })
+}
+
+fn pre_norm(trial: &Trial) -> Results {
+    trial.layer([trial.sizes.hidden], &trial.norm_groups()[..1], |[x], weights| {
+        trial.backend.pre_norm(x, &norm_of(weights))
+    })
+}
+
+fn mean_of_rows(trial: &Trial) -> Results {
+    let Sizes { ref sequences, hidden, .. } = *trial.sizes;
+    trial.layer([hidden], &[], |[x], _| trial.backend.mean_rows(x, sequences))
+}
+
 fn logits(trial: &Trial) -> Results {
     let Sizes { hidden, outputs, .. } = *trial.sizes;
     trial.differentiate(
@@ -100,12 +172,40 @@ fn residual_norm(trial: &Trial) -> Results {
     })
 }
 
+fn feed_forward(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    let [up, down] = [(hidden, outputs), (outputs, hidden)]
+        .map(|(inputs, outputs)| trial.linear_groups(1, inputs, outputs));
+    trial.layer([hidden], &[up, down, trial.norm_groups()].concat(), |[x], weights| {
+        let layers = [&linear_of(weights), &linear_of(&weights[2..])];
+        let norm = norm_of(&weights[4..]);
+        trial.backend.feed_forward(x, layers, Activation::Gelu, trial.dropout().as_ref(), &norm)
+    })
+}
+
 fn attention(trial: &Trial) -> Results {
     let Sizes { ref sequences, hidden, heads, window, .. } = *trial.sizes;
     let sequences = trial.backend.sequences(sequences);
-    let attention = Attention { sequences, heads, window, dropout: trial.dropout() };
+    let attention = Attention { sequences, heads, window, rope: None, dropout: trial.dropout() };
     trial.layer([hidden], &trial.linear_groups(3, hidden, hidden), |[x], weights| {
         trial.backend.self_attention(x, &linear_of(weights), &attention)
+    })
+}
+
+fn rotary_attention(trial: &Trial) -> Results {
+    let backend = trial.backend;
+    let Sizes { ref sequences, hidden, heads, window, .. } = *trial.sizes;
+    let positions =
+        backend.indices(sequences.iter().flat_map(|&length| 0..length as u32).collect());
+    let attention = Attention {
+        sequences: backend.sequences(sequences),
+        heads,
+        window,
+        rope: Some(Rope::new(backend, &positions, hidden / heads, 1000.0)),
+        dropout: trial.dropout(),
+    };
+    trial.layer([hidden], &trial.linear_groups(1, hidden, 3 * hidden)[..1], |[x], weights| {
+        backend.self_attention(x, &Linear::without_bias(weights[0].clone()), &attention)
     })
 }
 

@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use burn::tensor::DType;
 use toolkit::random::Random;
 
-pub use self::cases::{LAYERS, OPTIMIZERS};
+pub use self::cases::{ACTIVATIONS, LAYERS, OPTIMIZERS, PRE_NORM_LAYERS};
 use self::trial::Trial;
 use crate::{Backend, Failure};
 
@@ -96,6 +96,13 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// Every case there is. With RoPE the head size must be even.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let activations = ACTIVATIONS.map(|(_, operation)| operation);
+        let layers = LAYERS.into_iter().chain([cases::FEED_FORWARD]).chain(PRE_NORM_LAYERS);
+        layers.chain(activations).chain(OPTIMIZERS)
+    }
+
     /// Its outputs and gradients.
     pub fn results(self, backend: &dyn Backend, sizes: &Sizes) -> Results {
         (self.run)(&Trial { backend, sizes, tokens: sizes.sequences.iter().sum() })

@@ -9,11 +9,10 @@ use ndarray::{ArrayView2, Axis};
 use rayon::prelude::*;
 
 use super::isa::vectorized;
-use super::linear::column_sums;
-use super::matmul::Matmul;
+use super::matmul::{Multiplier, Role};
 use super::storage::{Borrowed, add_gradient, write_gradient};
 use super::{Matrix, math};
-use crate::{Activations, Isa, Linear, Loss, Score};
+use crate::{Activations, Linear, Loss, Score};
 
 const BLOCK_LOGITS: usize = 8 << 20;
 /// With fewer, reading the weights again for each block would cost more than the arithmetic.
@@ -21,8 +20,13 @@ const MIN_BLOCK_ROWS: usize = 128;
 
 /// Each target's loss, and whether its label has the largest logit. `x` is `[N, H]`, and the
 /// decoder's weight `[V, H]`.
-pub(super) fn scores(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32]) -> Vec<Score> {
-    for_blocks(isa, &x.into(), decoder, labels, None, |_, _| {})
+pub(super) fn scores(
+    multiplier: Multiplier,
+    x: Activations,
+    decoder: &Linear,
+    labels: &[u32],
+) -> Vec<Score> {
+    for_blocks(multiplier, &x.into(), decoder, labels, None, |_, _| {})
 }
 
 /// The losses, `[N, 1]`, and in a tracked pass all gradients. `x` is `[N, H]`, and `W` is `[V, H]`.
@@ -31,21 +35,29 @@ pub(super) fn scores(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32])
 /// loss = log Σ exp(logits) - logits[label]
 /// dx = dlogits W        dW += dlogitsᵀ x        db += Σ rows of dlogits
 /// ```
-pub(super) fn loss(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32], scale: f32) -> Loss {
+pub(super) fn loss(
+    multiplier: Multiplier,
+    x: Activations,
+    decoder: &Linear,
+    labels: &[u32],
+    scale: f32,
+) -> Loss {
     let terms =
         |scores: Vec<Score>| Matrix::new(scores.iter().map(|score| score.loss).collect(), 1);
     if !decoder.weight.is_tracked() {
-        return Loss { terms: terms(scores(isa, x, decoder, labels)).into(), root: None };
+        return Loss { terms: terms(scores(multiplier, x, decoder, labels)).into(), root: None };
     }
     let states = Matrix::from(x.clone());
     let mut dx = Vec::new();
-    let scores = for_blocks(isa, &states, decoder, labels, Some(scale), |x, dlogits| {
+    let scores = for_blocks(multiplier, &states, decoder, labels, Some(scale), |x, dlogits| {
         let weight = Borrowed::new(&decoder.weight);
-        dx.extend(Matmul::new(isa, dlogits.view(), weight.view()).into_vec());
+        let ([left, transposed], sums) =
+            multiplier.factors_and_sums(&dlogits, [Role::Left, Role::LeftTransposed], true);
+        dx.extend(multiplier.matmul(left, weight.factor(multiplier, Role::Right)).into_vec());
         write_gradient(&decoder.weight, |gradient, accumulates| {
-            Matmul::new(isa, dlogits.view().reversed_axes(), x).store(gradient, accumulates);
+            multiplier.matmul(transposed, x).store(gradient, accumulates);
         });
-        add_gradient(&decoder.bias, &column_sums(isa, dlogits.values(), dlogits.columns));
+        add_gradient(decoder.decoder_bias(), &sums);
     });
     let root = x.with_gradient(Matrix::new(dx, states.columns).into());
     Loss { terms: terms(scores).into(), root: Some(root) }
@@ -54,7 +66,7 @@ pub(super) fn loss(isa: Isa, x: Activations, decoder: &Linear, labels: &[u32], s
 /// Scores the targets. `finish` is given each block's rows of `x`, `[rows, H]`, and a `[rows, V]`
 /// matrix, which is `dlogits` if there is a `scale`.
 fn for_blocks(
-    isa: Isa,
+    multiplier: Multiplier,
     x: &Matrix,
     decoder: &Linear,
     labels: &[u32],
@@ -62,17 +74,17 @@ fn for_blocks(
     mut finish: impl FnMut(ArrayView2<f32>, Matrix),
 ) -> Vec<Score> {
     let weight = Borrowed::new(&decoder.weight);
-    let bias = Borrowed::new(&decoder.bias);
+    let bias = Borrowed::new(decoder.decoder_bias());
     let vocabulary = decoder.weight.shape[0];
     let blocks = labels.len().div_ceil((BLOCK_LOGITS / vocabulary).max(MIN_BLOCK_ROWS));
     let rows = labels.len().div_ceil(blocks);
     let mut scores = Vec::new();
     for (x, labels) in x.view().axis_chunks_iter(Axis(0), rows).zip(labels.chunks(rows)) {
-        let mut logits =
-            Matmul::new(isa, x, weight.view().t()).with_bias(bias.values()).into_matrix();
+        let weight = weight.factor(multiplier, Role::RightTransposed);
+        let mut logits = multiplier.matmul(x, weight).with_bias(bias.values()).into_matrix();
         scores.par_extend(logits.values_mut().par_chunks_mut(vocabulary).zip(labels).map(
             |(row, &label)| {
-                vectorized!(isa, {
+                vectorized!(multiplier.isa, {
                     let label_logit = row[label as usize];
                     let (max, sum) = math::exponentiate(row);
                     if let Some(scale) = scale {

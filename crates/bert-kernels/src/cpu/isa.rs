@@ -15,18 +15,25 @@ pub(crate) enum Level {
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
-    Avx512,
+    Avx512 {
+        has_bf16: bool,
+    },
 }
 
 impl Isa {
+    /// What every processor of this architecture has. On Arm that includes NEON.
+    pub const PORTABLE: Self = Self(Level::Portable);
+
     /// Every set that can run here, the fastest last.
     pub fn available() -> Vec<Self> {
-        let mut found = vec![Self(Level::Portable)];
+        #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
+        let mut found = vec![Self::PORTABLE];
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
             found.push(Self(Level::Avx2));
             if is_x86_feature_detected!("avx512f") {
-                found.push(Self(Level::Avx512));
+                found
+                    .push(Self(Level::Avx512 { has_bf16: is_x86_feature_detected!("avx512bf16") }));
             }
         }
         found
@@ -34,7 +41,22 @@ impl Isa {
 
     /// The fastest set that can run here.
     pub fn best() -> Self {
-        Self::available().pop().unwrap_or(Self(Level::Portable))
+        Self::available().pop().unwrap_or(Self::PORTABLE)
+    }
+
+    /// Whether it multiplies bf16 with an instruction, and not with the portable form of that.
+    pub(crate) fn has_bf16(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 { has_bf16 } => has_bf16,
+            _ => false,
+        }
+    }
+
+    /// Whether products in bf16 are known to be faster than in f32. AMD's instruction does twice the
+    /// work of a fused multiply-add in the same time, and Intel's does not.
+    pub fn is_faster_in_bf16(self) -> bool {
+        self.has_bf16() && is_amd()
     }
 
     pub(crate) fn level(self) -> Level {
@@ -62,19 +84,42 @@ impl Isa {
             Level::Avx2 => unsafe { avx2(work) },
             // SAFETY: only `available` makes this level, after detecting AVX2, FMA and AVX-512F.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { avx512(work) },
+            Level::Avx512 { .. } => unsafe { avx512(work) },
         }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_amd() -> bool {
+    let vendor = std::arch::x86_64::__cpuid(0);
+    [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() == b"AuthenticAMD"
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn is_amd() -> bool {
+    false
+}
+
+/// Asks for a cache line. It is only a hint, so any address will do.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
 }
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self.0 {
+            Level::Portable if cfg!(target_arch = "aarch64") => "NEON",
             Level::Portable => "portable code",
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "AVX2",
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => "AVX-512",
+            Level::Avx512 { .. } => "AVX-512",
         })
     }
 }

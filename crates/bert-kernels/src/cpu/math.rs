@@ -3,6 +3,9 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
+use crate::Activation;
+use crate::layers::GELU_FACTORS;
+
 const LANES: usize = 32;
 
 /// `e^x` for `x ≤ 0`, to about one unit in the last place. It stops falling at `e^-50`, which
@@ -36,6 +39,45 @@ pub(crate) fn gelu(x: f32) -> (f32, f32) {
     let tail = 0.5 * t * series * gaussian;
     let cdf = if x > 0.0 { 1.0 - tail } else { tail };
     (x * cdf, cdf + x * gaussian * INVERSE_SQRT_TAU)
+}
+
+/// `1 / (1 + e^-x)`, and its derivative.
+#[inline(always)]
+fn sigmoid(x: f32) -> (f32, f32) {
+    let small = exp(-x.abs());
+    let upper = 1.0 / (1.0 + small);
+    (if x < 0.0 { small * upper } else { upper }, small * upper * upper)
+}
+
+/// Replaces each value by its activation, and writes the derivatives.
+#[inline(always)]
+pub(crate) fn activate(activation: Activation, values: &mut [f32], derivatives: &mut [f32]) {
+    macro_rules! each {
+        ($z:ident => $result:expr) => {
+            for (value, derivative) in values.iter_mut().zip(derivatives) {
+                let $z = *value;
+                (*value, *derivative) = $result;
+            }
+        };
+    }
+    match activation {
+        Activation::Identity => derivatives.fill(1.0),
+        Activation::Gelu => each!(z => gelu(z)),
+        Activation::ApproximateGelu => each!(z => {
+            let [linear, cubic] = GELU_FACTORS;
+            let (share, slope) = sigmoid(z * (linear + cubic * z * z));
+            (z * share, share + z * slope * (linear + 3.0 * cubic * z * z))
+        }),
+        Activation::Relu => each!(z => if z <= 0.0 { (0.0, 0.0) } else { (z, 1.0) }),
+        Activation::Silu => each!(z => {
+            let (share, slope) = sigmoid(z);
+            (z * share, share + z * slope)
+        }),
+        Activation::Tanh => each!(z => {
+            let (share, slope) = sigmoid(2.0 * z);
+            (2.0 * share - 1.0, 4.0 * slope)
+        }),
+    }
 }
 
 /// Folds `term(a[i], b[i])` with `combine`, starting every lane at `start`.
@@ -89,6 +131,13 @@ pub(crate) fn max(row: &[f32]) -> f32 {
 pub(crate) fn add(row: &mut [f32], other: &[f32]) {
     for (value, other) in row.iter_mut().zip(other) {
         *value += other;
+    }
+}
+
+#[inline(always)]
+pub(crate) fn multiply(row: &mut [f32], other: &[f32]) {
+    for (value, other) in row.iter_mut().zip(other) {
+        *value *= other;
     }
 }
 

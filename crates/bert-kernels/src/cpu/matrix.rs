@@ -4,12 +4,23 @@ use burn::backend::tensor::FloatTensor;
 use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::{Tensor, TensorData};
 use ndarray::ArrayView2;
+use rayon::prelude::*;
 
-use crate::Activations;
+use super::isa::vectorized;
+use super::math;
+use crate::{Activations, Isa};
 
 /// The rows in one piece of parallel work. Being fixed, it makes sums over rows independent of
 /// the number of threads.
 pub(crate) const ROWS_PER_TASK: usize = 32;
+
+/// A piece of work that only fills or copies memory.
+const VALUES_PER_TASK: usize = 1 << 14;
+
+/// `vec![0.0; count]` would keep the other threads waiting.
+pub(crate) fn zeros(count: usize) -> Vec<f32> {
+    rayon::iter::repeat_n(0.0, count).with_min_len(VALUES_PER_TASK).collect()
+}
 
 /// A row-major `f32` tensor. Clones share the memory until one of them is written to.
 #[derive(Clone)]
@@ -60,6 +71,12 @@ impl Matrix {
         Self { tensor, rows, columns }
     }
 
+    /// With memory of its own. A clone would be copied by one thread when it is written to.
+    pub(crate) fn copy(&self) -> Self {
+        let values = self.values().par_iter().with_min_len(VALUES_PER_TASK).copied();
+        Self::new(values.collect(), self.columns)
+    }
+
     pub(crate) fn values(&self) -> &[f32] {
         self.tensor.storage()
     }
@@ -72,12 +89,28 @@ impl Matrix {
         ArrayView2::from_shape((self.rows, self.columns), self.values())
             .expect("the tensor is dense")
     }
+
+    /// `sums[c] = Σ values[r, c]` over the rows `r`.
+    pub(crate) fn column_sums(&self, isa: Isa) -> Vec<f32> {
+        let width = self.columns;
+        let sums = self.values().par_chunks(ROWS_PER_TASK * width).map(|rows| {
+            let mut sums = vec![0.0; width];
+            vectorized!(
+                isa,
+                for row in rows.chunks_exact(width) {
+                    math::add(&mut sums, row);
+                }
+            );
+            sums
+        });
+        sum_in_order(sums.collect())
+    }
 }
 
 /// Adds up the tasks' partial sums, in an order that does not depend on who finished first.
 pub(crate) fn sum_in_order(parts: Vec<Vec<f32>>) -> Vec<f32> {
     let add = |mut sum: Vec<f32>, part: Vec<f32>| {
-        super::math::add(&mut sum, &part);
+        math::add(&mut sum, &part);
         sum
     };
     parts.into_iter().reduce(add).unwrap_or_default()

@@ -5,16 +5,16 @@ use rayon::prelude::*;
 
 use super::isa::vectorized;
 use super::storage::{Borrowed, add_gradient};
-use super::{Matrix, ROWS_PER_TASK, math, sum_in_order};
+use super::{Matrix, ROWS_PER_TASK, math, sum_in_order, zeros};
 use crate::autodiff::record;
 use crate::{Activations, Dropout, Isa, Norm};
 
 /// `y = x × mask / (1 - rate)` and `dx = dy × mask / (1 - rate)`, all `[T, H]`. The mask is 0 or 1.
 pub(super) fn dropout(isa: Isa, x: Activations, dropout: &Dropout) -> Activations {
     record([x], |[x], _| {
-        let y = dropped(isa, x.into(), dropout);
+        let y = dropped(isa, x.into(), Some(dropout));
         let dropout = dropout.clone();
-        (y.into(), Box::new(move |dy, _| [dropped(isa, dy.into(), &dropout).into()]))
+        (y.into(), Box::new(move |dy, _| [dropped(isa, dy.into(), Some(&dropout)).into()]))
     })
 }
 
@@ -22,7 +22,7 @@ pub(super) fn dropout(isa: Isa, x: Activations, dropout: &Dropout) -> Activation
 pub(super) fn layer_norm(isa: Isa, x: Activations, norm: &Norm) -> Activations {
     record([x], |[x], _| {
         let (y, backward) = normalize(isa, x.into(), norm, |_, _| {});
-        (y.into(), Box::new(move |dy, _| [backward(dy).into()]))
+        (y.into(), Box::new(move |dy, [earlier]| [backward(dy, earlier.take()).into()]))
     })
 }
 
@@ -51,18 +51,15 @@ pub(super) fn residual_norm(
         );
         let dropout = dropout.cloned();
         let backward = move |dy, _: &mut _| {
-            let dsum = backward(dy);
-            let dx = match &dropout {
-                Some(dropout) => dropped(isa, dsum.clone(), dropout),
-                None => dsum.clone(),
-            };
-            [dx.into(), dsum.into()]
+            let dsum = backward(dy, None);
+            [dropped_copy(isa, &dsum, dropout.as_ref()).into(), dsum.into()]
         };
         (y.into(), Box::new(backward))
     })
 }
 
-fn dropped(isa: Isa, mut x: Matrix, dropout: &Dropout) -> Matrix {
+pub(super) fn dropped(isa: Isa, mut x: Matrix, dropout: Option<&Dropout>) -> Matrix {
+    let Some(dropout) = dropout else { return x };
     let width = x.columns;
     x.values_mut().par_chunks_mut(width).with_min_len(ROWS_PER_TASK).enumerate().for_each(
         |(token, row)| {
@@ -71,6 +68,13 @@ fn dropped(isa: Isa, mut x: Matrix, dropout: &Dropout) -> Matrix {
     );
     x
 }
+
+pub(super) fn dropped_copy(isa: Isa, x: &Matrix, dropout: Option<&Dropout>) -> Matrix {
+    if dropout.is_some() { dropped(isa, x.copy(), dropout) } else { x.clone() }
+}
+
+/// From `dy`, and any gradient that `x` has already, to the whole of `dx`.
+type Backward = Box<dyn FnOnce(Tensor<2>, Option<Tensor<2>>) -> Matrix + Send>;
 
 /// Returns `y`, `[T, H]` like `x`, and the backward pass. `prepare` may change each row of `x`
 /// first, while it is in the cache.
@@ -84,12 +88,14 @@ fn normalize<Prepare: Fn(usize, &mut [f32]) + Sync>(
     mut x: Matrix,
     norm: &Norm,
     prepare: Prepare,
-) -> (Matrix, Box<dyn FnOnce(Tensor<2>) -> Matrix + Send>) {
+) -> (Matrix, Backward) {
     let width = x.columns;
     let epsilon = norm.epsilon;
-    let borrowed = [&norm.weight, &norm.bias].map(Borrowed::new);
-    let [weight, bias] = borrowed.each_ref().map(Borrowed::values);
-    let mut y = vec![0.0; x.rows * width];
+    let borrowed = [Some(&norm.weight), norm.bias.as_ref()].map(|own| own.map(Borrowed::new));
+    let no_bias = vec![0.0; width];
+    let [weight, bias] =
+        borrowed.each_ref().map(|own| own.as_ref().map_or(&*no_bias, Borrowed::values));
+    let mut y = zeros(x.rows * width);
     // `x` is left holding the normalized values, which is all that the backward pass needs.
     let rows = x.values_mut().par_chunks_mut(width).zip(y.par_chunks_mut(width));
     let rstds = rows.with_min_len(ROWS_PER_TASK).enumerate().map(|(token, (row, y))| {
@@ -109,26 +115,36 @@ fn normalize<Prepare: Fn(usize, &mut [f32]) + Sync>(
     });
     let rstds: Vec<f32> = rstds.collect();
     let norm = norm.clone();
-    (Matrix::new(y, width), Box::new(move |dy| backward(isa, dy.into(), &x, &rstds, &norm)))
+    let backward = move |dy: Tensor<2>, earlier: Option<Tensor<2>>| {
+        backward(isa, dy.into(), earlier.map(Matrix::from), &x, &rstds, &norm)
+    };
+    (Matrix::new(y, width), Box::new(backward))
 }
 
-/// Turns `dy` into `dx`, and adds to the gradients of the weight and the bias, `[1, H]`. `dy` and
+/// Turns `dy` into `dx + earlier`, and adds to the gradients of the weight and the bias, `[1, H]`. `dy` and
 /// `normalized`, which is `z`, are `[T, H]`, and `rstds` is `[T]`.
 ///
 /// ```text
 /// dz = dy × weight                    dx = (dz - mean(dz) - z × mean(dz × z)) × rstd
 /// dweight += Σ rows of dy × z         dbias += Σ rows of dy
 /// ```
-fn backward(isa: Isa, mut dy: Matrix, normalized: &Matrix, rstds: &[f32], norm: &Norm) -> Matrix {
+fn backward(
+    isa: Isa,
+    mut dy: Matrix,
+    earlier: Option<Matrix>,
+    normalized: &Matrix,
+    rstds: &[f32],
+    norm: &Norm,
+) -> Matrix {
     let borrowed = Borrowed::new(&norm.weight);
     let weight = borrowed.values();
     let width = dy.columns;
     let task = ROWS_PER_TASK * dy.columns;
     let tasks = (dy.values_mut().par_chunks_mut(task).zip(normalized.values().par_chunks(task)))
         .zip(rstds.par_chunks(ROWS_PER_TASK));
-    let sums = tasks.map(|((rows, normalized), rstds)| {
+    let sums = tasks.enumerate().map(|(index, ((dy, normalized), rstds))| {
         let (mut dweight, mut dbias) = (vec![0.0; width], vec![0.0; width]);
-        let rows = rows.chunks_exact_mut(width).zip(normalized.chunks_exact(width)).zip(rstds);
+        let rows = dy.chunks_exact_mut(width).zip(normalized.chunks_exact(width)).zip(rstds);
         vectorized!(
             isa,
             for ((row, normalized), &rstd) in rows {
@@ -146,10 +162,15 @@ fn backward(isa: Isa, mut dy: Matrix, normalized: &Matrix, rstds: &[f32], norm: 
                 }
             }
         );
+        if let Some(earlier) = &earlier {
+            vectorized!(isa, math::add(dy, &earlier.values()[index * task..]));
+        }
         (dweight, dbias)
     });
     let (dweight, dbias) = sums.unzip();
     add_gradient(&norm.weight, &sum_in_order(dweight));
-    add_gradient(&norm.bias, &sum_in_order(dbias));
+    if let Some(bias) = &norm.bias {
+        add_gradient(bias, &sum_in_order(dbias));
+    }
     dy
 }

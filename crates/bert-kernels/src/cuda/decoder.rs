@@ -31,12 +31,13 @@ impl<'a> Decoder<'a> {
     fn new(cuda: &'a Cuda, x: &Activations, layer: &Linear, labels: &'a Indices) -> Self {
         let [vocabulary, width] = layer.weight.shape;
         labels.assert_below(vocabulary);
+        let bias = layer.decoder_bias();
         let padded = Layout::padded_rows(vocabulary);
         Self {
             cuda,
             x: cuda.convert(x.parts().0.clone().into(), cuda.precision),
             weight: rounded(&layer.weight, [padded, width]),
-            bias: Buffers::of(&layer.bias.values).values.view(layer.bias.span().start, [1, padded]),
+            bias: Buffers::of(&bias.values).values.view(bias.span().start, [1, padded]),
             vocabulary,
             labels: labels.prepared(),
             losses: cuda.card.empty([labels.len(), 1], DType::F32),
@@ -102,7 +103,7 @@ pub(super) fn loss(
             &dweight.matrix,
             dweight.beta(),
         );
-        cuda.sum_rows_into(&dlogits, &layer.bias);
+        cuda.sum_rows_into(&dlogits, layer.decoder_bias());
     }
     let terms = cuda.card.tensor(decoder.losses);
     let cuda = cuda.clone();

@@ -12,7 +12,7 @@ use super::storage::{Gradient, exact, rounded};
 use super::sums::RowBlocks;
 use super::{Cuda, Matrix};
 use crate::autodiff::{Earlier, record};
-use crate::{Activation, Activations, Linear, Weight, tensor, values};
+use crate::{Activation, Activations, Dropout, Linear, Weight, tensor, values};
 
 const FORWARD_ROWS_PER_BLOCK: usize = 8;
 
@@ -27,11 +27,11 @@ pub(super) struct Projection {
 }
 
 impl Projection {
-    pub(super) fn new(cuda: &Cuda, x: &Activations, layer: &Linear) -> Self {
+    pub(super) fn new(cuda: &Cuda, x: &Activations, weight: &Weight) -> Self {
         Self {
             cuda: cuda.clone(),
             x: cuda.convert(x.parts().0.clone().into(), cuda.precision),
-            weight: layer.weight.clone(),
+            weight: weight.clone(),
             dx_dtype: x.exact().dtype(),
         }
     }
@@ -64,14 +64,18 @@ impl Projection {
     }
 }
 
-fn kernel(name: &'static str, matmul_out: &Matrix, activation: Activation) -> Kernel {
+/// The kernel for an output like `y`.
+fn kernel(name: &'static str, y: &Matrix, activation: Activation) -> Kernel {
     let function = match activation {
         Activation::Identity => "identity",
         Activation::Gelu => "gelu",
+        Activation::ApproximateGelu => "approximate_gelu",
+        Activation::Relu => "relu",
+        Activation::Silu => "silu",
         Activation::Tanh => "hyperbolic_tangent",
     };
-    let dtype = c_type(matmul_out.dtype);
-    let vector = vector_size(matmul_out.columns);
+    let dtype = c_type(y.dtype);
+    let vector = vector_size(y.columns);
     Kernel {
         file: "activation.cu",
         name,
@@ -80,13 +84,25 @@ fn kernel(name: &'static str, matmul_out: &Matrix, activation: Activation) -> Ke
 }
 
 impl Cuda {
-    fn activate(&self, matmul_out: &Matrix, bias: &Weight, activation: Activation) -> Matrix {
+    fn activate(
+        &self,
+        matmul_out: &Matrix,
+        bias: Option<&Weight>,
+        activation: Activation,
+    ) -> Matrix {
         let [rows, width] = matmul_out.shape();
         let y = self.card.empty([rows, width], matmul_out.dtype);
         self.launch(
             kernel("activate", matmul_out, activation),
             Grid::across_rows(rows.div_ceil(FORWARD_ROWS_PER_BLOCK), width),
-            arguments![matmul_out, &exact(bias), &y, rows, FORWARD_ROWS_PER_BLOCK, width],
+            arguments![
+                matmul_out,
+                bias.map(exact).as_ref(),
+                &y,
+                rows,
+                FORWARD_ROWS_PER_BLOCK,
+                width
+            ],
         );
         y
     }
@@ -95,7 +111,7 @@ impl Cuda {
     fn activate_backward(
         &self,
         matmul_out: &Matrix,
-        bias: &Weight,
+        bias: Option<&Weight>,
         activation: Activation,
         dy: Matrix,
     ) -> Matrix {
@@ -109,7 +125,7 @@ impl Cuda {
             Grid::across_rows(blocks.count, width),
             arguments![
                 matmul_out,
-                &exact(bias),
+                bias.map(exact).as_ref(),
                 &dy,
                 &dmatmul_out,
                 &partial_sums,
@@ -118,7 +134,9 @@ impl Cuda {
                 width
             ],
         );
-        self.finish_sums(&partial_sums, &[bias]);
+        if bias.is_some() {
+            self.finish_sums(&partial_sums, &[bias]);
+        }
         dmatmul_out
     }
 
@@ -129,14 +147,66 @@ impl Cuda {
         activation: Activation,
     ) -> Activations {
         record([x], |[x], _| {
-            let projection = Projection::new(self, &x, layer);
+            let projection = Projection::new(self, &x, &layer.weight);
             let matmul_out = projection.forward(self.precision);
-            let y = self.activate(&matmul_out, &layer.bias, activation);
+            let y = self.activate(&matmul_out, layer.bias.as_ref(), activation);
             let cuda = self.clone();
             let bias = layer.bias.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
-                let dmatmul_out = cuda.activate_backward(&matmul_out, &bias, activation, dy.into());
+                let dmatmul_out =
+                    cuda.activate_backward(&matmul_out, bias.as_ref(), activation, dy.into());
                 [projection.backward(&dmatmul_out, earlier)]
+            };
+            (self.card.tensor(y).into(), Box::new(backward))
+        })
+    }
+
+    pub(super) fn gated_layer(
+        &self,
+        x: Activations,
+        weight: &Weight,
+        activation: Activation,
+        dropout: Option<Dropout>,
+    ) -> Activations {
+        record([x], |[x], _| {
+            let projection = Projection::new(self, &x, weight);
+            let halves = projection.forward(self.precision);
+            let width = halves.columns / 2;
+            let grid = Grid::across_rows(halves.rows, width);
+            let y = self.card.empty([halves.rows, width], self.precision);
+            let arguments = arguments![&halves, dropout.as_ref(), &y, width];
+            self.launch(kernel("gate", &y, activation), grid, arguments);
+            let cuda = self.clone();
+            let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
+                let dy = cuda.convert(dy.into(), cuda.precision);
+                let arguments = arguments![&halves, dropout.as_ref(), &dy, width];
+                cuda.launch(kernel("gate_backward", &dy, activation), grid, arguments);
+                [projection.backward(&halves, earlier)]
+            };
+            (self.card.tensor(y).into(), Box::new(backward))
+        })
+    }
+
+    pub(super) fn layer_with_residual(
+        &self,
+        [x, residual]: [Activations; 2],
+        weight: &Weight,
+        dropout: Option<Dropout>,
+    ) -> Activations {
+        record([x, residual], |[x, residual], _| {
+            let projection = Projection::new(self, &x, weight);
+            let residual_dtype = residual.exact().dtype();
+            let residual = self.convert(residual.exact().clone().into(), DType::F32);
+            let y =
+                self.add_dropped(&projection.forward(self.precision), dropout.as_ref(), &residual);
+            let cuda = self.clone();
+            let backward = move |dy: Tensor<2>, [earlier_x, earlier_residual]: &mut Earlier<2>| {
+                let dy = Matrix::from(dy);
+                let dmatmul_out = cuda.dropped(dy.clone(), dropout.as_ref(), cuda.precision);
+                [
+                    projection.backward(&dmatmul_out, earlier_x),
+                    cuda.total(cuda.convert(dy, residual_dtype), earlier_residual),
+                ]
             };
             (self.card.tensor(y).into(), Box::new(backward))
         })
@@ -144,14 +214,19 @@ impl Cuda {
 
     pub(super) fn logits_on_cpu(&self, x: Activations, layer: &Linear) -> Tensor<2> {
         let logits = record([x], |[x], _| {
-            let projection = Projection::new(self, &x, layer);
-            let y =
-                self.activate(&projection.forward(DType::F32), &layer.bias, Activation::Identity);
+            let projection = Projection::new(self, &x, &layer.weight);
+            let y = self.activate(
+                &projection.forward(DType::F32),
+                layer.bias.as_ref(),
+                Activation::Identity,
+            );
             let cuda = self.clone();
             let bias = layer.bias.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
                 let dy = cuda.card.upload(values(&dy), dy.dims());
-                cuda.sum_rows_into(&dy, &bias);
+                if let Some(bias) = &bias {
+                    cuda.sum_rows_into(&dy, bias);
+                }
                 [projection.backward(&cuda.convert(dy, cuda.precision), earlier)]
             };
             (tensor(self.card.read(&y), y.shape(), &Device::flex()).into(), Box::new(backward))

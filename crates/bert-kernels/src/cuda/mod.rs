@@ -31,7 +31,7 @@ pub use self::card::{Card, Unavailable};
 use self::matrix::Matrix;
 use crate::{
     Activation, Activations, Attention, Backend, Dropout, Flat, Indices, KernelTime, Layout,
-    Linear, Lookup, Loss, Norm, Score, Sequences, Update,
+    Linear, Lookup, Loss, Norm, Score, Sequences, Update, Weight,
 };
 
 /// A [`Card`] in one precision.
@@ -89,6 +89,10 @@ impl Backend for Cuda {
         self.pick(x, rows)
     }
 
+    fn mean_rows(&self, x: Activations, lengths: &[usize]) -> Activations {
+        self.average(x, lengths)
+    }
+
     fn dropout(&self, x: Activations, dropout: &Dropout) -> Activations {
         self.drop_elements(x, dropout)
     }
@@ -97,12 +101,36 @@ impl Backend for Cuda {
         self.linear_layer(x, layer, activation)
     }
 
+    fn gated_linear(
+        &self,
+        x: Activations,
+        weight: &Weight,
+        activation: Activation,
+        dropout: Option<&Dropout>,
+    ) -> Activations {
+        self.gated_layer(x, weight, activation, dropout.cloned())
+    }
+
     fn self_attention(&self, x: Activations, qkv: &Linear, attention: &Attention) -> Activations {
         attention::self_attention(self, x, qkv, attention)
     }
 
     fn layer_norm(&self, x: Activations, norm: &Norm, dropout: Option<&Dropout>) -> Activations {
-        norm::layer_norm(self, x, norm, dropout)
+        norm::layer_norm(self, x, norm, dropout, DType::F32)
+    }
+
+    fn pre_norm(&self, x: Activations, norm: &Norm) -> Activations {
+        norm::layer_norm(self, x, norm, None, self.precision)
+    }
+
+    fn residual_linear(
+        &self,
+        x: Activations,
+        weight: &Weight,
+        dropout: Option<&Dropout>,
+        residual: Activations,
+    ) -> Activations {
+        self.layer_with_residual([x, residual], weight, dropout.cloned())
     }
 
     fn residual_norm(

@@ -1,7 +1,8 @@
 //! Layer normalization: `kernels/norm.cu`.
 //!
-//! Its output is the residual stream, which stays f32 as it does under autocast. In bf16 the
-//! kernel also writes the rounded copy that the next matmul reads.
+//! After a residual connection its output is the residual stream, which stays f32 as it does under
+//! autocast. In bf16 the kernel also writes the rounded copy that the next matmul reads. A pre-norm
+//! writes only that.
 
 use burn::tensor::{DType, Tensor};
 
@@ -19,11 +20,14 @@ const MAX_THREADS: usize = 256;
 struct Normalization {
     cuda: Cuda,
     norm: Norm,
-    /// The bias of the matmul that is normalized, which comes with a residual.
+    has_residual: bool,
+    /// With a residual, the bias of the matmul that is normalized.
     x_bias: Option<Weight>,
     before: Option<Dropout>,
     after: Option<Dropout>,
     x_dtype: DType,
+    /// Of the most precise output, and of its gradient.
+    y_dtype: DType,
     shape: [usize; 2],
 }
 
@@ -39,8 +43,8 @@ impl Normalization {
         let vector = vector_size(self.shape[1]);
         let vectors = self.shape[1] / vector;
         let chunks = vectors.div_ceil(MAX_THREADS);
-        let (x, t) = (c_type(self.x_dtype), c_type(self.cuda.precision));
-        let defines = format!("X={x} T={t} VEC={vector} CHUNKS={chunks}");
+        let [x, t, dy] = [self.x_dtype, self.cuda.precision, self.y_dtype].map(c_type);
+        let defines = format!("X={x} T={t} DY={dy} VEC={vector} CHUNKS={chunks}");
         (Kernel { file: "norm.cu", name, defines }, vectors.div_ceil(chunks).next_multiple_of(WARP))
     }
 
@@ -53,7 +57,7 @@ impl Normalization {
         let Self { cuda, norm, shape: shape @ [rows, width], .. } = self;
         let empty = |dtype| cuda.card.empty(*shape, dtype);
         let y = empty(cuda.precision);
-        let unrounded = (cuda.precision != DType::F32).then(|| empty(DType::F32));
+        let unrounded = (cuda.precision != self.y_dtype).then(|| empty(self.y_dtype));
         let saved = is_tracked.then(|| Saved {
             normalized: empty(cuda.precision),
             rstds: cuda.card.empty([*rows, 1], DType::F32),
@@ -65,7 +69,7 @@ impl Normalization {
             self.before.as_ref(),
             residual,
             &exact(&norm.weight),
-            &exact(&norm.bias),
+            norm.bias.as_ref().map(exact).as_ref(),
             self.after.as_ref(),
             &y,
             unrounded.as_ref(),
@@ -78,18 +82,27 @@ impl Normalization {
         (Activations::new(cuda.card.tensor(y), unrounded.map(|all| cuda.card.tensor(all))), saved)
     }
 
-    /// Adds to the weights' gradients, and returns those of `x` and of the residual.
-    fn backward(&self, dy: Tensor<2>, saved: Option<Saved>) -> (Matrix, Option<Matrix>) {
+    /// Adds to the weights' gradients, and returns those of `x`, with any `earlier` one, and of the
+    /// residual.
+    fn backward(
+        &self,
+        dy: Tensor<2>,
+        earlier: Option<Tensor<2>>,
+        saved: Option<Saved>,
+    ) -> (Matrix, Option<Matrix>) {
         let Self { cuda, norm, shape: shape @ [rows, width], .. } = self;
         let saved = saved.expect("kept for a tracked pass");
-        let vectors = Vec::from_iter([&norm.weight, &norm.bias].into_iter().chain(&self.x_bias));
+        let mut vectors = vec![Some(&norm.weight), norm.bias.as_ref()];
+        vectors.extend(self.has_residual.then_some(self.x_bias.as_ref()));
         let blocks = RowBlocks::new(*rows, *width);
-        let dx = cuda.card.empty(*shape, self.x_dtype);
-        let dsum = self.x_bias.is_some().then(|| cuda.card.empty(*shape, DType::F32));
+        let accumulates = earlier.is_some();
+        let dx = earlier.map_or_else(|| cuda.card.empty(*shape, self.x_dtype), Matrix::from);
+        assert_eq!(dx.dtype, self.x_dtype);
+        let dsum = self.has_residual.then(|| cuda.card.empty(*shape, DType::F32));
         let partial_sums = cuda.card.empty([vectors.len() * blocks.count, *width], DType::F32);
         let (kernel, threads) = self.kernel("layer_norm_backward");
         let arguments = arguments![
-            &cuda.convert(dy.into(), DType::F32),
+            &cuda.convert(dy.into(), self.y_dtype),
             self.after.as_ref(),
             &saved.normalized,
             &saved.rstds,
@@ -97,6 +110,7 @@ impl Normalization {
             self.before.as_ref(),
             dsum.as_ref(),
             &dx,
+            accumulates,
             &partial_sums,
             *rows,
             blocks.rows_each,
@@ -113,20 +127,26 @@ pub(super) fn layer_norm(
     x: Activations,
     norm: &Norm,
     dropout: Option<&Dropout>,
+    y_dtype: DType,
 ) -> Activations {
     record([x], |[x], is_tracked| {
         let x = Matrix::from(x.exact().clone());
         let own = Normalization {
             cuda: cuda.clone(),
             norm: norm.clone(),
+            has_residual: false,
             x_bias: None,
             before: None,
             after: dropout.cloned(),
             x_dtype: x.dtype,
+            y_dtype,
             shape: x.shape(),
         };
         let (y, saved) = own.forward(&x, None, is_tracked);
-        (y, Box::new(move |dy, [earlier]| [own.cuda.total(own.backward(dy, saved).0, earlier)]))
+        let backward = move |dy, [earlier]: &mut Earlier<1>| {
+            [own.cuda.card.tensor(own.backward(dy, earlier.take(), saved).0)]
+        };
+        (y, Box::new(backward))
     })
 }
 
@@ -138,22 +158,24 @@ pub(super) fn residual_norm(
     norm: &Norm,
 ) -> Activations {
     record([x, residual], |[x, residual], is_tracked| {
-        let projection = Projection::new(cuda, &x, layer);
+        let projection = Projection::new(cuda, &x, &layer.weight);
         let matmul_out = projection.forward(cuda.precision);
         let own = Normalization {
             cuda: cuda.clone(),
             norm: norm.clone(),
-            x_bias: Some(layer.bias.clone()),
+            has_residual: true,
+            x_bias: layer.bias.clone(),
             before: dropout.cloned(),
             after: None,
             x_dtype: matmul_out.dtype,
+            y_dtype: DType::F32,
             shape: matmul_out.shape(),
         };
         let residual_dtype = residual.exact().dtype();
         let residual = cuda.convert(residual.exact().clone().into(), DType::F32);
         let (y, saved) = own.forward(&matmul_out, Some(&residual), is_tracked);
         let backward = move |dy, [earlier_x, earlier_residual]: &mut Earlier<2>| {
-            let (dmatmul_out, dsum) = own.backward(dy, saved);
+            let (dmatmul_out, dsum) = own.backward(dy, None, saved);
             let dresidual = own.cuda.convert(dsum.expect("there is a residual"), residual_dtype);
             [
                 projection.backward(&dmatmul_out, earlier_x),

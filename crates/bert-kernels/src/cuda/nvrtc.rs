@@ -18,7 +18,7 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("kernels/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 10] = built_in![
+const SOURCES: [(&str, &str); 11] = built_in![
     "activation.cu",
     "attention.cu",
     "bins.cu",
@@ -26,6 +26,7 @@ const SOURCES: [(&str, &str); 10] = built_in![
     "cross_entropy.cu",
     "norm.cu",
     "optimizer.cu",
+    "rope.cu",
     "rows.cu",
     "sums.cu",
     "tiles.cuh"

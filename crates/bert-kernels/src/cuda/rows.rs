@@ -1,12 +1,12 @@
-//! Embeddings, picking rows, dropout and conversions: `kernels/rows.cu`.
+//! Embeddings, picking and averaging rows, dropout and conversions: `kernels/rows.cu`.
 
 use burn::tensor::{DType, Tensor};
 
-use super::launch::{Grid, Kernel, arguments, c_type, vector_size};
+use super::launch::{Grid, Kernel, Matmul, arguments, c_type, vector_size};
 use super::storage::{Gradient, exact};
 use super::{Cuda, Matrix};
 use crate::autodiff::{Earlier, record, source};
-use crate::{Activations, Dropout, Indices, Lookup};
+use crate::{Activations, Dropout, Indices, Lookup, twins};
 
 /// The most rows that one thread adds up on the first level.
 const PIECE: usize = 64;
@@ -26,16 +26,16 @@ fn kernel(name: &'static str, from: DType, to: &Matrix) -> Kernel {
 struct Copying<'a> {
     rows: Option<&'a Indices>,
     dropout: Option<&'a Dropout>,
-    accumulates: bool,
+    addend: Option<&'a Matrix>,
 }
 
 impl Cuda {
-    fn copy_rows(&self, x: &Matrix, to: &Matrix, Copying { rows, dropout, accumulates }: Copying) {
+    fn copy_rows(&self, x: &Matrix, to: &Matrix, Copying { rows, dropout, addend }: Copying) {
         let rows = rows.map(Indices::prepared::<Matrix>);
         self.launch(
             kernel("copy_rows", x.dtype, to),
             Grid::across_rows(to.rows, to.columns),
-            arguments![x, rows, dropout, to, accumulates, to.columns],
+            arguments![x, rows, dropout, addend, to, to.columns],
         );
     }
 
@@ -51,29 +51,42 @@ impl Cuda {
         if x.dtype == dtype { x } else { self.copied(&x, dtype, Copying::default()) }
     }
 
+    /// `dropout(x)` in this type, which is `x` itself if neither changes it.
+    pub(super) fn dropped(&self, x: Matrix, dropout: Option<&Dropout>, dtype: DType) -> Matrix {
+        match dropout {
+            Some(_) => self.copied(&x, dtype, Copying { dropout, ..Copying::default() }),
+            None => self.convert(x, dtype),
+        }
+    }
+
+    /// `dropout(x) + addend`, in the addend's type.
+    pub(super) fn add_dropped(
+        &self,
+        x: &Matrix,
+        dropout: Option<&Dropout>,
+        addend: &Matrix,
+    ) -> Matrix {
+        self.copied(x, addend.dtype, Copying { rows: None, dropout, addend: Some(addend) })
+    }
+
     /// An input's gradient: `part`, plus what earlier operations gave it. burn would add the two
     /// with a kernel of its own, which needs the toolkit's headers.
     pub(super) fn total(&self, part: Matrix, earlier: &mut Option<Tensor<2>>) -> Tensor<2> {
         let Some(sum) = earlier.take() else { return self.card.tensor(part) };
-        self.copy_rows(
-            &part,
-            &sum.clone().into(),
-            Copying { accumulates: true, ..Copying::default() },
-        );
+        let to = Matrix::from(sum.clone());
+        self.copy_rows(&part, &to, Copying { addend: Some(&to), ..Copying::default() });
         sum
     }
 
     pub(super) fn drop_elements(&self, x: Activations, dropout: &Dropout) -> Activations {
         record([x], |[x], _| {
             let x = Matrix::from(x.exact().clone());
-            let y =
-                self.copied(&x, x.dtype, Copying { dropout: Some(dropout), ..Copying::default() });
+            let dtype = x.dtype;
+            let y = self.dropped(x, Some(dropout), dtype);
             let cuda = self.clone();
             let dropout = dropout.clone();
-            let dtype = x.dtype;
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
-                let copying = Copying { dropout: Some(&dropout), ..Copying::default() };
-                [cuda.total(cuda.copied(&dy.into(), dtype, copying), earlier)]
+                [cuda.total(cuda.dropped(dy.into(), Some(&dropout), dtype), earlier)]
             };
             (self.card.tensor(y).into(), Box::new(backward))
         })
@@ -103,6 +116,22 @@ impl Cuda {
                 [cuda.card.tensor(matrix)]
             };
             (Activations::new(pick(rounded), unrounded.map(pick)), Box::new(backward))
+        })
+    }
+
+    pub(super) fn average(&self, x: Activations, lengths: &[usize]) -> Activations {
+        record([x], |[x], _| {
+            let dtype = x.exact().dtype();
+            let x = self.convert(x.exact().clone().into(), DType::F32);
+            let (weights, shape) = twins::averaging(lengths);
+            let weights = self.card.upload(weights, shape);
+            let y = self.matmul(Matmul::new(&weights, &x), DType::F32);
+            let cuda = self.clone();
+            let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
+                let dx = cuda.matmul(Matmul::new(weights.t(), &Matrix::from(dy)), DType::F32);
+                [cuda.total(cuda.convert(dx, dtype), earlier)]
+            };
+            (self.card.tensor(y).into(), Box::new(backward))
         })
     }
 

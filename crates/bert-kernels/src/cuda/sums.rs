@@ -40,21 +40,21 @@ impl Cuda {
             Grid::across_rows(blocks.count, x.columns),
             arguments![x, &partial_sums, x.rows, blocks.rows_each, x.columns],
         );
-        self.finish_sums(&partial_sums, &[bias]);
+        self.finish_sums(&partial_sums, &[Some(bias)]);
     }
 
     /// Adds up `partial_sums`, which has as many rows for each of up to three vectors of one
-    /// width, into their gradients.
-    pub(super) fn finish_sums(&self, partial_sums: &Matrix, vectors: &[&Weight]) {
+    /// width, into their gradients. The sums of a vector that the layer lacks are not read.
+    pub(super) fn finish_sums(&self, partial_sums: &Matrix, vectors: &[Option<&Weight>]) {
         let [first, second, third] = [0, 1, 2].map(|index| match vectors.get(index) {
-            Some(vector) => {
+            Some(Some(vector)) => {
                 let gradient = Gradient::of(vector, vector.shape);
                 Argument::structure(Some(&gradient.matrix), &[gradient.accumulates.into()])
             }
-            None => Argument::structure(None, &[]),
+            _ => Argument::structure(None, &[]),
         });
         let rows = partial_sums.rows / vectors.len();
-        let width = vectors[0].shape[1];
+        let width = vectors[0].expect("there is a first").shape[1];
         self.launch(
             // This kernel uses neither macro, so it takes those that are compiled anyway.
             kernel("finish_sums", self.precision, 8),

@@ -10,9 +10,10 @@ use burn::tensor::{DType, Device, Tensor, activation};
 
 pub(crate) use self::optimizer::{adamw, l2_norm, update};
 use crate::autodiff::{is_on_cpu, record};
+use crate::layers::GELU_FACTORS;
 use crate::{
-    Activation, Activations, Attention, Backend, Dropout, Indices, Linear, Lookup, Norm, Score,
-    tensor, values,
+    Activation, Activations, Attention, Backend, Dropout, Indices, Linear, Lookup, Norm, Rope,
+    Score, Weight, tensor, values,
 };
 
 /// The backend that overrides nothing.
@@ -57,6 +58,24 @@ pub(crate) fn pick_rows(x: Activations, rows: &Indices) -> Activations {
     x.select(0, rows).into()
 }
 
+/// The matrix `[runs, T]` whose product with `x` has the mean of each run of rows, and its shape.
+pub(crate) fn averaging(lengths: &[usize]) -> (Vec<f32>, [usize; 2]) {
+    let tokens = lengths.iter().sum();
+    let mut weights = vec![0.0; lengths.len() * tokens];
+    let mut start = 0;
+    for (row, &length) in weights.chunks_mut(tokens).zip(lengths) {
+        row[start..start + length].fill(1.0 / length as f32);
+        start += length;
+    }
+    (weights, [lengths.len(), tokens])
+}
+
+/// The mean of each run of rows, from `[T, H]` to `[runs, H]`.
+pub(crate) fn mean_rows(x: Tensor<2>, lengths: &[usize]) -> Tensor<2> {
+    let (weights, shape) = averaging(lengths);
+    tensor(weights, shape, &x.device()).matmul(x.cast(DType::F32))
+}
+
 /// `y = x × mask / (1 - rate)`, where the mask is 0 or 1. `x` and `y` are `[T, H]`.
 pub(crate) fn dropout(x: Tensor<2>, dropout: Option<&Dropout>) -> Tensor<2> {
     let Some(dropout) = dropout else { return x };
@@ -70,7 +89,14 @@ pub(crate) fn dropout(x: Tensor<2>, dropout: Option<&Dropout>) -> Tensor<2> {
 /// in f32.
 pub(crate) fn affine(x: Tensor<2>, layer: &Linear, precision: DType) -> Tensor<2> {
     let weight = layer.weight.tensor().cast(precision);
-    x.cast(precision).matmul(weight.transpose()).cast(DType::F32) + layer.bias.tensor()
+    add_bias(x.cast(precision).matmul(weight.transpose()).cast(DType::F32), layer.bias.as_ref())
+}
+
+fn add_bias(x: Tensor<2>, bias: Option<&Weight>) -> Tensor<2> {
+    match bias {
+        Some(bias) => x + bias.tensor(),
+        None => x,
+    }
 }
 
 /// `activation(x × weightᵀ + bias)`, from `[T, in]` to `[T, out]` in `precision`.
@@ -80,13 +106,48 @@ pub(crate) fn linear(
     activation: Activation,
     precision: DType,
 ) -> Tensor<2> {
-    let z = affine(x, layer, precision);
-    let y = match activation {
+    activate(affine(x, layer, precision), activation).cast(precision)
+}
+
+pub(crate) fn activate(z: Tensor<2>, function: Activation) -> Tensor<2> {
+    match function {
         Activation::Identity => z,
         Activation::Gelu => ((z.clone() * FRAC_1_SQRT_2).erf() + 1.0) * z * 0.5,
+        Activation::ApproximateGelu => {
+            let slope = z.clone() * z.clone() * GELU_FACTORS[1] + GELU_FACTORS[0];
+            activation::sigmoid(slope * z.clone()) * z
+        }
+        Activation::Relu => activation::relu(z),
+        Activation::Silu => activation::sigmoid(z.clone()) * z,
         Activation::Tanh => z.tanh(),
-    };
-    y.cast(precision)
+    }
+}
+
+/// `activation(first half) × second half`, from `[T, 2I]` to `[T, I]`.
+pub(crate) fn gate(halves: Tensor<2>, activation: Activation) -> Tensor<2> {
+    let dtype = halves.dtype();
+    let width = halves.dims()[1] / 2;
+    let [first, second] =
+        [0, width].map(|start| halves.clone().narrow(1, start, width).cast(DType::F32));
+    (activate(first, activation) * second).cast(dtype)
+}
+
+/// Applies any RoPE to Q and K in `qkv`, `[T, 3H]`. With `a` and `b` the halves of a head, they
+/// become `a cos - b sin` and `b cos + a sin`.
+pub(crate) fn rotate(qkv: Tensor<2>, attention: &Attention) -> Tensor<2> {
+    let Some(Rope { table, positions }) = &attention.rope else { return qkv };
+    let tokens = positions.len();
+    let width = qkv.dims()[1] / 3;
+    let half = width / attention.heads / 2;
+    let angles = table.clone().select(0, positions.tensor(&table.device()));
+    let [cos, sin] =
+        [0, half].map(|start| angles.clone().narrow(1, start, half).reshape([tokens, 1, half]));
+    let heads = qkv.clone().narrow(1, 0, 2 * width).cast(DType::F32);
+    let heads = heads.reshape([tokens, 2 * attention.heads, 2 * half]);
+    let [a, b] = [0, half].map(|start| heads.clone().narrow(2, start, half));
+    let turned = vec![a.clone() * cos.clone() - b.clone() * sin.clone(), b * cos + a * sin];
+    let turned = Tensor::cat(turned, 2).reshape([tokens, 2 * width]).cast(qkv.dtype());
+    Tensor::cat(vec![turned, qkv.narrow(1, 2 * width, width)], 1)
 }
 
 /// `dropout(softmax(Q Kᵀ / √head_size)) V` for each sequence and head. `qkv` is `[T, 3H]`, and the
@@ -131,7 +192,7 @@ pub(crate) fn layer_norm(x: Tensor<2>, norm: &Norm) -> Tensor<2> {
     let x = x.cast(DType::F32);
     let centred = x.clone() - x.mean_dim(1);
     let variance = (centred.clone() * centred.clone()).mean_dim(1);
-    centred / (variance + norm.epsilon).sqrt() * norm.weight.tensor() + norm.bias.tensor()
+    add_bias(centred / (variance + norm.epsilon).sqrt() * norm.weight.tensor(), norm.bias.as_ref())
 }
 
 /// Moves `x` to the CPU, and its gradient back.

@@ -27,7 +27,7 @@ pub(super) fn loss(x: Activations, layer: &Linear, labels: &Indices, scale: f32)
         losses.push(scores.narrow(1, 0, 1));
         if scale.is_some() {
             dx.push(dlogits.clone().matmul(decoder.weight.clone()));
-            layer.bias.add_gradient(column_sums(&dlogits));
+            layer.decoder_bias().add_gradient(column_sums(&dlogits));
             layer.weight.add_gradient(dlogits.transpose().matmul(states));
         }
     }
@@ -56,7 +56,7 @@ impl<'a> Decoder<'a> {
     fn new(x: &Activations, layer: &Linear, labels: &'a Indices) -> Self {
         labels.assert_below(layer.weight.shape[0]);
         let x = x.exact().clone().without_autodiff();
-        Self { x, weight: layer.weight.untracked(), bias: layer.bias.untracked(), labels }
+        Self { x, weight: layer.weight.untracked(), bias: layer.decoder_bias().untracked(), labels }
     }
 
     /// Each block's first target, and its states.

@@ -17,11 +17,11 @@ mod rows;
 
 use std::sync::OnceLock;
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::{DType, Device, Tensor};
 
 use crate::{
     Activation, Activations, Attention, Backend, Dropout, Indices, Linear, Lookup, Loss, Norm,
-    Score, Sequences, Update, autodiff, twins,
+    Score, Sequences, Update, Weight, autodiff, twins,
 };
 
 /// One of burn's wgpu devices.
@@ -63,17 +63,17 @@ impl Backend for Wgpu {
     }
 
     fn linear(&self, x: Activations, layer: &Linear, activation: Activation) -> Activations {
-        let inputs = [x.into_tensor(), layer.weight.tensor(), layer.bias.tensor()];
+        let bias = bias_or_zeros(layer.bias.as_ref(), layer.weight.shape[0], &self.0);
+        let inputs = [x.into_tensor(), layer.weight.tensor(), bias];
         match activation {
-            Activation::Identity => record(inputs, linear::linear).into(),
             Activation::Gelu => record(inputs, linear::linear_gelu).into(),
-            Activation::Tanh => record(inputs, linear::linear).tanh().into(),
+            _ => twins::activate(record(inputs, linear::linear), activation).into(),
         }
     }
 
     fn self_attention(&self, x: Activations, qkv: &Linear, attention: &Attention) -> Activations {
-        attention::attention(self.linear(x, qkv, Activation::Identity).into_tensor(), attention)
-            .into()
+        let qkv = self.linear(x, qkv, Activation::Identity).into_tensor();
+        attention::attention(twins::rotate(qkv, attention), attention).into()
     }
 
     fn layer_norm(&self, x: Activations, norm: &Norm, dropout: Option<&Dropout>) -> Activations {
@@ -107,6 +107,10 @@ impl Backend for Wgpu {
     fn update(&self, update: &Update) -> Tensor<2> {
         twins::update(update, l2_norm::l2_norm, adamw::adamw)
     }
+}
+
+fn bias_or_zeros(bias: Option<&Weight>, width: usize, device: &Device) -> Tensor<2> {
+    bias.map_or_else(|| Tensor::zeros([1, width], (device, DType::F32)), Weight::tensor)
 }
 
 type Backward<const N: usize> = Box<dyn FnOnce(Tensor<2>) -> [Tensor<2>; N] + Send>;

@@ -5,13 +5,18 @@ use cubecl::prelude::*;
 
 use super::dropout::{DropoutArgs, DropoutScalars, factor, key_of};
 use super::launch::{Grid, floats, launch, unread};
-use super::record;
 use super::reduce::{THREADS_PER_ROW, own_row, row_sum};
 use super::rows::{PIECE, sum_all};
+use super::{bias_or_zeros, record};
 use crate::{Dropout, Norm};
 
+fn bias_for(x: &Tensor<2>, norm: &Norm) -> Tensor<2> {
+    bias_or_zeros(norm.bias.as_ref(), x.dims()[1], &x.device())
+}
+
 pub(super) fn layer_norm(x: Tensor<2>, norm: &Norm) -> Tensor<2> {
-    record([x, norm.weight.tensor(), norm.bias.tensor()], |[x, weight, bias]| {
+    let bias = bias_for(&x, norm);
+    record([x, norm.weight.tensor(), bias], |[x, weight, bias]| {
         let (y, saved) = forward(&x, None, None, [weight, bias], norm.epsilon);
         let backward = move |dy| {
             let [_, dsum, dweight, dbias] = saved.backward(&dy);
@@ -27,7 +32,8 @@ pub(super) fn residual_norm(
     residual: Tensor<2>,
     norm: &Norm,
 ) -> Tensor<2> {
-    let inputs = [x, residual, norm.weight.tensor(), norm.bias.tensor()];
+    let bias = bias_for(&x, norm);
+    let inputs = [x, residual, norm.weight.tensor(), bias];
     record(inputs, |[x, residual, weight, bias]| {
         let (y, saved) = forward(&x, dropout, Some(&residual), [weight, bias], norm.epsilon);
         (y, Box::new(move |dy| saved.backward(&dy)))

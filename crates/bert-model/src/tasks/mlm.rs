@@ -1,10 +1,10 @@
 //! Masked language modelling: the cross-entropy of each hidden token, over the vocabulary.
 
-use bert_kernels::{Activations, Indices, Loss};
+use bert_kernels::{Activations, Loss};
 use burn::tensor::Tensor;
 
 use super::metrics::Accuracy;
-use super::{Head, Metric, Objective, Prediction};
+use super::{Head, Metric, Objective, Prediction, class_ids};
 use crate::families::Encoder;
 use crate::init::{Init, Values};
 use crate::layers::{Linear, Projection};
@@ -60,22 +60,18 @@ struct MlmHead {
     decoder: Linear,
 }
 
-fn ids(pass: &Pass, targets: &Targets) -> Indices {
-    pass.backend.indices(targets.labels.iter().map(|label| label.class()).collect())
-}
-
 impl Head for MlmHead {
     fn slots(&self) -> Vec<Slot> {
-        [self.transform.slots(), vec![self.decoder.bias]].concat()
+        [self.transform.slots(), self.slots_by_token()].concat()
     }
 
     fn slots_by_token(&self) -> Vec<Slot> {
-        vec![self.decoder.bias]
+        Vec::from_iter(self.decoder.bias)
     }
 
     fn initialize(&self, values: &mut Values, init: Init) {
-        if let Init::Fast(log_frequencies) = init {
-            values.of(self.decoder.bias).copy_from_slice(log_frequencies);
+        if let (Init::Fast(log_frequencies), Some(bias)) = (init, self.decoder.bias) {
+            values.of(bias).copy_from_slice(log_frequencies);
             if let Some(norm) = self.transform.norm {
                 values.of(norm.weight).fill(FAST_GAIN);
             }
@@ -89,16 +85,13 @@ impl Head for MlmHead {
     fn predict(&self, pass: &Pass, states: Activations, targets: &Targets) -> Vec<Prediction> {
         let x = self.transform.forward(pass, states);
         let scores =
-            pass.backend.decoder_scores(x, &self.decoder.weights(pass), &ids(pass, targets));
-        scores
-            .iter()
-            .map(|score| Prediction { loss: score.loss, is_right: score.is_top, output: 0.0 })
-            .collect()
+            pass.backend.decoder_scores(x, &self.decoder.weights(pass), &class_ids(pass, targets));
+        scores.into_iter().map(Prediction::from).collect()
     }
 
     /// One kernel takes the decoder and the loss together, so that `[N, V]` is never in memory.
     fn loss(&self, pass: &Pass, states: Activations, targets: &Targets, scale: f32) -> Loss {
         let x = self.transform.forward(pass, states);
-        pass.backend.decoder_loss(x, &self.decoder.weights(pass), &ids(pass, targets), scale)
+        pass.backend.decoder_loss(x, &self.decoder.weights(pass), &class_ids(pass, targets), scale)
     }
 }

@@ -1,20 +1,26 @@
 //! The tasks. Each has a file with the labels that it reads, its head and loss, its metric and its
-//! export, and a line in [`all`].
+//! export. Those of pretraining have a line in [`all`].
 
+mod classification;
+mod export;
 mod metrics;
 mod mlm;
 mod next_sentence;
 mod ranking;
+mod readout;
+mod regression;
 mod relevance;
 mod sequence_head;
 
 use std::sync::Arc;
 
-use bert_kernels::{Activations, Loss};
+use bert_kernels::{Activations, Indices, Loss, Score};
 use burn::tensor::Tensor;
-use serde_json::Value;
 
+pub use self::classification::Unit;
+pub use self::export::{Export, Output, StockHead};
 pub use self::metrics::{Metric, Metrics};
+pub(crate) use self::readout::{CLASSIFIER, Pooling, Readout};
 use crate::families::Encoder;
 use crate::init::{Init, Values};
 use crate::parameters::Parameters;
@@ -34,6 +40,16 @@ pub fn all() -> Vec<Task> {
 /// The task whose head every pretrained checkpoint has, and which fills masks.
 pub fn language_model() -> Task {
     Arc::new(mlm::MaskedLanguageModel)
+}
+
+/// Gives one of `labels` to each of an example's `token_labels`. A sequence's is at its first token.
+pub fn classification(unit: Unit, labels: Vec<String>) -> Task {
+    Arc::new(classification::Classification { unit, labels })
+}
+
+/// Predicts an example's `sequence_label`, which is called `label`.
+pub fn regression(label: String) -> Task {
+    Arc::new(regression::Regression { label })
 }
 
 /// The task of this name among [`all`].
@@ -85,14 +101,6 @@ pub trait Objective: Send + Sync {
     }
 }
 
-/// A stock class of Transformers that holds the encoder and one head.
-pub struct Export {
-    /// The end of the class's name, such as `ForSequenceClassification`.
-    pub class_suffix: &'static str,
-    /// What its `config.json` has beside the encoder's keys.
-    pub settings: Vec<(&'static str, Value)>,
-}
-
 /// How one target was predicted.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction {
@@ -102,6 +110,17 @@ pub struct Prediction {
     pub is_right: bool,
     /// From a head with one output: that logit or score.
     pub output: f32,
+}
+
+impl From<Score> for Prediction {
+    fn from(score: Score) -> Self {
+        Self { loss: score.loss, is_right: score.is_top, output: 0.0 }
+    }
+}
+
+/// The labels of targets that are classes.
+fn class_ids(pass: &Pass, targets: &Targets) -> Indices {
+    pass.backend.indices(targets.labels.iter().map(|label| label.class()).collect())
 }
 
 /// A task's layers. In each method `states` are those of `targets` after the last layer, `[N, H]`.
@@ -114,7 +133,12 @@ pub trait Head: Send + Sync {
         Vec::new()
     }
 
-    /// Those of them that are its last layer, which an export calls `classifier`.
+    /// What comes before its last layer, if that is a classifier.
+    fn readout(&self) -> Option<&Readout> {
+        None
+    }
+
+    /// Those of its weights that are that classifier.
     fn classifier_slots(&self) -> Vec<Slot> {
         Vec::new()
     }

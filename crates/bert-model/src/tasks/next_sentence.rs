@@ -7,6 +7,8 @@ use crate::families::Encoder;
 use crate::parameters::Parameters;
 use crate::{Config, Example, Label};
 
+/// Where BERT's pretraining checkpoints keep this head.
+const MODULE: &str = "cls.seq_relationship";
 const HEAD: HeadConfig = HeadConfig {
     classes: 2,
     has_dropout: false,
@@ -33,7 +35,7 @@ impl Objective for NextSentence {
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Box<dyn Head> {
-        SequenceHead::declare(HEAD, encoder.pretraining_classifier(), config, encoder, parameters)
+        SequenceHead::declare(HEAD, Some(MODULE), config, encoder, parameters)
     }
 
     fn metric(&self) -> &dyn Metric {

@@ -1,7 +1,5 @@
 //! Ranking: a score for a query and an instance, with the squared error as its loss.
 
-use serde_json::json;
-
 use super::metrics::Pearson;
 use super::sequence_head::{self, HeadConfig, SequenceHead};
 use super::{Export, Head, Metric, Objective};
@@ -13,10 +11,7 @@ const HEAD: HeadConfig = HeadConfig {
     classes: 1,
     has_dropout: true,
     output: |score| score,
-    loss: |scores, labels| {
-        let errors = scores - labels;
-        errors.clone() * errors
-    },
+    loss: sequence_head::squared_error,
     stream: 2,
 };
 
@@ -42,7 +37,7 @@ impl Objective for Ranking {
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Box<dyn Head> {
-        SequenceHead::declare(HEAD, self.name(), config, encoder, parameters)
+        SequenceHead::declare(HEAD, Some(self.name()), config, encoder, parameters)
     }
 
     fn metric(&self) -> &dyn Metric {
@@ -50,14 +45,6 @@ impl Objective for Ranking {
     }
 
     fn export(&self) -> Option<Export> {
-        let mut export = sequence_head::export_with_one_label(self.name(), "regression");
-        // `CrossEncoder` of sentence-transformers would put a sigmoid on the score. It reads the
-        // first key from release 4 on, and the second before.
-        let identity = "torch.nn.modules.linear.Identity";
-        export.settings.extend([
-            ("sentence_transformers", json!({ "activation_fn": identity })),
-            ("sbert_ce_default_activation_function", json!(identity)),
-        ]);
-        Some(export)
+        Some(Export::regression(self.name()))
     }
 }

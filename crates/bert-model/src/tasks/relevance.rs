@@ -32,7 +32,7 @@ impl Objective for Relevance {
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Box<dyn Head> {
-        SequenceHead::declare(HEAD, self.name(), config, encoder, parameters)
+        SequenceHead::declare(HEAD, Some(self.name()), config, encoder, parameters)
     }
 
     fn metric(&self) -> &dyn Metric {
@@ -41,6 +41,6 @@ impl Objective for Relevance {
 
     /// With one label, this problem type is Transformers' binary cross-entropy.
     fn export(&self) -> Option<Export> {
-        Some(sequence_head::export_with_one_label(self.name(), "multi_label_classification"))
+        Some(Export::sequence(&[self.name()], "multi_label_classification"))
     }
 }

@@ -1,15 +1,14 @@
-//! The head of tasks that give one number for a whole sequence: the family's pooler, dropout, and
-//! a linear layer.
+//! The head of tasks that give one number for a whole sequence: the family's readout, and a linear
+//! layer.
 
 use bert_kernels::{Activations, Loss, tensor, values};
 use burn::tensor::{Tensor, activation};
-use serde_json::json;
 use toolkit::random::key;
 
-use super::{Export, Head, Prediction};
+use super::{Head, Prediction, Readout, Unit};
 use crate::families::Encoder;
 use crate::init::INIT_STREAM;
-use crate::layers::{Linear, Projection};
+use crate::layers::Linear;
 use crate::parameters::Parameters;
 use crate::pass::Pass;
 use crate::{Config, Example, Label, Slot, Targets};
@@ -29,9 +28,9 @@ pub(super) struct HeadConfig {
 
 pub(super) struct SequenceHead {
     head_config: HeadConfig,
-    pooler: Projection,
+    readout: Readout,
     classifier: Linear,
-    dropout_site: usize,
+    dropout_site: Option<usize>,
 }
 
 /// The first token of the example's last sequence, if that has a label.
@@ -45,37 +44,32 @@ pub(super) fn binary_cross_entropy(logits: Tensor<2>, labels: Tensor<2>) -> Tens
     logits.clone() * (labels.neg() + 1.0) - activation::log_sigmoid(logits)
 }
 
-/// A `…ForSequenceClassification` with one label, whose loss Transformers takes from `problem_type`.
-pub(super) fn export_with_one_label(label: &str, problem_type: &str) -> Export {
-    Export {
-        class_suffix: "ForSequenceClassification",
-        settings: vec![
-            ("problem_type", json!(problem_type)),
-            ("id2label", json!({ "0": label })),
-            ("label2id", json!({ label: 0 })),
-        ],
-    }
+pub(super) fn squared_error(outputs: Tensor<2>, labels: Tensor<2>) -> Tensor<2> {
+    let errors = outputs - labels;
+    errors.clone() * errors
 }
 
 impl SequenceHead {
-    /// `module` names its last layer. All such heads share the pooler.
+    /// `module` names its last layer, unless that is to be the stock classifier. All such heads share
+    /// the readout.
     pub(super) fn declare(
         head_config: HeadConfig,
-        module: &str,
+        module: Option<&str>,
         config: &Config,
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Box<dyn Head> {
+        let readout = encoder.readout(config, parameters, Unit::Sequence);
         Box::new(Self {
             head_config,
-            pooler: encoder.pooler(config, parameters),
+            readout,
             classifier: Linear::classifier(
                 parameters,
-                module,
+                module.unwrap_or(readout.classifier),
                 config.hidden_size,
                 head_config.classes,
             ),
-            dropout_site: encoder.dropout_sites(),
+            dropout_site: head_config.has_dropout.then(|| encoder.dropout_sites()),
         })
     }
 
@@ -92,11 +86,15 @@ impl SequenceHead {
 
 impl Head for SequenceHead {
     fn slots(&self) -> Vec<Slot> {
-        [self.pooler.slots(), self.classifier_slots()].concat()
+        [self.readout.slots(), self.classifier_slots()].concat()
+    }
+
+    fn readout(&self) -> Option<&Readout> {
+        Some(&self.readout)
     }
 
     fn classifier_slots(&self) -> Vec<Slot> {
-        vec![self.classifier.weight, self.classifier.bias]
+        self.classifier.slots()
     }
 
     fn random_stream(&self, index: usize) -> Option<u64> {
@@ -104,12 +102,7 @@ impl Head for SequenceHead {
     }
 
     fn logits(&self, pass: &Pass, states: Activations, targets: &Targets) -> Tensor<2> {
-        let mut x = self.pooler.forward(pass, states);
-        let rate = if self.head_config.has_dropout { pass.config.hidden_dropout_prob } else { 0.0 };
-        let keys = pass.backend.indices(pass.inputs.batch.dropout_keys_of(&targets.tokens));
-        if let Some(dropout) = pass.dropout(rate, self.dropout_site, &keys) {
-            x = pass.backend.dropout(x, &dropout);
-        }
+        let x = self.readout.forward(pass, states, targets, self.dropout_site);
         pass.backend.logits(x, &self.classifier.weights(pass))
     }
 

@@ -1,11 +1,8 @@
 //! The GPUs that this build can reach.
 
-use std::sync::Arc;
-
-use bert_kernels::Backend;
 use toolkit::Error;
 
-use super::Precision;
+use super::Backends;
 
 #[derive(Clone, Copy)]
 pub(super) enum Api {
@@ -31,29 +28,31 @@ impl Missing {
     }
 }
 
-type Opened = Result<Arc<dyn Backend>, Missing>;
+type Opened = Result<Backends, Missing>;
 
 impl Api {
-    /// This process's card: a machine's ranks take its cards in turn. It computes in bf16 if it
-    /// can, unless f32 is asked for. A device that only imitates a GPU counts if `is_named`.
-    pub(super) fn open(self, precision: Precision, is_named: bool) -> Opened {
+    /// This process's card: a machine's ranks take its cards in turn. A device that only imitates
+    /// a GPU counts if `is_named`.
+    pub(super) fn open(self, is_named: bool) -> Opened {
         match self {
-            Self::Cuda => open_cuda(precision),
+            Self::Cuda => open_cuda(),
             Self::Wgpu => open_wgpu(is_named),
         }
     }
 }
 
 #[cfg(feature = "cuda")]
-fn open_cuda(precision: Precision) -> Opened {
+fn open_cuda() -> Opened {
+    use std::sync::Arc;
+
     use bert_kernels::cuda::{Card, Unavailable};
     use burn::tensor::DType;
 
     match Card::open(crate::ranks::local_rank()) {
-        Ok(card) if card.has_bf16() && precision != Precision::F32 => {
-            Ok(Arc::new(card.backend(DType::BF16)))
-        }
-        Ok(card) => Ok(Arc::new(card.backend(DType::F32))),
+        Ok(card) => Ok(Backends {
+            f32: Arc::new(card.backend(DType::F32)),
+            bf16: card.has_bf16().then(|| Arc::new(card.backend(DType::BF16)) as _),
+        }),
         Err(Unavailable::Absent) => {
             Err(Missing::new("no CUDA device was found: it needs an NVIDIA card and its driver"))
         }
@@ -64,7 +63,7 @@ fn open_cuda(precision: Precision) -> Opened {
 }
 
 #[cfg(not(feature = "cuda"))]
-fn open_cuda(_: Precision) -> Opened {
+fn open_cuda() -> Opened {
     // The justfile asks the same way. `nvidia-smi` itself ignores the variable.
     let is_hidden = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|list| list.is_empty());
     let lists_a_card = || {
@@ -96,7 +95,8 @@ fn open_wgpu(is_named: bool) -> Opened {
             "no wgpu device was found: it needs a card with a Vulkan, Metal or DirectX 12 driver",
         ));
     }
-    Ok(Arc::new(bert_kernels::Wgpu(devices[crate::ranks::local_rank() % devices.len()].clone())))
+    let device = devices[crate::ranks::local_rank() % devices.len()].clone();
+    Ok(Backends { f32: std::sync::Arc::new(bert_kernels::Wgpu(device)), bf16: None })
 }
 
 #[cfg(not(feature = "wgpu"))]

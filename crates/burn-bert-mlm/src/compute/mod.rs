@@ -2,17 +2,19 @@
 
 pub(crate) mod failure;
 mod gpus;
+mod precision;
 mod verify;
 
 use std::sync::Arc;
 
 use bert_kernels::{Backend, Cpu, Plain};
-use burn::tensor::DType;
 use clap::{Args, ValueEnum};
 use toolkit::{Error, Result, Threads, console};
 
 use self::gpus::{Api, Missing};
-pub(crate) use self::verify::{Purpose, is_within_tolerance};
+use self::precision::{Backends, Wish};
+pub(crate) use self::precision::{Precision, Purpose};
+pub(crate) use self::verify::is_within_tolerance;
 use crate::ranks;
 
 #[derive(Args)]
@@ -22,9 +24,10 @@ pub(crate) struct Compute {
     #[arg(long, value_enum, default_value = "auto")]
     device: DeviceName,
 
-    /// The number format of the matrix products; auto takes bf16 on a GPU that has it
+    /// The number format of the matrix products; auto takes bf16 on a GPU that has it, and to train on
+    /// a CPU where it is faster
     #[arg(long, value_enum, default_value = "auto")]
-    precision: Precision,
+    precision: Wish,
 
     #[command(flatten)]
     threads: Threads,
@@ -38,16 +41,9 @@ enum DeviceName {
     Wgpu,
 }
 
-#[derive(ValueEnum, Clone, Copy, PartialEq)]
-enum Precision {
-    Auto,
-    F32,
-    Bf16,
-}
-
 pub(crate) struct Hardware {
-    /// As it was asked for. A model gets [`Hardware::verified`].
-    pub(crate) backend: Arc<dyn Backend>,
+    backends: Backends,
+    wish: Wish,
     pub(crate) is_gpu: bool,
 }
 
@@ -59,10 +55,11 @@ impl Hardware {
 
     /// What computes, for people.
     pub(crate) fn name(&self) -> String {
+        let name = self.backends.f32.name();
         if self.is_gpu {
-            self.backend.name()
+            name
         } else {
-            format!("{} CPU threads with {}", rayon::current_num_threads(), self.backend.name())
+            format!("{} CPU threads with {name}", rayon::current_num_threads())
         }
     }
 }
@@ -85,36 +82,29 @@ impl Compute {
     }
 
     fn hardware(&self) -> Result<Hardware> {
-        let named = |api: Api| api.open(self.precision, true).map_err(Missing::into_error);
+        let named = |api: Api| api.open(true).map_err(Missing::into_error);
         let gpu = match self.device {
-            DeviceName::Auto => best_gpu(self.precision),
+            DeviceName::Auto => best_gpu(),
             DeviceName::Cpu => None,
             DeviceName::Cuda => Some(named(Api::Cuda)?),
             DeviceName::Wgpu => Some(named(Api::Wgpu)?),
         };
         let is_gpu = gpu.is_some();
-        let wants_bf16 = self.precision == Precision::Bf16;
-        let backend = match gpu {
-            Some(gpu) if wants_bf16 && gpu.precision() != DType::BF16 => {
-                return Err(
-                    Error::new(format!("{} has no bf16", gpu.name())).help("use --precision f32")
-                );
-            }
-            Some(gpu) => gpu,
-            // The CPU's fused kernels have only f32.
-            None if wants_bf16 => Arc::new(Plain { precision: DType::BF16, ..Plain::f32() }),
-            None => Arc::new(Cpu::best()),
-        };
-        Ok(Hardware { backend, is_gpu })
+        let backends = gpu.unwrap_or_else(|| Backends::of_cpu(self.precision));
+        if self.precision == Wish::Bf16 && backends.bf16.is_none() {
+            let name = backends.f32.name();
+            return Err(Error::new(format!("{name} has no bf16")).help("use --precision f32"));
+        }
+        Ok(Hardware { backends, wish: self.precision, is_gpu })
     }
 }
 
 /// Also says what it takes and why, and warns of a card that it must leave unused.
-fn best_gpu(precision: Precision) -> Option<Arc<dyn Backend>> {
+fn best_gpu() -> Option<Backends> {
     let mut passed_over = Vec::new();
-    let found = [Api::Cuda, Api::Wgpu].into_iter().find_map(|api| {
-        api.open(precision, false).map_err(|missing| passed_over.push(missing)).ok()
-    });
+    let found = [Api::Cuda, Api::Wgpu]
+        .into_iter()
+        .find_map(|api| api.open(false).map_err(|missing| passed_over.push(missing)).ok());
     if ranks::local_rank() > 0 {
         return found;
     }
@@ -125,7 +115,7 @@ fn best_gpu(precision: Precision) -> Option<Arc<dyn Backend>> {
         "this build has no GPU support".into()
     };
     console::note(match &found {
-        Some(gpu) => format!("device: {}, since a GPU goes before the CPU", gpu.name()),
+        Some(gpu) => format!("device: {}, since a GPU goes before the CPU", gpu.f32.name()),
         None => format!("device: the CPU, since {causes}"),
     });
     for Missing { cause, remedy } in passed_over.iter().filter(|_| found.is_none()) {

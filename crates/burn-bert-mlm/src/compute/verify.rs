@@ -8,14 +8,7 @@ use bert_kernels::{Backend, Cpu};
 use bert_model::{Config, check};
 use toolkit::{Error, Result, console};
 
-use super::{Hardware, failure};
-
-/// What a model is wanted for.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
-    Training,
-    Inference,
-}
+use super::{Hardware, Purpose, failure};
 
 pub(crate) fn is_within_tolerance(comparison: &Comparison, backend: &dyn Backend) -> bool {
     comparison.error <= tolerance(backend.precision())
@@ -25,7 +18,7 @@ impl Hardware {
     /// The backend that was asked for or, with a warning, the first of its slower forms that gives
     /// the CPU's results at this model's width.
     pub(crate) fn verified(&self, config: &Config, purpose: Purpose) -> Result<Arc<dyn Backend>> {
-        let mut backend = self.backend.clone();
+        let mut backend = self.backend(purpose);
         if !self.is_gpu {
             return Ok(backend);
         }
@@ -48,8 +41,10 @@ fn find_fault(backend: &Arc<dyn Backend>, config: &Config, purpose: Purpose) -> 
     let is_wrong = |comparison: &Comparison| !is_within_tolerance(comparison, &**backend);
     let cpu: Arc<dyn Backend> = Arc::new(Cpu::best());
     match purpose {
-        Purpose::Training => check::everything(backend, &cpu, config).find(is_wrong),
-        Purpose::Inference => Some(check::whole_layer(backend, &cpu, config)).filter(is_wrong),
+        Purpose::NewRun | Purpose::ResumedRun(_) | Purpose::RunInF32 => {
+            check::everything(backend, &cpu, config).find(is_wrong)
+        }
+        Purpose::Inference => check::for_inference(backend, &cpu, config).find(is_wrong),
     }
 }
 

@@ -52,6 +52,11 @@ impl Ranks {
         }
     }
 
+    /// This process as a job of its own, whoever started it.
+    pub(crate) fn alone() -> Self {
+        Self { rank: 0, count: 1, world: None, fail_together: Cell::new(false) }
+    }
+
     pub(crate) fn leads(&self) -> bool {
         self.rank == 0
     }

@@ -49,13 +49,14 @@ fn card(state: &State, Parts { model, tokenizer, base_model, .. }: Parts) -> Str
     let settings = settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     let settings = settings.map(|(key, value)| format!("| {key} | `{value}` |\n"));
     format!(
-        "---\nlibrary_name: transformers\npipeline_tag: fill-mask\n{base_model}tags:\n- bert\n---\n\n\
-         # BERT masked language model\n\n\
+        "---\nlibrary_name: transformers\npipeline_tag: fill-mask\n{base_model}tags:\n- {model_type}\n---\n\n\
+         # Masked language model\n\n\
          A stock `{class}` with {parameters} parameters, trained with bertsmith for {steps} \
          steps on {tokens} tokens. These are the weights of step {step}.\n\n{results}\n\n{loading}\
          ![The loss by step](loss.svg)\n\n\
          ## Inputs\n\n| Input | Bytes | BLAKE3 |\n|---|---|---|\n{inputs}\n\
          ## Settings\n\n| Setting | Value |\n|---|---|\n{settings}",
+        model_type = model.config.model_type(),
         class = model.config.class_name(None),
         parameters = count(model.config.parameter_count()),
         loading = loading.unwrap_or_default(),

@@ -10,7 +10,7 @@ use toolkit::parse::{self, within};
 use super::schedule::Shape;
 use super::settings::{InitName, MaskingName, OptimizerName};
 use crate::compute::Compute;
-use crate::size::Size;
+use crate::size::{ModelType, Size};
 
 pub(crate) const EXAMPLE: &str = "Example:\n  burn-bert-mlm train --train-data work/shards/train \
     --eval-data work/shards/validation --output-dir work/model";
@@ -57,8 +57,17 @@ pub(crate) struct Flags {
 pub(super) struct ModelFlags {
     /// A pretrained model to continue: a folder, or a Hub id with an optional @REVISION
     #[arg(long, value_name = "MODEL")]
-    #[arg(conflicts_with_all = ["model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings", "init"])]
+    #[arg(conflicts_with_all = ["model_type", "model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings", "init"])]
     pub(super) model_name_or_path: Option<PathBuf>,
+
+    /// Move that model to the shards' tokenizer: shared tokens keep their rows, and others start from
+    /// their old pieces
+    #[arg(long)]
+    pub(super) swap_vocabulary: bool,
+
+    /// The family of a new model [default: bert]
+    #[arg(long, value_enum)]
+    pub(super) model_type: Option<ModelType>,
 
     /// The size of a new model, as hidden/layers/heads [default: tiny]
     #[arg(long, value_enum)]
@@ -80,7 +89,8 @@ pub(super) struct ModelFlags {
     #[arg(long, value_name = "N")]
     pub(super) num_attention_heads: Option<usize>,
 
-    /// The feed-forward width of a new model [default: 4 times the hidden size]
+    /// The feed-forward width of a new model [default: --model-size's; with --hidden-size, 4 times
+    /// that, and in ModernBERT 1.5 times]
     #[arg(long, value_name = "N")]
     pub(super) intermediate_size: Option<usize>,
 
@@ -176,6 +186,10 @@ pub(super) struct OptimizerFlags {
     /// The share of the run over which the rate rises [default: 0.06; pretrained: 0]
     #[arg(long, value_name = "F", value_parser = within(0.0, 1.0))]
     pub(super) warmup_ratio: Option<f64>,
+
+    /// For this many steps, train only the tokens' embeddings and the decoder's bias
+    #[arg(long, value_name = "N", value_parser = within(1, MAX_STEPS))]
+    pub(super) embeddings_only_steps: Option<u64>,
 
     /// Clip the whole gradient to this L2 norm; 0 does not clip
     #[arg(long, value_name = "F", default_value_t = 1.0, value_parser = within(0.0, 1e12))]

@@ -3,18 +3,20 @@
 mod card;
 mod flags;
 mod history;
-mod job;
+pub(crate) mod job;
 mod mixture;
 mod optimizer;
-mod options;
+pub(crate) mod options;
 mod pretrained;
+mod pretraining;
 mod resolve;
 mod resume;
-mod schedule;
-mod settings;
+pub(crate) mod schedule;
+pub(crate) mod settings;
 mod signals;
 mod state;
 mod store;
+mod summary;
 mod timing;
 mod trainer;
 mod watch;
@@ -29,11 +31,14 @@ use toolkit::{Given, Outcome, Result};
 
 pub(crate) use self::flags::{EXAMPLE, Flags};
 use self::job::Job;
+use self::pretraining::Pretraining;
 use self::resume::ResumePoint;
 pub(crate) use self::state::State;
+pub(crate) use self::store::MODEL_FILES;
 use self::store::Store;
 use self::timing::Timing;
-use self::trainer::Trainer;
+use self::trainer::{Fitted, Trainer};
+pub(crate) use self::watch::plot::Curves;
 use crate::compute::Hardware;
 use crate::evaluate::Evaluation;
 use crate::ranks::Ranks;
@@ -74,8 +79,8 @@ pub(crate) fn run(
     hardware: &Hardware,
 ) -> Result<Outcome> {
     let started = Instant::now();
-    let job = Job::open(flags, given, ranks, hardware)?;
-    let wanted = job.initial_state()?;
+    let job = Pretraining::open(flags, given, ranks, hardware)?;
+    let wanted = job.stage.initial_state(&job)?;
     ranks.require_same(&(&wanted, &job.options.intervals), "their data or settings")?;
     let dir = &job.options.output_dir;
     let mut store = None;
@@ -86,10 +91,20 @@ pub(crate) fn run(
             Ok(report(dir, &state, Timing::default(), started, "up to date: "))
         }
         ResumePoint::GoesOnFrom(state) => {
-            let (state, timing) = Trainer::restore(&job, store, state, started)?.run()?;
+            let mut trainer = Trainer::restore(&job, store, state, started)?;
+            trainer.train()?;
+            let (state, timing) = trainer.export()?;
             Ok(report(dir, &state, timing, started, ""))
         }
     }
+}
+
+/// Carries a run of one process to its end, from its newest checkpoint, and writes no finished model.
+pub(crate) fn fit(job: &Job) -> Result<Fitted> {
+    let store = Store::open(job)?;
+    let (ResumePoint::Finished(state) | ResumePoint::GoesOnFrom(state)) =
+        ResumePoint::of(&job.options, &store, job.stage.initial_state(job)?)?;
+    Trainer::restore(job, Some(store), state, Instant::now())?.fit()
 }
 
 fn report(dir: &Path, state: &State, timing: Timing, started: Instant, status: &str) -> Outcome {

@@ -63,8 +63,8 @@ impl Optimizer {
     }
 
     /// Clips the gradients and takes the step that `state` has counted. Returns their L2 norm, which
-    /// stays on the device. As in PyTorch, a weight without a gradient stays as it is, and so does
-    /// its step number.
+    /// stays on the device. As in PyTorch, a weight that is frozen or has no gradient stays as it is,
+    /// and so does its step number.
     pub(super) fn step(
         &self,
         model: &Model,
@@ -73,10 +73,12 @@ impl Optimizer {
         learning_rate: f64,
     ) -> Tensor<2> {
         let settings = &manifest.settings;
+        let is_frozen = settings.embeddings_only_steps.is_some_and(|steps| *global_step <= steps);
+        let only = is_frozen.then(|| model.slots_by_token());
         let mut slots = Vec::new();
         for &Trained { ref parameter, uses_muon } in &self.trained {
             let slot = parameter.slot;
-            if !gradients.is_set(slot) {
+            if !gradients.is_set(slot) || only.as_ref().is_some_and(|only| !only.contains(&slot)) {
                 *steps_without_gradient.entry(parameter.name.clone()).or_default() += 1;
                 continue;
             }

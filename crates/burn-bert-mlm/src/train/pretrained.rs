@@ -4,11 +4,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bert_kernels::Backend;
-use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Model, WeightFiles, tasks};
-use toolkit::{Commits, Digest, Error, Repository, Result, console};
-use wordpiece::{PREFIX, Tokenizer};
+use bert_model::{Config, Init, Model, SpecialIds, tasks};
+use toolkit::console::{self, count};
+use toolkit::{Commits, Error, Repository, Result};
+use wordpiece::{Special, Tokenizer};
 
+use super::job::Job;
 use crate::model_args::{require_rows_for, tokenizer_of};
+use crate::unigram::Unigram;
+
+pub(super) fn special_ids(tokenizer: &Tokenizer) -> SpecialIds {
+    let Special { pad, cls, sep, mask, .. } = tokenizer.special();
+    SpecialIds { pad, cls, sep, mask }
+}
 
 pub(super) struct Pretrained {
     pub(super) repository: Repository,
@@ -30,7 +38,21 @@ impl Pretrained {
         Ok(Self { repository, config, tokenizer })
     }
 
-    /// The data's tokenizer must be the model's, or that with more tokens at its end.
+    /// Its config once it is moved to `tokenizer`.
+    pub(super) fn swapped_config(&self, tokenizer: &Tokenizer) -> Result<Config> {
+        let name = self.repository.name();
+        let old = self.tokenizer.as_deref().ok_or_else(|| {
+            Error::at(
+                name,
+                "brings no tokenizer, so --swap-vocabulary cannot tell what its rows stand for",
+            )
+            .help("put its tokenizer's files beside it")
+        })?;
+        require_rows_for(old, &self.config, name)?;
+        Ok(self.config.with_vocabulary(tokenizer.tokens().len(), special_ids(tokenizer)))
+    }
+
+    /// Without a swap, the data's tokenizer must be the model's, or that with more tokens at its end.
     pub(super) fn require_fit(&self, tokenizer: &Tokenizer, config: &Config) -> Result<()> {
         let name = self.repository.name();
         let known = self.tokenizer.as_deref().unwrap_or(tokenizer);
@@ -41,63 +63,83 @@ impl Pretrained {
             .or_else(|| (new < old).then(|| format!("{old} tokens against {new}")));
         if let Some(difference) = difference {
             return Err(Error::at(name, format!("has another tokenizer than the shards: {difference}"))
-                .help("write the shards with the model's tokenizer, or with one from `vocab-train --extend`"));
+                .help("write the shards with the model's tokenizer, or with one from `vocab-train --extend`; or add --swap-vocabulary"));
         }
         let pad = tokenizer.special().pad;
-        match config.pad_token_id.filter(|&stated| stated != pad) {
+        // Where the positions follow it, the weights were trained with the stated id, right or wrong.
+        match config
+            .pad_token_id
+            .filter(|&stated| stated != pad && !config.positions_follow_padding())
+        {
             Some(stated) => Err(Error::at(
                 name,
                 format!("pad_token_id is {stated}, but the padding token has the id {pad}"),
             )
-            .help("correct config.json")),
+            .help("correct config.json, or add --swap-vocabulary, which writes the right id")),
             None => Ok(()),
         }
     }
 
-    /// Covers all that a run takes from the model but the tokenizer.
-    pub(super) fn digest(&self) -> Result<Digest> {
-        let weights = WeightFiles::find(&self.repository)?;
-        let parts = weights.paths().iter().map(|path| Ok(("weights", Digest::of_file(path)?)));
-        let mut parts = parts.collect::<Result<Vec<_>>>()?;
-        for name in [CONFIG_FILE, HEADS_FILE] {
-            if let Some(path) = self.repository.get(name)? {
-                parts.push((name, Digest::of_file(&path)?));
-            }
-        }
-        Ok(Digest::combined(parts.iter().map(|(name, digest)| (*name, digest))))
-    }
-
-    /// Loads the model with `config`, and gives it the tokens that `tokenizer` adds.
+    /// Loads the model with `config`, a head for masked tokens, and the job's vocabulary.
     pub(super) fn load(
         &self,
+        job: &Job,
         config: &Config,
-        tokenizer: &Tokenizer,
+        unigram: &Unigram,
         backend: Arc<dyn Backend>,
     ) -> Result<Model> {
+        let name = self.repository.name();
+        let task = tasks::language_model();
         let mut model = Model::load(&self.repository, &tasks::all(), backend)?;
-        model.require_head(&tasks::language_model(), self.repository.name())?;
-        model.config = config.clone();
-        if let Some(old) =
-            self.tokenizer.as_ref().filter(|old| old.tokens().len() < tokenizer.tokens().len())
-        {
-            let first = old.tokens().len();
-            let mut encoder = old.encoder();
-            let pieces = tokenizer.tokens()[first..].iter().map(|token| {
-                let mut ids = Vec::new();
-                if token.starts_with(PREFIX) {
-                    old.encode_word(token, &mut ids)
-                } else {
-                    ids = encoder.encode(token)?.ids
-                }
-                Ok(if ids.is_empty() { vec![old.special().unk] } else { ids })
-            });
-            let pieces = pieces.collect::<Result<Vec<_>>>()?;
-            console::note(format_args!(
-                "{} new tokens start as the mean of their old pieces",
-                pieces.len()
+        let has_head = model.load_head(&task, name)?;
+        if !has_head {
+            let is_trained = job.stage.examples().tasks().iter().any(|own| own.predicts_tokens());
+            let consequence = if is_trained {
+                "a new one is trained, and the first losses say little"
+            } else {
+                "it gets a new one, which pairs do not train: the result cannot fill masks or score text"
+            };
+            console::warn(format_args!(
+                "{}: has no {} head, so {consequence}",
+                name.display(),
+                task.description()
             ));
-            model.grow_vocabulary(first, &pieces);
+            model.add_head(&task, Init::Normal, job.settings.seed, name)?;
+        }
+        let size = job.tokenizer.tokens().len();
+        match self
+            .tokenizer
+            .as_ref()
+            .filter(|old| job.settings.swap_vocabulary || old.tokens().len() < size)
+        {
+            Some(old) => change_vocabulary(&mut model, old, &job.tokenizer, config)?,
+            None => model.config = config.clone(),
+        }
+        if !has_head {
+            model.set_decoder_bias(&unigram.log_probabilities());
         }
         Ok(model)
     }
+}
+
+fn change_vocabulary(
+    model: &mut Model,
+    old: &Tokenizer,
+    new: &Tokenizer,
+    config: &Config,
+) -> Result<()> {
+    let mut sources = old.spell_tokens_of(new)?;
+    let is_shared = |(pieces, id): (&Vec<u32>, u32)| {
+        pieces.len() == 1 && (pieces[0] != old.special().unk || id == new.special().unk)
+    };
+    let shared = sources.iter().zip(0..).filter(|&own| is_shared(own)).count();
+    console::note(format_args!(
+        "{} tokens keep their rows, and {} new tokens start as the mean of their old pieces",
+        count(shared),
+        count(sources.len() - shared)
+    ));
+    // A table that is larger than its vocabulary keeps its spare rows.
+    sources.extend((sources.len()..config.vocab_size).map(|id| vec![id as u32]));
+    model.change_vocabulary(Config { vocab_size: sources.len(), ..config.clone() }, &sources);
+    Ok(())
 }

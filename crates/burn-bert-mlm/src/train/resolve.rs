@@ -1,5 +1,5 @@
 //! From the flags, the data and the defaults to a run's settings and options. Past this point and
-//! `Job::open`, nothing looks at a flag.
+//! `Pretraining::open`, nothing looks at a flag.
 
 use bert_model::Config;
 use hdf5_loader::Dataset;
@@ -8,9 +8,10 @@ use wordpiece::Tokenizer;
 
 use super::flags::{EvalStrategy, Flags, LengthFlags, ModelFlags};
 use super::options::{Intervals, Options};
+use super::pretrained::special_ids;
 use super::schedule::{Length, Shape};
 use super::settings::{InitName, MaskingName, OptimizerName, Settings};
-use crate::size::Size;
+use crate::size::{ModelType, Size};
 
 /// What differs between starting a model and continuing one.
 struct Defaults {
@@ -90,6 +91,8 @@ pub(super) fn settings(
     };
     let batch_size = data.per_device_train_batch_size.unwrap_or(defaults.batch_size);
     Settings {
+        model_type: model.model_type.filter(|&own| own != ModelType::Bert),
+        swap_vocabulary: model.swap_vocabulary,
         hidden_size: config.hidden_size,
         num_hidden_layers: config.num_hidden_layers,
         num_attention_heads: config.num_attention_heads,
@@ -114,6 +117,7 @@ pub(super) fn settings(
         lr_scheduler_type: optimizer.lr_scheduler_type.unwrap_or(defaults.schedule),
         warmup_steps: optimizer.warmup_steps,
         warmup_ratio: optimizer.warmup_ratio.unwrap_or(defaults.warmup_ratio),
+        embeddings_only_steps: optimizer.embeddings_only_steps,
         max_grad_norm: optimizer.max_grad_norm,
     }
 }
@@ -144,6 +148,7 @@ pub(super) fn options(flags: &Flags, epoch_steps: u64) -> Options {
         overwrite_output_dir: flags.overwrite_output_dir,
         gradient_checkpointing: flags.model.gradient_checkpointing,
         save_total_limit: given.save_total_limit,
+        saves_last_step: true,
         intervals: Intervals {
             logging_steps: given.logging_steps,
             eval_steps,
@@ -176,17 +181,16 @@ pub(super) fn warn_of_idle_flags(
 
 /// A new model for `tokenizer`, by default with these `positions`.
 pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: usize) -> Config {
-    let sized = flags.model_size.unwrap_or(Size::Tiny).config();
-    let hidden_size = flags.hidden_size.unwrap_or(sized.hidden_size);
+    let model_type = flags.model_type.unwrap_or(ModelType::Bert);
+    let sized = flags.model_size.unwrap_or(Size::Tiny).config(model_type);
+    let for_width = flags.hidden_size.map(|width| model_type.intermediate_size(width));
     let mut config = Config {
-        vocab_size: tokenizer.tokens().len(),
-        hidden_size,
+        hidden_size: flags.hidden_size.unwrap_or(sized.hidden_size),
         num_hidden_layers: flags.num_hidden_layers.unwrap_or(sized.num_hidden_layers),
         num_attention_heads: flags.num_attention_heads.unwrap_or(sized.num_attention_heads),
-        intermediate_size: flags.intermediate_size.unwrap_or(hidden_size.saturating_mul(4)),
+        intermediate_size: flags.intermediate_size.or(for_width).unwrap_or(sized.intermediate_size),
         max_position_embeddings: flags.max_position_embeddings.unwrap_or(positions),
-        pad_token_id: Some(tokenizer.special().pad),
-        ..Config::default()
+        ..sized.with_vocabulary(tokenizer.tokens().len(), special_ids(tokenizer))
     };
     config.set_dropout(0.0);
     config

@@ -12,7 +12,7 @@ const DECAY_SHARE: f64 = 0.4;
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Shape {
+pub(crate) enum Shape {
     /// Warm up, then fall in a line to 0
     Linear,
     /// Warm up, then fall along half a cosine to 0

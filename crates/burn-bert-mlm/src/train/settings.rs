@@ -5,40 +5,48 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schedule::{Length, Schedule, Shape, Warmup};
+use crate::size::ModelType;
 
 /// A run resumes only if these are unchanged. Most are named after their flags.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
-    pub(super) hidden_size: usize,
-    pub(super) num_hidden_layers: usize,
-    pub(super) num_attention_heads: usize,
-    pub(super) intermediate_size: usize,
-    pub(super) max_position_embeddings: usize,
+    /// Only for a new model that is not BERT.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) model_type: Option<ModelType>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) swap_vocabulary: bool,
+    pub(crate) hidden_size: usize,
+    pub(crate) num_hidden_layers: usize,
+    pub(crate) num_attention_heads: usize,
+    pub(crate) intermediate_size: usize,
+    pub(crate) max_position_embeddings: usize,
     /// Of hidden states and of attention weights.
-    pub(super) dropout: [f64; 2],
+    pub(crate) dropout: [f64; 2],
     /// Null for a pretrained model.
-    pub(super) init: Option<InitName>,
-    pub(super) masking: MaskingName,
+    pub(crate) init: Option<InitName>,
+    pub(crate) masking: MaskingName,
     /// Null with stored masks.
-    pub(super) mlm_probability: Option<f64>,
-    pub(super) seed: u64,
+    pub(crate) mlm_probability: Option<f64>,
+    pub(crate) seed: u64,
     /// Rows in a step: the batch size times the accumulation steps and the ranks.
-    pub(super) global_batch_size: usize,
-    pub(super) weights: Option<Vec<f64>>,
+    pub(crate) global_batch_size: usize,
+    pub(crate) weights: Option<Vec<f64>>,
     /// Null where batches mix the sources.
-    pub(super) refresh_bucket_size: Option<u64>,
-    pub(super) no_shuffle: bool,
-    pub(super) optim: OptimizerName,
-    pub(super) learning_rate: f64,
-    pub(super) weight_decay: f64,
-    pub(super) adam_beta1: f64,
-    pub(super) adam_beta2: f64,
-    pub(super) adam_epsilon: f64,
-    pub(super) lr_scheduler_type: Shape,
+    pub(crate) refresh_bucket_size: Option<u64>,
+    pub(crate) no_shuffle: bool,
+    pub(crate) optim: OptimizerName,
+    pub(crate) learning_rate: f64,
+    pub(crate) weight_decay: f64,
+    pub(crate) adam_beta1: f64,
+    pub(crate) adam_beta2: f64,
+    pub(crate) adam_epsilon: f64,
+    pub(crate) lr_scheduler_type: Shape,
     /// Null where `warmup_ratio` applies.
-    pub(super) warmup_steps: Option<u64>,
-    pub(super) warmup_ratio: f64,
-    pub(super) max_grad_norm: f64,
+    pub(crate) warmup_steps: Option<u64>,
+    pub(crate) warmup_ratio: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) embeddings_only_steps: Option<u64>,
+    pub(crate) max_grad_norm: f64,
 }
 
 impl Settings {
@@ -50,8 +58,8 @@ impl Settings {
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum InitName {
-    /// Token frequencies, and heads that already attend to their neighbours
+pub(crate) enum InitName {
+    /// Token frequencies, and in BERT heads that already attend to their neighbours
     Fast,
     /// As in Transformers
     Normal,
@@ -59,7 +67,7 @@ pub(super) enum InitName {
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum MaskingName {
+pub(crate) enum MaskingName {
     /// Drawn anew at each visit
     Dynamic,
     /// Those in the shards
@@ -68,7 +76,7 @@ pub(super) enum MaskingName {
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum OptimizerName {
+pub(crate) enum OptimizerName {
     /// Muon for the matrices of linear layers, and AdamW for the rest
     Muon,
     /// AdamW for every weight

@@ -1,7 +1,7 @@
 //! The signals that ask for a checkpoint and an end.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use toolkit::{Error, Result};
@@ -9,6 +9,12 @@ use toolkit::{Error, Result};
 /// Returns a flag that any of them sets. Repeats change nothing, since a terminal and a job runner
 /// may each pass on the same one. `mpirun` passes on SIGUSR1, but kills its ranks soon after the others.
 pub(super) fn catch() -> Result<Arc<AtomicBool>> {
+    // One for the process, so that a signal between two of its runs stops the second.
+    static INTERRUPTED: LazyLock<Result<Arc<AtomicBool>>> = LazyLock::new(register);
+    INTERRUPTED.clone()
+}
+
+fn register() -> Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
     // `nohup` makes a process ignore the end of its terminal, and a handler would undo that.
     let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);

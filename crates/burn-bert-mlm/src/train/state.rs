@@ -10,6 +10,7 @@ use toolkit::{Commits, Digest, Error, Format, Input, Manifest, Result};
 
 use super::schedule::Length;
 use super::settings::Settings;
+use crate::compute::{Precision, Purpose};
 use crate::evaluate::Evaluation;
 use crate::totals::{TaskResult, Totals};
 
@@ -35,6 +36,9 @@ pub(crate) struct State {
     /// For the Hub ids among the inputs, the commits that the run started with.
     #[serde(default, skip_serializing_if = "Commits::is_empty")]
     pub(super) hub_commits: Commits,
+    /// That of the latest steps, which `--precision auto` keeps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) precision: Option<Precision>,
     /// The step since which every loss has been far worse than guessing, if the last one was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) blown_up_at: Option<u64>,
@@ -125,7 +129,7 @@ impl Measured {
 }
 
 impl State {
-    pub(super) fn new(settings: Settings, inputs: Vec<Input>, length: Length) -> Self {
+    pub(crate) fn new(settings: Settings, inputs: Vec<Input>, length: Length) -> Self {
         Self {
             global_step: 0,
             length,
@@ -141,10 +145,15 @@ impl State {
             unlogged: Totals::default(),
             steps_without_gradient: BTreeMap::new(),
             hub_commits: Commits::new(),
+            precision: None,
             blown_up_at: None,
             whole_log: None,
             log_history: Vec::new(),
         }
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        if self.global_step == 0 { Purpose::NewRun } else { Purpose::ResumedRun(self.precision) }
     }
 
     pub(super) fn evaluations(&self) -> impl DoubleEndedIterator<Item = (u64, &Evaluation)> {
@@ -182,21 +191,14 @@ impl State {
         let new_settings = json!(new.settings);
         let show =
             |value: &Value| if value.is_null() { "not set".into() } else { value.to_string() };
-        let settings = new_settings
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, now)| old_settings[key] != **now);
-        let mut changes: Vec<String> = settings
-            .map(|(key, now)| {
-                format!(
-                    "{} was {} and is {}",
-                    key.replace('_', "-"),
-                    show(&old_settings[key]),
-                    show(now)
-                )
-            })
-            .collect();
+        // A setting that is not used may be left out of either.
+        let keys = [&old_settings, &new_settings].into_iter().filter_map(Value::as_object);
+        let keys = BTreeSet::from_iter(keys.flat_map(|all| all.keys()));
+        let changed = keys.into_iter().filter(|&key| old_settings[key] != new_settings[key]);
+        let mut changes = Vec::from_iter(changed.map(|key| {
+            let [was, is] = [&old_settings[key], &new_settings[key]].map(show);
+            format!("{} was {was} and is {is}", key.replace('_', "-"))
+        }));
         for name in ["train-data", "eval-data", "tokenizer", "model-name-or-path"] {
             let [old, new] = [old, new]
                 .map(|run| Vec::from_iter(run.inputs.iter().filter(|input| input.name == name)));

@@ -12,8 +12,8 @@ use toolkit::{
     CHECKPOINT_PREFIX, Commits, Digest, Error, Format, Input, Manifest, OutputDir, Result,
     checkpoint_step, console,
 };
-use wordpiece::Tokenizer;
 use wordpiece::stored::{TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
+use wordpiece::{ModelInputs, Tokenizer};
 
 use super::card::{self, write_card};
 use super::job::Job;
@@ -22,7 +22,7 @@ use super::state::{self, START_AGAIN, State};
 use super::watch;
 use crate::unigram::Unigram;
 
-pub(super) const MODEL_FILES: [&str; 8] = [
+pub(crate) const MODEL_FILES: [&str; 8] = [
     CONFIG_FILE,
     WEIGHTS_FILE,
     HEADS_FILE,
@@ -39,15 +39,18 @@ pub(super) const EVAL_RESULTS: &str = "eval_results.json";
 pub(super) struct Parts<'a> {
     pub(super) model: &'a Model,
     pub(super) tokenizer: &'a Tokenizer,
-    pub(super) unigram: &'a Unigram,
+    pub(super) unigram: Option<&'a Unigram>,
     /// The Hub id of the model that it was continued from.
     pub(super) base_model: Option<&'a str>,
 }
 
 impl Parts<'_> {
     fn write(self, dir: &Path) -> Result<BTreeMap<String, Digest>> {
+        let Some(unigram) = self.unigram else {
+            return self.write_export(dir, &self.model.tasks()[0]);
+        };
         let mut outputs = self.model.save(dir)?;
-        let counts = self.unigram.0.to_json();
+        let counts = unigram.0.to_json();
         outputs.insert(
             TokenCounts::FILE.into(),
             files::write(&dir.join(TokenCounts::FILE), counts.as_bytes())?,
@@ -65,7 +68,12 @@ impl Parts<'_> {
         dir: &Path,
         mut outputs: BTreeMap<String, Digest>,
     ) -> Result<BTreeMap<String, Digest>> {
-        for (name, text) in self.tokenizer.files(Some(self.model.config.max_position_embeddings)) {
+        let config = &self.model.config;
+        let inputs = ModelInputs {
+            max_length: config.max_length(),
+            has_token_types: config.has_token_types(),
+        };
+        for (name, text) in self.tokenizer.files(Some(inputs)) {
             outputs.insert(name.into(), files::write(&dir.join(name), text.as_bytes())?);
         }
         Ok(outputs)
@@ -121,7 +129,7 @@ impl Store {
     /// input could be replaced.
     pub(super) fn open(job: &Job) -> Result<Self> {
         let dir = &job.options.output_dir;
-        let exported_alone = with_own_folder(job.examples().tasks());
+        let exported_alone = with_own_folder(job.stage.examples().tasks());
         let folders = || exported_alone.iter().map(|task| task.name());
         let mut output = OutputDir::claim(dir, Format::MODEL)?;
         for path in files::list(dir)? {
@@ -317,6 +325,10 @@ impl Store {
         expendable
             .take(steps.len().saturating_sub(limit))
             .try_for_each(|&step| self.remove_checkpoint(step))
+    }
+
+    pub(super) fn remove_checkpoints(&mut self) -> Result<()> {
+        self.recorded_steps().into_iter().try_for_each(|step| self.remove_checkpoint(step))
     }
 
     /// Writes the finished model, its results and its card, and the manifest last.

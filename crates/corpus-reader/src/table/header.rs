@@ -9,7 +9,7 @@ use crate::lines::Lines;
 use crate::reading::Format;
 
 /// Text never holds a NUL, so with this delimiter a row is one field.
-const NO_DELIMITER: u8 = 0;
+pub(super) const NO_DELIMITER: u8 = 0;
 
 pub(super) fn find(
     first: &[&[u8]],
@@ -54,6 +54,17 @@ pub(super) fn find(
             return Ok(layout);
         }
     }
+    let names = widest_row(first, file, delimiters)?;
+    let cause = format!("no column is named \"{}\"; the columns are: {names}", reading.text_column);
+    Err(Error::at(file.path(), cause).help(
+        "choose one with --text-column NAME, or by its index from 0 if there is no header; \
+               a separator other than , ; and tab needs --delimiter",
+    ))
+}
+
+/// What may have been meant as the header, for a message. Fails if the lines are not text.
+pub(super) fn widest_row(first: &[&[u8]], file: &Lines, delimiters: &[u8]) -> Result<String> {
+    let first_number = file.number + 1 - first.len() as u64;
     for (line, number) in first.iter().zip(first_number..) {
         file.text(line, number)?;
     }
@@ -61,12 +72,7 @@ pub(super) fn find(
     let widest = rows.rev().max_by_key(Vec::len).unwrap_or_default();
     let names =
         widest.iter().take(30).map(|cell| String::from_utf8_lossy(cell).chars().take(40).collect());
-    let names = names.collect::<Vec<String>>().join(", ");
-    let cause = format!("no column is named \"{}\"; the columns are: {names}", reading.text_column);
-    Err(Error::at(file.path(), cause).help(
-        "choose one with --text-column NAME, or by its index from 0 if there is no header; \
-               a separator other than , ; and tab needs --delimiter",
-    ))
+    Ok(names.collect::<Vec<String>>().join(", "))
 }
 
 /// The ways in which the line with this index names the text column.
@@ -127,7 +133,7 @@ fn is_surely_title_above(first: &[&[u8]], title: Layout, next: Layout) -> bool {
 }
 
 /// How many rows run up to the header without an empty cell. pandas leaves its index unnamed.
-fn full_rows_above(first: &[&[u8]], header: Layout) -> usize {
+pub(super) fn full_rows_above(first: &[&[u8]], header: Layout) -> usize {
     let is_full = |line: &&&[u8]| {
         let cells = cells(line, header.delimiter);
         let unnamed = usize::from(header.columns > 2);

@@ -61,7 +61,7 @@ pub(super) fn widths(lines: &[&[u8]], delimiter: u8, format: Format) -> Vec<usiz
 }
 
 /// Without a header, the delimiter is the one that gives every row the same number of fields.
-fn by_index(
+pub(super) fn by_index(
     first: &[&[u8]],
     file: &Lines,
     format: Format,
@@ -101,7 +101,9 @@ fn by_index(
     let columns = widths(delimiter).first().copied().unwrap_or(1);
     if text_column >= columns {
         let cause = format!("there is no column {text_column}: the first row has {columns}");
-        return Err(Error::at(file.path(), cause).help("--text-column counts from 0"));
+        return Err(
+            Error::at(file.path(), cause).help("columns count from 0; check --delimiter too")
+        );
     }
     Ok(Layout { header_lines: 0, delimiter, columns, text_column })
 }

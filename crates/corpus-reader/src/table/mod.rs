@@ -5,6 +5,7 @@ mod header;
 mod layout;
 pub(crate) mod pair_columns;
 pub(crate) mod pairs;
+pub(crate) mod rows;
 
 use std::collections::VecDeque;
 

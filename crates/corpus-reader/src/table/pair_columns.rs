@@ -78,7 +78,7 @@ impl Columns {
 }
 
 /// A label's value: with a decimal point or comma, or `true` or `false`.
-pub(super) fn number(text: &str) -> Option<f32> {
+pub fn number(text: &str) -> Option<f32> {
     let truth = text.to_ascii_lowercase().parse::<bool>().ok().map(f32::from);
     truth.or(text.replace(',', ".").parse().ok()).filter(|value| value.is_finite())
 }

@@ -105,8 +105,8 @@ impl Pairs {
     }
 }
 
-/// As in `1,250`.
-fn may_group_thousands(number: &str) -> bool {
+/// Whether the comma in a number could also group thousands, as in `1,250`.
+pub fn may_group_thousands(number: &str) -> bool {
     number.split_once(',').is_some_and(|(whole, fraction)| {
         fraction.len() == 3 && whole.trim_start_matches('-') != "0"
     })

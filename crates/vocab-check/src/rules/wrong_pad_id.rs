@@ -8,7 +8,9 @@ pub(super) const RULE: Rule = Rule {
     why: "PyTorch gives the embedding at `pad_token_id` no gradient from the input, so a \
         real token stays untrained in its place. A BERT config without the key is a warning: \
         Transformers takes 0, and `train` writes the right id out.",
-    remedy: "set pad_token_id to the padding token's id",
+    remedy: "set pad_token_id to the padding token's id, in a copy if the model is on the Hub; but not in \
+        a trained RoBERTa, XLM-R or CamemBERT, whose positions follow it: there --swap-vocabulary \
+        of `train` mends it",
     example: "`\"pad_token_id\": 0` where `[PAD]` has the id 1.",
     check,
 };

@@ -75,6 +75,8 @@ struct Model<'a> {
     max_input_chars_per_word: Option<usize>,
     #[serde(borrow, deserialize_with = "entries")]
     vocab: Vec<Entry<'a>>,
+    #[serde(borrow)]
+    merges: Option<Vec<&'a RawValue>>,
 }
 
 /// A token of `tokenizer.json`'s model.
@@ -119,6 +121,26 @@ impl<'a> TokenizerJson<'a> {
         } else {
             Kind::Other
         }
+    }
+
+    /// A merge whose result is too long or too short to be a token. `tokenizers` panics at those.
+    pub(crate) fn impossible_merge(&self) -> Option<[String; 2]> {
+        let longest = self.entries().iter().map(|entry| entry.token.len()).max()?;
+        let prefix = self.model.continuing_subword_prefix.as_ref().map_or(0, String::len);
+        let parts = |merge: &str| {
+            serde_json::from_str(merge).ok().or_else(|| {
+                let line: String = serde_json::from_str(merge).ok()?;
+                let (first, second) =
+                    line.split_once(' ').filter(|_| !line.starts_with("#version"))?;
+                Some([first, second].map(String::from))
+            })
+        };
+        let merges = self.model.merges.iter().flatten().map(|merge| merge.get());
+        merges.filter(|merge| prefix > 0 || merge.len() > longest).filter_map(parts).find(
+            |[first, second]| {
+                second.len() < prefix || first.len() + second.len() - prefix > longest
+            },
+        )
     }
 
     /// Whether it has this token, in the model or added.

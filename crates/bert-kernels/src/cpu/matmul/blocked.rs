@@ -11,9 +11,10 @@ use std::ops::Range;
 use ndarray::s;
 use rayon::prelude::*;
 
+use super::factor::is_row_major;
 use super::lanes::Lanes;
 use super::{Matmul, Output, pack};
-use crate::cpu::isa::vectorized;
+use crate::cpu::isa::{prefetch, vectorized};
 
 /// Steps of the inner dimension in a block.
 const DEPTH: usize = 256;
@@ -40,7 +41,7 @@ thread_local! {
 /// shape, and initialized if it accumulates.
 pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(matmul: &Matmul, out: Output) {
     let (rows, inner) = matmul.a.dim();
-    let columns = matmul.b.ncols();
+    let columns = matmul.dim().1;
     let depth = inner.div_ceil(inner.div_ceil(DEPTH));
     let widest = B_VALUES_PER_LANE * V::WIDTH / depth.max(64) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS;
     let width = columns.div_ceil(columns.div_ceil(widest)).next_multiple_of(2 * V::WIDTH);
@@ -59,7 +60,7 @@ pub(super) unsafe fn run<V: Lanes, const ROWS: usize>(matmul: &Matmul, out: Outp
         BUFFERS.with_borrow_mut(|buffers| {
             // SAFETY: each index gives another block of the output, so no other task uses this one.
             // The caller guarantees that `V` suits `matmul.isa` and that `out` is valid.
-            vectorized!(matmul.isa, unsafe {
+            vectorized!(matmul.isa(), unsafe {
                 block::<V, ROWS>(matmul, &out, rows, columns, depth, buffers)
             });
         });
@@ -86,7 +87,8 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
     buffers: &mut Buffers,
 ) {
     let tile_columns = 2 * V::WIDTH;
-    let a_in_rows = pack::is_row_major(a);
+    let (a, b) = (a.values(), b.values());
+    let a_in_rows = is_row_major(&a);
     for first_step in (0..a.ncols()).step_by(depth) {
         let steps = first_step..a.ncols().min(first_step + depth);
         // SAFETY: `panels` needs AVX, which every `V`'s instruction set includes.
@@ -125,7 +127,7 @@ unsafe fn block<V: Lanes, const ROWS: usize>(
                             None => None,
                         };
                         for line in 0..size.0 {
-                            pack::prefetch(to.0.add(line * to.1 + size.1 - 1));
+                            prefetch(to.0.add(line * to.1 + size.1 - 1));
                         }
                         let sums = match a_in_rows {
                             true => tile::<V, ROWS>(a, (DEPTH, 1), b, steps.len()),
@@ -232,104 +234,6 @@ unsafe fn store_part<V: Lanes, const ROWS: usize>(
                 let addend =
                     addend.map_or(0.0, |(start, stride)| *start.add(row * stride + column));
                 to.0.add(row * to.1 + column).write(sum.mul_add(scale, addend));
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-#[allow(unsafe_op_in_unsafe_fn, clippy::undocumented_unsafe_blocks)]
-mod tests {
-    use ndarray::{Array2, ShapeBuilder};
-
-    use super::*;
-    use crate::Isa;
-    use crate::cpu::matmul::lanes::Avx2;
-
-    /// AVX-512's width out of two AVX2 registers, so that its tiling is tested on any machine.
-    #[derive(Clone, Copy)]
-    struct Wide([Avx2; 2]);
-
-    impl Lanes for Wide {
-        const WIDTH: usize = 16;
-        unsafe fn splat(value: f32) -> Self {
-            Self([Avx2::splat(value); 2])
-        }
-        unsafe fn load(from: *const f32) -> Self {
-            Self([Avx2::load(from), Avx2::load(from.add(8))])
-        }
-        unsafe fn store(self, to: *mut f32) {
-            self.0[0].store(to);
-            self.0[1].store(to.add(8));
-        }
-        unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
-            Self([0, 1].map(|half| self.0[half].mul_add(factor.0[half], addend.0[half])))
-        }
-    }
-
-    /// Small whole numbers, so that every sum is exact.
-    fn matrix(rows: usize, columns: usize, transposed: bool) -> Array2<f32> {
-        Array2::from_shape_fn((rows, columns).set_f(transposed), |(row, column)| {
-            ((row * 31 + column * 17 + row * column) % 7) as f32 - 3.0
-        })
-    }
-
-    #[test]
-    fn a_long_inner_dimension_in_pieces_is_exact() {
-        for (inner, transposed) in [(1024, false), (1537, true), (9001, false)] {
-            let a = matrix(13, inner, transposed);
-            let b = matrix(inner, 35, false);
-            let bias = matrix(1, 35, false);
-            let matmul = Matmul::new(Isa::best(), a.view(), b.view()).scaled(0.5);
-            let found = matmul.with_bias(bias.as_slice().unwrap()).into_vec();
-            assert_eq!(found, Vec::from_iter(a.dot(&b) * 0.5 + &bias));
-        }
-    }
-
-    #[test]
-    fn every_edge_transpose_and_tiling_is_exact_and_stays_in_its_block() {
-        let shapes = [
-            (1, 1, 1),
-            (1, 9, 40),
-            (13, 1, 33),
-            (7, 300, 1),
-            (48, 64, 32),
-            (50, 257, 71),
-            (101, 530, 290),
-            (5, 20, 2100),
-        ];
-        for (rows, inner, columns) in shapes {
-            for case in 0..12 {
-                let (a, b) =
-                    (matrix(rows, inner, case & 1 > 0), matrix(inner, columns, case & 2 > 0));
-                let bias = matrix(1, columns, false);
-                let before = matrix(rows + 2, columns + 3, false);
-                let has_bias = case / 4 == 1;
-                let accumulates = case / 4 == 2;
-                let inside = s![1..=rows, 1..=columns];
-                let mut expected = before.clone();
-                let addend =
-                    &before.slice(inside) * f32::from(accumulates) + &bias * f32::from(has_bias);
-                expected.slice_mut(inside).assign(&(a.dot(&b) * 0.5 + addend));
-
-                for isa in Isa::available() {
-                    let mut matmul = Matmul::new(isa, a.view(), b.view()).scaled(0.5);
-                    matmul.bias = bias.as_slice().filter(|_| has_bias);
-                    let mut found = before.clone();
-                    matmul.run_on(found.slice_mut(inside), accumulates);
-                    assert_eq!(found, expected, "{isa}, case {case}");
-                    if isa != Isa::available()[0] {
-                        found.assign(&before);
-                        let start = found.slice_mut(inside).as_mut_ptr();
-                        unsafe {
-                            run::<Wide, 12>(
-                                &matmul,
-                                Output { start, stride: columns + 3, accumulates },
-                            )
-                        };
-                        assert_eq!(found, expected, "16 lanes, case {case}");
-                    }
-                }
             }
         }
     }

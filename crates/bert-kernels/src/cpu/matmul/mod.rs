@@ -1,9 +1,11 @@
-//! The matrix product: our own on x86, and the `gemm` crate's on other processors.
+//! The matrix product. In f32 it is our own on x86, and the `gemm` crate's on other processors.
 
 #![allow(unsafe_code, reason = "products are written through pointers, into new or strided memory")]
 
+mod bf16;
 #[cfg(target_arch = "x86_64")]
 mod blocked;
+mod factor;
 #[cfg(target_arch = "x86_64")]
 mod lanes;
 #[cfg(target_arch = "x86_64")]
@@ -15,9 +17,11 @@ use gemm::Parallelism;
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
+use self::factor::line;
+pub(crate) use self::factor::{Factor, Multiplier, Role};
 use super::isa::Level;
 use super::{Matrix, math, sum_in_order};
-use crate::Isa;
+use crate::{Cpu, Isa};
 
 /// A matmul with no more values than this is cut along its inner dimension, if that is long.
 const SMALL_OUTPUT: usize = 1 << 16;
@@ -25,13 +29,11 @@ const MIN_SPLIT_DEPTH: usize = 512;
 const MAX_SPLITS: usize = 16;
 
 /// A matmul `scale × a × b + bias` that is yet to be computed. `a` is `[m, k]`, `b` is `[k, n]`,
-/// `bias` is `[n]` and the result `[m, n]`. Each factor is row-major or the transpose of such a
-/// matrix, and may be part of a larger one.
-#[derive(Clone, Copy)]
+/// `bias` is `[n]` and the result `[m, n]`.
 pub(crate) struct Matmul<'a> {
-    isa: Isa,
-    a: ArrayView2<'a, f32>,
-    b: ArrayView2<'a, f32>,
+    multiplier: Multiplier,
+    a: Factor<'a>,
+    b: Factor<'a>,
     scale: f32,
     bias: Option<&'a [f32]>,
     gelu: Option<Gelu>,
@@ -85,29 +87,34 @@ impl Gelu {
     }
 }
 
-impl Isa {
+impl Cpu {
     /// `a × b` in row-major order, on all threads. It is public for the benchmark.
-    pub fn multiply(self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Vec<f32> {
-        Matmul::new(self, a, b).into_vec()
+    pub fn multiply(&self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Vec<f32> {
+        self.multiplier.matmul(a, b).into_vec()
+    }
+}
+
+impl Multiplier {
+    pub(crate) fn matmul<'a, 'x: 'a, 'y: 'a>(
+        self,
+        a: impl Into<Factor<'x>>,
+        b: impl Into<Factor<'y>>,
+    ) -> Matmul<'a> {
+        let (a, b) = (a.into(), b.into());
+        let ((rows, inner), (steps, columns)) = (a.dim(), b.dim());
+        assert!(inner == steps && rows > 0 && inner > 0 && columns > 0);
+        Matmul { multiplier: self, a, b, scale: 1.0, bias: None, gelu: None, parallel: true }
     }
 }
 
 impl<'a> Matmul<'a> {
-    pub(crate) fn new<'x: 'a, 'y: 'a>(
-        isa: Isa,
-        a: ArrayView2<'x, f32>,
-        b: ArrayView2<'y, f32>,
-    ) -> Self {
-        assert!(a.ncols() == b.nrows() && !a.is_empty() && !b.is_empty());
-        Self {
-            isa,
-            a: a.reborrow(),
-            b: b.reborrow(),
-            scale: 1.0,
-            bias: None,
-            gelu: None,
-            parallel: true,
-        }
+    fn isa(&self) -> Isa {
+        self.multiplier.isa
+    }
+
+    /// The result's rows and columns.
+    fn dim(&self) -> (usize, usize) {
+        (self.a.dim().0, self.b.dim().1)
     }
 
     pub(crate) fn scaled(self, scale: f32) -> Self {
@@ -116,7 +123,7 @@ impl<'a> Matmul<'a> {
 
     /// Adds `bias` to each row.
     pub(crate) fn with_bias(self, bias: &'a [f32]) -> Self {
-        assert_eq!(bias.len(), self.b.ncols());
+        assert_eq!(bias.len(), self.dim().1);
         Self { bias: Some(bias), ..self }
     }
 
@@ -127,9 +134,11 @@ impl<'a> Matmul<'a> {
 
     /// The number of splits along the inner dimension (split-K), if the matmul is better cut so.
     fn splits(&self) -> Option<usize> {
-        let splits = (self.a.ncols() / MIN_SPLIT_DEPTH).min(MAX_SPLITS);
-        let is_small = self.a.nrows() * self.b.ncols() <= SMALL_OUTPUT;
-        (splits > 1 && is_small && self.parallel && self.gelu.is_none()).then_some(splits)
+        let (rows, columns) = self.dim();
+        let splits = (self.a.dim().1 / MIN_SPLIT_DEPTH).min(MAX_SPLITS);
+        // In bf16 each factor is packed once however the output is shared out.
+        let gains = rows * columns <= SMALL_OUTPUT && !self.multiplier.is_bf16();
+        (splits > 1 && gains && self.parallel && self.gelu.is_none()).then_some(splits)
     }
 
     pub(crate) fn into_vec(self) -> Vec<f32> {
@@ -146,7 +155,7 @@ impl<'a> Matmul<'a> {
             Some(splits) if accumulates => math::add(out, &self.split_k(splits)),
             Some(splits) => out.copy_from_slice(&self.split_k(splits)),
             None => {
-                let out = ArrayViewMut2::from_shape((self.a.nrows(), self.b.ncols()), out);
+                let out = ArrayViewMut2::from_shape(self.dim(), out);
                 self.run_on(out.expect("it has the product's size"), accumulates);
             }
         }
@@ -156,13 +165,13 @@ impl<'a> Matmul<'a> {
     /// small output would each pack the same large factor. The splits do not depend on the number
     /// of threads, so neither does the result.
     fn split_k(self, splits: usize) -> Vec<f32> {
-        let Self { a, b, .. } = self;
-        let steps = self.a.ncols().div_ceil(splits);
+        let (a, b) = (self.a.values(), self.b.values());
+        let steps = a.ncols().div_ceil(splits);
         let factors = a.axis_chunks_iter(Axis(1), steps).zip(b.axis_chunks_iter(Axis(0), steps));
         let parallel = splits < rayon::current_num_threads();
         let tasks = Vec::from_iter(factors).into_par_iter().with_max_len(1).enumerate();
         let parts = tasks.map(|(index, (a, b))| {
-            let whole = Matmul::new(self.isa, a, b);
+            let whole = self.multiplier.matmul(a, b);
             let bias = self.bias.filter(|_| index == 0);
             Matmul { scale: self.scale, bias, parallel, ..whole }.whole()
         });
@@ -170,7 +179,7 @@ impl<'a> Matmul<'a> {
     }
 
     fn whole(self) -> Vec<f32> {
-        let (rows, columns) = (self.a.nrows(), self.b.ncols());
+        let (rows, columns) = self.dim();
         let mut values = Vec::with_capacity(rows * columns);
         // SAFETY: the buffer has room for the matmul, which fills it before reading any of it.
         unsafe {
@@ -181,14 +190,14 @@ impl<'a> Matmul<'a> {
     }
 
     pub(crate) fn into_matrix(self) -> Matrix {
-        Matrix::new(self.into_vec(), self.b.ncols())
+        let columns = self.dim().1;
+        Matrix::new(self.into_vec(), columns)
     }
 
     /// The matmul's GELU and, if `with_derivatives`, its derivative at each value.
     pub(crate) fn into_gelu(self, with_derivatives: bool) -> (Matrix, Vec<f32>) {
-        let stride = self.b.ncols();
-        let count = self.a.nrows() * self.b.ncols();
-        let length = if with_derivatives { count } else { 0 };
+        let (rows, stride) = self.dim();
+        let length = if with_derivatives { rows * stride } else { 0 };
         let mut derivatives = Vec::with_capacity(length);
         let place = Output { start: derivatives.as_mut_ptr(), stride, accumulates: false };
         let gelu = Some(Gelu { derivatives: with_derivatives.then_some(place) });
@@ -209,10 +218,7 @@ impl<'a> Matmul<'a> {
     }
 
     fn run_on(self, mut out: ArrayViewMut2<f32>, accumulates: bool) {
-        assert!(
-            out.dim() == (self.a.nrows(), self.b.ncols())
-                && (out.ncols() < 2 || out.strides()[1] == 1)
-        );
+        assert!(out.dim() == self.dim() && (out.ncols() < 2 || out.strides()[1] == 1));
         let stride = usize::try_from(out.strides()[0]).expect("rows go forwards");
         // SAFETY: the view is exclusive, initialized and of the matmul's shape.
         unsafe { self.run(Output { start: out.as_mut_ptr(), stride, accumulates }) }
@@ -225,12 +231,13 @@ impl<'a> Matmul<'a> {
         // if it accumulates. Each arm's vector type is that of the `Isa`, which exists only on a
         // processor that has its instructions.
         unsafe {
-            match self.isa.level() {
+            match self.isa().level() {
+                _ if self.multiplier.is_bf16() => self.run_bf16(out),
                 Level::Portable => self.run_portable(out),
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx2 => blocked::run::<lanes::Avx2, 6>(&self, out),
                 #[cfg(target_arch = "x86_64")]
-                Level::Avx512 => blocked::run::<lanes::Avx512, 12>(&self, out),
+                Level::Avx512 { .. } => blocked::run::<lanes::Avx512, 12>(&self, out),
             }
         }
     }
@@ -238,7 +245,8 @@ impl<'a> Matmul<'a> {
     /// # Safety
     /// `out` must be valid for the matmul's shape, and initialized if it accumulates.
     unsafe fn run_portable(self, out: Output) {
-        let Self { a, b, scale, bias, parallel, .. } = self;
+        let Self { scale, bias, parallel, .. } = self;
+        let (a, b) = (self.a.values(), self.b.values());
         let parallelism = if parallel { Parallelism::Rayon(0) } else { Parallelism::None };
         let ([a_rows, a_columns], [b_rows, b_columns]) =
             ([0, 1].map(|axis| a.strides()[axis]), [0, 1].map(|axis| b.strides()[axis]));
@@ -266,3 +274,6 @@ impl<'a> Matmul<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,39 +1,14 @@
 //! Copies blocks of the factors into the order in which the innermost loop reads them.
 
-use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-
 use ndarray::ArrayView2;
 
+use super::factor::{is_row_major, line};
 use super::lanes::transpose;
+use crate::cpu::isa::prefetch;
 
 const LINE_VALUES: usize = 16;
 /// How many rows ahead of its copying `panels` asks for memory.
 const ROWS_AHEAD: isize = 6;
-
-/// A view's row as a slice. Its values must be adjacent.
-#[inline(always)]
-fn line<'a>(view: &ArrayView2<'a, f32>, index: usize) -> &'a [f32] {
-    assert!(index < view.nrows() && is_row_major(view));
-    // SAFETY: the row exists, and its values are adjacent.
-    unsafe {
-        std::slice::from_raw_parts(
-            view.as_ptr().offset(index as isize * view.strides()[0]),
-            view.ncols(),
-        )
-    }
-}
-
-#[inline(always)]
-pub(super) fn is_row_major(view: &ArrayView2<f32>) -> bool {
-    view.ncols() == 1 || view.strides()[1] == 1
-}
-
-/// Asks for a cache line. It is only a hint, so any address will do.
-#[inline(always)]
-pub(super) fn prefetch(address: *const f32) {
-    // SAFETY: every x86-64 processor has the instruction, and it never faults.
-    unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-}
 
 /// Asks for a block a little at a time. The processor does not foresee reads at such strides.
 pub(super) struct Prefetcher {

@@ -143,7 +143,7 @@ impl Binned {
 pub(super) fn attend(
     cuda: Cuda,
     qkv: Matrix,
-    bias: Weight,
+    bias: Option<Weight>,
     attention: Attention,
 ) -> (Matrix, Backward) {
     let plan = attention.sequences.prepared::<Plans>().bins.get_or_init(|| {
@@ -156,11 +156,13 @@ pub(super) fn attend(
         cuda,
         attention,
     };
-    let split = own.split(&qkv, Some(&exact(&bias)));
+    let split = own.split(&qkv, bias.as_ref().map(exact).as_ref());
     let (y, weights) = own.forward(&split);
     let backward = move |dy: &Matrix| {
         let dqkv = own.backward(&split, &weights, dy);
-        own.cuda.sum_rows_into(&dqkv, &bias);
+        if let Some(bias) = &bias {
+            own.cuda.sum_rows_into(&dqkv, bias);
+        }
         dqkv
     };
     (y, Box::new(backward))

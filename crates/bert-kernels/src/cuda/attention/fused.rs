@@ -29,7 +29,7 @@ fn jobs(sequences: &Sequences) -> Vec<u32> {
 pub(super) fn attend(
     cuda: Cuda,
     qkv: Matrix,
-    bias: Weight,
+    bias: Option<Weight>,
     attention: Attention,
 ) -> (Matrix, Backward) {
     let Attention { ref sequences, heads, .. } = attention;
@@ -45,15 +45,15 @@ pub(super) fn attend(
     let scale = (head_size as f32).sqrt().recip();
     let blocks = jobs.size() / JOB_WORDS;
     let grid = Grid::new([blocks, heads], THREADS);
-    let kernel =
-        move |name| Kernel { file: "attention.cu", name, defines: format!("D={head_size}") };
+    let defines = format!("D={head_size} HAS_BIAS={}", bias.is_some());
+    let kernel = move |name| Kernel { file: "attention.cu", name, defines: defines.clone() };
 
     let y = cuda.card.empty([tokens, width], DType::BF16);
     let logsumexp = cuda.card.empty([heads, tokens], DType::F32);
     let dropout = attention.dropout;
     let arguments = arguments![
         &qkv,
-        &exact(&bias),
+        bias.as_ref().map(exact).as_ref(),
         &jobs,
         dropout.as_ref(),
         &y,
@@ -69,7 +69,8 @@ pub(super) fn attend(
         let dqkv = cuda.card.empty(qkv.shape(), DType::BF16);
         let query_stats = cuda.card.empty([heads * tokens, QUERY_WORDS], DType::U32);
         let partial_sums = cuda.card.empty([blocks, 3 * width], DType::F32);
-        let inputs = || arguments![&qkv, &exact(&bias), &jobs, dropout.as_ref()];
+        let inputs =
+            || arguments![&qkv, bias.as_ref().map(exact).as_ref(), &jobs, dropout.as_ref()];
 
         let mut by_queries = inputs();
         by_queries.extend(arguments![
@@ -89,7 +90,9 @@ pub(super) fn attend(
         by_keys.extend(arguments![&query_stats, dy, &dqkv, &partial_sums, tokens, window, scale]);
         cuda.launch(kernel("attention_backward_keys"), grid, by_keys);
 
-        cuda.finish_sums(&partial_sums, &[&bias]);
+        if bias.is_some() {
+            cuda.finish_sums(&partial_sums, &[bias.as_ref()]);
+        }
         dqkv
     };
     (y, Box::new(backward))

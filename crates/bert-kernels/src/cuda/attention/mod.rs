@@ -1,7 +1,8 @@
-//! Self-attention: one matmul for Q, K and V, and then either the fused or the binned kernels.
+//! Self-attention: one matmul for Q, K and V, any RoPE, and then either the fused or the binned kernels.
 
 mod binned;
 mod fused;
+mod rope;
 
 use std::sync::OnceLock;
 
@@ -29,9 +30,14 @@ pub(super) fn self_attention(
     attention: &Attention,
 ) -> Activations {
     record([x], |[x], _| {
-        let projection = Projection::new(cuda, &x, qkv);
+        let projection = Projection::new(cuda, &x, &qkv.weight);
         let matmul_out = projection.forward(cuda.precision);
         assert_eq!(matmul_out.rows, attention.sequences.tokens());
+        let rope = attention.rope.clone();
+        if let Some(rope) = &rope {
+            assert!(qkv.bias.is_none(), "the kernels would add the bias after RoPE");
+            rope::rotate(cuda, &matmul_out, rope, rope::FORWARDS);
+        }
         let head_size = matmul_out.columns / 3 / attention.heads;
         let is_fused = cuda.fuses_attention && fused::HEAD_SIZES.contains(&head_size);
         let attend = if is_fused { fused::attend } else { binned::attend };
@@ -40,6 +46,9 @@ pub(super) fn self_attention(
         let own = cuda.clone();
         let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
             let dmatmul_out = attend_backward(&own.convert(dy.into(), own.precision));
+            if let Some(rope) = &rope {
+                rope::rotate(&own, &dmatmul_out, rope, rope::BACKWARDS);
+            }
             [projection.backward(&dmatmul_out, earlier)]
         };
         (cuda.card.tensor(y).into(), Box::new(backward))

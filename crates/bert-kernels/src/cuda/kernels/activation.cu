@@ -1,4 +1,4 @@
-// A linear layer's bias and activation, on the output of its matmul.
+// A linear layer's bias and activation, or its gate, on the output of its matmul.
 //
 //     y = f(x + bias)        dx = dy × f'(x + bias)        dbias = Σ dx
 //
@@ -31,13 +31,32 @@ INLINE Point gelu(float z) {
     return {z * below, below + z * bell * 0.39894228f};
 }
 
-// y = f(x + bias). x and y are [rows, width], and bias is [width].
+INLINE Point relu(float z) { return {z <= 0.0f ? 0.0f : z, z <= 0.0f ? 0.0f : 1.0f}; }
+
+INLINE Point sigmoid(float z) {
+    float small = __expf(-fabsf(z));
+    float upper = __fdividef(1.0f, 1.0f + small);
+    return {z < 0.0f ? small * upper : upper, small * upper * upper};
+}
+
+INLINE Point silu(float z) {
+    Point share = sigmoid(z);
+    return {z * share.value, share.value + z * share.slope};
+}
+
+INLINE Point approximate_gelu(float z) {
+    constexpr float LINEAR = 1.595769f, CUBIC = LINEAR * 0.044715f;
+    Point share = sigmoid(z * (LINEAR + CUBIC * z * z));
+    return {z * share.value, share.value + z * share.slope * (LINEAR + 3.0f * CUBIC * z * z)};
+}
+
+// y = f(x + bias). x and y are [rows, width], and bias is [width] or null.
 KERNEL activate(const T* __restrict__ x, const float* __restrict__ bias, T* __restrict__ y,
                 u32 rows, u32 rows_per_block, u32 width) {
     u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
     if (column >= width) return;
-    float biases[VEC];
-    load(biases, bias + column);
+    float biases[VEC] = {};
+    if (bias) load(biases, bias + column);
     u32 first = blockIdx.x * rows_per_block;
     u32 end = min(first + rows_per_block, rows);
 #pragma unroll 4
@@ -58,8 +77,8 @@ KERNEL activate_backward(const T* __restrict__ x, const float* __restrict__ bias
                          float* __restrict__ partial_sums, u32 rows, u32 rows_per_block, u32 width) {
     u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
     if (column >= width) return;
-    float biases[VEC];
-    load(biases, bias + column);
+    float biases[VEC] = {};
+    if (bias) load(biases, bias + column);
     float sums[VEC] = {};
     u32 first = blockIdx.x * rows_per_block;
     u32 end = min(first + rows_per_block, rows);
@@ -76,5 +95,40 @@ KERNEL activate_backward(const T* __restrict__ x, const float* __restrict__ bias
         }
         store(dx + at, gradients);
     }
-    store(partial_sums + (u64)blockIdx.x * width + column, sums);
+    if (bias) store(partial_sums + (u64)blockIdx.x * width + column, sums);
+}
+
+// y = dropout(f(a) × b), where a and b are the halves of a row of x. x is [rows, 2 × width], and y is
+// [rows, width]. A block takes one row.
+KERNEL gate(const T* __restrict__ x, Dropout dropout, T* __restrict__ y, u32 width) {
+    u32 row = blockIdx.x, column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
+    if (column >= width) return;
+    const T* own = x + (u64)row * 2 * width + column;
+    float a[VEC], b[VEC];
+    load(a, own);
+    load(b, own + width);
+#pragma unroll
+    for (int i = 0; i < VEC; i++) b[i] *= ACTIVATION(a[i]).value;
+    dropout.apply(b, row, column);
+    store(y + (u64)row * width + column, b);
+}
+
+// Overwrites the halves of x by da = dropout(dy) × f'(a) × b and db = dropout(dy) × f(a).
+KERNEL gate_backward(T* __restrict__ x, Dropout dropout, const T* __restrict__ dy, u32 width) {
+    u32 row = blockIdx.x, column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
+    if (column >= width) return;
+    T* own = x + (u64)row * 2 * width + column;
+    float a[VEC], b[VEC], gradients[VEC];
+    load(a, own);
+    load(b, own + width);
+    load(gradients, dy + (u64)row * width + column);
+    dropout.apply(gradients, row, column);
+#pragma unroll
+    for (int i = 0; i < VEC; i++) {
+        Point point = ACTIVATION(a[i]);
+        a[i] = gradients[i] * point.slope * b[i];
+        b[i] = gradients[i] * point.value;
+    }
+    store(own, a);
+    store(own + width, b);
 }

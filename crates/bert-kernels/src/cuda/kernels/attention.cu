@@ -19,6 +19,9 @@ constexpr float LOG2_E = 1.44269504f;
 // The backward kernels take half a tile at a time, to stay within their registers.
 constexpr u32 HALF = TILE / 2;
 
+// In this one case the compiler for sm_120 would spill to fit a fourth block. 0 leaves it the choice.
+constexpr int KEYS_MIN_BLOCKS = D == 32 && !HAS_BIAS ? 3 : 0;
+
 struct Job {
     // The sequence's first token, and its length.
     u32 start;
@@ -251,7 +254,7 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
 // Writes dK = dSᵀ Q × scale and dV = dropout(P)ᵀ dO into the last two thirds of dqkv,
 // [tokens, 3 × heads × D], and of `partial_sums`, [blocks, 3 × heads × D]. doutput is
 // [tokens, heads × D]. Its accumulators are transposed: a row is a key, and a column a query.
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, KEYS_MIN_BLOCKS)
 attention_backward_keys(const bf16* __restrict__ qkv, const float* __restrict__ bias,
                         const Job* __restrict__ jobs, Dropout dropout,
                         const Query* __restrict__ query_stats, const bf16* __restrict__ doutput,
@@ -320,6 +323,6 @@ attention_backward_keys(const bf16* __restrict__ qkv, const float* __restrict__ 
     store_tile(dqkv + qkv_start + width, stride, job.first, job.length, queries[0]);
     store_tile(dqkv + qkv_start + 2 * width, stride, job.first, job.length, doutputs[0]);
     float* sums = partial_sums + (u64)blockIdx.x * stride + head * D;
-    if (threadIdx.x < D) sums[width + threadIdx.x] = 0.0f;
+    if (HAS_BIAS && threadIdx.x < D) sums[width + threadIdx.x] = 0.0f;
     store_column_sums(sums + 2 * width, doutputs[0], min(TILE, job.length - job.first));
 }

@@ -1,9 +1,11 @@
 // Layer normalization of [rows, width], with all that surrounds it in a BERT layer.
 //
-// `before` and `after` are dropouts. x_bias and residual are both given, or both null.
+// `before` and `after` are dropouts. Either bias may be null. Without a residual, there is no x_bias
+// and no `before`.
 //
-// Defined by the host: X, the type of x and dx; T, that of y and z; VEC, a divisor of the width;
-// CHUNKS. A block holds a row in its registers, CHUNKS runs of VEC columns in each thread.
+// Defined by the host: X, the type of x and dx; T, that of y and z; DY, that of dy; VEC, a divisor
+// of the width; CHUNKS.
+// A block holds a row in its registers, CHUNKS runs of VEC columns in each thread.
 
 #include "common.cuh"
 
@@ -34,7 +36,7 @@ layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout be
         if (column >= width) continue;
         load(values[chunk], x + start + column);
         if (residual) {
-            load_and_add(values[chunk], x_bias + column);
+            if (x_bias) load_and_add(values[chunk], x_bias + column);
             before.apply(values[chunk], row, column);
             load_and_add(values[chunk], residual + start + column);
         }
@@ -60,9 +62,9 @@ layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout be
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
         u32 column = own_column(chunk);
         if (column >= width) continue;
-        float weights[VEC], outputs[VEC];
+        float weights[VEC], outputs[VEC] = {};
         load(weights, weight + column);
-        load(outputs, bias + column);
+        if (bias) load(outputs, bias + column);
 #pragma unroll
         for (int i = 0; i < VEC; i++) {
             values[chunk][i] *= rstd;
@@ -77,15 +79,15 @@ layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout be
 
 // A block takes `rows_per_block` rows. dy, z, dsum and dx are [rows, width]. `dsum` is the
 // residual's gradient, and null without a residual. `partial_sums` is [3, blocks, width]: each
-// block's part of dweight, dbias and, with a residual, dx_bias.
+// block's part of dweight, dbias and, with a residual, dx_bias. If it `accumulates`, it adds to dx.
 //
 //     dz = after(dy) × weight          dsum = (dz - mean(dz) - z × mean(dz × z)) × rstd
 //     dx = before(dsum)                dx_bias = Σ rows of dx
 //     dbias = Σ rows of after(dy)      dweight = Σ rows of after(dy) × z
 KERNEL __launch_bounds__(MAX_THREADS)
-layer_norm_backward(const float* __restrict__ dy, Dropout after, const T* __restrict__ z,
+layer_norm_backward(const DY* __restrict__ dy, Dropout after, const T* __restrict__ z,
               const float* __restrict__ rstds, const float* __restrict__ weight,
-              Dropout before, float* __restrict__ dsum, X* __restrict__ dx,
+              Dropout before, float* __restrict__ dsum, X* __restrict__ dx, u32 accumulates,
               float* __restrict__ partial_sums, u32 rows, u32 rows_per_block, u32 width) {
     __shared__ float scratch[2][WARP];
     float dweight[CHUNKS][VEC] = {}, dbias[CHUNKS][VEC] = {}, dx_bias[CHUNKS][VEC] = {};
@@ -127,9 +129,10 @@ layer_norm_backward(const float* __restrict__ dy, Dropout after, const T* __rest
             }
             if (dsum) store(dsum + start + column, gradients);
             before.apply(gradients, row, column);
-            store(dx + start + column, gradients);
 #pragma unroll
             for (int i = 0; i < VEC; i++) dx_bias[chunk][i] += gradients[i];
+            if (accumulates) load_and_add(gradients, dx + start + column);
+            store(dx + start + column, gradients);
         }
     }
 

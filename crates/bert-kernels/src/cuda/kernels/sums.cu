@@ -28,10 +28,15 @@ constexpr u32 ROW_LANES = 16;
 
 // The second level: gradient[column] = Σ partial_sums[vector, row, column] over the rows, added to
 // the old gradient if that accumulates. partial_sums is [vectors, rows, stride], and each of up to
-// three gradients is [width]. A block is WARP columns by ROW_LANES rows; blockIdx.y is the vector.
+// three gradients is [width] or null.
+// A block is WARP columns by ROW_LANES rows; blockIdx.y is the vector.
 KERNEL finish_sums(const float* __restrict__ partial_sums, Destination first, Destination second,
                    Destination third, u32 rows, u32 stride, u32 width) {
     __shared__ float sums[ROW_LANES][WARP];
+    Destination to = first;
+    if (blockIdx.y == 1) to = second;
+    if (blockIdx.y == 2) to = third;
+    if (!to.values) return;
     u32 column = blockIdx.x * WARP + threadIdx.x;
     float sum = 0.0f;
     if (column < width) {
@@ -44,8 +49,5 @@ KERNEL finish_sums(const float* __restrict__ partial_sums, Destination first, De
     if (threadIdx.y > 0 || column >= width) return;
 #pragma unroll
     for (u32 lane = 1; lane < ROW_LANES; lane++) sum += sums[lane][threadIdx.x];
-    Destination to = first;
-    if (blockIdx.y == 1) to = second;
-    if (blockIdx.y == 2) to = third;
     to.values[column] = to.accumulates ? to.values[column] + sum : sum;
 }

@@ -1,6 +1,6 @@
 // Tiles of bf16 in shared memory, and their matmuls on tensor cores. Needs sm_80.
 //
-// Defined by the host: D, the head size.
+// Defined by the host: D, the head size; HAS_BIAS, without which no bias is read or summed.
 //
 // A block of four warps works on tiles of 64 rows by D columns, and each warp owns 16 rows of the
 // results. An accumulator `float[N / 8][4]` is those 16 rows by N columns: a lane holds the rows
@@ -57,8 +57,8 @@ INLINE void start_copy(Tile& tile, const bf16* rows, u32 stride, u32 first, u32 
 
 // The biases of the columns that this thread moves, in bf16 as under autocast.
 INLINE uint4 load_bias(const float* bias) {
-    float b[8];
-    load(b, bias + moved_column());
+    float b[8] = {};
+    if (HAS_BIAS) load(b, bias + moved_column());
     return uint4{pack(b[0], b[1]), pack(b[2], b[3]), pack(b[4], b[5]), pack(b[6], b[7])};
 }
 
@@ -71,6 +71,7 @@ INLINE u32 add_pairs(u32 a, u32 b) {
 
 // Adds the biases to what this thread has copied, which needs no barrier first.
 INLINE void add_bias(Tile& tile, uint4 bias) {
+    if (!HAS_BIAS) return;
 #pragma unroll
     for (int turn = 0; turn < TILE / ROWS_AT_ONCE; turn++) {
         uint4* place = (uint4*)&tile.at[moved_row(turn)][moved_column()];
@@ -166,7 +167,7 @@ INLINE void store_tile(bf16* rows, u32 stride, u32 first, u32 end, const Tile& t
 
 // Sums each column over the first `rows` rows.
 INLINE void store_column_sums(float* sums, const Tile& tile, u32 rows) {
-    if (threadIdx.x >= D) return;
+    if (!HAS_BIAS || threadIdx.x >= D) return;
     float sum = 0.0f;
 #pragma unroll 8
     for (u32 row = 0; row < rows; row++) sum += widen(tile.at[row][threadIdx.x]);

@@ -12,6 +12,7 @@ impl Trainer<'_> {
     pub(super) fn watch_for_divergence(&mut self, step: u64, totals: &Totals) -> Result<()> {
         let loss = totals.overall_loss(&self.tasks).unwrap_or(0.0);
         if !(loss + self.grad_norm).is_finite() {
+            self.has_diverged = true;
             return Err(self.job.ranks.together(self.divergence(step)));
         }
         let since = self.state.blown_up_at.unwrap_or(step);
@@ -46,7 +47,9 @@ impl Trainer<'_> {
     pub(super) fn require_sound_last_update(&mut self) -> Result<()> {
         let next = self.next_batch()?;
         let Some(batch) = next.micro_batches.first() else { return Ok(()) };
-        require_finite(self.model.predict(batch).iter().flatten().map(|prediction| prediction.loss))
+        let predictions = self.trainee.model.predict(batch);
+        require_finite(predictions.iter().flatten().map(|prediction| prediction.loss))
+            .inspect_err(|_| self.has_diverged = true)
     }
 
     /// If held-out data has changed, the steps so far are sound, and go on once it is restored.

@@ -10,20 +10,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use bert_kernels::{Backend, Gradients};
-use bert_model::Model;
 use bert_model::tasks::Task;
-use shard_format::TokenCounts;
-use toolkit::{Format, Result, console};
+use toolkit::{Result, console};
 
 use self::pending::{Pending, Step};
+pub(crate) use self::saving::Fitted;
 use self::saving::Output;
-use super::job::Job;
+use super::job::{Job, Trainee};
 use super::optimizer::{self, Optimizer};
 use super::schedule::{Length, Schedule};
 use super::signals;
 use super::state::{Measured, Record, State};
 use super::store::{Store, checkpoint_dir};
 use super::timing::Timing;
+use crate::compute::Precision;
 use crate::evaluate::evaluate;
 use crate::examples::{Examples, LocalBatch, Stream};
 use crate::unigram::Unigram;
@@ -39,15 +39,16 @@ pub(super) struct Trainer<'a> {
     output: Option<Output>,
     state: State,
     backend: Arc<dyn Backend>,
-    model: Model,
+    trainee: Trainee,
     gradients: Gradients,
     optimizer: Optimizer,
     schedule: Schedule,
-    unigram: Unigram,
     log_frequencies: Vec<f32>,
     pending: Pending,
     /// That of the last step that was read.
     grad_norm: f64,
+    /// Whether the error that ended the run was a loss that is not finite.
+    has_diverged: bool,
     timing: Timing,
     process_started: Instant,
     /// The seconds that earlier processes used of `--max-time`.
@@ -63,13 +64,15 @@ impl<'a> Trainer<'a> {
         mut state: State,
         process_started: Instant,
     ) -> Result<Self> {
-        let backend = job.backend()?;
-        let (model, optimizer, unigram) = starting_point(job, &state, backend.clone())?;
+        let backend = job.stage.backend(job, &state)?;
+        state.precision = Some(Precision::of(&*backend));
+        // Each rank takes Muon's step by itself, and their weights would drift apart.
+        job.ranks.require_same(&state.precision, "their precision")?;
+        let (trainee, optimizer) = starting_point(job, &state, backend.clone())?;
         let interrupted = signals::catch()?;
         state.length = job.length;
-        let output =
-            store.map(|store| Output::open(store, job, &model, &unigram, &state)).transpose()?;
-        let examples = job.examples();
+        let output = store.map(|store| Output::open(store, job, &trainee, &state)).transpose()?;
+        let examples = job.stage.examples();
         Ok(Self {
             job,
             examples,
@@ -80,21 +83,22 @@ impl<'a> Trainer<'a> {
             earlier_seconds: state.seconds.unwrap_or(0.0),
             state,
             backend,
-            gradients: model.new_gradients(),
-            model,
+            gradients: trainee.model.new_gradients(),
             optimizer,
             schedule: job.settings.schedule(job.length),
-            log_frequencies: unigram.log_probabilities(),
-            unigram,
+            log_frequencies: trainee.unigram.iter().flat_map(Unigram::log_probabilities).collect(),
+            trainee,
             // Ranks sum their gradients on the host, so they wait at every step anyway.
             pending: Pending::new(job.hardware.is_gpu && job.ranks.count == 1),
             grad_norm: 0.0,
+            has_diverged: false,
             timing: Timing::default(),
             interrupted,
         })
     }
 
-    pub(super) fn run(mut self) -> Result<(State, Timing)> {
+    /// Takes the remaining steps.
+    pub(super) fn train(&mut self) -> Result<()> {
         self.evaluate_and_save()?;
         // The process before may have been killed between saving and deleting.
         let mut has_saved = true;
@@ -106,8 +110,7 @@ impl<'a> Trainer<'a> {
             has_saved = self.evaluate_and_save()?;
         }
         self.examples.warn_of_missed_sources(self.state.global_step);
-        self.delete_old_checkpoints()?;
-        self.export()
+        self.delete_old_checkpoints()
     }
 
     /// Does whichever of the two is due, and returns whether it saved. An interruption ends the run
@@ -146,7 +149,8 @@ impl<'a> Trainer<'a> {
     }
 
     fn is_evaluation_due(&self) -> bool {
-        let is_before_training = self.state.global_step == 0 && self.job.is_pretrained();
+        let is_before_training =
+            self.state.global_step == 0 && self.job.stage.evaluates_before_training();
         is_before_training || self.is_due(self.job.options.intervals.eval_steps)
     }
 
@@ -156,6 +160,9 @@ impl<'a> Trainer<'a> {
         let is_best = intervals.load_best_model_at_end
             && self.state.evaluation_at(step).is_some()
             && self.state.best_step(|step| step > 0) == Some(step);
+        if self.is_over() {
+            return self.job.options.saves_last_step;
+        }
         is_best || self.is_due(Some(intervals.save_steps))
     }
 
@@ -172,15 +179,19 @@ impl<'a> Trainer<'a> {
         let checkpointing = self.job.options.gradient_checkpointing;
         let backward = gradients::backward(
             &batch,
-            &self.model,
+            &self.trainee.model,
             &self.gradients,
             self.job.ranks,
             checkpointing,
         );
         let learning_rate = self.schedule.learning_rate(self.state.global_step, self.seconds());
         self.state.global_step += 1;
-        let grad_norm =
-            self.optimizer.step(&self.model, &self.gradients, &mut self.state, learning_rate);
+        let grad_norm = self.optimizer.step(
+            &self.trainee.model,
+            &self.gradients,
+            &mut self.state,
+            learning_rate,
+        );
 
         self.state.manifest.counts += backward.seen;
         self.timing.tokens += backward.seen.tokens;
@@ -216,7 +227,7 @@ impl<'a> Trainer<'a> {
             let totals = gradients::read_losses(
                 batch,
                 losses,
-                &self.model,
+                &self.trainee.model,
                 self.job.ranks,
                 &self.log_frequencies,
             );
@@ -252,22 +263,24 @@ impl<'a> Trainer<'a> {
     fn evaluate(&mut self) -> Result<()> {
         self.read_pending_steps()?;
         let step = self.state.global_step;
-        let held_out = self.job.held_out();
+        let held_out = self.job.stage.held_out();
         if held_out.is_empty() || self.state.evaluation_at(step).is_some() {
             return Ok(());
         }
         self.require_unchanged_or_save(&held_out)?;
         let size = self.job.options.intervals.eval_batch_size;
+        self.trainee.model.set_backend(self.job.hardware.for_scores(&self.backend));
         let should_stop = || self.interrupted.load(Ordering::Relaxed);
         let evaluation = evaluate(
-            &self.model,
+            &self.trainee.model,
             &held_out,
             size,
             &self.log_frequencies,
             self.job.ranks,
             should_stop,
-        )?;
-        let Some(evaluation) = evaluation else { return Ok(()) };
+        );
+        self.trainee.model.set_backend(self.backend.clone());
+        let Some(evaluation) = evaluation? else { return Ok(()) };
         if !self.is_over() {
             for line in evaluation.lines() {
                 console::note(format_args!("step {}: {line}", console::count(step)));
@@ -294,17 +307,16 @@ fn starting_point(
     job: &Job,
     state: &State,
     backend: Arc<dyn Backend>,
-) -> Result<(Model, Optimizer, Unigram)> {
+) -> Result<(Trainee, Optimizer)> {
     if state.global_step == 0 {
-        let unigram = job.ranks.on_rank_0(|| job.survey_data())?;
-        let model = job.initial_model(state, &unigram, backend)?;
-        let optimizer = Optimizer::new(&model, job.settings.optim);
-        return Ok((model, optimizer, unigram));
+        let trainee = job.stage.start(job, state, backend)?;
+        let optimizer = Optimizer::new(&trainee.model, job.settings.optim);
+        return Ok((trainee, optimizer));
     }
     let dir = checkpoint_dir(&job.options.output_dir, state.global_step);
     console::note(format_args!("resuming from {}", dir.display()));
-    let unigram = Format::MODEL.read(&dir.join(TokenCounts::FILE))?;
-    let model = job.saved_model(&dir, backend)?;
-    let optimizer = Optimizer::load(&dir.join(optimizer::FILE), &model, job.settings.optim)?;
-    Ok((model, optimizer, unigram))
+    let trainee = job.stage.restore(job, &dir, backend)?;
+    let optimizer =
+        Optimizer::load(&dir.join(optimizer::FILE), &trainee.model, job.settings.optim)?;
+    Ok((trainee, optimizer))
 }

@@ -5,12 +5,11 @@ use toolkit::{Digest, Error, Result};
 
 use super::Trainer;
 use crate::train::history::{self, History};
-use crate::train::job::Job;
+use crate::train::job::{Job, Trainee};
 use crate::train::state::State;
 use crate::train::store::{Parts, Store};
 use crate::train::timing::Timing;
 use crate::train::watch::Watch;
-use crate::unigram::Unigram;
 
 /// The output folder, and the logs in it.
 pub(super) struct Output {
@@ -24,13 +23,13 @@ impl Output {
     pub(super) fn open(
         mut store: Store,
         job: &Job,
-        model: &Model,
-        unigram: &Unigram,
+        trainee: &Trainee,
         state: &State,
     ) -> Result<Self> {
         store.cut_back_to(state, job.options.overwrite_output_dir)?;
         let history = History::create(store.output.reserve(history::FILE)?, &state.log_history)?;
-        let watch = Watch::start(job, model, unigram, state, &mut store.output)?;
+        job.stage.summarize(job, trainee);
+        let watch = Watch::start(job, state, &mut store.output)?;
         Ok(Self { store, watch, history })
     }
 }
@@ -42,7 +41,7 @@ impl Trainer<'_> {
         let Some(Output { store, watch, history }) = &mut self.output else { return Ok(()) };
         self.examples.require_unchanged()?;
         let mut stored = history.shortened(&self.state)?;
-        store.save(parts(self.job, &self.model, &self.unigram), &self.optimizer, &mut stored)?;
+        store.save(parts(self.job, &self.trainee), &self.optimizer, &mut stored)?;
         self.state.manifest.outputs = stored.manifest.outputs;
         watch.plot(&self.state)
     }
@@ -51,7 +50,7 @@ impl Trainer<'_> {
         if self.job.ranks.count == 1 {
             return Ok(());
         }
-        let weights = self.model.weights();
+        let weights = self.trainee.model.weights();
         let digest = |slot| Digest::of(bytemuck::cast_slice(&weights.read(slot)));
         let digests = Vec::from_iter((0..weights.layout().slots()).map(digest));
         self.job.ranks.require_same(&(digests, &self.state.log_history), "their weights or results")
@@ -69,18 +68,9 @@ impl Trainer<'_> {
     }
 
     /// Writes the finished model, with the last weights or the best.
-    pub(super) fn export(self) -> Result<(State, Timing)> {
+    pub(in crate::train) fn export(self) -> Result<(State, Timing)> {
         let Self {
-            job,
-            output,
-            mut state,
-            backend,
-            mut model,
-            gradients,
-            optimizer,
-            unigram,
-            timing,
-            ..
+            job, output, mut state, backend, mut trainee, gradients, optimizer, timing, ..
         } = self;
         drop(gradients);
         drop(optimizer);
@@ -93,14 +83,40 @@ impl Trainer<'_> {
                 return Err(Error::at(dir, "the best checkpoint is damaged")
                     .help("delete it to export the next best"));
             }
-            model = job.saved_model(&dir, backend)?;
+            trainee = job.stage.restore(job, &dir, backend)?;
         }
         state.exported_step = Some(best);
-        store.export(parts(job, &model, &unigram), &mut state)?;
+        store.export(parts(job, &trainee), &mut state)?;
         Ok((state, timing))
+    }
+
+    /// Takes the remaining steps, and hands the model over instead of writing it.
+    pub(in crate::train) fn fit(mut self) -> Result<Fitted> {
+        let model = match self.train() {
+            Ok(()) => Some(self.trainee.model),
+            Err(_) if self.has_diverged => None,
+            Err(error) => return Err(error),
+        };
+        let Output { store, watch, .. } = self.output.expect("a lone process writes");
+        watch.plot(&self.state)?;
+        Ok(Fitted { model, store })
     }
 }
 
-fn parts<'a>(job: &'a Job, model: &'a Model, unigram: &'a Unigram) -> Parts<'a> {
-    Parts { model, tokenizer: &job.tokenizer, unigram, base_model: job.base_model() }
+/// A run that has ended, and whose checkpoints are still there.
+pub(crate) struct Fitted {
+    /// `None` if the run diverged.
+    pub(crate) model: Option<Model>,
+    store: Store,
+}
+
+impl Fitted {
+    pub(crate) fn remove_checkpoints(mut self) -> Result<()> {
+        self.store.remove_checkpoints()
+    }
+}
+
+fn parts<'a>(job: &'a Job, Trainee { model, unigram }: &'a Trainee) -> Parts<'a> {
+    let base_model = job.base_model.as_deref();
+    Parts { model, tokenizer: &job.tokenizer, unigram: unigram.as_ref(), base_model }
 }

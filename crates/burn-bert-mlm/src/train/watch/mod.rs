@@ -2,13 +2,11 @@
 
 mod metrics;
 mod plateau;
-mod plot;
-mod summary;
+pub(super) mod plot;
 mod tensorboard;
 
 use std::path::PathBuf;
 
-use bert_model::Model;
 use bert_model::tasks::Task;
 use toolkit::console::{self, count};
 use toolkit::{OutputDir, Progress, Result, files};
@@ -22,7 +20,6 @@ use super::job::Job;
 use super::schedule::Length;
 use super::state::{Record, State};
 use crate::totals::{SourceTask, Totals};
-use crate::unigram::Unigram;
 
 pub(super) const CARD: &str = "README.md";
 pub(super) const RUNS: &str = "runs";
@@ -63,15 +60,8 @@ fn progress_units(state: &State) -> (u64, u64) {
 }
 
 impl Watch {
-    /// Prints the summary, and cuts the logs back to `state`.
-    pub(super) fn start(
-        job: &Job,
-        model: &Model,
-        unigram: &Unigram,
-        state: &State,
-        output: &mut OutputDir,
-    ) -> Result<Self> {
-        summary::summarize(job, model, unigram);
+    /// Cuts the logs back to `state`.
+    pub(super) fn start(job: &Job, state: &State, output: &mut OutputDir) -> Result<Self> {
         let (done, total) = progress_units(state);
         let columns = columns(job);
         Ok(Self {
@@ -80,7 +70,7 @@ impl Watch {
             plot: output.reserve(PLOT)?,
             progress: Progress::new("training", done, total),
             recent_loss: None,
-            tasks: job.examples().tasks(),
+            tasks: job.stage.examples().tasks(),
             plateau: Plateau::default(),
             columns,
         })
@@ -126,14 +116,14 @@ impl Watch {
 /// Sources and tasks have columns of their own only where there are several, or pairs.
 fn columns(job: &Job) -> Vec<String> {
     let mut columns = Vec::from(FIGURES.map(String::from));
-    let trained = job.examples().sources_and_tasks();
+    let trained = job.stage.examples().sources_and_tasks();
     if trained.len() > 1 {
         for (source, task) in &trained {
             columns.push(SourceTask::new(*source, task).column("train", "loss"));
         }
     }
     let mut evaluated = Vec::new();
-    for (index, source) in job.held_out().into_iter().enumerate() {
+    for (index, source) in job.stage.held_out().into_iter().enumerate() {
         evaluated.extend(source.tasks().into_iter().map(|task| (Some(index), task)));
     }
     if evaluated.len() > 1 || evaluated.iter().any(|(_, task)| !task.predicts_tokens()) {

@@ -2,7 +2,7 @@
 
 use plotters::prelude::*;
 
-use crate::train::state::{Measured, Record};
+use crate::train::state::{Measured, Record, State};
 
 const MAX_POINTS: usize = 500;
 const TRAINING: RGBColor = RGBColor(31, 119, 180);
@@ -35,6 +35,27 @@ pub(super) fn draw(history: &[Record]) -> String {
     render(&mut svg, &thin(&training), &thin(&held_out), baseline)
         .expect("drawing into a string cannot fail");
     svg
+}
+
+/// A run's losses, by the tokens that it had seen.
+pub(crate) struct Curves {
+    pub(crate) training: Points,
+    pub(crate) held_out: Points,
+}
+
+impl Curves {
+    pub(crate) fn of(state: &State) -> Self {
+        let mut training = Points::new();
+        let mut held_out = Points::new();
+        for Record { tokens, measured, .. } in &state.log_history {
+            let tokens = *tokens as f64;
+            match measured {
+                Measured::Training { loss, .. } => training.extend(loss.map(|loss| (tokens, loss))),
+                Measured::Evaluation(evaluation) => held_out.push((tokens, evaluation.eval_loss)),
+            }
+        }
+        Self { training: thin(&training), held_out: thin(&held_out) }
+    }
 }
 
 /// Averages neighbours, so that a month's run is still a small file.

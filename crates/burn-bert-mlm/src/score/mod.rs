@@ -1,17 +1,23 @@
 //! `score`: a text's pseudo-log-likelihood, with every token masked in turn.
 
-use bert_model::{Batch, Example, tasks};
+pub(crate) mod bits_per_byte;
+pub(crate) mod candidates;
+mod likelihood;
+pub(crate) mod pairs;
+
+use std::path::PathBuf;
+
 use clap::Args;
+use corpus_reader::sheet::SheetReading;
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::{self, count, escape};
-use toolkit::{Outcome, Progress, Result};
+use toolkit::{Given, Outcome, Result};
 
-use crate::evaluate::require_finite;
+pub(crate) use self::likelihood::Pll;
+use self::pairs::{PairColumns, Pairs};
 use crate::model_args::{Loaded, ModelArgs};
 use crate::texts::{Text, Texts};
-
-const TOKENS_PER_BATCH: usize = 2048;
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -19,8 +25,26 @@ pub(crate) struct Flags {
     #[arg(long)]
     each_line: bool,
 
+    /// In each text, find the likeliest of the alternatives in braces, as in 'I went {there|their}'
+    #[arg(long, conflicts_with = "each_line")]
+    candidates: bool,
+
+    /// Instead of texts, minimal pairs: a table of a good and a bad sentence in each row
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["texts", "each_line", "candidates"])]
+    pairs: Option<PathBuf>,
+
+    /// What is hidden while a token is scored [default: original; with --candidates, word-l2r]
+    #[arg(long, value_enum, value_name = "NAME")]
+    pll: Option<Pll>,
+
+    #[command(flatten)]
+    pair_columns: PairColumns,
+
     #[command(flatten)]
     texts: Texts,
+
+    #[command(flatten)]
+    reading: SheetReading,
 
     #[command(flatten)]
     pub(crate) model: ModelArgs,
@@ -39,7 +63,7 @@ pub(crate) struct Scored {
 #[derive(Serialize, JsonSchema)]
 struct ScoredToken {
     token_str: String,
-    /// With this token masked and all others visible.
+    /// With this token masked and, under `word-l2r`, the rest of its word.
     log_probability: f64,
 }
 
@@ -92,9 +116,21 @@ impl Status {
     }
 }
 
-pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
+pub(crate) fn run(flags: &Flags, given: &Given, loaded: &Loaded) -> Result<Outcome> {
+    let pll = flags.pll.unwrap_or(if flags.candidates { Pll::WordL2r } else { Pll::Original });
+    if let Some(path) = &flags.pairs {
+        let report = Pairs::read(path, &flags.pair_columns, &flags.reading)?.score(loaded, pll)?;
+        return Ok(Outcome::new(&report, report.text()));
+    }
+    given.warn_if_any(
+        "pair-columns group-column input-format delimiter no-quoting encoding skip-invalid",
+        "it applies to --pairs",
+    );
+    if flags.candidates {
+        return candidates::run(&flags.texts, loaded, pll);
+    }
     if flags.each_line {
-        return each_line(&flags.texts.encode_all(loaded)?, loaded);
+        return each_line(&flags.texts.encode_all(loaded)?, loaded, pll);
     }
     let (texts, skipped) = flags.texts.encode(loaded)?;
     for text in &texts {
@@ -112,7 +148,7 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
             count(skipped)
         ));
     }
-    let report = score(&Vec::from_iter(&texts), loaded)?;
+    let report = score(&Vec::from_iter(&texts), loaded, pll)?;
     let lines = report.iter().map(|Scored { text, log_likelihood, pseudo_perplexity, .. }| {
         format!("{log_likelihood:14.3}  {pseudo_perplexity:17.2}  {}\n", escape(text))
     });
@@ -120,9 +156,9 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
     Ok(Outcome::new(&report, table))
 }
 
-fn each_line(texts: &[Text], loaded: &Loaded) -> Result<Outcome> {
+fn each_line(texts: &[Text], loaded: &Loaded, pll: Pll) -> Result<Outcome> {
     let scorable = Vec::from_iter(texts.iter().filter(|text| Status::of(text, loaded).has_score()));
-    let mut scores = score(&scorable, loaded)?.into_iter();
+    let mut scores = score(&scorable, loaded, pll)?.into_iter();
     let report = Vec::from_iter(texts.iter().map(|text| {
         let status = Status::of(text, loaded);
         let scored = if status.has_score() { scores.next() } else { None };
@@ -148,11 +184,10 @@ fn each_line(texts: &[Text], loaded: &Loaded) -> Result<Outcome> {
     Ok(Outcome::new(&report, table))
 }
 
-fn score(texts: &[&Text], loaded: &Loaded) -> Result<Vec<Scored>> {
-    let mut losses = losses(texts, loaded).into_iter();
-    require_finite(losses.clone())?;
-    let score = |Text { text, ids, .. }: &&Text| {
-        let tokens = ids[1..ids.len() - 1].iter().zip(&mut losses).map(|(&id, loss)| ScoredToken {
+fn score(texts: &[&Text], loaded: &Loaded, pll: Pll) -> Result<Vec<Scored>> {
+    let losses = pll.losses(texts.iter().map(|text| &text.ids[..]), loaded)?;
+    let score = |(Text { text, ids, .. }, losses): (&Text, Vec<f32>)| {
+        let tokens = ids[1..].iter().zip(losses).map(|(&id, loss)| ScoredToken {
             token_str: loaded.tokenizer.token(id).into(),
             log_probability: -f64::from(loss),
         });
@@ -165,27 +200,5 @@ fn score(texts: &[&Text], loaded: &Loaded) -> Result<Vec<Scored>> {
             tokens,
         }
     };
-    Ok(texts.iter().map(score).collect())
-}
-
-/// The loss of each token of each text, in order. Texts share batches.
-fn losses(texts: &[&Text], Loaded { model, tokenizer, .. }: &Loaded) -> Vec<f32> {
-    let total: usize = texts.iter().map(|text| text.ids.len() - 2).sum();
-    let mut progress = Progress::new("scoring", 0, total as u64);
-    let empty = Batch::new(&[tasks::language_model()]);
-    let mut batch = empty.clone();
-    let mut losses = Vec::new();
-    for Text { ids, .. } in texts {
-        for at in 1..ids.len() - 1 {
-            let mut masked = ids.clone();
-            masked[at] = tokenizer.special().mask;
-            batch.push(&Example { token_labels: &[(at, ids[at])], ..Example::of(&masked) });
-            if batch.tokens() >= TOKENS_PER_BATCH || losses.len() + batch.target_count() == total {
-                losses.extend(model.predict(&batch)[0].iter().map(|prediction| prediction.loss));
-                batch = empty.clone();
-                progress.update(losses.len() as u64, || format!("{} tokens", count(losses.len())));
-            }
-        }
-    }
-    losses
+    Ok(texts.iter().copied().zip(losses).map(score).collect())
 }

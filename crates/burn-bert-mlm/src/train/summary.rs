@@ -1,16 +1,17 @@
-//! The lines that open a run.
+//! The lines that open a run on shards.
 
-use bert_model::Model;
 use toolkit::console::{self, count};
 
+use super::job::{Job, Trainee};
+use super::mixture::Mixture;
+use super::settings::OptimizerName;
+use crate::examples::Examples;
 use crate::shards::is_masked;
-use crate::train::job::Job;
-use crate::train::settings::OptimizerName;
-use crate::unigram::Unigram;
 
-pub(super) fn summarize(job: &Job, model @ Model { config, .. }: &Model, unigram: &Unigram) {
+pub(super) fn summarize(job: &Job, train: &Mixture, Trainee { model, unigram }: &Trainee) {
+    let config = &model.config;
     let settings = &job.settings;
-    let datasets = &job.train.datasets;
+    let datasets = &train.datasets;
     console::note(format_args!(
         "model: {} parameters; hidden {}, {} layers, {} heads, {} tokens in the vocabulary",
         count(config.parameter_count()),
@@ -19,17 +20,17 @@ pub(super) fn summarize(job: &Job, model @ Model { config, .. }: &Model, unigram
         config.num_attention_heads,
         count(config.vocab_size),
     ));
-    let is_counted = datasets.iter().all(is_masked);
-    let tokens = is_counted.then(|| format!("{} tokens in ", count(unigram.tokens())));
+    let counted = unigram.as_ref().filter(|_| datasets.iter().all(is_masked));
+    let tokens = counted.map(|unigram| format!("{} tokens in ", count(unigram.tokens())));
     console::note(format_args!(
         "data:  {}{} rows of up to {}; {} rows a step, {} steps an epoch",
         tokens.unwrap_or_default(),
-        count(job.examples().epoch_rows()),
+        count(train.epoch_rows()),
         datasets.iter().map(|data| data.max_seq_length()).max().unwrap_or(0),
         settings.global_batch_size,
-        count(job.examples().epoch_steps()),
+        count(train.epoch_steps()),
     ));
-    let sources = job.train.dirs.iter().zip(datasets).zip(1..);
+    let sources = train.dirs.iter().zip(datasets).zip(1..);
     for ((dir, data), number) in sources.filter(|_| datasets.len() > 1) {
         let dir = dir.display();
         let rows = count(data.rows());

@@ -1,0 +1,60 @@
+//! DistilBERT: BERT's encoder under other names, without type embeddings.
+
+use bert_kernels::Activation;
+use serde_json::json;
+
+use super::post_norm::{BertModel, DenseAndNorm, Variant};
+use super::{Family, TensorNames, bert};
+use crate::Config;
+use crate::tasks::Readout;
+
+pub(super) const FAMILY: Family = Family {
+    model_type: "distilbert",
+    class_prefix: "DistilBert",
+    key_names: &[
+        ("hidden_size", Some("dim")),
+        ("num_hidden_layers", Some("n_layers")),
+        ("num_attention_heads", Some("n_heads")),
+        ("intermediate_size", Some("hidden_dim")),
+        ("hidden_act", Some("activation")),
+        ("hidden_dropout_prob", Some("dropout")),
+        ("attention_probs_dropout_prob", Some("attention_dropout")),
+        ("type_vocab_size", None),
+        ("layer_norm_eps", None),
+    ],
+    defaults: || {
+        json!({
+            "num_hidden_layers": 6, "type_vocab_size": 1, "hidden_act": "gelu",
+            "seq_classif_dropout": 0.2,
+        })
+    },
+    fixed_settings: || {
+        vec![("sinusoidal_pos_embds", json!(false)), ("tie_word_embeddings", json!(true))]
+    },
+    classifier_activation: |_| Activation::Relu,
+    tensor_names: TensorNames {
+        base_model: "distilbert.",
+        base_modules: &["embeddings", "transformer"],
+        word_embeddings: "distilbert.embeddings.word_embeddings.weight",
+        decoder: "vocab_projector",
+        decoder_bias: "vocab_projector.bias",
+        layers: "distilbert.transformer.",
+    },
+    encoder: |config, parameters| Box::new(BertModel::new(config, parameters, &VARIANT)),
+    ..bert::FAMILY
+};
+
+const VARIANT: Variant = Variant {
+    embeddings: "distilbert.embeddings",
+    has_type_embeddings: false,
+    layer: "distilbert.transformer.layer",
+    query_key_value: ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
+    attention_output: DenseAndNorm("attention.out_lin", "sa_layer_norm"),
+    intermediate: "ffn.lin1",
+    output: DenseAndNorm("ffn.lin2", "output_layer_norm"),
+    drops_attention_output: false,
+    transform: DenseAndNorm("vocab_transform", "vocab_layer_norm"),
+    transform_activation: Config::activation,
+    pooler: "pre_classifier",
+    sequence_readout: Readout { dropout_key: "seq_classif_dropout", ..Readout::PLAIN },
+};

@@ -1,0 +1,217 @@
+//! A job's output folder, and the record of its runs. That is `progress.json` until the last run has
+//! ended, and then `finetune.json`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bert_model::Model;
+use bert_model::tasks::Task;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolkit::{Commits, Error, Format, Input, Manifest, OutputDir, Result, console, files};
+use wordpiece::{ModelInputs, Tokenizer};
+
+use super::metrics::Scores;
+use super::problem::Counts;
+use super::settings::Settings;
+use super::trial::Trial;
+use crate::compute::Precision;
+use crate::train::MODEL_FILES;
+
+const PROGRESS: &str = "progress.json";
+const TRIALS: &str = "trials";
+const START_AGAIN: &str = "choose another --output-dir, or start again with --overwrite-output-dir";
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Journal {
+    #[serde(flatten)]
+    pub(super) manifest: Manifest<Settings, Counts>,
+    /// For a Hub id among the inputs, the commit that the job started with.
+    pub(super) hub_commits: Commits,
+    /// That of the latest run, which `--precision auto` keeps.
+    #[serde(default)]
+    pub(super) precision: Option<Precision>,
+    /// Those that have ended.
+    pub(super) runs: Vec<Run>,
+    /// The run whose weights are in the folder.
+    pub(super) best: Option<Best>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub(super) struct Run {
+    #[serde(flatten)]
+    pub(super) trial: Trial,
+    /// On the validation file. Null if the run diverged.
+    pub(super) score: Option<f64>,
+    pub(super) test_score: Option<f64>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(super) struct Best {
+    #[serde(flatten)]
+    pub(super) trial: Trial,
+    pub(super) validation: Scores,
+    pub(super) test: Option<Scores>,
+}
+
+impl Journal {
+    pub(super) fn new(settings: Settings, inputs: Vec<Input>, hub_commits: Commits) -> Self {
+        let manifest = Manifest {
+            format_version: Format::FINETUNED.version,
+            settings,
+            counts: Counts::default(),
+            inputs,
+            outputs: BTreeMap::new(),
+        };
+        Self { manifest, hub_commits, precision: None, runs: Vec::new(), best: None }
+    }
+
+    /// That of the job in `dir`, finished or not.
+    pub(super) fn find(dir: &Path) -> Result<Option<Self>> {
+        for path in [Format::FINETUNED.manifest, PROGRESS].map(|name| dir.join(name)) {
+            if files::exists(&path)? {
+                return Format::FINETUNED.read(&path).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Fails, naming every difference, unless `wanted` is the same job.
+    fn require_continued_by(&self, wanted: &Self, dir: &Path) -> Result<()> {
+        let mut changes = self.manifest.settings.changes_in(&wanted.manifest.settings);
+        let [old, new] = [self, wanted].map(|journal| &journal.manifest.inputs);
+        for input in old.iter().chain(new) {
+            let change = format!("{} has changed", input.name);
+            if old.contains(input) != new.contains(input) && !changes.contains(&change) {
+                changes.push(change);
+            }
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::at(dir, format!("holds another job: {}", changes.join("; "))).help(START_AGAIN))
+    }
+
+    /// Every rate with every seed.
+    pub(super) fn trials(&self) -> impl Iterator<Item = Trial> {
+        let settings = &self.manifest.settings;
+        settings.learning_rate.iter().flat_map(move |&learning_rate| {
+            (0..settings.seeds).map(move |more| Trial { learning_rate, seed: settings.seed + more })
+        })
+    }
+
+    /// The first of those with the highest score on the validation file.
+    pub(super) fn best_trial(&self) -> Option<Trial> {
+        let scored = self.runs.iter().rev().filter_map(|run| Some((run.score?, run.trial)));
+        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, trial)| trial)
+    }
+
+    /// A run that has not ended or, if the best one's weights were lost, that one again.
+    pub(super) fn next_trial(&self) -> Option<Trial> {
+        let is_open = |trial: &Trial| self.runs.iter().all(|run| run.trial != *trial);
+        let exported = self.best.as_ref().map(|best| best.trial);
+        self.trials().find(is_open).or(self.best_trial().filter(|&best| exported != Some(best)))
+    }
+
+    pub(super) fn record(&mut self, run: Run) {
+        match self.runs.iter_mut().find(|earlier| earlier.trial == run.trial) {
+            Some(earlier) => *earlier = run,
+            None => self.runs.push(run),
+        }
+    }
+}
+
+pub(super) struct Folder(OutputDir);
+
+impl Folder {
+    /// Locks the folder. It fails now if a stranger's file is in the way, or an input could be
+    /// replaced.
+    pub(super) fn claim<'a>(
+        dir: &Path,
+        inputs: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<Self> {
+        let mut output = OutputDir::claim(dir, Format::FINETUNED)?;
+        // A job that was copied here without its hidden ledger is known by its journal.
+        if let Some(journal) = files::find_json::<Journal>(&dir.join(PROGRESS))? {
+            journal.manifest.outputs.keys().for_each(|name| output.adopt(name));
+            output.adopt(PROGRESS);
+        }
+        if output.owned().contains(PROGRESS) || output.owned().contains(Format::FINETUNED.manifest)
+        {
+            output.adopt(TRIALS);
+        }
+        for name in MODEL_FILES.into_iter().chain([Format::FINETUNED.manifest, PROGRESS, TRIALS]) {
+            output.require_free(name)?;
+        }
+        output.require_spared(inputs)?;
+        Ok(Self(output))
+    }
+
+    /// The journal to go on with: that of the same job, or `wanted` in a folder without one.
+    pub(super) fn resume(&mut self, wanted: Journal, overwrite: bool) -> Result<Journal> {
+        let dir = self.0.path();
+        if let Some(mut journal) = if overwrite { None } else { Journal::find(dir)? } {
+            journal.require_continued_by(&wanted, dir)?;
+            if !journal.manifest.is_intact(dir)? {
+                console::warn(
+                    "the best run's files are not as they were written, so it is run again",
+                );
+                journal.best = None;
+            }
+            return Ok(journal);
+        }
+        self.0.keep_changes(|_| true)?;
+        // The old record goes first, so that no kill leaves it beside new files.
+        self.0.remove_where(|name| name == PROGRESS)?;
+        self.0.invalidate()?;
+        self.0.remove_where(|name| MODEL_FILES.contains(&name))?;
+        for trial in files::list(&self.0.path().join(TRIALS))? {
+            let is_ours = toolkit::is_output_dir(&trial)? && toolkit::holds_only_output(&trial);
+            if is_ours {
+                files::remove_tree(&trial)?;
+            }
+        }
+        Ok(wanted)
+    }
+
+    /// Marks the folder unfinished, and stores `journal`.
+    pub(super) fn save(&mut self, journal: &Journal) -> Result<()> {
+        files::write_json(&self.0.reserve(PROGRESS)?, journal)?;
+        self.0.keep_changes(|_| true)?;
+        self.0.invalidate()
+    }
+
+    pub(super) fn trial_dir(&mut self, trial: Trial) -> Result<PathBuf> {
+        Ok(self.0.reserve(TRIALS)?.join(trial.name()))
+    }
+
+    /// Writes the stock model, and lists its files in `journal`.
+    pub(super) fn export(
+        &mut self,
+        model: &Model,
+        task: &Task,
+        tokenizer: &Tokenizer,
+        journal: &mut Journal,
+    ) -> Result<()> {
+        for name in [bert_model::CONFIG_FILE, bert_model::WEIGHTS_FILE] {
+            self.0.reserve(name)?;
+        }
+        let Manifest { outputs, settings, .. } = &mut journal.manifest;
+        *outputs = model.export(self.0.path(), task)?;
+        let inputs = ModelInputs {
+            max_length: settings.max_seq_length,
+            has_token_types: model.config.has_token_types(),
+        };
+        for (name, text) in tokenizer.files(Some(inputs)) {
+            outputs.insert(name.into(), self.0.write(name, text.as_bytes())?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(&mut self, journal: &Journal) -> Result<()> {
+        if !self.0.is_finished()? {
+            self.0.write_manifest(journal)?;
+        }
+        self.0.remove_where(|name| name == PROGRESS)
+    }
+}

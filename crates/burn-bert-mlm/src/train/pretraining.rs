@@ -1,0 +1,286 @@
+//! Training on shards: opens and checks everything that such a run is made from, before anything
+//! is written.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bert_kernels::Backend;
+use bert_model::{Config, Init, Model, tasks};
+use hdf5_loader::Dataset;
+use shard_format::TokenCounts;
+use toolkit::{Commits, Digest, Error, Format, Given, Input, Repository, Result};
+use wordpiece::Tokenizer;
+
+use super::flags::Flags;
+use super::job::{Job, Stage, Trainee};
+use super::mixture::Mixture;
+use super::pretrained::Pretrained;
+use super::settings::InitName;
+use super::state::State;
+use super::store::{MODEL_FILES, Started};
+use super::{resolve, summary};
+use crate::compute::{Hardware, Precision, Purpose};
+use crate::examples::{Examples, HeldOut};
+use crate::model_args::{commits_of, digest_of};
+use crate::ranks::Ranks;
+use crate::shards;
+use crate::unigram::Unigram;
+
+pub(super) struct Pretraining {
+    train: Mixture,
+    eval: Vec<Dataset>,
+    eval_dirs: Vec<PathBuf>,
+    config: Config,
+    pretrained: Option<Pretrained>,
+    /// Of the model and the tokenizer, where those come from the Hub.
+    commits: Commits,
+}
+
+impl Pretraining {
+    pub(super) fn open<'a>(
+        flags: &Flags,
+        given: &Given,
+        ranks: &'a Ranks,
+        hardware: &'a Hardware,
+    ) -> Result<Job<'a>> {
+        let train = flags.train_data.iter().map(Dataset::open).collect::<Result<Vec<_>>>()?;
+        let started = ranks.on_rank_0(|| earlier_start(flags))?;
+        let pinned = &started.hub_commits;
+        let pretrained = flags.model.model_name_or_path.as_ref();
+        let pretrained =
+            pretrained.map(|name| Pretrained::open(name, &flags.output_dir, pinned)).transpose()?;
+        let named = flags
+            .model
+            .tokenizer
+            .as_ref()
+            .map(|name| Repository::open_pinned(name, pinned))
+            .transpose()?;
+        let commits =
+            commits_of(named.iter().chain(pretrained.as_ref().map(|model| &model.repository)));
+
+        let tokenizer = match &named {
+            Some(named) => Arc::new(named_tokenizer(named, &started)?),
+            None => tokenizer_at_hand(&train, pretrained.as_ref())?,
+        };
+        let train = train.into_iter().map(|data| data.with_loaded_tokenizer(&tokenizer));
+        let train = train.collect::<Result<Vec<_>>>()?;
+        let eval = shards::open(&flags.eval_data, &tokenizer)?;
+
+        let positions = train.iter().chain(&eval).map(Dataset::max_seq_length).max().unwrap_or(0);
+        let config = model_config(flags, pretrained.as_ref(), &tokenizer, positions)?;
+        shards::require_fit(&flags.train_data, &train, &config)?;
+        shards::require_fit(&flags.eval_data, &eval, &config)?;
+
+        let settings = resolve::settings(flags, &config, &train, ranks.count);
+        let micro_batch_size = resolve::micro_batch_size(flags, &settings, ranks.count);
+        let train =
+            Mixture::new(flags.train_data.clone(), train, &settings, micro_batch_size, ranks)?;
+        let options = resolve::options(flags, train.epoch_steps());
+        if eval.is_empty() && options.intervals.load_best_model_at_end {
+            return Err(Error::new("--load-best-model-at-end needs --eval-data"));
+        }
+        resolve::warn_of_idle_flags(flags, given, &settings, &options);
+        if !settings.no_shuffle {
+            train.warn_if_slow_to_shuffle();
+        }
+        let hub_commit = pretrained.as_ref().and_then(|model| model.repository.hub_commit());
+        let eval_dirs = flags.eval_data.clone();
+        Ok(Job {
+            ranks,
+            hardware,
+            settings,
+            options,
+            length: resolve::length(&flags.length, train.epoch_steps()),
+            tokenizer,
+            base_model: hub_commit.map(|(id, _)| id.into()),
+            input_paths: input_paths(flags),
+            stage: Box::new(Self { train, eval, eval_dirs, config, pretrained, commits }),
+        })
+    }
+
+    /// Checks that the held-out data has targets, and counts the training tokens. Pairs alone train
+    /// no masked token, so they leave a pretrained model's counts as they are.
+    fn survey_data(&self, job: &Job) -> Result<Unigram> {
+        let tokenizer = &job.tokenizer;
+        shards::require_targets(&self.eval)?;
+        if let Some(pretrained) = &self.pretrained
+            && !job.settings.swap_vocabulary
+            && !self.train.datasets.iter().any(shards::is_masked)
+            && let Some(saved) = Unigram::saved_with(&pretrained.repository, tokenizer)?
+        {
+            return Ok(saved);
+        }
+        Unigram::count(&self.train.datasets, tokenizer)
+    }
+
+    fn continued_model(
+        &self,
+        job: &Job,
+        pretrained: &Pretrained,
+        state: &State,
+        unigram: &Unigram,
+        backend: Arc<dyn Backend>,
+    ) -> Result<Model> {
+        let origin = pretrained.repository.name();
+        let model = pretrained.load(job, &self.config, unigram, backend)?;
+        let loaded = digest_of(&pretrained.repository)?;
+        if state.manifest.inputs.iter().all(|input| input.digest != loaded) {
+            return Err(Error::at(origin, "has changed while it was being read").help(
+                "wait until whatever writes it has finished, then run the same command again",
+            ));
+        }
+        self.with_heads(job, model, origin)
+    }
+
+    fn new_model(&self, job: &Job, unigram: &Unigram, backend: Arc<dyn Backend>) -> Result<Model> {
+        let log_frequencies = unigram.log_probabilities();
+        let init = match job.settings.init {
+            Some(InitName::Fast) => Init::Fast(&log_frequencies),
+            _ => Init::Normal,
+        };
+        let seed = job.settings.seed;
+        let mut model = Model::new(self.config.clone(), &tasks::all(), init, seed, backend);
+        // Whatever it is trained on, the export is a stock language model.
+        model.add_head(&tasks::language_model(), init, seed, &job.options.output_dir)?;
+        self.with_heads(job, model, &job.options.output_dir)
+    }
+
+    /// Adds the heads that are trained, and loads those that are only evaluated.
+    fn with_heads(&self, job: &Job, mut model: Model, origin: &Path) -> Result<Model> {
+        for task in self.train.tasks() {
+            model.add_head(&task, Init::Normal, job.settings.seed, origin)?;
+        }
+        shards::load_heads(&mut model, origin, &self.eval_dirs, &self.eval)?;
+        Ok(model)
+    }
+}
+
+impl Stage for Pretraining {
+    fn examples(&self) -> &dyn Examples {
+        &self.train
+    }
+
+    fn held_out(&self) -> Vec<&dyn HeldOut> {
+        shards::held_out(&self.eval)
+    }
+
+    fn evaluates_before_training(&self) -> bool {
+        self.pretrained.is_some()
+    }
+
+    fn initial_state(&self, job: &Job) -> Result<State> {
+        let input =
+            |name: &str, digest: &Digest| Input { name: name.into(), digest: digest.clone() };
+        let mut inputs = vec![input("tokenizer", &job.tokenizer.digest())];
+        inputs.extend(self.train.datasets.iter().map(|data| input("train-data", data.identity())));
+        inputs.extend(self.eval.iter().map(|data| input("eval-data", data.identity())));
+        if let Some(pretrained) = &self.pretrained {
+            inputs.push(input("model-name-or-path", &digest_of(&pretrained.repository)?));
+        }
+        Ok(State {
+            hub_commits: self.commits.clone(),
+            ..State::new(job.settings.clone(), inputs, job.length)
+        })
+    }
+
+    fn backend(&self, job: &Job, state: &State) -> Result<Arc<dyn Backend>> {
+        job.require_room(&self.config)?;
+        let own = job.hardware.verified(&self.config, state.purpose())?;
+        let is_f32 = Precision::of(&*own) == Precision::F32;
+        if job.ranks.any(is_f32) && !is_f32 {
+            return job.hardware.verified(&self.config, Purpose::RunInF32);
+        }
+        Ok(own)
+    }
+
+    fn start(&self, job: &Job, state: &State, backend: Arc<dyn Backend>) -> Result<Trainee> {
+        let unigram = job.ranks.on_rank_0(|| self.survey_data(job))?;
+        let model = match &self.pretrained {
+            Some(pretrained) => self.continued_model(job, pretrained, state, &unigram, backend)?,
+            None => self.new_model(job, &unigram, backend)?,
+        };
+        Ok(Trainee { model, unigram: Some(unigram) })
+    }
+
+    fn restore(&self, job: &Job, dir: &Path, backend: Arc<dyn Backend>) -> Result<Trainee> {
+        let unigram = Format::MODEL.read(&dir.join(TokenCounts::FILE))?;
+        let mut model = Model::load(&Repository::open(dir)?, &tasks::all(), backend)?;
+        model.require_head(&tasks::language_model(), dir)?;
+        // The file's rates of dropout need not be the run's.
+        model.config = Config { vocab_size: model.config.vocab_size, ..self.config.clone() };
+        Ok(Trainee { model: self.with_heads(job, model, dir)?, unigram: Some(unigram) })
+    }
+
+    fn summarize(&self, job: &Job, trainee: &Trainee) {
+        summary::summarize(job, &self.train, trainee);
+    }
+}
+
+/// What a resumed run must take its model and tokenizer to be.
+fn earlier_start(flags: &Flags) -> Result<Started> {
+    let names_any = flags.model.model_name_or_path.is_some() || flags.model.tokenizer.is_some();
+    if names_any && !flags.overwrite_output_dir {
+        return Started::in_folder(&flags.output_dir);
+    }
+    Ok(Started::default())
+}
+
+/// A run that the first release started goes on with the tokenizer as that release understood it.
+fn named_tokenizer(named: &Repository, started: &Started) -> Result<Tokenizer> {
+    let is_recorded = |tokenizer: &Tokenizer| {
+        let digest = tokenizer.digest();
+        started.inputs.iter().any(|input| input.digest == digest)
+    };
+    let tokenizer = Tokenizer::from_repository(named)?;
+    if started.inputs.is_empty() || is_recorded(&tokenizer) {
+        return Ok(tokenizer);
+    }
+    Ok(Tokenizer::as_in_first_release(named)?.filter(is_recorded).unwrap_or(tokenizer))
+}
+
+/// The shards', or else the model's.
+fn tokenizer_at_hand(train: &[Dataset], pretrained: Option<&Pretrained>) -> Result<Arc<Tokenizer>> {
+    let of_shards = train.iter().find_map(|data| data.tokenizer().ok());
+    match of_shards.or(pretrained.and_then(|model| model.tokenizer.as_ref())) {
+        Some(found) => Ok(found.clone()),
+        None => train[0].tokenizer().cloned(),
+    }
+}
+
+fn model_config(
+    flags: &Flags,
+    pretrained: Option<&Pretrained>,
+    tokenizer: &Tokenizer,
+    positions: usize,
+) -> Result<Config> {
+    let swaps = flags.model.swap_vocabulary;
+    let mut config = match pretrained {
+        Some(pretrained) if swaps => pretrained.swapped_config(tokenizer)?,
+        Some(pretrained) => pretrained.config.clone(),
+        None if swaps => return Err(Error::new("--swap-vocabulary needs --model-name-or-path")),
+        None => resolve::new_config(&flags.model, tokenizer, positions),
+    };
+    if let Some(rate) = flags.model.dropout {
+        config.set_dropout(rate);
+    }
+    if config.lacks_pad_token_id {
+        config.pad_token_id = Some(tokenizer.special().pad);
+    }
+    config.check().map_err(|cause| Error::new(cause).help("change the model's size flags"))?;
+    if let Some(pretrained) = pretrained.filter(|_| !swaps) {
+        pretrained.require_fit(tokenizer, &config)?;
+    }
+    Ok(config)
+}
+
+fn input_paths(flags: &Flags) -> Vec<PathBuf> {
+    let mut paths = [&flags.train_data[..], &flags.eval_data].concat();
+    for named in [&flags.model.model_name_or_path, &flags.model.tokenizer].into_iter().flatten() {
+        paths.push(named.clone());
+        // A model's other files are read from beside the one that is named.
+        if named.is_file() {
+            paths.extend(MODEL_FILES.map(|name| named.with_file_name(name)));
+        }
+    }
+    paths
+}

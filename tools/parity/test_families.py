@@ -1,0 +1,250 @@
+"""RoBERTa, DistilBERT and ModernBERT, and BERT's other activations, against Transformers."""
+
+import json
+import os
+import subprocess
+import sys
+
+import labelled
+import load_exports
+import pytest
+import torch
+import transformers
+from bench.commands import ROOT, TARGET, argv, run
+from reference import batch, mean_loss, read_shards
+from safetensors.torch import load_file
+from test_finetuning import (
+    assert_follows_transformers,
+    assert_same_entities,
+    assert_same_logits_and_gradients,
+    finetune,
+)
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, pipeline
+
+SIZES = {"hidden_size": 42, "num_hidden_layers": 3, "num_attention_heads": 3}
+BERT = SIZES | {
+    "intermediate_size": 77,
+    "hidden_dropout_prob": 0,
+    "attention_probs_dropout_prob": 0,
+}
+ROBERTA = BERT | {"max_position_embeddings": 45, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+MODERN = SIZES | {"intermediate_size": 77, "local_attention": 8, "max_position_embeddings": 43}
+# The model type, whose tokenizer is trimmed for it, and its config.
+FAMILIES = {
+    "roberta": ("roberta", "FacebookAI/roberta-base", ROBERTA | {"hidden_act": "gelu_new"}),
+    "xlm-r": ("xlm-roberta", "FacebookAI/xlm-roberta-base", ROBERTA),
+    "camembert": ("camembert", "FacebookAI/xlm-roberta-base", ROBERTA | {"hidden_act": "silu"}),
+    "distilbert": (
+        "distilbert",
+        "distilbert/distilbert-base-uncased",
+        SIZES | {"hidden_dim": 77, "dropout": 0, "attention_dropout": 0, "seq_classif_dropout": 0},
+    ),
+    "modernbert": (
+        "modernbert",
+        "answerdotai/ModernBERT-base",
+        MODERN | {"classifier_pooling": "mean"},
+    ),
+    "modernbert-cls": (
+        "modernbert",
+        "answerdotai/ModernBERT-base",
+        MODERN
+        | {
+            "global_attn_every_n_layers": 2,
+            "local_rope_theta": 50.0,
+            "classifier_activation": "silu",
+        },
+    ),
+    "bert-relu": ("bert", "distilbert/distilbert-base-uncased", BERT | {"hidden_act": "relu"}),
+}
+MAIN = ["roberta", "distilbert", "modernbert"]
+
+
+@pytest.fixture(scope="module")
+def start(text, tmp_path_factory):
+    """Saves a random model of a family into a folder, with a small tokenizer of its kind."""
+    tokenizers = tmp_path_factory.mktemp("tokenizers")
+
+    def save(family, folder, kind=AutoModelForMaskedLM):
+        model_type, name, settings = FAMILIES[family]
+        if not (tokenizers / name).exists():
+            run("vocab-train", text, trim=name, output_dir=tokenizers / name)
+        tokenizer = AutoTokenizer.from_pretrained(tokenizers / name)
+        ids = {
+            f"{role}_token_id": getattr(tokenizer, f"{role}_token_id")
+            for role in ("pad", "cls", "sep")
+        }
+        ids |= {"bos_token_id": ids["cls_token_id"], "eos_token_id": ids["sep_token_id"]}
+        torch.manual_seed(0)
+        model = kind.from_config(
+            AutoConfig.for_model(model_type, vocab_size=len(tokenizer), **settings, **ids)
+        )
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter.add_(0.1 * torch.randn_like(parameter))
+        if model_type != "bert":
+            tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = [
+                "input_ids",
+                "attention_mask",
+            ]
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return model
+
+    return save
+
+
+@pytest.mark.parametrize("packing", ["documents", "concat"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_and_gradients(start, shards, tmp_path, family, packing):
+    model, folder = start(family, tmp_path), shards(tokenizer=tmp_path, packing=packing)
+    inputs = batch(read_shards(folder), slice(7))
+    assert inputs["input_ids"].shape[1] > 2 * MODERN["local_attention"]
+    output = model(**inputs)
+    output.loss.backward()
+    # The tied decoder has our gradients under the names of its embeddings and its own bias.
+    named = model.named_parameters(remove_duplicate=False)
+    tied = ("decoder.weight", ".decoder.bias", "vocab_projector.weight")
+    expected = {name: parameter.grad for name, parameter in named if not name.endswith(tied)}
+    expected["logits"] = output.logits[inputs["labels"] != -100].detach()
+    for plain in (False, True):
+        run("bertsmith-dev probe", tmp_path, folder, tmp_path / "probe", rows=7, plain=plain)
+        torch.testing.assert_close(load_file(tmp_path / "probe"), expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("kind", ["pairs", "values", "words"])
+@pytest.mark.parametrize("family", [*MAIN, "modernbert-cls"])
+def test_the_classifiers_logits_and_gradients(start, tmp_path, family, kind):
+    start(family, tmp_path / "start")
+    assert_same_logits_and_gradients(tmp_path / "start", tmp_path, kind, 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["pairs", "words"])
+@pytest.mark.parametrize("family", [*MAIN, "xlm-r"])
+def test_ten_steps_of_finetuning(start, tmp_path, family, kind):
+    start(family, tmp_path / "start")
+    assert_follows_transformers(tmp_path / "start", tmp_path, kind)
+
+
+def test_a_byte_level_tagger_gives_the_pipelines_entities(start, tmp_path):
+    start("roberta", tmp_path / "start")
+    files, _, validation = labelled.write(tmp_path, "words", 200, 20)
+    finetune(tmp_path / "start", tmp_path / "ours", "words", max_steps=60, **files)
+    assert_same_entities(tmp_path / "ours", [" ".join(row["tokens"]) for row in validation])
+
+
+@pytest.mark.parametrize("family", ["roberta", "xlm-r", "modernbert"])
+def test_pair_shards_follow_the_tokenizers_template(start, tmp_path, family):
+    start(family, tmp_path)
+    (tmp_path / "pairs.tsv").write_text("the owl\tlives here\t1\n")
+    run(
+        "shard-writer",
+        tmp_path / "pairs.tsv",
+        tokenizer=tmp_path,
+        task="relevance",
+        output_dir=tmp_path / "out",
+    )
+    [row] = run("hdf5-loader dump", tmp_path / "out")
+    expected = AutoTokenizer.from_pretrained(tmp_path)("the owl", "lives here")["input_ids"]
+    assert row["input_ids"][: len(expected) + 1] == [
+        *expected,
+        AutoConfig.from_pretrained(tmp_path).pad_token_id,
+    ]
+    assert not any(row["token_type_ids"])
+
+
+def assert_same_fill_mask(name, sentence, tolerance):
+    filler = pipeline("fill-mask", name)
+    sentence = sentence.format(filler.tokenizer.mask_token)
+    [ours] = run("burn-bert-mlm fill-mask", sentence, model_name_or_path=name)
+    assert [(own["token"], own["token_str"], own["score"]) for own in ours] == [
+        (own["token"], own["token_str"], pytest.approx(own["score"], abs=tolerance))
+        for own in filler(sentence)
+    ]
+
+
+def train(start, folder, output, **flags):
+    flags = {"train_data": folder, "eval_data": folder, "max_steps": 2} | flags
+    return run("burn-bert-mlm train", model_name_or_path=start, output_dir=output, **flags)
+
+
+def test_transformers_4_and_5_load_every_export(start, shards, vocab, tmp_path):
+    table = (ROOT / "fixtures/mixture/relevance/train.tsv").read_text().splitlines(keepends=True)
+    (tmp_path / "pairs.tsv").write_text("".join(table[:19]))
+    files, *_ = labelled.write(tmp_path, "words", 12, 5)
+    new = tmp_path / "new"
+    run(
+        "burn-bert-mlm train",
+        train_data=shards(),
+        model_type="modernbert",
+        max_steps=2,
+        output_dir=new,
+    )
+    exports = [new]
+    for family in FAMILIES:
+        folder, pairs, out = (tmp_path / family / name for name in ("start", "pairs", "continued"))
+        model = start(family, folder)
+        writing = {"tokenizer": folder, "task": "relevance", "max_seq_length": 40}
+        run("shard-writer", tmp_path / "pairs.tsv", output_dir=pairs, **writing)
+        train(folder, [shards(tokenizer=folder), pairs], out, no_shuffle=True)
+        assert AutoConfig.from_pretrained(out).architectures == [type(model).__name__]
+        train(folder, shards(), out.with_name("swapped"), swap_vocabulary=True)
+        finetune(folder, out.with_name("tagger"), "words", max_steps=1, **files)
+        exports += [out, out / "relevance", out.with_name("swapped"), out.with_name("tagger")]
+
+    older = os.environ | {
+        "PYTHONPATH": str(TARGET / "python/transformers4"),
+        "TORCHDYNAMO_DISABLE": "1",
+    }
+    output = subprocess.check_output([sys.executable, load_exports.__file__, *exports], env=older)
+    version, *logits = json.loads(output)
+    assert (version[0], transformers.__version__[0]) == ("4", "5")
+    for folder, own in zip(exports, logits, strict=True):
+        assert own == pytest.approx(load_exports.logits(folder), abs=1e-4), folder
+
+
+@pytest.mark.parametrize("family", [*MAIN, "xlm-r"])
+def test_a_swapped_vocabulary_gives_transformers_loss_and_keeps_what_the_model_knew(
+    start, shards, tmp_path, family
+):
+    old, out = start(family, tmp_path / "start"), tmp_path / "out"
+    assert_same_fill_mask(tmp_path / "start", "the owl lives in the {}.", 1e-6)
+    report = train(tmp_path / "start", shards(), out, swap_vocabulary=True, learning_rate=0)
+    new = AutoModelForMaskedLM.from_pretrained(out)
+    assert report["eval_loss"] == pytest.approx(mean_loss(new, shards()), abs=1e-5)
+
+    def states(model, folder):
+        # The first word has a space before it, as most words have.
+        inputs = AutoTokenizer.from_pretrained(folder)(" the in the", return_tensors="pt")
+        return model.base_model(inputs["input_ids"]).last_hidden_state
+
+    torch.testing.assert_close(states(new, out), states(old, tmp_path / "start"))
+
+
+def test_a_model_without_a_head_gets_one_only_to_be_trained(start, shards, tmp_path):
+    start("modernbert", tmp_path / "bare", transformers.AutoModel)
+    using, folder = {"model_name_or_path": tmp_path / "bare"}, shards(tokenizer=tmp_path / "bare")
+    flags = {
+        "train_data": folder,
+        "eval_data": folder,
+        "max_steps": 2,
+        "output_dir": tmp_path / "out",
+    }
+    refused, trained = (
+        subprocess.run(command, capture_output=True, text=True)
+        for command in (
+            argv("burn-bert-mlm fill-mask", "[MASK]", **using),
+            argv("burn-bert-mlm train", **using, **flags),
+        )
+    )
+    assert refused.returncode == 2 and "has no masked language model" in refused.stderr
+    assert "a new one is trained" in trained.stderr
+    loss = mean_loss(AutoModelForMaskedLM.from_pretrained(tmp_path / "out"), folder)
+    assert json.loads(trained.stdout)["eval_loss"] == pytest.approx(loss, abs=1e-5)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("family", [*MAIN, "xlm-r"])
+def test_the_published_base_models_fill_masks(family):
+    # Longer than ModernBERT's window.
+    story = "The tour went on through the old towns of the south, and every day was warm. " * 9
+    assert_same_fill_mask(FAMILIES[family][1], story + "The capital of France is {}.", 1e-4)
