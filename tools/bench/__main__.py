@@ -9,7 +9,18 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bench import counts, first_run, learning, loading, race, scaling, text, training
+from bench import (
+    counts,
+    downstream,
+    first_run,
+    learning,
+    loading,
+    race,
+    scaling,
+    text,
+    training,
+    vocabularies,
+)
 from bench.commands import BIN
 from bench.harness import NoDataError
 
@@ -17,6 +28,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "first-run": first_run.first_run,
     "vocabulary": text.vocabulary,
     "shards": text.shards,
+    "other-shards": text.other_shards,
     "scale": text.scale,
     "dedup": text.dedup,
     "loading": loading.loading,
@@ -24,13 +36,20 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "matmul": training.matmul,
     "step": partial(training.step, [training.TINY, training.SCRATCH]),
     "step-base": partial(training.step, [training.BASE]),
+    "step-modern": partial(training.step, [training.MODERN_TINY, training.MODERN_BASE]),
+    "window": training.window,
+    "trim": vocabularies.trim,
+    "swap": vocabularies.swap,
     "threads": scaling.threads,
     "ranks": scaling.ranks,
     "gpu-counts": counts.gpu_counts,
     "recipe": learning.recipe,
+    "precision": learning.precision,
     "sizes": learning.sizes,
     "stability": learning.stability,
     "race": race.race,
+    "finetune": downstream.finetune,
+    "pairs": downstream.pairs,
 }
 
 parser = argparse.ArgumentParser(prog="just bench")

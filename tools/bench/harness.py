@@ -10,6 +10,9 @@ from bench.commands import Measured
 
 ROUNDS = int(os.environ.get("BERTSMITH_ROUNDS", "3"))
 GOOGLE = "google-bert/bert-base-uncased"
+ROBERTA = "FacebookAI/roberta-base"
+XLM_R = "FacebookAI/xlm-roberta-base"
+MODERNBERT = "answerdotai/ModernBERT-base"
 
 
 class NoDataError(Exception):

@@ -30,7 +30,7 @@ def train(work: Path, shards: tuple[Path, Path], **flags: object) -> Any:
         eval_data=shards[1],
         output_dir=work / "model",
         overwrite_output_dir=True,
-        **flags,
+        **{"precision": "f32"} | flags,
     )
 
 
@@ -51,6 +51,21 @@ def recipe(work: Path) -> None:
 
     header = ["Settings", "Held-out loss", "Unigram loss"]
     table("The tiny model after 2 million tokens", header, rows())
+
+
+def precision(work: Path) -> None:
+    shards = prepare(work)
+
+    def loss(seed: int, precision: str) -> float:
+        train(work, shards, max_steps=2_000_000 // (32 * 128), seed=seed, precision=precision)
+        return float(peer("training.held_out_loss", work / "model", shards[1]).report["loss"])
+
+    def rows() -> Iterator[list[str]]:
+        for seed in range(3):
+            full, mixed = loss(seed, "f32"), loss(seed, "bf16")
+            yield [str(seed), f"{full:.4f}", f"{mixed:.4f}", f"{mixed / full - 1:+.2%}"]
+
+    table("Held-out loss after 2 million tokens", ["Seed", "f32", "bf16", "Difference"], rows())
 
 
 def sizes(work: Path) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.commands import Measured, ours, peer, run
-from bench.harness import GOOGLE, alternate, english, table
+from bench.harness import GOOGLE, MODERNBERT, ROBERTA, XLM_R, alternate, english, table
 
 
 def afresh(command: str, source: Path, output: Path, **flags: object) -> Measured:
@@ -15,11 +15,11 @@ def afresh(command: str, source: Path, output: Path, **flags: object) -> Measure
     return ours(command, source, output_dir=output, **flags)
 
 
-def tokenizer(work: Path) -> Path:
-    """A local copy of Google's, so that no round waits for the Hub."""
+def tokenizer(work: Path, name: str = GOOGLE) -> Path:
+    """A local copy, so that no round waits for the Hub."""
     (work / "word.txt").write_text("word")
-    run("shard-writer", work / "word.txt", tokenizer=GOOGLE, output_dir=work / "google")
-    return work / "google"
+    run("shard-writer", work / "word.txt", tokenizer=name, output_dir=work / name)
+    return work / name
 
 
 def vocabulary(work: Path) -> None:
@@ -92,6 +92,31 @@ def shards(work: Path) -> None:
             ),
             row("Encoding alone, cold cache", results["encode"]["seconds"], "nanotoken", nanotoken),
         ],
+    )
+
+
+def other_shards(work: Path) -> None:
+    def rows() -> Iterator[list[str]]:
+        for name in (ROBERTA, XLM_R, MODERNBERT):
+            text, copy = english(work), tokenizer(work, name)
+            own, theirs = alternate(
+                {
+                    "ours": partial(
+                        afresh,
+                        "shard-writer",
+                        text,
+                        work / "shards",
+                        tokenizer=copy,
+                        packing="concat",
+                    ),
+                    "map": partial(peer, "text.map_and_group", name, text, os.cpu_count()),
+                }
+            ).values()
+            seconds = theirs["seconds"]
+            yield [name, f"{own.seconds:.2f}", f"{seconds:.1f}", f"{seconds / own.seconds:.1f}×"]
+
+    table(
+        "19 MB to rows of 128, in seconds", ["Tokenizer", "Ours", "`datasets.map`", "Ratio"], rows()
     )
 
 

@@ -1,15 +1,17 @@
 """Tokens per second in training."""
 
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from bench.commands import ROOT, Measured, argv, measure, ours, peer, run
-from bench.harness import GOOGLE, alternate, table
+from bench.harness import GOOGLE, Results, alternate, table
 
 SPEED = "train_tokens_per_second"
 VOCABULARY = 30522
+TARGET_SHARE = 0.15
 
 
 @dataclass
@@ -22,24 +24,35 @@ class Shape:
     rows: int
     steps: int
     length: int = 128
+    model_type: str = "bert"
 
-    def config(self) -> dict[str, int]:
+    def config(self) -> dict[str, object]:
         return {
+            "model_type": self.model_type,
             "hidden_size": self.hidden,
             "num_hidden_layers": self.layers,
             "num_attention_heads": self.heads,
             "intermediate_size": self.intermediate,
         }
 
-    def flop_per_token(self) -> float:
-        """In the matrix products of tuned PyTorch's forward and backward passes."""
-        layer = self.hidden * (4 * self.hidden + 2 * self.intermediate + 2 * self.length)
-        return 6 * (self.layers * layer + 0.15 * self.hidden * (self.hidden + VOCABULARY))
+    def flop_per_token(self, last_layer_share: float = 1) -> float:
+        """In the products of both passes. After its attention, our last layer has only targets."""
+        attention = self.hidden * (3 * self.hidden + 2 * self.length)
+        matrices = 2 if self.model_type == "bert" else 3
+        rest = self.hidden * (self.hidden + matrices * self.intermediate)
+        head = TARGET_SHARE * self.hidden * (self.hidden + VOCABULARY)
+        return 6 * (self.layers * attention + (self.layers - 1 + last_layer_share) * rest + head)
 
 
 TINY = Shape("tiny", 128, 2, 2, 512, rows=32, steps=6)
 SCRATCH = Shape("256/4/8, intermediate 3072", 256, 4, 8, 3072, rows=8, steps=8)
 BASE = Shape("base", 768, 12, 12, 3072, rows=8, steps=3)
+MODERN_TINY = Shape("ModernBERT, tiny", 128, 2, 2, 192, rows=32, steps=6, model_type="modernbert")
+MODERN_BASE = Shape("ModernBERT-base", 768, 22, 12, 1152, rows=8, steps=2, model_type="modernbert")
+# Where a library comes closest to the processor's limit.
+LARGE_PRODUCT = (2048, 2048, 2048, "neither")
+# The peers' ModernBERT would otherwise have the ids of its own vocabulary.
+PEER_CONFIG = {"vocab_size": VOCABULARY, "pad_token_id": 0}
 
 
 def shards(work: Path, length: int) -> Path:
@@ -59,19 +72,20 @@ def shards(work: Path, length: int) -> Path:
     return folder
 
 
-def train(work: Path, shape: Shape, **flags: object) -> Measured:
+def train(work: Path, shape: Shape, precision: str = "f32", **flags: object) -> Measured:
     """Our figure includes the first steps, which the peers' leaves out."""
-    return measure(command(work, shape, **flags))
+    return measure(command(work, shape, precision, **flags))
 
 
-def command(work: Path, shape: Shape, **flags: object) -> list[str]:
+def command(work: Path, shape: Shape, precision: str = "f32", **flags: object) -> list[str]:
     return argv(
         "burn-bert-mlm train",
         train_data=shards(work, shape.length),
         output_dir=work / "model",
         overwrite_output_dir=True,
+        precision=precision,
         masking="stored",
-        dropout=0.1,
+        dropout=0.1 if shape.model_type == "bert" else 0,
         optim="adamw",
         init="normal",
         learning_rate=1e-4,
@@ -89,54 +103,122 @@ def has_bf16() -> bool:
 
 
 def step(shapes: list[Shape], work: Path) -> None:
-    forms = {"stock": "Transformers", "tuned": "Tuned PyTorch"}
+    def contest(shape: Shape) -> dict[str, Results]:
+        job = (shape.config() | PEER_CONFIG, shards(work, shape.length), shape.rows, shape.steps)
+        contenders = {
+            "ours": partial(train, work, shape),
+            "stock": partial(peer, "training.speed", "stock", *job),
+            "tuned": partial(peer, "training.speed", "tuned", *job),
+        }
+        if has_bf16():
+            contenders |= {
+                "ours in bf16": partial(train, work, shape, "bf16"),
+                "tuned in bf16": partial(peer, "training.speed", "bf16", *job),
+                "product in f32": partial(peer, "training.matmul", *LARGE_PRODUCT, "f32"),
+                "product in bf16": partial(peer, "training.matmul", *LARGE_PRODUCT, "bf16"),
+            }
+        return alternate(contenders)
+
+    def row(shape: Shape, results: list[Results]) -> list[str]:
+        speed, *theirs = (result[SPEED] for result in results)
+        return [
+            f"{shape.name}, batch {shape.rows}",
+            f"{speed:,.0f}",
+            *(f"{own:,.0f} ({speed / own:.2f}×)" for own in theirs),
+            " / ".join(f"{result.peak_mb:,.0f}" for result in results),
+        ]
+
+    def bf16_row(shape: Shape, results: dict[str, Results]) -> list[str]:
+        own, theirs = results["ours in bf16"], results["tuned in bf16"]
+        # Without AMX, Intel's processors multiply faster in f32.
+        products = results["product in f32"].rounds + results["product in bf16"].rounds
+        best = max(done.report["gflops"] for done in products)
+        flops = [
+            own[SPEED] * shape.flop_per_token(TARGET_SHARE),
+            theirs[SPEED] * shape.flop_per_token(),
+        ]
+        shares = " / ".join(f"{rate / best / 1e9:.0%}" for rate in flops)
+        return [*row(shape, [own, results["ours"], theirs]), f"{shares} of {best:.0f}"]
+
+    contests = [(shape, contest(shape)) for shape in shapes]
+    table(
+        "Training in f32, in tokens per second",
+        ["Shape", "Ours", "Transformers", "Tuned PyTorch", "Peak MB"],
+        (row(shape, [own["ours"], own["stock"], own["tuned"]]) for shape, own in contests),
+    )
     if has_bf16():
-        forms["bf16"] = "Tuned PyTorch, bf16"
+        table(
+            "Training in bf16, in tokens per second",
+            ["Shape", "Ours", "Ours in f32", "Tuned PyTorch", "Peak MB", "Shares of GFLOP/s"],
+            (bf16_row(shape, results) for shape, results in contests),
+        )
 
-    def rows() -> Iterator[list[str]]:
-        for shape in shapes:
-            job = (shape.config(), shards(work, shape.length), shape.rows, shape.steps)
-            peers = {form: partial(peer, "training.speed", form, *job) for form in forms}
-            results = alternate({"ours": partial(train, work, shape), **peers})
-            speed, *theirs = (result[SPEED] for result in results.values())
-            yield [
-                f"{shape.name}, batch {shape.rows}",
-                f"{speed:,.0f}",
-                *(f"{own:,.0f} ({speed / own:.2f}×)" for own in theirs),
-                " / ".join(f"{result.peak_mb:,.0f}" for result in results.values()),
-            ]
 
-    table("Training, in tokens per second", ["Shape", "Ours", *forms.values(), "Peak MB"], rows())
+def window(work: Path) -> None:
+    """A windowed layer's cost is the difference that eight more of them make to a step."""
+    shape = Shape("", 256, 2, 4, 384, rows=1, steps=1, length=2048, model_type="modernbert")
+
+    def model(layers: int) -> Path:
+        train(work, replace(shape, layers=layers))
+        folder = (work / "model").rename(work / f"windowed-{layers}")
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(config | {"global_attn_every_n_layers": 99}))
+        return folder
+
+    models = {layers: model(layers) for layers in (2, 10)}
+    steps = {
+        f"{length}/{layers}": partial(
+            ours,
+            "burn-bert-mlm train",
+            model_name_or_path=folder,
+            train_data=shards(work, length),
+            output_dir=work / "model",
+            overwrite_output_dir=True,
+            per_device_train_batch_size=4096 // length,
+            max_steps=5,
+            precision="f32",
+        )
+        for length in (256, 2048)
+        for layers, folder in models.items()
+    }
+    results = alternate(steps)
+    short, long = (
+        (1e6 / results[f"{length}/10"][SPEED] - 1e6 / results[f"{length}/2"][SPEED]) / 8
+        for length in (256, 2048)
+    )
+    header = ["Rows of 256", "Rows of 2,048", "Ratio"]
+    row = [f"{short:.1f}", f"{long:.1f}", f"{long / short:.2f}×"]
+    table("A windowed layer of width 256, in µs a token", header, [row])
 
 
 def matmul(work: Path) -> None:
     """The three products of a linear layer, for the feed-forward layers and the decoder."""
 
+    columns = {
+        "Ours": ("rust", "ours"),
+        "`gemm`": ("rust", "gemm"),
+        "`matrixmultiply`": ("rust", "matrixmultiply"),
+        "PyTorch": ("f32", "gflops"),
+    }
+    if has_bf16():
+        columns |= {"Ours, bf16": ("rust", "ours_bf16"), "oneDNN, bf16": ("bf16", "gflops")}
+
+    def row(*job: object) -> list[str]:
+        contenders = {"rust": partial(ours, "bertsmith-dev matmul", *job)}
+        for precision in ["f32", "bf16"] if has_bf16() else ["f32"]:
+            contenders[precision] = partial(peer, "training.matmul", *job, precision)
+        results = alternate(contenders)
+        rates = (results[name][key] for name, key in columns.values())
+        return [" × ".join(map(str, job[:3])), str(job[3]), *(f"{rate:.0f}" for rate in rates)]
+
     def rows() -> Iterator[list[str]]:
         for tokens, inputs, outputs in [
             (4096, 128, 512),
-            (1024, 256, 3072),
+            (1024, 768, 3072),
             (154, 256, VOCABULARY),
         ]:
-            for job in [
-                (tokens, inputs, outputs, "b"),
-                (tokens, outputs, inputs, "neither"),
-                (outputs, tokens, inputs, "a"),
-            ]:
-                results = alternate(
-                    {
-                        "rust": partial(ours, "bertsmith-dev matmul", *job),
-                        "torch": partial(peer, "training.matmul", *job),
-                    }
-                )
-                rates = [
-                    *(results["rust"][name] for name in ("ours", "gemm", "matrixmultiply")),
-                    results["torch"]["gflops"],
-                ]
-                yield [" × ".join(map(str, job[:3])), job[3], *(f"{rate:.0f}" for rate in rates)]
+            yield row(tokens, inputs, outputs, "b")
+            yield row(tokens, outputs, inputs, "neither")
+            yield row(outputs, tokens, inputs, "a")
 
-    table(
-        "Matrix products, in GFLOP/s",
-        ["Size", "Transposed", "Ours", "`gemm`", "`matrixmultiply`", "PyTorch"],
-        rows(),
-    )
+    table("Matrix products, in GFLOP/s", ["Size", "Transposed", *columns], rows())

@@ -3,12 +3,13 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import torch
-from transformers import BertConfig, BertForMaskedLM
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, BertForMaskedLM
 
 WARMUP_STEPS = 2
 
@@ -21,15 +22,24 @@ def stored_batches(shards: str, rows: int) -> Iterator[tuple[Any, Any]]:
             yield torch.tensor(ids).long(), torch.tensor(labels).long()
 
 
+def target_logits(model: Any, ids: Any, targets: Any, attention_mask: Any = None) -> Any:
+    """The tuned pass, for any family: the vocabulary head runs on the targets only."""
+
+    def keep_targets(_module: Any, _inputs: Any, output: Any) -> None:
+        output.last_hidden_state = output.last_hidden_state[targets]
+
+    with model.base_model.register_forward_hook(keep_targets):
+        return model(ids, attention_mask=attention_mask).logits
+
+
 def loss_on_targets(model: Any, ids: Any, labels: Any) -> Any:
-    """The tuned step: the vocabulary head runs on the targets only."""
-    states, targets = model.bert(ids).last_hidden_state, labels != -100
-    return torch.nn.functional.cross_entropy(model.cls(states[targets]), labels[targets])
+    targets = labels != -100
+    return torch.nn.functional.cross_entropy(target_logits(model, ids, targets), labels[targets])
 
 
-def speed(form: str, shape: dict[str, int], shards: str, rows: int, steps: int) -> dict[str, float]:
+def speed(form: str, shape: dict[str, Any], shards: str, rows: int, steps: int) -> dict[str, float]:
     """`form` is stock, tuned, or bf16, which is tuned under autocast."""
-    model = BertForMaskedLM(BertConfig(**shape)).train()
+    model = AutoModelForMaskedLM.from_config(AutoConfig.for_model(**shape)).train()
 
     def loss(ids: Any, labels: Any) -> Any:
         if form == "stock":
@@ -57,16 +67,29 @@ def timed_steps(
     return tokens / seconds
 
 
-def matmul(rows: int, inner: int, columns: int, transposed: str) -> dict[str, float]:
-    """GFLOP/s, as the median of 15 products."""
-    a = torch.randn(inner, rows).T if transposed == "a" else torch.randn(rows, inner)
-    b = torch.randn(columns, inner).T if transposed == "b" else torch.randn(inner, columns)
-    out, seconds = torch.empty(rows, columns), []
+def matmul(
+    rows: int, inner: int, columns: int, transposed: str, precision: str
+) -> dict[str, float]:
+    """GFLOP/s, as the median of 15 products. PyTorch has oneDNN compute those in bf16."""
+    randn = partial(torch.randn, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
+    a = randn(inner, rows).T if transposed == "a" else randn(rows, inner)
+    b = randn(columns, inner).T if transposed == "b" else randn(inner, columns)
+    out, seconds = randn(rows, columns), []
     for _ in range(15):
         started = time.perf_counter()
         torch.mm(a, b, out=out)
         seconds.append(time.perf_counter() - started)
     return {"gflops": 2e-9 * rows * inner * columns / statistics.median(seconds)}
+
+
+def save_with_random_rows(name: str, vocab: str, folder: str) -> dict[str, float]:
+    """A pretrained model with new embeddings for the tokenizer in `vocab`."""
+    torch.manual_seed(0)
+    tokenizer = AutoTokenizer.from_pretrained(vocab)
+    options = {"vocab_size": len(tokenizer), "ignore_mismatched_sizes": True}
+    AutoModelForMaskedLM.from_pretrained(name, **options).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return {}
 
 
 def held_out_loss(folder: str, shards: str) -> dict[str, float]:
