@@ -22,6 +22,11 @@ def prepare(work: Path, packing: str = "concat") -> tuple[Path, Path]:
     return work / packing / "train", work / packing / "validation"
 
 
+def steps_for(tokens: int) -> int:
+    """At the default batch, on `prepare`'s rows."""
+    return tokens // (32 * 128)
+
+
 def train(work: Path, shards: tuple[Path, Path], **flags: object) -> Any:
     """Trains into `work / "model"`."""
     return run(
@@ -44,7 +49,7 @@ def recipe(work: Path) -> None:
 
     def rows() -> Iterator[list[str]]:
         for flags in ({}, {"optim": "adamw"}, {"init": "normal"}):
-            report = train(work, shards, max_steps=2_000_000 // (32 * 128), **flags)
+            report = train(work, shards, max_steps=steps_for(2_000_000), **flags)
             loss = peer("training.held_out_loss", work / "model", shards[1]).report["loss"]
             name = "".join(f"`--{flag} {value}`" for flag, value in flags.items()) or "Defaults"
             yield [name, f"{loss:.2f}", f"{report['unigram_loss']:.2f}"]
@@ -57,7 +62,7 @@ def precision(work: Path) -> None:
     shards = prepare(work)
 
     def loss(seed: int, precision: str) -> float:
-        train(work, shards, max_steps=2_000_000 // (32 * 128), seed=seed, precision=precision)
+        train(work, shards, max_steps=steps_for(2_000_000), seed=seed, precision=precision)
         return float(peer("training.held_out_loss", work / "model", shards[1]).report["loss"])
 
     def rows() -> Iterator[list[str]]:
