@@ -23,6 +23,17 @@ pub enum Init<'a> {
     /// From the tokens' log-frequencies and, in BERT, with attention heads that already look at their
     /// neighbours. A normal start spends most of a short run waiting for heads to find them.
     Fast(&'a [f32]),
+    /// As `Fast`, and laid out for finetuning. In ModernBERT too, heads look at their neighbours.
+    Transfer(&'a [f32]),
+}
+
+impl<'a> Init<'a> {
+    pub(crate) fn log_frequencies(self) -> Option<&'a [f32]> {
+        match self {
+            Self::Normal => None,
+            Self::Fast(values) | Self::Transfer(values) => Some(values),
+        }
+    }
 }
 
 /// A normal distribution around 0, without the values beyond `cutoff` deviations.
@@ -68,6 +79,11 @@ impl Values {
             model.weights.write(slot, &values);
         }
     }
+}
+
+pub(crate) fn root_mean_square(values: &[f32]) -> f32 {
+    let squares: f64 = values.iter().map(|&value| f64::from(value).powi(2)).sum();
+    (squares / values.len() as f64).sqrt() as f32
 }
 
 impl Model {

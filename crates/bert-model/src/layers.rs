@@ -155,6 +155,10 @@ impl LayerNorm {
         }
     }
 
+    pub(crate) fn slots(&self) -> Vec<Slot> {
+        [self.weight].into_iter().chain(self.bias).collect()
+    }
+
     pub(crate) fn weights(&self, pass: &Pass) -> Norm {
         Norm {
             weight: pass.weight(self.weight, 1),
@@ -183,7 +187,6 @@ impl Projection {
     }
 
     pub(crate) fn slots(&self) -> Vec<Slot> {
-        let norm = self.norm.into_iter().flat_map(|norm| [Some(norm.weight), norm.bias]);
-        self.dense.slots().into_iter().chain(norm.flatten()).collect()
+        self.dense.slots().into_iter().chain(self.norm.iter().flat_map(LayerNorm::slots)).collect()
     }
 }

@@ -39,6 +39,7 @@ mod pass;
 pub mod synthetic;
 pub mod tasks;
 pub mod tensor_file;
+mod transfer;
 mod vocabulary;
 mod weight_files;
 

@@ -13,8 +13,8 @@ const POSITION_AMPLITUDE: f32 = 0.08;
 /// The attention logit of the neighbour that a head looks at.
 const SHARPNESS: f32 = 10.0;
 /// More layers, and heads for farther offsets, learn less.
-const NEIGHBOUR_LAYERS: usize = 2;
-const NEIGHBOURS: [f32; 2] = [-1.0, 1.0];
+pub(crate) const NEIGHBOUR_LAYERS: usize = 2;
+pub(crate) const NEIGHBOURS: [f32; 2] = [-1.0, 1.0];
 /// The value and output weights of those layers start at this over the root of the hidden size.
 const VALUE_GAIN: f32 = 0.9;
 const SPEED_DRAWS: usize = 256;

@@ -215,6 +215,28 @@ fn rotation_spares_the_best_which_can_be_exported() {
 }
 
 #[test]
+fn saving_smaller_embeddings_changes_neither_the_run_nor_the_best_weights() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    sandbox.write("odd.txt", "zq xj vk qz jx kv\n".repeat(40));
+    sandbox.run("shard-writer odd.txt --tokenizer vocab --output-dir odd --max-seq-length 24").ok();
+    let train = |dir: &str, flags: &str| {
+        let recipe = "--init transfer --lr-scheduler-type constant --learning-rate 1e-2";
+        train(&sandbox, dir, &format!("{recipe} --eval-data odd {flags}")).ok();
+    };
+    let weights = |dir: &str| sandbox.files(dir).remove("model.safetensors").unwrap();
+    train("whole", "--max-steps 60");
+    train("resumed", "--max-steps 30 --save-steps 7");
+    assert!(sandbox.json("resumed/checkpoint-30/trainer_state.json")["embedding_scale"].is_f64());
+    train("resumed", "--max-steps 60 --save-steps 7");
+    assert!(weights("resumed") == weights("whole"));
+    assert!(weights("whole/checkpoint-60") == weights("whole"));
+
+    train("best", "--max-steps 60 --eval-steps 20 --load-best-model-at-end");
+    let best = sandbox.json("best/trainer_state.json")["exported_step"].clone();
+    assert!(best != 60 && weights(&format!("best/checkpoint-{best}")) == weights("best"));
+}
+
+#[test]
 fn a_diverging_run_stops_and_a_stuck_one_says_so() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
     let flags = "--learning-rate 1e30 --warmup-steps 1 --save-steps 1 --save-total-limit 1";

@@ -128,6 +128,11 @@ pub trait Encoder: Send + Sync {
         None
     }
 
+    /// The tables that can all be multiplied by one number without changing its states.
+    fn scale_free_embeddings(&self) -> Vec<Embedding> {
+        Vec::new()
+    }
+
     /// Adjusts a new model's random weights, as its family starts or as `init` asks.
     fn initialize(&self, _values: &mut Values, _config: &Config, _init: Init, _seed: u64) {}
 

@@ -4,13 +4,13 @@
 use bert_kernels::{Activation, Activations, Attention, Dropout, Indices};
 
 use super::Encoder;
-use crate::Config;
 use crate::init::{Init, Values};
 use crate::layers::{Embedding, LayerNorm, Linear, Projection};
 use crate::neighbours::{self, AttentionSlots, EmbeddingSlots};
 use crate::parameters::Parameters;
 use crate::pass::Pass;
 use crate::tasks::{Readout, Unit};
+use crate::{Config, transfer};
 
 /// What a family calls the modules, and where it computes otherwise than BERT.
 pub(super) struct Variant {
@@ -212,14 +212,20 @@ impl Encoder for BertModel {
         Some(self.embeddings.position)
     }
 
-    fn initialize(&self, values: &mut Values, config: &Config, init: Init, seed: u64) {
+    /// Only a norm reads their sum, and its epsilon is too small to matter.
+    fn scale_free_embeddings(&self) -> Vec<Embedding> {
         let BertEmbeddings { word, position, token_type, .. } = self.embeddings;
+        [word, position].into_iter().chain(token_type).collect()
+    }
+
+    fn initialize(&self, values: &mut Values, config: &Config, init: Init, seed: u64) {
+        let BertEmbeddings { word, position, token_type, norm } = self.embeddings;
         if let Some(pad) = config.pad_token_id
             && let Some(row) = values.rows(word.table, config.hidden_size).nth(pad as usize)
         {
             row.fill(0.0);
         }
-        if let (Init::Fast(_), Some(token_type)) = (init, token_type) {
+        if let (Init::Fast(_) | Init::Transfer(_), Some(token_type)) = (init, token_type) {
             let tables = EmbeddingSlots {
                 word: word.table,
                 position: position.table,
@@ -235,6 +241,10 @@ impl Encoder for BertModel {
                 }
             });
             neighbours::attend_to_neighbours(values, config, tables, layers, seed);
+        }
+        if let (Init::Transfer(_), Some(last)) = (init, self.layers.last()) {
+            transfer::quieten_first_position(values, config, position.table, norm.weight);
+            transfer::amplify_output(values, last.output.norm.weight);
         }
     }
 

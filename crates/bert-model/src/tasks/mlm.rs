@@ -69,8 +69,12 @@ impl Head for MlmHead {
         Vec::from_iter(self.decoder.bias)
     }
 
+    fn slots_before_embeddings(&self) -> Vec<Slot> {
+        self.transform.norm.map(|norm| norm.slots()).unwrap_or_default()
+    }
+
     fn initialize(&self, values: &mut Values, init: Init) {
-        if let (Init::Fast(log_frequencies), Some(bias)) = (init, self.decoder.bias) {
+        if let (Some(log_frequencies), Some(bias)) = (init.log_frequencies(), self.decoder.bias) {
             values.of(bias).copy_from_slice(log_frequencies);
             if let Some(norm) = self.transform.norm {
                 values.of(norm.weight).fill(FAST_GAIN);

@@ -133,6 +133,11 @@ pub trait Head: Send + Sync {
         Vec::new()
     }
 
+    /// If its last layer's matrix is the tokens' embeddings: the weights that scale that layer's input.
+    fn slots_before_embeddings(&self) -> Vec<Slot> {
+        Vec::new()
+    }
+
     /// What comes before its last layer, if that is a classifier.
     fn readout(&self) -> Option<&Readout> {
         None

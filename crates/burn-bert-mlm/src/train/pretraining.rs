@@ -136,7 +136,8 @@ impl Pretraining {
         let log_frequencies = unigram.log_probabilities();
         let init = match job.settings.init {
             Some(InitName::Fast) => Init::Fast(&log_frequencies),
-            _ => Init::Normal,
+            Some(InitName::Transfer) => Init::Transfer(&log_frequencies),
+            Some(InitName::Normal) | None => Init::Normal,
         };
         let seed = job.settings.seed;
         let mut model = Model::new(self.config.clone(), &tasks::all(), init, seed, backend);

@@ -61,6 +61,8 @@ impl Settings {
 pub(crate) enum InitName {
     /// Token frequencies, and in BERT heads that already attend to their neighbours
     Fast,
+    /// Such heads in both families, and a BERT that finetunes well on whole sentences
+    Transfer,
     /// As in Transformers
     Normal,
 }

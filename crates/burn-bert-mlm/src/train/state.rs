@@ -39,6 +39,9 @@ pub(crate) struct State {
     /// That of the latest steps, which `--precision auto` keeps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) precision: Option<Precision>,
+    /// In a checkpoint: what its embeddings were multiplied by. Resuming undoes that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) embedding_scale: Option<f32>,
     /// The step since which every loss has been far worse than guessing, if the last one was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) blown_up_at: Option<u64>,
@@ -146,6 +149,7 @@ impl State {
             steps_without_gradient: BTreeMap::new(),
             hub_commits: Commits::new(),
             precision: None,
+            embedding_scale: None,
             blown_up_at: None,
             whole_log: None,
             log_history: Vec::new(),

@@ -2,6 +2,7 @@
 //! Transformers'
 //! [`modeling_modernbert.py`](https://github.com/huggingface/transformers/blob/v5.27.1/src/transformers/models/modernbert/modeling_modernbert.py).
 
+mod neighbours;
 mod settings;
 
 use bert_kernels::{Activation, Activations, Attention};
@@ -9,7 +10,7 @@ use serde_json::json;
 
 use self::settings::Settings;
 use super::{Encoder, Family, TensorNames};
-use crate::init::Distribution;
+use crate::init::{Distribution, Init, Values};
 use crate::layers::{Embedding, LayerNorm, Linear, Projection};
 use crate::parameters::Parameters;
 use crate::pass::Pass;
@@ -223,6 +224,12 @@ impl Encoder for ModernBertModel {
 
     fn token_embeddings(&self) -> Embedding {
         self.tokens
+    }
+
+    fn initialize(&self, values: &mut Values, config: &Config, init: Init, _seed: u64) {
+        if let Init::Transfer(_) = init {
+            neighbours::attend_to_neighbours(values, config, self);
+        }
     }
 
     fn vocabulary_decoder(

@@ -69,6 +69,9 @@ impl<'a> Trainer<'a> {
         // Each rank takes Muon's step by itself, and their weights would drift apart.
         job.ranks.require_same(&state.precision, "their precision")?;
         let (trainee, optimizer) = starting_point(job, &state, backend.clone())?;
+        if let Some(scale) = state.embedding_scale.take() {
+            trainee.model.scale_embeddings(1.0 / scale);
+        }
         let interrupted = signals::catch()?;
         state.length = job.length;
         let output = store.map(|store| Output::open(store, job, &trainee, &state)).transpose()?;

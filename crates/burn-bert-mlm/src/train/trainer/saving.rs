@@ -6,6 +6,7 @@ use toolkit::{Digest, Error, Result};
 use super::Trainer;
 use crate::train::history::{self, History};
 use crate::train::job::{Job, Trainee};
+use crate::train::settings::InitName;
 use crate::train::state::State;
 use crate::train::store::{Parts, Store};
 use crate::train::timing::Timing;
@@ -41,7 +42,11 @@ impl Trainer<'_> {
         let Some(Output { store, watch, history }) = &mut self.output else { return Ok(()) };
         self.examples.require_unchanged()?;
         let mut stored = history.shortened(&self.state)?;
+        stored.embedding_scale = shrink_embeddings(self.job, &self.trainee.model);
         store.save(parts(self.job, &self.trainee), &self.optimizer, &mut stored)?;
+        if let Some(scale) = stored.embedding_scale {
+            self.trainee.model.scale_embeddings(1.0 / scale);
+        }
         self.state.manifest.outputs = stored.manifest.outputs;
         watch.plot(&self.state)
     }
@@ -86,6 +91,7 @@ impl Trainer<'_> {
             trainee = job.stage.restore(job, &dir, backend)?;
         }
         state.exported_step = Some(best);
+        shrink_embeddings(job, &trainee.model);
         store.export(parts(job, &trainee), &mut state)?;
         Ok((state, timing))
     }
@@ -114,6 +120,14 @@ impl Fitted {
     pub(crate) fn remove_checkpoints(mut self) -> Result<()> {
         self.store.remove_checkpoints()
     }
+}
+
+/// Scales the embeddings as a saved model has them, and returns the factor if that changed them.
+fn shrink_embeddings(job: &Job, model: &Model) -> Option<f32> {
+    if job.settings.init != Some(InitName::Transfer) {
+        return None;
+    }
+    model.embedding_scale_for_finetuning().inspect(|&scale| model.scale_embeddings(scale))
 }
 
 fn parts<'a>(job: &'a Job, Trainee { model, unigram }: &'a Trainee) -> Parts<'a> {
