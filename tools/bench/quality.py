@@ -3,7 +3,7 @@
 import lzma
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,16 @@ from bench.learning import prepare, steps_for, train
 
 # No default is chosen by this task, so trials do not show it.
 HELD_OUT_TASK = "entities"
-COLUMNS = ["Bits per byte", "BLiMP"]
+
+# The flags of `train`, by a name for the table.
+Runs = Mapping[str, Mapping[str, object]]
 
 
 def sample(items: list[str], count: int) -> list[str]:
     return random.Random(0).sample(items, count)
 
 
-def write_tasks(folder: Path, with_held_out: bool = True) -> list[str]:
+def write_tasks(folder: Path, with_held_out: bool) -> list[str]:
     """Few labels, as most users have. Returns the tasks' names."""
 
     def write(task: str, files: dict[str, str]) -> str:
@@ -79,7 +81,7 @@ def cells(results: Any, tasks: list[str]) -> list[str]:
     ]
 
 
-def default_runs() -> dict[str, dict[str, object]]:
+def default_runs() -> Runs:
     return {
         f"{name} {size}, {millions} M tokens": {
             "model_type": name.lower(),
@@ -91,7 +93,7 @@ def default_runs() -> dict[str, dict[str, object]]:
     }
 
 
-def trial_runs(trials: str) -> dict[str, dict[str, object]]:
+def trial_runs(trials: str) -> Runs:
     """From `max-time=90s; max-steps=500 optim=adamw`."""
     return {
         f"`{trial.strip()}`": dict(flag.split("=", 1) for flag in trial.split())
@@ -117,4 +119,5 @@ def quality(work: Path) -> None:
                 yield ["Random weights", *blank]
             yield [name, *cells(entry, tasks)]
 
-    table("What new models can do", ["Model", *COLUMNS, *map(str.capitalize, tasks)], rows())
+    header = ["Model", "Bits per byte", "BLiMP", *map(str.capitalize, tasks)]
+    table("What new models can do", header, rows())
