@@ -78,11 +78,11 @@ def sizes(work: Path) -> None:
         packings = {packing: prepare(work, packing) for packing in ("concat", "documents")}
         for size, steps in [("tiny", 120), ("mini", 80), ("small", 60)]:
             for packing, shards in packings.items():
-                fast, normal = (
+                own, normal = (
                     train(work, shards, model_size=size, max_steps=steps, init=init)
-                    for init in ("fast", "normal")
+                    for init in ("transfer", "normal")
                 )
-                losses = fast["eval_loss"], normal["eval_loss"], fast["unigram_loss"]
+                losses = own["eval_loss"], normal["eval_loss"], own["unigram_loss"]
                 yield [size, packing, str(steps), *(f"{loss:.2f}" for loss in losses)]
 
     header = ["Size", "Packing", "Steps", "Defaults", "`--init normal`", "Unigram"]

@@ -81,6 +81,7 @@ pub struct Batch {
     pub(crate) sequences: Vec<usize>,
     /// Each token's random number for dropout.
     pub(crate) dropout_keys: Vec<u32>,
+    pub(crate) skips_dropout: bool,
     targets: Vec<Targets>,
 }
 
@@ -93,6 +94,11 @@ impl Batch {
             labels: Vec::new(),
         });
         Self { targets: targets.collect(), ..Self::default() }
+    }
+
+    /// Has this batch trained on without dropout, whatever the model's rates.
+    pub fn skip_dropout(&mut self) {
+        self.skips_dropout = true;
     }
 
     /// Appends an example, for a pass without dropout.

@@ -271,10 +271,16 @@ impl Config {
 
     /// Trains at `rate`. With 0 the saved config keeps its own rates, for whoever finetunes it.
     pub fn set_dropout(&mut self, rate: f64) {
-        let own = self
-            .saved_dropout
-            .unwrap_or([self.hidden_dropout_prob, self.attention_probs_dropout_prob]);
-        self.saved_dropout = (rate == 0.0).then_some(own);
+        self.set_unsaved_dropout(rate);
+        if rate != 0.0 {
+            self.saved_dropout = None;
+        }
+    }
+
+    /// Trains at `rate`, while the saved config keeps its own rates.
+    pub fn set_unsaved_dropout(&mut self, rate: f64) {
+        self.saved_dropout
+            .get_or_insert([self.hidden_dropout_prob, self.attention_probs_dropout_prob]);
         self.hidden_dropout_prob = rate;
         self.attention_probs_dropout_prob = rate;
     }
@@ -283,7 +289,8 @@ impl Config {
     /// there is none.
     pub(crate) fn dropout_under(&self, key: &str) -> f64 {
         let own = self.other.get(key).and_then(Value::as_f64);
-        let own = own.filter(|rate| (0.0..1.0).contains(rate) && self.saved_dropout.is_none());
+        let is_turned_off = self.saved_dropout.is_some() && self.hidden_dropout_prob == 0.0;
+        let own = own.filter(|rate| (0.0..1.0).contains(rate) && !is_turned_off);
         own.unwrap_or(self.hidden_dropout_prob)
     }
 

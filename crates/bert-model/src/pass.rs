@@ -112,6 +112,7 @@ impl Pass<'_> {
     pub(crate) fn dropout(&self, rate: f64, site: usize, keys: &Indices) -> Option<Dropout> {
         match self.mode {
             Mode::Inference => None,
+            _ if self.inputs.batch.skips_dropout => None,
             Mode::Untracked | Mode::Tracked(_) => Dropout::new(rate as f32, site as u32, keys),
         }
     }

@@ -76,7 +76,7 @@ fn a_model_moves_to_a_trimmed_and_to_a_new_vocabulary() {
         }
         let data =
             |name: &str| format!("--train-data {name}-shards --eval-data {name}-shards --json");
-        let first = "--hidden-size 32 --max-steps 150 --learning-rate 3e-3 --output-dir model";
+        let first = "--hidden-size 32 --max-steps 300 --learning-rate 3e-3 --output-dir model";
         sandbox.run(&format!("{TRAIN} {} {first}", data("old"))).ok();
         for name in ["trimmed", "new"] {
             let line = format!(

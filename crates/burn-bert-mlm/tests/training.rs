@@ -220,7 +220,7 @@ fn saving_smaller_embeddings_changes_neither_the_run_nor_the_best_weights() {
     sandbox.write("odd.txt", "zq xj vk qz jx kv\n".repeat(40));
     sandbox.run("shard-writer odd.txt --tokenizer vocab --output-dir odd --max-seq-length 24").ok();
     let train = |dir: &str, flags: &str| {
-        let recipe = "--init transfer --lr-scheduler-type constant --learning-rate 1e-2";
+        let recipe = "--lr-scheduler-type constant --learning-rate 1e-2";
         train(&sandbox, dir, &format!("{recipe} --eval-data odd {flags}")).ok();
     };
     let weights = |dir: &str| sandbox.files(dir).remove("model.safetensors").unwrap();
@@ -360,7 +360,7 @@ fn a_model_made_for_longer_rows_goes_on_with_them_until_its_config_changes() {
 #[test]
 fn an_export_has_dropout_for_finetuning_and_a_true_pad_id() {
     let sandbox = Sandbox::with_shards(20, "--max-seq-length 24");
-    train(&sandbox, "new", "--max-steps 1").ok();
+    train(&sandbox, "new", "--max-steps 1 --dropout 0").ok();
     assert_eq!(sandbox.json("new/trainer_state.json")["settings"]["dropout"][0], 0.0);
     let config = sandbox.json("new/config.json");
     assert!(config["hidden_dropout_prob"] == 0.1 && config["attention_probs_dropout_prob"] == 0.1);

@@ -109,6 +109,7 @@ impl Shared<'_> {
             intermediate_size: config.intermediate_size,
             max_position_embeddings: config.max_position_embeddings,
             dropout: [config.hidden_dropout_prob, config.attention_probs_dropout_prob],
+            dropout_after_epochs: None,
             model_type: None,
             swap_vocabulary: false,
             embeddings_only_steps: None,

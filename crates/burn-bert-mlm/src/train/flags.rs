@@ -98,11 +98,16 @@ pub(super) struct ModelFlags {
     #[arg(long, value_name = "N", value_parser = within(3, shard_format::MAX_SEQ_LENGTH))]
     pub(super) max_position_embeddings: Option<usize>,
 
-    /// The dropout rate [default: 0; pretrained: the model's]
+    /// The dropout rate [default: 0.1; pretrained: the model's]
     #[arg(long, value_name = "P", value_parser = within(0.0, 0.99))]
     pub(super) dropout: Option<f64>,
 
-    /// The initial weights of a new model [default: fast]
+    /// Train this many epochs without dropout first [default: 4 for a new model without --dropout;
+    /// else 0]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 1e6))]
+    pub(super) dropout_after_epochs: Option<f64>,
+
+    /// The initial weights of a new model [default: transfer]
     #[arg(long, value_enum)]
     pub(super) init: Option<InitName>,
 
@@ -159,7 +164,7 @@ pub(super) struct OptimizerFlags {
     #[arg(long, value_name = "F", value_parser = within(0.0, f64::from(f32::MAX)))]
     pub(super) learning_rate: Option<f64>,
 
-    /// Decay of all weights but biases and norms [default: 0.01; pretrained: 0]
+    /// Decay of all weights but biases and norms [default: 0.3; pretrained: 0]
     #[arg(long, value_name = "F", value_parser = within(0.0, 1000.0))]
     pub(super) weight_decay: Option<f64>,
 

@@ -1,6 +1,7 @@
 //! `train`: find out where the run stands, carry it to its end, and report.
 
 mod card;
+mod defaults;
 mod flags;
 mod history;
 pub(crate) mod job;

@@ -11,6 +11,7 @@ use shard_format::TokenCounts;
 use toolkit::{Commits, Digest, Error, Format, Given, Input, Repository, Result};
 use wordpiece::Tokenizer;
 
+use super::defaults::Edition;
 use super::flags::Flags;
 use super::job::{Job, Stage, Trainee};
 use super::mixture::Mixture;
@@ -34,6 +35,7 @@ pub(super) struct Pretraining {
     pretrained: Option<Pretrained>,
     /// Of the model and the tokenizer, where those come from the Hub.
     commits: Commits,
+    edition: Edition,
 }
 
 impl Pretraining {
@@ -67,11 +69,12 @@ impl Pretraining {
         let eval = shards::open(&flags.eval_data, &tokenizer)?;
 
         let positions = train.iter().chain(&eval).map(Dataset::max_seq_length).max().unwrap_or(0);
-        let config = model_config(flags, pretrained.as_ref(), &tokenizer, positions)?;
+        let edition = started.defaults;
+        let config = model_config(flags, edition, pretrained.as_ref(), &tokenizer, positions)?;
         shards::require_fit(&flags.train_data, &train, &config)?;
         shards::require_fit(&flags.eval_data, &eval, &config)?;
 
-        let settings = resolve::settings(flags, &config, &train, ranks.count);
+        let settings = resolve::settings(flags, edition, &config, &train, ranks.count);
         let micro_batch_size = resolve::micro_batch_size(flags, &settings, ranks.count);
         let train =
             Mixture::new(flags.train_data.clone(), train, &settings, micro_batch_size, ranks)?;
@@ -94,7 +97,7 @@ impl Pretraining {
             tokenizer,
             base_model: hub_commit.map(|(id, _)| id.into()),
             input_paths: input_paths(flags),
-            stage: Box::new(Self { train, eval, eval_dirs, config, pretrained, commits }),
+            stage: Box::new(Self { train, eval, eval_dirs, config, pretrained, commits, edition }),
         })
     }
 
@@ -180,6 +183,7 @@ impl Stage for Pretraining {
         }
         Ok(State {
             hub_commits: self.commits.clone(),
+            defaults: self.edition,
             ..State::new(job.settings.clone(), inputs, job.length)
         })
     }
@@ -217,13 +221,13 @@ impl Stage for Pretraining {
     }
 }
 
-/// What a resumed run must take its model and tokenizer to be.
+/// What a resumed run must take its model, its tokenizer and its defaults to be.
 fn earlier_start(flags: &Flags) -> Result<Started> {
-    let names_any = flags.model.model_name_or_path.is_some() || flags.model.tokenizer.is_some();
-    if names_any && !flags.overwrite_output_dir {
-        return Started::in_folder(&flags.output_dir);
+    if flags.overwrite_output_dir {
+        Ok(Started::anew())
+    } else {
+        Started::in_folder(&flags.output_dir)
     }
-    Ok(Started::default())
 }
 
 /// A run that the first release started goes on with the tokenizer as that release understood it.
@@ -250,6 +254,7 @@ fn tokenizer_at_hand(train: &[Dataset], pretrained: Option<&Pretrained>) -> Resu
 
 fn model_config(
     flags: &Flags,
+    edition: Edition,
     pretrained: Option<&Pretrained>,
     tokenizer: &Tokenizer,
     positions: usize,
@@ -259,7 +264,7 @@ fn model_config(
         Some(pretrained) if swaps => pretrained.swapped_config(tokenizer)?,
         Some(pretrained) => pretrained.config.clone(),
         None if swaps => return Err(Error::new("--swap-vocabulary needs --model-name-or-path")),
-        None => resolve::new_config(&flags.model, tokenizer, positions),
+        None => resolve::new_config(&flags.model, edition, tokenizer, positions),
     };
     if let Some(rate) = flags.model.dropout {
         config.set_dropout(rate);

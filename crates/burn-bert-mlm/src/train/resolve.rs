@@ -6,78 +6,17 @@ use hdf5_loader::Dataset;
 use toolkit::{Given, console};
 use wordpiece::Tokenizer;
 
+use super::defaults::{Defaults, EPOCHS_WITHOUT_DROPOUT, Edition};
 use super::flags::{EvalStrategy, Flags, LengthFlags, ModelFlags};
 use super::options::{Intervals, Options};
 use super::pretrained::special_ids;
 use super::schedule::{Length, Shape};
-use super::settings::{InitName, MaskingName, OptimizerName, Settings};
+use super::settings::{MaskingName, Settings};
 use crate::size::{ModelType, Size};
-
-/// What differs between starting a model and continuing one.
-struct Defaults {
-    mlm_probability: f64,
-    batch_size: usize,
-    optim: OptimizerName,
-    learning_rate: f64,
-    weight_decay: f64,
-    adam_beta2: f64,
-    schedule: Shape,
-    warmup_ratio: f64,
-}
-
-impl Defaults {
-    /// Those of Transformers' `Trainer` and `run_mlm.py`.
-    const PRETRAINED: Self = Self {
-        mlm_probability: 0.15,
-        batch_size: 8,
-        optim: OptimizerName::Adamw,
-        learning_rate: 5e-5,
-        weight_decay: 0.0,
-        adam_beta2: 0.999,
-        schedule: Shape::Linear,
-        warmup_ratio: 0.0,
-    };
-
-    /// A wider model or a smaller step needs a lower rate, or its first updates wipe out the fast
-    /// init. Muon's work for each step grows with the cube of the width, whatever the batch, so it
-    /// pays only where a step has many tokens.
-    fn new_model(
-        config: &Config,
-        Flags { data, optimizer, .. }: &Flags,
-        train: &[Dataset],
-        ranks: usize,
-    ) -> Self {
-        let batch_size = data.per_device_train_batch_size.unwrap_or(32);
-        let rows = (batch_size * data.gradient_accumulation_steps * ranks) as f64;
-        let length = train.iter().map(Dataset::max_seq_length).min().expect("there is a source");
-        let tokens = rows * length as f64;
-        let width = config.hidden_size as f64;
-        let muon_pays = width <= 512.0 && tokens >= 8.0 * width;
-        let optim = optimizer.optim.unwrap_or(if muon_pays {
-            OptimizerName::Muon
-        } else {
-            OptimizerName::Adamw
-        });
-        let narrowness = (128.0 / width).min(1.0);
-        let for_width = match optim {
-            OptimizerName::Muon => 6e-3 * narrowness,
-            OptimizerName::Adamw => 3e-3 * narrowness.powf(1.5),
-        };
-        Self {
-            mlm_probability: 0.3,
-            batch_size,
-            optim,
-            learning_rate: for_width * (tokens / 4096.0).min(1.0).sqrt(),
-            weight_decay: 0.01,
-            adam_beta2: 0.98,
-            schedule: Shape::WarmupStableDecay,
-            warmup_ratio: 0.06,
-        }
-    }
-}
 
 pub(super) fn settings(
     flags @ Flags { model, data, optimizer, seed, .. }: &Flags,
+    edition: Edition,
     config: &Config,
     train: &[Dataset],
     ranks: usize,
@@ -85,11 +24,14 @@ pub(super) fn settings(
     let are_unlike = train.iter().any(|data| data.layout() != train[0].layout());
     let is_new = model.model_name_or_path.is_none();
     let defaults = if is_new {
-        Defaults::new_model(config, flags, train, ranks)
+        Defaults::new_model(edition, config, flags, train, ranks)
     } else {
         Defaults::PRETRAINED
     };
     let batch_size = data.per_device_train_batch_size.unwrap_or(defaults.batch_size);
+    let has_default_dropout = is_new && model.dropout.is_none() && edition.dropout() > 0.0;
+    let dropout_after_epochs =
+        model.dropout_after_epochs.or(has_default_dropout.then_some(EPOCHS_WITHOUT_DROPOUT));
     Settings {
         model_type: model.model_type.filter(|&own| own != ModelType::Bert),
         swap_vocabulary: model.swap_vocabulary,
@@ -99,7 +41,8 @@ pub(super) fn settings(
         intermediate_size: config.intermediate_size,
         max_position_embeddings: config.max_position_embeddings,
         dropout: [config.hidden_dropout_prob, config.attention_probs_dropout_prob],
-        init: is_new.then(|| model.init.unwrap_or(InitName::Fast)),
+        dropout_after_epochs: dropout_after_epochs.filter(|&epochs| epochs > 0.0),
+        init: is_new.then(|| model.init.unwrap_or(edition.init())),
         masking: data.masking,
         mlm_probability: (data.masking == MaskingName::Dynamic)
             .then(|| data.mlm_probability.unwrap_or(defaults.mlm_probability)),
@@ -174,13 +117,21 @@ pub(super) fn warn_of_idle_flags(
     if settings.mlm_probability.is_none() {
         given.warn_if_any("mlm-probability", "the stored masks are used");
     }
+    if settings.dropout == [0.0; 2] {
+        given.warn_if_any("dropout-after-epochs", "the dropout rate is 0");
+    }
     if settings.lr_scheduler_type == Shape::Constant {
         given.warn_if_any("warmup-steps warmup-ratio", "use the scheduler constant-with-warmup");
     }
 }
 
 /// A new model for `tokenizer`, by default with these `positions`.
-pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: usize) -> Config {
+pub(super) fn new_config(
+    flags: &ModelFlags,
+    edition: Edition,
+    tokenizer: &Tokenizer,
+    positions: usize,
+) -> Config {
     let model_type = flags.model_type.unwrap_or(ModelType::Bert);
     let sized = flags.model_size.unwrap_or(Size::Tiny).config(model_type);
     let for_width = flags.hidden_size.map(|width| model_type.intermediate_size(width));
@@ -192,6 +143,6 @@ pub(super) fn new_config(flags: &ModelFlags, tokenizer: &Tokenizer, positions: u
         max_position_embeddings: flags.max_position_embeddings.unwrap_or(positions),
         ..sized.with_vocabulary(tokenizer.tokens().len(), special_ids(tokenizer))
     };
-    config.set_dropout(0.0);
+    config.set_unsaved_dropout(edition.dropout());
     config
 }

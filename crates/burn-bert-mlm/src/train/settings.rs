@@ -22,6 +22,8 @@ pub(crate) struct Settings {
     pub(crate) max_position_embeddings: usize,
     /// Of hidden states and of attention weights.
     pub(crate) dropout: [f64; 2],
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) dropout_after_epochs: Option<f64>,
     /// Null for a pretrained model.
     pub(crate) init: Option<InitName>,
     pub(crate) masking: MaskingName,

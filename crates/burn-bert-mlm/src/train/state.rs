@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolkit::{Commits, Digest, Error, Format, Input, Manifest, Result};
 
+use super::defaults::Edition;
 use super::schedule::Length;
 use super::settings::Settings;
 use crate::compute::{Precision, Purpose};
@@ -36,6 +37,9 @@ pub(crate) struct State {
     /// For the Hub ids among the inputs, the commits that the run started with.
     #[serde(default, skip_serializing_if = "Commits::is_empty")]
     pub(super) hub_commits: Commits,
+    /// Those that fill in the flags which the run's command leaves out.
+    #[serde(default, skip_serializing_if = "Edition::is_first")]
+    pub(super) defaults: Edition,
     /// That of the latest steps, which `--precision auto` keeps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) precision: Option<Precision>,
@@ -148,6 +152,7 @@ impl State {
             unlogged: Totals::default(),
             steps_without_gradient: BTreeMap::new(),
             hub_commits: Commits::new(),
+            defaults: Edition::default(),
             precision: None,
             embedding_scale: None,
             blown_up_at: None,

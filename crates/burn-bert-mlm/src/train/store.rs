@@ -16,6 +16,7 @@ use wordpiece::stored::{TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 use wordpiece::{ModelInputs, Tokenizer};
 
 use super::card::{self, write_card};
+use super::defaults::Edition;
 use super::job::Job;
 use super::optimizer::{self, Optimizer};
 use super::state::{self, START_AGAIN, State};
@@ -93,14 +94,20 @@ fn is_in_checkpoint(name: &str) -> bool {
 }
 
 /// What the run in an output folder started with.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Started {
+    #[serde(default)]
+    pub(super) defaults: Edition,
     #[serde(default)]
     pub(super) hub_commits: Commits,
     pub(super) inputs: Vec<Input>,
 }
 
 impl Started {
+    pub(super) fn anew() -> Self {
+        Self { defaults: Edition::NEWEST, hub_commits: Commits::new(), inputs: Vec::new() }
+    }
+
     /// Any of the run's states will do, since all have the same.
     pub(super) fn in_folder(dir: &Path) -> Result<Self> {
         let is_checkpoint = |path: &PathBuf| checkpoint_step(&name_of(path)).is_some();
@@ -110,7 +117,7 @@ impl Started {
                 return Ok(started);
             }
         }
-        Ok(Self::default())
+        Ok(Self::anew())
     }
 }
 

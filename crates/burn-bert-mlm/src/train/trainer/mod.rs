@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use bert_kernels::{Backend, Gradients};
+use bert_model::Batch;
 use bert_model::tasks::Task;
 use toolkit::{Result, console};
 
@@ -140,6 +141,10 @@ impl<'a> Trainer<'a> {
         self.state.seconds.unwrap_or(0.0)
     }
 
+    fn epoch(&self) -> f64 {
+        self.state.manifest.counts.rows as f64 / self.examples.epoch_rows() as f64
+    }
+
     fn is_over(&self) -> bool {
         let (done, total) = self.job.length.position(self.state.global_step, self.seconds());
         self.state.global_step > 0 && done >= total
@@ -176,8 +181,11 @@ impl<'a> Trainer<'a> {
     /// One update: examples, gradients, optimizer.
     fn step(&mut self) -> Result<()> {
         let started = Instant::now();
-        let batch = self.next_batch()?;
+        let mut batch = self.next_batch()?;
         self.timing.waiting += started.elapsed();
+        if self.job.settings.dropout_after_epochs.is_some_and(|epochs| self.epoch() < epochs) {
+            batch.micro_batches.iter_mut().for_each(Batch::skip_dropout);
+        }
 
         let checkpointing = self.job.options.gradient_checkpointing;
         let backward = gradients::backward(
@@ -293,9 +301,8 @@ impl<'a> Trainer<'a> {
     }
 
     fn log(&mut self, measured: Measured) -> Result<()> {
-        let seen = &self.state.manifest.counts;
-        let epoch = seen.rows as f64 / self.examples.epoch_rows() as f64;
-        let record = Record { step: self.state.global_step, epoch, tokens: seen.tokens, measured };
+        let tokens = self.state.manifest.counts.tokens;
+        let record = Record { step: self.state.global_step, epoch: self.epoch(), tokens, measured };
         if let Some(Output { watch, history, .. }) = &mut self.output {
             watch.record(&record)?;
             history.append(&record)?;
