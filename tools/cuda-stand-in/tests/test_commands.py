@@ -84,8 +84,11 @@ def test_modernbert_with_rows_longer_than_its_window(shards, text, tmp_path, pre
         "gradient_checkpointing": precision == "f32",
         "max_steps": 6,
     }
-    expected = pytest.approx(train(tmp_path / "cpu", "cpu", **flags), rel=TOLERANCES[precision])
-    assert train(tmp_path / "cuda", "cuda", precision, **flags) == expected
+    # With sharp heads, bf16 itself moves the gradient of two pairs by 3%, on the CPU too.
+    for init, reference in [("fast", "f32"), ("transfer", precision)]:
+        on_cpu = train(tmp_path / f"cpu-{init}", "cpu", reference, init=init, **flags)
+        on_cuda = train(tmp_path / f"cuda-{init}", "cuda", precision, init=init, **flags)
+        assert on_cuda == pytest.approx(on_cpu, rel=TOLERANCES[precision])
     # Its steps would follow the CPU's after a fallback too.
     checking = {"model_type": "modernbert", "model_size": "tiny", "per_device_train_batch_size": 0}
     assert report("burn-bert-mlm check-device", precision=precision, **checking)["passed"]
