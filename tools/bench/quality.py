@@ -3,7 +3,9 @@
 import lzma
 import os
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +16,19 @@ from bench.learning import prepare, steps_for, train
 # No default is chosen by this task, so trials do not show it.
 HELD_OUT_TASK = "entities"
 
-# The flags of `train`, by a name for the table.
-Runs = Mapping[str, Mapping[str, object]]
+FAMILIES = ["BERT", "ModernBERT"]
+# The upper two of `finetune`'s three rates, since these runs are short.
+RATES = {"tiny": [1e-3, 3e-3], "mini": [3e-4, 1e-3]}
+TEXT_BYTES = 50_000
 
 
 def sample(items: list[str], count: int) -> list[str]:
     return random.Random(0).sample(items, count)
 
 
-def write_tasks(folder: Path, with_held_out: bool) -> list[str]:
+def write_tasks(folder: Path, rates: list[float] | None, with_held_out: bool) -> list[str]:
     """Few labels, as most users have. Returns the tasks' names."""
+    shared_keys = f"learning-rate = {rates}\n" if rates else ""
 
     def write(task: str, files: dict[str, str]) -> str:
         (folder / task).mkdir(parents=True)
@@ -43,17 +48,17 @@ def write_tasks(folder: Path, with_held_out: bool) -> list[str]:
         "tags": {
             "train.conllu": treebank("train", 500),
             "dev.conllu": treebank("dev", 1000),
-            "task.toml": "num-train-epochs = 5\nper-device-train-batch-size = 16\n",
+            "task.toml": shared_keys + "num-train-epochs = 5\nper-device-train-batch-size = 16\n",
         },
         "intents": {
             "train.tsv": "".join([header, *sample(intents, 5000)]),
             "validation.tsv": read("banking77/validation.tsv"),
-            "task.toml": "num-train-epochs = 4\n",
+            "task.toml": shared_keys + "num-train-epochs = 4\n",
         },
         HELD_OUT_TASK: {
             "train.conll": read("wnut17/train.conll"),
             "dev.conll": read("wnut17/dev.conll"),
-            "task.toml": "num-train-epochs = 3\n",
+            "task.toml": shared_keys + "num-train-epochs = 3\n",
         },
     }
     if not with_held_out:
@@ -61,14 +66,15 @@ def write_tasks(folder: Path, with_held_out: bool) -> list[str]:
     return [write(task, files) for task, files in tasks.items()]
 
 
-def compare(work: Path, models: list[Path]) -> Any:
+def compare(work: Path, tasks: Path, models: list[Path], **flags: object) -> Any:
     return run(
         "burn-bert-mlm compare",
         *models,
         text=work / "split/validation.txt",
         pairs=data_file("tasks/blimp.jsonl.xz"),
-        tasks=work / "tasks",
-        output_dir=work / "compare",
+        max_text_bytes=TEXT_BYTES,
+        tasks=tasks,
+        **flags,
     )
 
 
@@ -81,43 +87,58 @@ def cells(results: Any, tasks: list[str]) -> list[str]:
     ]
 
 
-def default_runs() -> Runs:
-    return {
-        f"{name} {size}, {millions} M tokens": {
-            "model_type": name.lower(),
-            "model_size": size,
-            "max_steps": steps_for(millions * 1_000_000),
-        }
-        for name in ("BERT", "ModernBERT")
-        for size, millions in [("tiny", 4), ("tiny", 16), ("mini", 4)]
-    }
+def measures(tasks: list[str]) -> list[str]:
+    return ["Bits per byte", "BLiMP", *map(str.capitalize, tasks)]
 
 
-def trial_runs(trials: str) -> Runs:
-    """From `max-time=90s; max-steps=500 optim=adamw`."""
-    return {
-        f"`{trial.strip()}`": dict(flag.split("=", 1) for flag in trial.split())
-        for trial in trials.split(";")
-    }
+def defaults(work: Path, shards: tuple[Path, Path], size: str, budgets: list[int]) -> None:
+    """Both families at one size, after each budget of million tokens. Nothing is timed, so they
+    share the cores."""
+    tasks = write_tasks(work / size, RATES[size], with_held_out=True)
+    threads = max(1, len(os.sched_getaffinity(0)) // len(FAMILIES))
+
+    def family_rows(family: str) -> list[list[str]]:
+        folder = work / f"{family}-{size}"
+        flags = {"model_type": family.lower(), "model_size": size, "threads": threads}
+        for millions in budgets:
+            steps = steps_for(millions * 1_000_000)
+            train(folder / str(millions), shards, max_steps=steps, **flags)
+        models = [folder / f"{millions}/model" for millions in budgets]
+        entries = compare(work, work / size, models, threads=threads)
+        rows = [[f"{family}, random weights", *cells(entries[0]["random_weights"], tasks)]]
+        for millions, entry in zip(budgets, entries, strict=True):
+            rows.append([f"{family}, {millions} M tokens", *cells(entry, tasks)])
+        return rows
+
+    with ThreadPoolExecutor() as pool:
+        rows = chain.from_iterable(pool.map(family_rows, FAMILIES))
+        table(f"What {size} models can do", ["Model", *measures(tasks)], rows)
 
 
-def quality(work: Path) -> None:
-    trials = os.environ.get("BERTSMITH_TRIALS")
-    runs = trial_runs(trials) if trials else default_runs()
-    work = work / "quality"
-    work.mkdir()
-    shards = prepare(work)
-    tasks = write_tasks(work / "tasks", with_held_out=not trials)
+def trials(work: Path, shards: tuple[Path, Path], runs: str) -> None:
+    """`runs` is like `max-time=90s; max-steps=500 optim=adamw`."""
+    tasks = write_tasks(work / "tasks", None, with_held_out=False)
+    kept = {"output_dir": work / "compare"}
 
     def rows() -> Iterator[list[str]]:
         shown = []
-        for name, flags in runs.items():
-            train(work, shards, **flags)
-            (entry,) = compare(work, [work / "model"])
+        for flags in runs.split(";"):
+            train(work, shards, **dict(flag.split("=", 1) for flag in flags.split()))
+            (entry,) = compare(work, work / "tasks", [work / "model"], **kept)
             if (blank := cells(entry["random_weights"], tasks)) not in shown:
                 shown.append(blank)
                 yield ["Random weights", *blank]
-            yield [name, *cells(entry, tasks)]
+            yield [f"`{flags.strip()}`", *cells(entry, tasks)]
 
-    header = ["Model", "Bits per byte", "BLiMP", *map(str.capitalize, tasks)]
-    table("What new models can do", header, rows())
+    table("What new models can do", ["Model", *measures(tasks)], rows())
+
+
+def quality(work: Path) -> None:
+    work = work / "quality"
+    work.mkdir()
+    shards = prepare(work)
+    if runs := os.environ.get("BERTSMITH_TRIALS"):
+        trials(work, shards, runs)
+    else:
+        defaults(work, shards, "tiny", [4, 16])
+        defaults(work, shards, "mini", [4])

@@ -1,72 +1,71 @@
-"""The time to reach the loss that Transformers' standard recipe has after 20 minutes."""
+"""How soon we have a model as good as the one that tuned PyTorch has after ten minutes."""
 
+import json
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.commands import BIN, peer
+from bench import quality
+from bench.commands import ours, peer
 from bench.harness import table
-from bench.learning import prepare, train
+from bench.learning import prepare
+from bench.training import has_bf16
 
-SECONDS = float(os.environ.get("BERTSMITH_RACE_SECONDS", 20 * 60))
-RATES = [2e-3, 1e-3, 4e-3]
-OUR_SECONDS = [1, 2, 4, 8, 16, 32, 64]
-# `Trainer`'s and `run_mlm.py`'s defaults, as flags of ours.
-STANDARD = {
-    "init": "normal",
-    "optim": "adamw",
-    "dropout": 0.1,
-    "mlm_probability": 0.15,
-    "adam_beta2": 0.999,
-    "weight_decay": 0,
-    "lr_scheduler_type": "linear",
-    "warmup_ratio": 0,
-}
+SECONDS = int(os.environ.get("BERTSMITH_RACE_SECONDS", 10 * 60))
+# For each of our runs, the divisor of the peer's time and the seed.
+OUR_RUNS = [(3, 0), (3, 1), (6, 0)]
+TRIAL_SECONDS = 15
 
 
-def their_runs(work: Path, shards: tuple[Path, Path]) -> dict[float, Any]:
-    """The first rate runs against the clock. A rate does not change the speed, so the others take
-    the same number of steps, untimed and with the same gradients by a shorter way."""
-    job = (work / "vocab", *shards)
-    timed = peer("standard.train", *job, RATES[0], SECONDS, None).report
+@dataclass
+class Finisher:
+    name: str
+    folder: Path
+    seconds: float
+    tokens: int
 
-    def repeat(rate: float) -> Any:
-        return peer("standard.train", *job, rate, SECONDS, timed["steps"]).report
 
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(RATES, [timed, *pool.map(repeat, RATES[1:])], strict=True))
+def state_of(folder: Path) -> Any:
+    return json.loads((folder / "trainer_state.json").read_text())
+
+
+def our_run(work: Path, shards: Path, divisor: int, seed: int) -> Finisher:
+    """The seconds are those of the whole command."""
+    folder = work / f"ours-{divisor}-{seed}"
+    flags = {"model_type": "modernbert", "max_time": f"{SECONDS // divisor}s", "seed": seed}
+    done = ours("burn-bert-mlm train", train_data=shards, output_dir=folder, **flags)
+    state = state_of(folder)
+    name = f"Ours in {state['precision']}, seed {seed}"
+    return Finisher(name, folder, done.seconds, state["counts"]["tokens"])
+
+
+def their_run(work: Path, shards: Path, like: Path) -> Finisher:
+    folder = work / "theirs"
+
+    def tokens(seconds: int, precision: str) -> int:
+        job = (like, state_of(like)["settings"], shards, seconds, precision, folder)
+        return int(peer("race.train", *job).report["tokens"])
+
+    precision = "f32"
+    if has_bf16():
+        precision = max(["f32", "bf16"], key=lambda each: tokens(TRIAL_SECONDS, each))
+    return Finisher(f"PyTorch in {precision}", folder, SECONDS, tokens(SECONDS, precision))
 
 
 def race(work: Path) -> None:
-    shards = prepare(work)
+    work = work / "race"
+    work.mkdir()
+    shards, _ = prepare(work)
+    # Our runs stand on both sides of the peer's, in case the machine's speed drifts.
+    first = our_run(work, shards, *OUR_RUNS[0])
+    field = [their_run(work, shards, first.folder), first]
+    field += [our_run(work, shards, *run) for run in OUR_RUNS[1:]]
 
-    def ours(**flags: object) -> tuple[float, float]:
-        """The seconds of the whole command, and the loss as Transformers scores it."""
-        seconds = train(work, shards, **flags)["train_runtime"]
-        return seconds, peer("training.held_out_loss", work / "model", shards[1]).report["loss"]
-
-    curve = [ours(max_time=f"{seconds}s") for seconds in OUR_SECONDS]
-    theirs = their_runs(work, shards)
-    rate = min(theirs, key=lambda rate: theirs[rate]["curve"][-1][1])
-    same_recipe = ours(max_steps=theirs[rate]["steps"], learning_rate=rate, **STANDARD)
-
-    def rows() -> Iterator[list[str]]:
-        for each in sorted(theirs):
-            name = f"Transformers at {each:g}, {theirs[each]['steps']:,} steps"
-            yield [name, f"{SECONDS:,.0f}", f"{theirs[each]['curve'][-1][1]:.2f}"]
-        runs = [(f"Ours, with that recipe at {rate:g}", same_recipe)]
-        runs += [
-            (f"Ours, `--max-time {s}s`", run) for s, run in zip(OUR_SECONDS, curve, strict=True)
-        ]
-        for name, (seconds, loss) in runs:
-            yield [name, f"{seconds:.1f}", f"{loss:.2f}"]
-
-    table("Time to a loss", ["Run", "Seconds", "Held-out loss"], rows())
-    lines = {
-        f"Transformers, standard recipe at {rate:g}": theirs[rate]["curve"],
-        "bertsmith": curve,
-    }
-    peer("plot.losses", lines, BIN.parent / "race.svg")
-    print("The curves are in race.svg, beside the build.")
+    tasks = quality.write_tasks(work / "tasks", quality.RATES["tiny"], with_held_out=True)
+    entries = quality.compare(work, work / "tasks", [each.folder for each in field])
+    rows = (
+        [each.name, f"{each.seconds:.0f}", f"{each.tokens / 1e6:.1f}", *quality.cells(entry, tasks)]
+        for each, entry in zip(field, entries, strict=True)
+    )
+    table("The race", ["Run", "Seconds", "Million tokens", *quality.measures(tasks)], rows)
