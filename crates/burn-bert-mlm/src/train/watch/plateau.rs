@@ -40,8 +40,8 @@ impl Plateau {
             format!(
                 "the loss is stuck at {loss:.2}, and guessing by frequency alone gives {unigram:.2}: \
                  the model is not using context. Try a --learning-rate three times lower or \
-                 higher, --init fast if it is off, and `hdf5-loader dump` to see that the rows are \
-                 real text"
+                 higher, --init transfer if it is off, and `hdf5-loader dump` to see that the rows \
+                 are real text"
             )
         })
     }
