@@ -15,6 +15,11 @@ test-cuda *options: (_build with_cuda) _python _stand_in
     CUDA_VISIBLE_DEVICES= cargo test --release --locked --workspace $with_cuda --test ranks
     "$target/python/bin/python" -m pytest tools/cuda-stand-in/tests "$@"
 
+# Run those of its tests that compare with the CPU on a real NVIDIA card
+test-card *options: (_build "--features=bertsmith-dev/cuda") _python
+    BERTSMITH_REAL_CARD=1 "$target/python/bin/python" -m pytest \
+        tools/cuda-stand-in/tests/test_{commands,autocast}.py "$@"
+
 # Train with Open MPI across network namespaces; it needs root
 test-hosts *options: (_build with_mpi) _python
     "$target/python/bin/python" -m pytest tools/hosts "$@"

@@ -6,10 +6,12 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-POLL_SECONDS = 0.002
+POLL_SECONDS = 0.001
 
 
 @dataclass
@@ -44,27 +46,47 @@ def read_log(path: Path) -> list[tuple[float, int]]:
     return [(float(row["loss"]), int(row["tokens"])) for row in rows if row["loss"]]
 
 
-def watch(
-    command: list[str], output: Path, deadline: float, log: Path | None = None, lines: int = 0
-) -> Ended:
-    """Runs it until it ends, has written `lines` losses to the CSV file `log`, or is out of time.
+class Running:
+    """What it prints goes straight to `output`, so that it survives whatever happens to us."""
 
-    What it prints goes straight to `output`, so that it survives whatever happens to us.
-    """
-    started = time.monotonic()
-    logged: list[Logged] = []
-    with output.open("w") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True)
-    try:
-        while True:
-            status = process.poll()
-            for loss, tokens in (read_log(log) if log else [])[len(logged) :]:
-                logged.append(Logged(loss, tokens, time.monotonic() - started))
-            if status is not None or (log and len(logged) >= lines) or time.monotonic() > deadline:
-                return Ended(status, output.read_text(errors="replace"), logged)
-            time.sleep(POLL_SECONDS)
-    finally:
+    def __init__(self, command: list[str], output: Path, deadline: float) -> None:
+        self.output, self.deadline, self.started = output, deadline, time.monotonic()
+        with output.open("w") as file:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=file, stderr=file, start_new_session=True
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         # With its children, such as the compilers of torch.compile.
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def wait_until(self, is_done: Callable[[], bool]) -> int | None:
+        """Also returns when it has ended, with its status, or is out of time."""
+        while True:
+            status = self.process.poll()
+            if is_done() or status is not None or time.monotonic() > self.deadline:
+                return status
+            time.sleep(POLL_SECONDS)
+
+    def watch(self, log: Path | None = None, lines: int = 0) -> Ended:
+        """Closes its input, and lets it run to its end, or until the CSV file has that many losses."""
+        assert self.process.stdin
+        self.process.stdin.close()
+        logged: list[Logged] = []
+
+        def has_logged_all() -> bool:
+            for loss, tokens in (read_log(log) if log else [])[len(logged) :]:
+                logged.append(Logged(loss, tokens, time.monotonic() - self.started))
+            return log is not None and len(logged) >= lines
+
+        status = self.wait_until(has_logged_all)
+        self.stop()
+        return Ended(status, self.output.read_text(errors="replace"), logged)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 import subprocess
 
@@ -14,9 +15,10 @@ SMALL = {"hidden_size": 64, "per_device_train_batch_size": 4}
 
 
 def command(line, *arguments, env=None, **flags):
-    """Runs one of our commands on the stand-in, with its notes."""
+    """Runs one of our commands on the stand-in, or under `just test-card` on the real card."""
     words = [word for word in argv(line, *arguments, **flags) if word != "--quiet"]
-    return subprocess.run(words, env=env or environment(), capture_output=True, text=True)
+    env = env or (os.environ if "BERTSMITH_REAL_CARD" in os.environ else environment())
+    return subprocess.run(words, env=env, capture_output=True, text=True)
 
 
 def report(line, *arguments, **flags):
