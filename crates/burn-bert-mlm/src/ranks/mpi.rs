@@ -52,12 +52,13 @@ impl Link for Neighbours {
         let (next, before) = (world.process_at_rank(self.next), world.process_at_rank(self.before));
         let started = Instant::now();
         mpi::request::scope(|scope| {
+            // A long message waits for its receiver's consent, and two ranks share one socket. If
+            // our consent went before our own request, the answer to that would queue behind the
+            // other rank's data, and the two directions would take turns.
+            let parts = outgoing.chunks(LONGEST_MESSAGE);
+            let mut open = Vec::from_iter(parts.map(|part| next.immediate_send(scope, part)));
             let parts = incoming.chunks_mut(LONGEST_MESSAGE);
-            let mut open =
-                Vec::from_iter(parts.map(|part| before.immediate_receive_into(scope, part)));
-            open.extend(
-                outgoing.chunks(LONGEST_MESSAGE).map(|part| next.immediate_send(scope, part)),
-            );
+            open.extend(parts.map(|part| before.immediate_receive_into(scope, part)));
             let mut polls = 0_usize;
             while let Some(request) = open.pop() {
                 let Err(unfinished) = request.test() else { continue };
