@@ -47,21 +47,28 @@ INLINE float power_of_two(float exponent) {
     return power;
 }
 
-// Turns dot products into scores in base 2, and hides the pairs that do not see each other. The
-// accumulator's columns are the positions from `other` on.
+// exp(product × scale), over 2 to the power of `offset`.
+INLINE float exponential(float product, float scale, float offset) {
+    return power_of_two(fmaf(product, scale * LOG2_E, -offset));
+}
+
+// Hides the pairs that do not see each other. The accumulator's columns are the positions from
+// `other` on.
 template <int EIGHTS>
-INLINE void scale_and_mask(float (&scores)[EIGHTS][4], float scale, Job job, u32 other, u32 window) {
+INLINE void mask(float (&products)[EIGHTS][4], Job job, u32 other, u32 window) {
     u32 last = other + 8 * EIGHTS - 1;
     bool sees_all = last < job.length && last <= job.first + window && job.first + TILE - 1 <= other + window;
-#pragma unroll
-    for (int i = 0; i < 4 * EIGHTS; i++) scores[i / 4][i % 4] *= scale * LOG2_E;
     if (sees_all) return;
 #pragma unroll
-    for (int i = 0; i < 4 * EIGHTS; i++) {
-        u32 row = job.first + own_row(i % 4 / 2);
-        u32 column = other + i / 4 * 8 + own_column() + i % 2;
-        bool sees = column < job.length && column <= row + window && row <= column + window;
-        if (!sees) scores[i / 4][i % 4] = LOWEST;
+    for (int half = 0; half < 2; half++) {
+        u32 row = job.first + own_row(half);
+        u32 end = min(job.length, row + window + 1), start = min(row - min(row, window), end);
+        // A column before the start wraps round, so one comparison tests both ends.
+        u32 from_start = other + own_column() - start;
+#pragma unroll
+        for (int i = 0; i < 2 * EIGHTS; i++) {
+            if (from_start + i / 2 * 8 + i % 2 >= end - start) products[i / 2][2 * half + i % 2] = LOWEST;
+        }
     }
 }
 
@@ -109,15 +116,15 @@ attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Jo
 
         float weights[TILE / 8][4] = {};
         multiply_by_transposed(weights, queries, keys[stage], 0);
-        scale_and_mask(weights, scale, job, other, window);
+        mask(weights, job, other, window);
 
         // The online softmax: what has been summed shrinks when a row's maximum grows.
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            float top = tops[half];
+            float top = LOWEST;
 #pragma unroll
             for (int i = 0; i < TILE / 4; i++) top = fmaxf(top, weights[i / 2][2 * half + i % 2]);
-            top = warp_reduce<Max, 4>(top);
+            top = fmaxf(tops[half], warp_reduce<Max, 4>(top) * (scale * LOG2_E));
             float shrink = power_of_two(tops[half] - top);
             tops[half] = top;
             totals[half] *= shrink;
@@ -126,7 +133,7 @@ attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Jo
 #pragma unroll
             for (int i = 0; i < TILE / 4; i++) {
                 float& weight = weights[i / 2][2 * half + i % 2];
-                weight = power_of_two(weight - top);
+                weight = exponential(weight, scale, top);
                 totals[half] += weight;
             }
         }
@@ -225,7 +232,7 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
             float scores[HALF / 8][4] = {}, dscores[HALF / 8][4] = {};
             multiply_by_transposed(scores, queries, keys[stage], part);
             multiply_by_transposed(dscores, doutputs, values[stage], part);
-            scale_and_mask(scores, scale, job, other + part, window);
+            mask(scores, job, other + part, window);
             if (dropout.is_on()) {
 #pragma unroll
                 for (int i = 0; i < HALF / 2; i++) {
@@ -236,7 +243,7 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
 #pragma unroll
             for (int i = 0; i < HALF / 2; i++) {
                 const Query& query = stats[i % 4 / 2];
-                float weight = power_of_two(scores[i / 4][i % 4] - query.logsumexp);
+                float weight = exponential(scores[i / 4][i % 4], scale, query.logsumexp);
                 dscores[i / 4][i % 4] = weight * (dscores[i / 4][i % 4] - query.delta);
             }
             multiply(dqueries, dscores, keys[stage], part);
@@ -300,13 +307,13 @@ attention_backward_keys(const bf16* __restrict__ qkv, const float* __restrict__ 
             float weights[HALF / 8][4] = {}, dscores[HALF / 8][4] = {};
             multiply_by_transposed(weights, keys, queries[stage], part);
             multiply_by_transposed(dscores, values, doutputs[stage], part);
-            scale_and_mask(weights, scale, job, other + part, window);
+            mask(weights, job, other + part, window);
 #pragma unroll
             for (int i = 0; i < HALF / 2; i++) {
                 Query query = stats[stage][part + i / 4 * 8 + own_column() + i % 2];
                 u32 position = job.first + own_row(i % 4 / 2);
                 bool is_kept = !dropout.is_on() || dropout.keeps(query.dropout_key, position);
-                float weight = power_of_two(weights[i / 4][i % 4] - query.logsumexp);
+                float weight = exponential(weights[i / 4][i % 4], scale, query.logsumexp);
                 float dweight = is_kept ? dscores[i / 4][i % 4] * dropout.scale : 0.0f;
                 dscores[i / 4][i % 4] = weight * (dweight - query.delta);
                 weights[i / 4][i % 4] = is_kept ? weight : 0.0f;

@@ -14,8 +14,9 @@ typedef unsigned long long u64;
 constexpr u32 WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 
-// Below every score, and finite so that the difference of two is 0 and not NaN.
-constexpr float LOWEST = -1e30f;
+// Below every score, and finite so that the difference of two is 0 and not NaN. As a power of two it
+// is scaled without rounding, so that holds in a fused multiply-add too.
+constexpr float LOWEST = -0x1p100f;
 
 struct bf16 {
     unsigned short bits;
@@ -121,9 +122,13 @@ struct Dropout {
     u32 threshold;
     float scale;
 
-    static INLINE u32 mix(u32 x) {
+    static INLINE u32 mix_high_half(u32 x) {
         x = (x ^ (x >> 16)) * 0x85ebca6bu;
-        x = (x ^ (x >> 13)) * 0xc2b2ae35u;
+        return (x ^ (x >> 13)) * 0xc2b2ae35u;
+    }
+
+    static INLINE u32 mix(u32 x) {
+        x = mix_high_half(x);
         return x ^ (x >> 16);
     }
 
@@ -134,7 +139,11 @@ struct Dropout {
         return is_on() ? mix(keys[token] ^ mix(site << 12 | lane)) : 0;
     }
 
-    INLINE bool keeps(u32 key, u32 element) const { return mix(key + element) >= threshold; }
+    // Exactly mix(key + element) >= threshold, with one shift less: the low half decides only where
+    // the high half is the threshold's.
+    INLINE bool keeps(u32 key, u32 element) const {
+        return (mix_high_half(key + element) ^ (threshold >> 16)) >= threshold;
+    }
 
     INLINE float factor(u32 key, u32 element) const { return keeps(key, element) ? scale : 0.0f; }
 
