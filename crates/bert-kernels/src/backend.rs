@@ -31,6 +31,11 @@ pub trait Backend: Send + Sync {
         DType::F32
     }
 
+    /// With fewer tokens in a forward pass, the device would mostly wait for the host.
+    fn min_batch_tokens(&self) -> usize {
+        0
+    }
+
     /// A buffer of zeros, for gradients or an optimizer's state.
     fn allocate(&self, layout: Arc<Layout>) -> Flat {
         let storage = Tensors::zeros(&layout, self.device());

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use bert_kernels::Backend;
 use bert_model::Model;
 use bert_model::tasks::Task;
 use clap::Args;
@@ -25,9 +26,9 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "DIR", num_args = 1.., required = true)]
     eval_data: Vec<PathBuf>,
 
-    /// Rows in a batch
-    #[arg(long, value_name = "N", default_value_t = 8, value_parser = parse::within(1_usize, 1 << 16))]
-    per_device_eval_batch_size: usize,
+    /// Rows in a batch [default: 8; on CUDA, enough for 8,192 tokens]
+    #[arg(long, value_name = "N", value_parser = parse::within(1_usize, 1 << 16))]
+    per_device_eval_batch_size: Option<usize>,
 
     #[command(flatten)]
     pub(crate) model: ModelArgs,
@@ -108,15 +109,14 @@ pub(crate) fn run(
     shards::require_fit(&flags.eval_data, &datasets, &model.config)?;
     shards::load_heads(&mut model, repository.name(), &flags.eval_data, &datasets)?;
     let identities = Vec::from_iter(datasets.iter().map(Dataset::identity));
-    ranks
-        .require_same(&(identities, flags.per_device_eval_batch_size), "their data or settings")?;
+    let size = batch_size(flags.per_device_eval_batch_size, model.backend(), &datasets, ranks)?;
+    ranks.require_same(&(identities, size), "their data or settings")?;
     let unigram = ranks.on_rank_0(|| {
         shards::require_targets(&datasets)?;
         Unigram::saved_with(&repository, &tokenizer)?
             .map_or_else(|| Unigram::count(&datasets, &tokenizer), Ok)
     })?;
     let held_out = shards::held_out(&datasets);
-    let size = flags.per_device_eval_batch_size;
     let evaluation =
         evaluate(&model, &held_out, size, &unigram.log_probabilities(), ranks, || false)?;
     let evaluation = evaluation.expect("nothing stops it");
@@ -125,6 +125,23 @@ pub(crate) fn run(
                   bits per byte, which do";
     let caveat = if evaluation.perplexity.is_some() { caveat } else { "" };
     Ok(Outcome::new(&evaluation, format!("{evaluation}\n{caveat}")))
+}
+
+/// The rows of an evaluation batch. Ranks must agree on it, even if their devices differ.
+pub(crate) fn batch_size(
+    given: Option<usize>,
+    backend: &dyn Backend,
+    datasets: &[Dataset],
+    ranks: &Ranks,
+) -> Result<usize> {
+    let length = datasets.iter().map(Dataset::max_seq_length).max().unwrap_or(1);
+    let by_default = ranks.on_rank_0(|| Ok((backend.min_batch_tokens() / length).max(8)))?;
+    Ok(given.unwrap_or(by_default))
+}
+
+/// For the commands that batch sequences by their tokens.
+pub(crate) fn tokens_per_batch(model: &Model) -> usize {
+    model.backend().min_batch_tokens().max(2048)
 }
 
 /// Fails if a model's outputs show that it has diverged.

@@ -6,10 +6,9 @@ use toolkit::console::count;
 use toolkit::{Error, Progress, Result};
 use wordpiece::{Encoder, Kind, PairTemplate, Tokenizer};
 
-use crate::evaluate::require_finite;
+use crate::evaluate::{require_finite, tokens_per_batch};
 use crate::labelled::Record;
 
-const TOKENS_PER_BATCH: usize = 2048;
 /// The least that holds a pair: a token of each text, and three special ones.
 pub(crate) const MIN_LENGTH: usize = 5;
 
@@ -166,7 +165,7 @@ impl Sequences {
             let token_labels = &Vec::from_iter(targets.iter().map(|&at| (at, 0)));
             let sequence_label = Some(0.0);
             batch.push(&Example { type_ids, token_labels, sequence_label, ..Example::of(ids) });
-            if batch.tokens() >= TOKENS_PER_BATCH || done == self.all.len() {
+            if batch.tokens() >= tokens_per_batch(model) || done == self.all.len() {
                 let logits = model.logits(&batch);
                 require_finite(logits.iter().copied())?;
                 results.extend(logits.chunks(logits.len() / batch.target_count()).map(&read));

@@ -57,6 +57,10 @@ impl Backend for Cuda {
         self.precision
     }
 
+    fn min_batch_tokens(&self) -> usize {
+        8192
+    }
+
     fn allocate(&self, layout: Arc<Layout>) -> Flat {
         self.allocate_flat(layout, false)
     }

@@ -8,10 +8,8 @@ use toolkit::console::count;
 use toolkit::{Progress, Result};
 use wordpiece::{Boundary, Tokenizer};
 
-use crate::evaluate::require_finite;
+use crate::evaluate::{require_finite, tokens_per_batch};
 use crate::model_args::Loaded;
-
-const TOKENS_PER_BATCH: usize = 2048;
 
 /// The names are those of Kauf and Ivanova (2023).
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -77,7 +75,7 @@ impl Pll {
                 let mut masked = ids.to_vec();
                 masked[at..self.end_of_masks(ids, at, tokenizer)].fill(tokenizer.special().mask);
                 batch.push(&Example { token_labels: &[(at, ids[at])], ..Example::of(&masked) });
-                if batch.tokens() >= TOKENS_PER_BATCH
+                if batch.tokens() >= tokens_per_batch(model)
                     || losses.len() + batch.target_count() == total
                 {
                     losses

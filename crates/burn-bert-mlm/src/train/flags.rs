@@ -143,9 +143,9 @@ pub(super) struct DataFlags {
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
     pub(super) per_device_train_batch_size: Option<usize>,
 
-    /// Rows in an evaluation batch
-    #[arg(long, value_name = "N", default_value_t = 8, value_parser = within(1_usize, 1 << 16))]
-    pub(super) per_device_eval_batch_size: usize,
+    /// Rows in an evaluation batch [default: 8; on CUDA, enough for 8,192 tokens]
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
+    pub(super) per_device_eval_batch_size: Option<usize>,
 
     /// Passes whose gradients make one step
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = within(1_usize, 1 << 16))]

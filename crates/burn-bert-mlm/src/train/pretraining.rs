@@ -24,6 +24,7 @@ use super::state::State;
 use super::steering::SteeringFlags;
 use super::{resolve, summary};
 use crate::compute::{Hardware, Precision, Purpose};
+use crate::evaluate::batch_size;
 use crate::examples::{Examples, HeldOut};
 use crate::model_args::{commits_of, digest_of};
 use crate::ranks::Ranks;
@@ -108,7 +109,16 @@ impl Pretraining {
         let held_out_rows: u64 = eval.iter().map(Dataset::rows).sum();
         let held_out_steps = held_out_rows as f64 / settings.global_batch_size as f64;
         let length = resolve::length(&flags.length, started.choice, train.epoch_steps());
-        let options = resolve::options(flags, edition, length, train.epoch_steps(), held_out_steps);
+        let backend = hardware.backend(Purpose::Inference);
+        let eval_rows = batch_size(flags.data.per_device_eval_batch_size, &*backend, &eval, ranks)?;
+        let options = resolve::options(
+            flags,
+            edition,
+            length,
+            train.epoch_steps(),
+            held_out_steps,
+            eval_rows,
+        );
         if eval.is_empty() && options.intervals.load_best_model_at_end {
             let stops_early = options.intervals.early_stopping_patience.is_some();
             let flag =

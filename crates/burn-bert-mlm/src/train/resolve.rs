@@ -118,6 +118,7 @@ pub(super) fn options(
     length: Length,
     epoch_steps: u64,
     held_out_steps: f64,
+    eval_batch_size: usize,
 ) -> Options {
     let given = &flags.intervals;
     let patience = flags.length.early_stopping_patience;
@@ -150,7 +151,7 @@ pub(super) fn options(
             save_time: given.save_time.unwrap_or(SAVE_TIME),
             early_stopping_patience: patience,
             load_best_model_at_end: given.load_best_model_at_end || patience.is_some(),
-            eval_batch_size: flags.data.per_device_eval_batch_size,
+            eval_batch_size,
         },
     }
 }
