@@ -47,6 +47,10 @@ parity *options: build _python
 bench *names: (_build with_mpi) _python
     PYTHONPATH=tools "$target/python/bin/python" -m bench "$@"
 
+# Pretrain for some minutes on an NVIDIA card, and score the models
+bench-card: (_build "--features=burn-bert-mlm/cuda") _python
+    PYTHONPATH=tools "$target/python/bin/python" -m bench.card
+
 # Fuzz each parser for some seconds; what crashes one is left in target/fuzz/
 fuzz seconds="180" *names="vocabulary manifests rows":
     #!/usr/bin/env bash

@@ -59,7 +59,7 @@ def main() -> int:
     parser.add_argument(
         "--full",
         action="store_true",
-        help="add ModernBERT and tuned PyTorch; all peers compile at once, so it needs a large card",
+        help="add ModernBERT and tuned PyTorch; all peers start at once, on a large card",
     )
     parser.add_argument("--output-dir", type=Path, default="gpu-results", help="for the results")
     options = parser.parse_args()

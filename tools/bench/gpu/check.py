@@ -48,9 +48,12 @@ class Check:
         for length in LENGTHS:
             shards = self.work / str(length)
             layout = {"packing": "concat", "no_gather": True, "max_seq_length": length}
-            run("shard-writer", text, tokenizer=vocabulary, output_dir=shards, **layout)
-            rows = run("hdf5-loader dump", shards, num_samples=4 * (self.options.tokens // length))
-            shards.with_suffix(".json").write_text(json.dumps(rows))
+            written = run("shard-writer", text, tokenizer=vocabulary, output_dir=shards, **layout)
+            rows = run(
+                "hdf5-loader dump", shards, num_samples=written["post-process"]["n_examples"]
+            )
+            columns = {name: [row[name] for row in rows] for name in ("input_ids", "labels")}
+            shards.with_suffix(".json").write_text(json.dumps(columns))
 
     def start(self, name: str, command: list[str]) -> Running:
         return Running(command, self.options.output_dir / f"{name}.log", self.deadline)

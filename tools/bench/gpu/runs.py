@@ -77,7 +77,7 @@ class Running:
             time.sleep(POLL_SECONDS)
 
     def watch(self, log: Path | None = None, lines: int = 0) -> Ended:
-        """Closes its input, and lets it run to its end, or until the CSV file has that many losses."""
+        """Closes its input, and lets it run to its end, or until `log` has that many losses."""
         assert self.process.stdin
         self.process.stdin.close()
         logged: list[Logged] = []

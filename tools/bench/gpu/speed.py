@@ -11,6 +11,8 @@ from bench.gpu.runs import Ended, Running
 
 # The loss is logged after each interval of steps. The first two, with the start, are not timed.
 INTERVALS = 7
+# Low enough for BERT-base to do without a warmup.
+RATE = 3e-5
 PEERS = {
     "eager": "Transformers, eager",
     "compiled": "Transformers, compiled",
@@ -72,7 +74,11 @@ class Job:
             masking="stored",
             init="normal",
             optim="adamw",
-            learning_rate=1e-4,
+            learning_rate=RATE,
+            lr_scheduler_type="constant",
+            weight_decay=0.01,
+            adam_beta2=0.999,
+            no_shuffle=True,
             # As each family is published, and so as the peers have it.
             dropout=0.1 if self.model.model_type == "bert" else 0,
             per_device_train_batch_size=self.rows(),
@@ -85,7 +91,7 @@ class Job:
         (check.work / name).mkdir()
         shape = self.model.shape() | {"vocab_size": VOCABULARY[check.options.model_size]}
         data = (check.work / f"{self.length}.json", self.rows(), check.options.device)
-        steps = (INTERVALS * self.interval(), self.interval(), check.log_of(name))
+        steps = (RATE, INTERVALS * self.interval(), self.interval(), check.log_of(name))
         return check.start(name, peer_argv("gpu.train", form, shape, *data, *steps))
 
     def finish_peer(self, form: str, running: Running) -> Ended | None:
@@ -104,7 +110,9 @@ class Job:
         speed = statistics.median(speeds)
         ratio = f"{ours / speed:.2f}×" if ours else ""
         spread = f"{(max(speeds) - min(speeds)) / speed:.0%}"
-        self.check.row(*cells, f"{speed:,.0f}", ratio, spread, f"{ended.log[INTERVALS - 1].loss:.2f}")
+        self.check.row(
+            *cells, f"{speed:,.0f}", ratio, spread, f"{ended.log[INTERVALS - 1].loss:.2f}"
+        )
         return speed
 
 
