@@ -65,7 +65,7 @@ struct alignas(16) float4 {
 
 extern "C" {
 float expf(float), logf(float), log2f(float), tanhf(float), sqrtf(float), fabsf(float);
-float fmaxf(float, float), fminf(float, float);
+float fmaxf(float, float), fminf(float, float), fmaf(float, float, float);
 }
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 #define __expf expf
