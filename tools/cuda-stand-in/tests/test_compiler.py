@@ -49,7 +49,7 @@ def test_every_kernel_compiles_without_a_spill(tmp_path, architecture, is_f32):
 
 
 def test_a_spill_and_a_lack_of_tensor_cores_are_found(tmp_path, edited_kernels):
-    env = edited_kernels("attention.cu", "(THREADS)\nattention(", "(THREADS, 12)\nattention(")
+    env = edited_kernels("attention.cu", "MIN_BLOCKS)\nattention(", "12)\nattention(")
     tiles = tmp_path / "kernels/tiles.cuh"
     scalar = "c[0] += low_half(a[0] ^ b0 ^ b1);"
     tiles.write_text(re.sub(r'(?s)asm volatile\("mma.*?\)\);', scalar, tiles.read_text()))

@@ -19,8 +19,9 @@ constexpr float LOG2_E = 1.44269504f;
 // The backward kernels take half a tile at a time, to stay within their registers.
 constexpr u32 HALF = TILE / 2;
 
-// In this one case the compiler for sm_120 would spill to fit a fourth block. 0 leaves it the choice.
-constexpr int KEYS_MIN_BLOCKS = D == 32 && !HAS_BIAS ? 3 : 0;
+// In this one case the compilers for sm_80 and sm_120 would spill to fit more blocks. 0 leaves them
+// the choice.
+constexpr int MIN_BLOCKS = D == 32 && !HAS_BIAS ? 3 : 0;
 
 struct Job {
     // The sequence's first token, and its length.
@@ -75,7 +76,7 @@ INLINE void mask(float (&products)[EIGHTS][4], Job job, u32 other, u32 window) {
 // O = dropout(softmax(Q Kᵀ × scale)) V. qkv is [tokens, 3 × heads × D], and output is
 // [tokens, heads × D]. `logsumexps` is [heads, tokens]: each query's logsumexp in base 2, which is
 // log2 of the sum of its exponentials.
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, MIN_BLOCKS)
 attention(const bf16* __restrict__ qkv, const float* __restrict__ bias, const Job* __restrict__ jobs,
           Dropout dropout, bf16* __restrict__ output, float* __restrict__ logsumexps, u32 tokens,
           u32 window, float scale) {
@@ -261,7 +262,7 @@ attention_backward_queries(const bf16* __restrict__ qkv, const float* __restrict
 // Writes dK = dSᵀ Q × scale and dV = dropout(P)ᵀ dO into the last two thirds of dqkv,
 // [tokens, 3 × heads × D], and of `partial_sums`, [blocks, 3 × heads × D]. doutput is
 // [tokens, heads × D]. Its accumulators are transposed: a row is a key, and a column a query.
-KERNEL __launch_bounds__(THREADS, KEYS_MIN_BLOCKS)
+KERNEL __launch_bounds__(THREADS, MIN_BLOCKS)
 attention_backward_keys(const bf16* __restrict__ qkv, const float* __restrict__ bias,
                         const Job* __restrict__ jobs, Dropout dropout,
                         const Query* __restrict__ query_stats, const bf16* __restrict__ doutput,
