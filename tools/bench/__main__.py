@@ -58,6 +58,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "sizes": learning.sizes,
     "stability": learning.stability,
     "quality": quality.quality,
+    "repeats": quality.repeats,
     "race": race.race,
     "dry-run": planning.dry_run,
     "sweep": planning.sweep,

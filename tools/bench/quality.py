@@ -3,9 +3,11 @@
 import lzma
 import os
 import random
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +24,8 @@ RATES = {"tiny": [1e-3, 3e-3], "mini": [3e-4, 1e-3]}
 TEXT_BYTES = 50_000
 
 
-def sample(items: list[str], count: int) -> list[str]:
-    return random.Random(0).sample(items, count)
+def sample(items: list[str], size: int) -> list[str]:
+    return random.Random(0).sample(items, size)
 
 
 def write_tasks(folder: Path, rates: list[float] | None, with_held_out: bool) -> list[str]:
@@ -113,6 +115,41 @@ def defaults(work: Path, shards: tuple[Path, Path], size: str, budgets: list[int
     with ThreadPoolExecutor() as pool:
         rows = chain.from_iterable(pool.map(family_rows, FAMILIES))
         table(f"What {size} models can do", ["Model", *measures(tasks)], rows)
+
+
+def repeats(work: Path) -> None:
+    """Four million tokens of a tiny ModernBERT on the start of the corpus alone."""
+    work = work / "repeats"
+    work.mkdir()
+    _, held_out = prepare(work)
+    write_tasks(work / "tasks", RATES["tiny"], with_held_out=False)
+    shutil.rmtree(work / "tasks/intents")
+    settings = {
+        "`--dropout 0`": {"dropout": 0.0},
+        "Defaults": {},
+        "`--dropout 0.1`": {"dropout": 0.1},
+        "`--mlm-probability 0.5`": {"mlm_probability": 0.5},
+    }
+    shared = {"model_type": "modernbert", "max_steps": steps_for(4_000_000), "threads": 1}
+
+    def cell(shards: Path, number: int, flags: dict[str, float]) -> str:
+        folder = work / f"{shards.name}-{number}"
+        loss = train(folder, (shards, held_out), **shared, **flags)["eval_loss"]
+        (entry,) = run("burn-bert-mlm compare", folder / "model", tasks=work / "tasks", threads=1)
+        return f"{loss:.2f}, {100 * entry['tasks']['tags']['mean']:.1f}"
+
+    def row(characters: int) -> list[str]:
+        text, shards = work / "start.txt", work / str(characters)
+        text.write_text((work / "split/train.txt").read_text()[:characters])
+        layout = {"tokenizer": work / "vocab", "packing": "concat", "no_gather": True}
+        written = run("shard-writer", text, output_dir=shards, **layout)
+        tokens = written["post-process"]["non_pad_tokens"]
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            found = pool.map(partial(cell, shards), count(), settings.values())
+            return [f"{tokens:,} tokens, {4_000_000 / tokens:.0f} times", *found]
+
+    header = ["Text", *settings]
+    table("Held-out loss and tags after repeated text", header, map(row, [1_200_000, 300_000]))
 
 
 def trials(work: Path, shards: tuple[Path, Path], runs: str) -> None:
