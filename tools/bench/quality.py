@@ -121,7 +121,7 @@ def repeats(work: Path) -> None:
     """Four million tokens of a tiny ModernBERT on the start of the corpus alone."""
     work = work / "repeats"
     work.mkdir()
-    _, held_out = prepare(work)
+    prepare(work)
     write_tasks(work / "tasks", RATES["tiny"], with_held_out=False)
     shutil.rmtree(work / "tasks/intents")
     settings = {
@@ -132,6 +132,17 @@ def repeats(work: Path) -> None:
     }
     shared = {"model_type": "modernbert", "max_steps": steps_for(4_000_000), "threads": 1}
 
+    def start_of(part: str, characters: int) -> tuple[Path, int]:
+        """Its shards, and their tokens."""
+        text, shards = work / "start.txt", work / f"{part}-{characters}"
+        text.write_text((work / f"split/{part}.txt").read_text()[:characters])
+        layout = {"tokenizer": work / "vocab", "packing": "concat", "no_gather": True}
+        written = run("shard-writer", text, output_dir=shards, **layout)
+        return shards, written["post-process"]["non_pad_tokens"]
+
+    # The corpus starts with one source, and so do both sides of its split.
+    held_out, _ = start_of("validation", TEXT_BYTES)
+
     def cell(shards: Path, number: int, flags: dict[str, float]) -> str:
         folder = work / f"{shards.name}-{number}"
         loss = train(folder, (shards, held_out), **shared, **flags)["eval_loss"]
@@ -139,11 +150,7 @@ def repeats(work: Path) -> None:
         return f"{loss:.2f}, {100 * entry['tasks']['tags']['mean']:.1f}"
 
     def row(characters: int) -> list[str]:
-        text, shards = work / "start.txt", work / str(characters)
-        text.write_text((work / "split/train.txt").read_text()[:characters])
-        layout = {"tokenizer": work / "vocab", "packing": "concat", "no_gather": True}
-        written = run("shard-writer", text, output_dir=shards, **layout)
-        tokens = written["post-process"]["non_pad_tokens"]
+        shards, tokens = start_of("train", characters)
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             found = pool.map(partial(cell, shards), count(), settings.values())
             return [f"{tokens:,} tokens, {4_000_000 / tokens:.0f} times", *found]

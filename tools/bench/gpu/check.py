@@ -73,6 +73,6 @@ class Check:
         command = argv("burn-bert-mlm train", output_dir=self.work / name, **flags)
         with self.start(name, command) as running:
             ended = running.watch(self.log_of(name), lines)
-        # After a warning we have measured something else, such as a slower form of the backend.
-        warning = ended.output if "warning:" in ended.output else None
-        return ended if self.passes(name, ended.failure(lines) or warning) else None
+        # After a fallback we have measured a slower form of the backend.
+        fallback = ended.output if "falling back" in ended.output else None
+        return ended if self.passes(name, ended.failure(lines) or fallback) else None
