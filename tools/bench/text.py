@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -53,12 +54,26 @@ def vocabulary(work: Path) -> None:
     )
 
 
+def copy_and_sync(folder: Path, copy: Path) -> Measured:
+    """What the disk takes for the bytes of `folder`, which are in the page cache."""
+    copy.unlink(missing_ok=True)
+    started = time.perf_counter()
+    with copy.open("wb") as target:
+        for path in folder.iterdir():
+            with path.open("rb") as source:
+                shutil.copyfileobj(source, target, 1 << 20)
+        target.flush()
+        os.fsync(target.fileno())
+    return Measured(None, time.perf_counter() - started, 0)
+
+
 def shards(work: Path) -> None:
     text, google = english(work), tokenizer(work)
     write = partial(afresh, "shard-writer", text, work / "shards", tokenizer=google)
     results = alternate(
         {
             "documents": write,
+            "disk": partial(copy_and_sync, work / "shards", work / "copy"),
             "concat": partial(write, packing="concat"),
             "map": partial(peer, "text.map_and_group", google, text, os.cpu_count()),
             "encode": partial(ours, "bertsmith-dev encode", google, text),
@@ -89,6 +104,12 @@ def shards(work: Path) -> None:
                     results["map"]["seconds"],
                 )
                 for packing in ("documents", "concat")
+            ),
+            row(
+                "`shard-writer --packing documents`",
+                results["documents"].seconds,
+                "A synced copy of its output",
+                results["disk"].seconds,
             ),
             row("Encoding alone, cold cache", results["encode"]["seconds"], "nanotoken", nanotoken),
         ],
