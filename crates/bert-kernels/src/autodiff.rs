@@ -7,12 +7,13 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use burn::backend::autodiff::checkpoint::base::Checkpointer;
-use burn::backend::autodiff::checkpoint::strategy::NoCheckpointing;
-use burn::backend::autodiff::grads::Gradients;
-use burn::backend::autodiff::ops::{self, Ops, OpsKind};
-use burn::backend::{Autodiff, Flex};
-use burn::tensor::{Device, Tensor};
+use burn_autodiff::Autodiff;
+use burn_autodiff::checkpoint::base::Checkpointer;
+use burn_autodiff::checkpoint::strategy::NoCheckpointing;
+use burn_autodiff::grads::Gradients;
+use burn_autodiff::ops::{self, Ops, OpsKind};
+use burn_flex::Flex;
+use burn_tensor::{Device, Tensor};
 
 use crate::{Backend, tensor};
 
@@ -240,7 +241,7 @@ impl<const N: usize> fmt::Debug for Once<N> {
 #[derive(Debug)]
 struct Fused;
 
-impl<Output: burn::backend::Backend, const N: usize> ops::Backward<Output, N> for Fused {
+impl<Output: burn_backend::Backend, const N: usize> ops::Backward<Output, N> for Fused {
     type State = Once<N>;
 
     fn backward(self, ops: Ops<Once<N>, N>, gradients: &mut Gradients, _: &mut Checkpointer) {

@@ -3,7 +3,7 @@
 //! No mask is stored and no generator advances, so the result does not depend on the threads, on
 //! how a batch is cut up, or on whether the run was resumed.
 
-use burn::tensor::{Device, Tensor};
+use burn_tensor::{Device, Tensor};
 
 use crate::Indices;
 

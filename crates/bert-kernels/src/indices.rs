@@ -5,7 +5,7 @@ use std::any::Any;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use burn_tensor::{DType, Device, Int, Tensor, TensorData};
 
 type Prepared = Arc<dyn Any + Send + Sync>;
 

@@ -46,7 +46,7 @@ mod twins;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
-use burn::tensor::{Device, Tensor, TensorData};
+use burn_tensor::{Device, Tensor, TensorData};
 
 pub use crate::autodiff::{Activations, Caught, Loss, Root, backward};
 pub use crate::backend::{Backend, KernelTime};

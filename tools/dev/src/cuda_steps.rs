@@ -8,7 +8,7 @@ use bert_kernels::cuda::Card;
 use bert_kernels::{Backend, Failure};
 use bert_model::Config;
 use bert_model::synthetic::SyntheticTraining;
-use burn::tensor::DType;
+use burn_tensor::DType;
 use clap::Args;
 use serde_json::json;
 use toolkit::Outcome;

@@ -1,6 +1,6 @@
 //! A case for each of a backend's operations.
 
-use burn::tensor::Device;
+use burn_tensor::Device;
 
 use super::{Operation, Results, Sizes, Trial, normal};
 use crate::{

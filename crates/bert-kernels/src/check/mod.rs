@@ -6,7 +6,7 @@ mod trial;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 use toolkit::random::Random;
 
 pub use self::cases::{ACTIVATIONS, LAYERS, OPTIMIZERS, PRE_NORM_LAYERS};

@@ -5,7 +5,7 @@
 //! z = x Uᵀ + a        h = f(z)        y = h Dᵀ + b        dz = dy D × f'(z)
 //! ```
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 
 use super::linear::{Affine, GRADIENT_ROLES, input_factors, plus};
 use super::matmul::{Factor, Multiplier, Role};

@@ -4,7 +4,7 @@
 //! z = x Wᵀ + b        dx = dz W        dW = dzᵀ x        db = Σ rows of dz
 //! ```
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use rayon::prelude::*;
 
 use super::isa::vectorized;

@@ -1,8 +1,9 @@
 //! A tensor's memory on the CPU.
 
-use burn::backend::tensor::FloatTensor;
-use burn::backend::{Flex, TensorMetadata};
-use burn::tensor::{Tensor, TensorData};
+use burn_backend::TensorMetadata;
+use burn_backend::tensor::FloatTensor;
+use burn_flex::Flex;
+use burn_tensor::{Tensor, TensorData};
 use ndarray::ArrayView2;
 use rayon::prelude::*;
 

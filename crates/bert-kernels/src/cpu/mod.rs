@@ -20,7 +20,7 @@ mod storage;
 
 use std::sync::Arc;
 
-use burn::tensor::{DType, Device, Tensor};
+use burn_tensor::{DType, Device, Tensor};
 
 use self::matmul::Multiplier;
 use self::matrix::{Matrix, ROWS_PER_TASK, sum_in_order, zeros};

@@ -1,6 +1,6 @@
 //! Layer normalization of `[T, H]`, with the dropout and the residual connection before it.
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use rayon::prelude::*;
 
 use super::isa::vectorized;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::sync::{Arc, Mutex};
 
-use burn::tensor::{DType, Device};
 use burn_cubecl::CubeDevice;
+use burn_tensor::{DType, Device};
 use cudarc::driver::result::{self as driver, device, module};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction, CUmodule, CUresult};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 
 use super::launch::{Grid, Kernel, Matmul, WARP, arguments, c_type, vector_size};
 use super::storage::{Buffers, Gradient, rounded};

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 use cubecl::server::Handle;
 use cudarc::driver::result as driver;
 

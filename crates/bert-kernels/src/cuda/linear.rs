@@ -5,7 +5,7 @@
 //! matmul_out = x Wᵀ        dx = dmatmul_out W        dW = dmatmul_outᵀ x
 //! ```
 
-use burn::tensor::{DType, Device, Tensor};
+use burn_tensor::{DType, Device, Tensor};
 
 use super::launch::{Grid, Kernel, Matmul, arguments, c_type, vector_size};
 use super::storage::{Gradient, exact, rounded};

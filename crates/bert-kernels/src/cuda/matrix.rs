@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use burn::backend::TensorMetadata;
-use burn::tensor::{DType, Shape, Tensor};
+use burn_backend::TensorMetadata;
 use burn_cubecl::Cube;
 use burn_cubecl::kernel::into_contiguous;
 use burn_cubecl::tensor::CubeTensor;
+use burn_tensor::{DType, Shape, Tensor};
 use cubecl::bytes::Bytes;
 use cubecl::server::Handle;
 use half::bf16;

@@ -26,7 +26,7 @@ mod sums;
 
 use std::sync::Arc;
 
-use burn::tensor::{DType, Device, Tensor};
+use burn_tensor::{DType, Device, Tensor};
 
 pub use self::card::{Card, Unavailable};
 use self::matrix::Matrix;

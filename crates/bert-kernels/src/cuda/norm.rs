@@ -4,7 +4,7 @@
 //! autocast. In bf16 the kernel also writes the rounded copy that the next matmul reads. A pre-norm
 //! writes only that.
 
-use burn::tensor::{DType, Tensor};
+use burn_tensor::{DType, Tensor};
 
 use super::launch::{Grid, Kernel, WARP, arguments, c_type, vector_size};
 use super::linear::Projection;

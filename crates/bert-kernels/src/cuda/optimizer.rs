@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use burn::tensor::{DType, Tensor};
+use burn_tensor::{DType, Tensor};
 
 use super::launch::{Argument, Grid, Kernel, Matmul, arguments, c_type};
 use super::storage::Buffers;

@@ -1,6 +1,6 @@
 //! Embeddings, picking and averaging rows, dropout and conversions: `kernels/rows.cu`.
 
-use burn::tensor::{DType, Tensor};
+use burn_tensor::{DType, Tensor};
 
 use super::launch::{Grid, Kernel, Matmul, arguments, c_type, vector_size};
 use super::storage::{Gradient, exact};

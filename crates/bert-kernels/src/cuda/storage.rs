@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 
 use super::{Card, Cuda, Matrix};
 use crate::flat::{Destination, Storage};

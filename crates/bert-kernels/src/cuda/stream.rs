@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use burn::backend::StreamId;
+use burn_backend::StreamId;
 use burn_cubecl::CubeDevice;
 use cubecl::cuda::CudaRuntime;
 use cubecl::prelude::Client;

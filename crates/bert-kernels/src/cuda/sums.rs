@@ -1,6 +1,6 @@
 //! Sums over rows into the gradients of vectors: `kernels/sums.cu`.
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 
 use super::launch::{Argument, Grid, Kernel, WARP, arguments, c_type, vector_size};
 use super::storage::Gradient;

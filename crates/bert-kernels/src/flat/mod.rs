@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use burn::tensor::{Device, Tensor};
+use burn_tensor::{Device, Tensor};
 
 pub use self::layout::Layout;
 pub(crate) use self::storage::{Storage, Tensors};

@@ -6,7 +6,7 @@ mod optimizer;
 use std::f32::consts::FRAC_1_SQRT_2;
 use std::ops::Range;
 
-use burn::tensor::{DType, Device, Tensor, activation};
+use burn_tensor::{DType, Device, Tensor, activation};
 
 pub(crate) use self::optimizer::{adamw, l2_norm, update};
 use crate::autodiff::{is_on_cpu, record};

@@ -1,6 +1,6 @@
 //! An optimizer step, a tensor at a time.
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 
 use crate::optimizer::{AdamW, CLIP_EPSILON, Factors, Muon};
 use crate::{Update, tensor};

@@ -1,6 +1,6 @@
 //! AdamW's step, in one kernel.
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::launch::{Grid, floats, launch};

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::bins::{Plan, slot_of};

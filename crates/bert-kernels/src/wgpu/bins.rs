@@ -1,6 +1,6 @@
 //! Moves tokens into [`Bins`] and back.
 
-use burn::tensor::{Device, Tensor};
+use burn_tensor::{Device, Tensor};
 use cubecl::prelude::*;
 
 use super::launch::{Grid, Operand, floats, launch, upload_ints};

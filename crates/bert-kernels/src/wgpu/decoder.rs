@@ -1,6 +1,6 @@
 //! The vocabulary head and its cross-entropy, a block of targets at a time.
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::launch::{Grid, floats, ints, launch};

@@ -1,6 +1,6 @@
 //! The hash of [`crate::dropout`], on the device.
 
-use burn::tensor::{Device, Tensor};
+use burn_tensor::{Device, Tensor};
 use cubecl::prelude::*;
 
 use super::launch::{Grid, Operand, floats, ints, launch, unread};

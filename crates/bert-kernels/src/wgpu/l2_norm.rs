@@ -1,6 +1,6 @@
 //! The norm of a gradient. It stays on the device, so the host never learns how far it is clipped.
 
-use burn::tensor::{DType, Tensor};
+use burn_tensor::{DType, Tensor};
 use cubecl::prelude::*;
 
 use super::launch::{Grid, floats, launch};

@@ -1,10 +1,10 @@
 //! Launches a kernel of ours on burn's tensors.
 
-use burn::tensor::{DType, Device, Shape, Tensor};
 use burn_cubecl::Cube;
 use burn_cubecl::kernel::into_contiguous;
 use burn_cubecl::ops::numeric::empty_device_contiguous_dtype;
 use burn_cubecl::tensor::CubeTensor;
+use burn_tensor::{DType, Device, Shape, Tensor};
 use cubecl::calculate_cube_count_elemwise;
 use cubecl::prelude::*;
 

@@ -3,7 +3,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::Backward;

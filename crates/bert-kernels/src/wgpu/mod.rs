@@ -17,7 +17,7 @@ mod rows;
 
 use std::sync::OnceLock;
 
-use burn::tensor::{DType, Device, Tensor};
+use burn_tensor::{DType, Device, Tensor};
 
 use crate::{
     Activation, Activations, Attention, Backend, Dropout, Indices, Linear, Lookup, Loss, Norm,

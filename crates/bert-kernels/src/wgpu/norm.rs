@@ -1,6 +1,6 @@
 //! Dropout, the residual connection and layer normalization in one kernel.
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::dropout::{DropoutArgs, DropoutScalars, factor, key_of};

@@ -1,6 +1,6 @@
 //! Sums over rows. Each has two levels and no atomics, so its order is fixed.
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::launch::{Grid, floats, launch, upload_ints};

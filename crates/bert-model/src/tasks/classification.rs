@@ -1,7 +1,7 @@
 //! Classification of a whole sequence, or of some of its tokens, with the cross-entropy as its loss.
 
 use bert_kernels::{Activations, Loss};
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 
 use super::metrics::Accuracy;
 use super::{Export, Head, Metric, Objective, Prediction, Readout, class_ids};

@@ -1,7 +1,7 @@
 //! Masked language modelling: the cross-entropy of each hidden token, over the vocabulary.
 
 use bert_kernels::{Activations, Loss};
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 
 use super::metrics::Accuracy;
 use super::{Head, Metric, Objective, Prediction, class_ids};

@@ -15,7 +15,7 @@ mod sequence_head;
 use std::sync::Arc;
 
 use bert_kernels::{Activations, Indices, Loss, Score};
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 
 pub use self::classification::Unit;
 pub use self::export::{Export, Output, StockHead};

@@ -2,7 +2,7 @@
 //! layer.
 
 use bert_kernels::{Activations, Loss, tensor, values};
-use burn::tensor::{Tensor, activation};
+use burn_tensor::{Tensor, activation};
 use toolkit::random::key;
 
 use super::{Head, Prediction, Readout, Unit};

@@ -56,7 +56,7 @@ fn open_cuda() -> Opened {
     use std::sync::Arc;
 
     use bert_kernels::cuda::{Card, Unavailable};
-    use burn::tensor::DType;
+    use burn_tensor::DType;
 
     match Card::open(crate::ranks::local_rank()) {
         Ok(card) => Ok(Backends {
@@ -88,8 +88,8 @@ fn open_cuda() -> Opened {
 
 #[cfg(feature = "wgpu")]
 fn open_wgpu(is_named: bool) -> Opened {
-    use burn::tensor::DeviceKind::{Cpu, DiscreteGpu, IntegratedGpu, VirtualGpu};
-    use burn::tensor::{Device, DeviceType};
+    use burn_tensor::DeviceKind::{Cpu, DiscreteGpu, IntegratedGpu, VirtualGpu};
+    use burn_tensor::{Device, DeviceType};
 
     // Listed before any is used, since using one that is not there panics.
     let all = Device::enumerate(DeviceType::Wgpu).into_vec();

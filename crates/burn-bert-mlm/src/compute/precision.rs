@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bert_kernels::{Backend, Cpu, Isa};
-use burn::tensor::DType;
+use burn_tensor::DType;
 use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

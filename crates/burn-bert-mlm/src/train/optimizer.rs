@@ -6,7 +6,7 @@ use std::path::Path;
 use bert_kernels::{Flat, Gradients, Layout, Rule, SlotUpdate, Update};
 use bert_model::tensor_file::{self, Source};
 use bert_model::{Model, Parameter, Role};
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 use toolkit::{At, Digest, Error, Result};
 
 use super::settings::OptimizerName;

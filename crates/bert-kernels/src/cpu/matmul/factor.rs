@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 use ndarray::{ArrayBase, ArrayView2, Ix2, ViewRepr};
 
 use super::bf16::{Packed, pack};

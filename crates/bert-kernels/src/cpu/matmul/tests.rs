@@ -1,6 +1,6 @@
 //! Each form of the matmul against `ndarray`'s.
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 use ndarray::{Array2, ShapeBuilder, s};
 
 use super::*;
@@ -77,7 +77,7 @@ fn every_edge_transpose_and_tiling_is_exact_and_stays_in_its_block() {
 fn bf16_rounds_the_factors_alone_and_gives_the_same_bits_with_and_without_the_instruction() {
     let waves = |shape| Array2::from_shape_fn(shape, |(i, j)| ((i * 97 + j * j) as f32).sin());
     let (a, b) = (waves((37, 333)), waves((333, 45)));
-    let rounded = |x: &Array2<f32>| x.mapv(|value| burn::tensor::bf16::from_f32(value).to_f64());
+    let rounded = |x: &Array2<f32>| x.mapv(|value| burn_tensor::bf16::from_f32(value).to_f64());
     let expected = rounded(&a).dot(&rounded(&b));
     let product = |isa| Cpu::new(isa).in_bf16().multiply(a.view(), b.view());
     let portable = product(Isa::PORTABLE);

@@ -1,7 +1,7 @@
 //! Attention in [`Bins`], for any head size and precision: cuBLAS's batched matmuls around the
 //! kernels of `kernels/bins.cu`.
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 
 use super::{Backward, Plans};
 use crate::bins::Bins;

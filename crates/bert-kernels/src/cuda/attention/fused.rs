@@ -1,6 +1,6 @@
 //! Attention in bf16 on tensor cores, with no matrix of scores in memory: `kernels/attention.cu`.
 
-use burn::tensor::DType;
+use burn_tensor::DType;
 
 use super::{Backward, Plans};
 use crate::cuda::launch::{Grid, Kernel, arguments};

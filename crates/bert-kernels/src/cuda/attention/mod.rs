@@ -6,7 +6,7 @@ mod rope;
 
 use std::sync::OnceLock;
 
-use burn::tensor::Tensor;
+use burn_tensor::Tensor;
 
 use super::linear::Projection;
 use super::{Cuda, Matrix};

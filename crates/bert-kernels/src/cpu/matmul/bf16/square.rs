@@ -161,7 +161,7 @@ fn rounding_is_that_of_the_half_crate() {
         .flat_map(|upper| [0, 0x7fff, 0x8000, 0x8001, 0xffff].map(|lower| upper << 16 | lower));
     for value in ties.map(f32::from_bits) {
         let found = f32::from_bits(round(value));
-        let expected = burn::tensor::bf16::from_f32(value).to_f32();
+        let expected = burn_tensor::bf16::from_f32(value).to_f32();
         assert!(found.to_bits() == expected.to_bits() || (found.is_nan() && value.is_nan()));
     }
 }
