@@ -12,7 +12,7 @@ test-cuda *options: (_build with_cuda) _python _stand_in
     env -u CUDA_VISIBLE_DEVICES -u CUDA_PATH -u CUDA_HOME -u CONDA_PREFIX \
         LD_LIBRARY_PATH="$stand_in/driver:$stand_in/nvrtc:$stand_in/cublas" \
         cargo test --release --locked --workspace $with_cuda --test twins
-    CUDA_VISIBLE_DEVICES= cargo test --release --locked --workspace $with_cuda --test ranks
+    CUDA_VISIBLE_DEVICES= cargo test --release --locked --workspace $with_cuda --test trainer ranks::
     "$target/python/bin/python" -m pytest tools/cuda-stand-in/tests "$@"
 
 # Run those of its tests that compare with the CPU on a real NVIDIA card
@@ -29,7 +29,9 @@ test-gpu *filters:
     cargo clippy --locked --workspace --all-targets --features=bertsmith-dev/wgpu -- -D warnings
     cargo build --locked --workspace --features=bertsmith-dev/wgpu
     cargo test --locked --workspace --features=bertsmith-dev/wgpu \
-        --test twins --test devices --test counts -- "$@"
+        --test twins -- "$@"
+    cargo test --locked --workspace --features=bertsmith-dev/wgpu \
+        --test trainer --test workspace -- devices:: counts::
 
 # Compile for aarch64
 check-arm:

@@ -13,7 +13,7 @@ RELEASES = sorted((ROOT / "fixtures/releases").iterdir())
 def test_todays_interface_holds_that_of_a_release(release):
     promised = set((release / "interface.txt").read_text().splitlines())
     # It is left out only under --trim or --add-words, which 0.1.0 did not have. The release's own
-    # command lines still write it, as `tools/dev/tests/releases.rs` shows.
+    # command lines still write it, as `tools/dev/tests/workspace/releases.rs` shows.
     promised.discard("vocab_manifest.settings.vocab_size is always there")
     assert len(promised) > 1000
     assert sorted(promised - set(interface(ROOT))) == []

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bert_kernels::check::{Comparison, LAYERS, Operation, Sizes};
 use bert_kernels::{Activations, Backend, Cpu, Isa, Layout, Linear, Plain};
-use burn::tensor::DType;
+use burn_tensor::DType;
 
 fn cpus() -> Vec<Arc<dyn Backend>> {
     let cpus =
@@ -18,7 +18,7 @@ fn contenders() -> Vec<Arc<dyn Backend>> {
     let mut all = Vec::new();
     all.extend(cpus());
     #[cfg(feature = "wgpu")]
-    all.push(Arc::new(bert_kernels::Wgpu(burn::tensor::Device::wgpu(Default::default()))));
+    all.push(Arc::new(bert_kernels::Wgpu(burn_tensor::Device::wgpu(Default::default()))));
     #[cfg(feature = "cuda")]
     if let Some(card) = card() {
         let best = card.backend(if card.has_bf16() { DType::BF16 } else { DType::F32 });

@@ -1,4 +1,4 @@
-//! A recipe's list of sources. `tools/dev/tests/project.rs` runs the whole chain.
+//! A recipe's list of sources. `tools/dev/tests/workspace/project.rs` runs the whole chain.
 
 use testkit::{Ran, Sandbox};
 

@@ -1,7 +1,7 @@
 //! What was written against a release keeps working. `formats.rs` opens what a release stored, and
 //! `tools/parity/test_releases.py` compares the lists of flags and keys.
 
-#[path = "../../../fixtures/releases/0.1.0/program.rs"]
+#[path = "../../../../fixtures/releases/0.1.0/program.rs"]
 mod program;
 
 use std::env;

@@ -1,0 +1,5 @@
+//! `corpus-split` through its command line.
+
+mod published;
+mod reading;
+mod splitting;

@@ -1,0 +1,5 @@
+//! `shard-writer` through its command line.
+
+mod pairs;
+mod resuming;
+mod writing;

@@ -1,0 +1,5 @@
+//! `vocab-check` through its command line.
+
+mod hub;
+mod languages;
+mod rules;

@@ -1,0 +1,4 @@
+//! `vocab-train` through its command line.
+
+mod changing;
+mod training;

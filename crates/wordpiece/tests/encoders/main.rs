@@ -1,0 +1,4 @@
+//! The encoders, against the `tokenizers` crate.
+
+mod other_kinds;
+mod reference;

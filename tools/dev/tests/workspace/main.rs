@@ -1,0 +1,11 @@
+//! The tools together, and the project around them.
+
+mod counts;
+mod damage;
+mod docs;
+mod flags;
+mod formats;
+mod lost_work;
+mod project;
+mod releases;
+mod setup;
