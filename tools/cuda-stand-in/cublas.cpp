@@ -13,7 +13,7 @@ namespace {
 // cublasStatus_t
 enum Status { SUCCESS = 0, NOT_INITIALIZED = 1, INVALID_VALUE = 7, ARCH_MISMATCH = 8, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
 enum Transposition { OP_N = 0, OP_T = 1 };
-enum Type { R_32F = 0, R_16BF = 14 };
+enum Type { R_32F = 0, R_16F = 2, R_16BF = 14 };
 enum ComputeType { COMPUTE_32F = 68, COMPUTE_32F_PEDANTIC = 69, COMPUTE_32F_FAST_TF32 = 77 };
 enum MathMode { TF32_TENSOR_OP_MATH = 3, DISALLOW_REDUCED_PRECISION_REDUCTION = 16 };
 constexpr int GEMM_DEFAULT = -1;
@@ -59,14 +59,16 @@ struct Matrix {
 
     float get(int batch, int row, int index) const {
         uint64_t place = column(batch, index);
-        return type == R_32F ? reinterpret_cast<float*>(place)[row] : from_bf16(reinterpret_cast<uint16_t*>(place)[row]);
+        if (type == R_32F) return reinterpret_cast<float*>(place)[row];
+        uint16_t bits = reinterpret_cast<uint16_t*>(place)[row];
+        return type == R_16F ? from_f16(bits) : from_bf16(bits);
     }
 
     void set(int batch, int row, int index, float value) const {
         if (type == R_32F) {
             reinterpret_cast<float*>(column(batch, index))[row] = value;
         } else {
-            reinterpret_cast<uint16_t*>(column(batch, index))[row] = to_bf16(value);
+            reinterpret_cast<uint16_t*>(column(batch, index))[row] = type == R_16F ? to_f16(value) : to_bf16(value);
         }
     }
 
@@ -114,8 +116,8 @@ void multiply(const std::vector<float>& a, const std::vector<float>& b, float al
 extern "C" {
 
 Status cublasGetProperty(int property, int* value) {
-    constexpr int MAJOR_VERSION = 0;
-    *value = property == MAJOR_VERSION ? 13 : 0;
+    constexpr int MAJOR_VERSION = 0, MINOR_VERSION = 1;
+    *value = property == MAJOR_VERSION ? toolkit() / 1000 : property == MINOR_VERSION ? toolkit() % 1000 / 10 : 0;
     return SUCCESS;
 }
 
@@ -163,12 +165,12 @@ Status cublasGemmStridedBatchedEx(Handle* handle, int transa, int transb, int m,
         if (uint64_t(matrix.start) % matrix.element_size()) return refused(INVALID_VALUE, "a misaligned matrix");
     }
     bool is_f32 = Atype == R_32F && Btype == R_32F && Ctype == R_32F;
-    bool is_bf16 = Atype == R_16BF && Btype == R_16BF && (Ctype == R_16BF || Ctype == R_32F);
+    bool is_half = (Atype == R_16F || Atype == R_16BF) && Btype == Atype && (Ctype == Atype || Ctype == R_32F);
     bool computes_f32 = compute_type == COMPUTE_32F || compute_type == COMPUTE_32F_PEDANTIC;
-    if (!((is_f32 || is_bf16) && computes_f32) && !(is_f32 && compute_type == COMPUTE_32F_FAST_TF32)) {
+    if (!((is_f32 || is_half) && computes_f32) && !(is_f32 && compute_type == COMPUTE_32F_FAST_TF32)) {
         return refused(NOT_SUPPORTED, "these types do not go together");
     }
-    if (is_bf16 && architecture() < 80) return refused(ARCH_MISMATCH, "bf16 needs sm_80");
+    if (Atype == R_16BF && architecture() < 80) return refused(ARCH_MISMATCH, "bf16 needs sm_80");
     if (m == 0 || n == 0 || batches == 0) return SUCCESS;
     if (k == 0) return refused(NOT_SUPPORTED, "an empty sum is not known");
     if (c.overlaps(a, batches) || c.overlaps(b, batches) || (batches > 1 && c.end(1) > c.column(1, 0))) {
@@ -176,6 +178,8 @@ Status cublasGemmStridedBatchedEx(Handle* handle, int transa, int transb, int m,
     }
 
     bool as_tf32 = compute_type == COMPUTE_32F_FAST_TF32 || (compute_type == COMPUTE_32F && handle->math_mode == TF32_TENSOR_OP_MATH);
+    // Older cards have no TF32, and compute in f32.
+    as_tf32 = as_tf32 && architecture() >= 80;
     Operation operation(find_stream(handle->stream), "product", "cublasGemm");
     for (int batch = 0; batch < batches; batch++) {
         bool is_sound = a.check(batch, Access::read) && b.check(batch, Access::read) &&

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <iterator>
 #include <map>
 #include <set>
 
@@ -29,6 +30,7 @@ enum Result {
     NO_BINARY_FOR_GPU = 209,
     INVALID_HANDLE = 400,
     NOT_FOUND = 500,
+    NOT_READY = 600,
     LAUNCH_FAILED = 719,
 };
 
@@ -41,17 +43,49 @@ struct Event {
 struct Module {
     // Null for an image from NVIDIA's compiler, which only an idle card takes.
     void* library;
+    std::string path;
 };
 
 struct Function {
     std::string name;
     const Kernel* kernel;
+    long static_shared_bytes;
+    long max_dynamic_shared_bytes;
 };
+
+// The shared memory that a block may have without asking for more, and all that may be static.
+constexpr long DEFAULT_SHARED_BYTES = 48 << 10;
+
+// The most that a block can ask for, by "Technical Specifications per Compute Capability" in the
+// CUDA C++ Programming Guide.
+int max_shared_bytes() {
+    int sm = architecture();
+    int kilobytes = sm < 70 ? 48 : sm < 75 ? 96 : sm == 75 ? 64 : sm == 80 || sm == 87 ? 163 : sm >= 90 && sm < 120 ? 227 : 99;
+    return kilobytes << 10;
+}
+
+// The size of the static variables in a kernel's body, by the symbols of its library.
+long static_shared_bytes(const std::string& path, const std::string& kernel) {
+    std::ifstream file(path, std::ios::binary | std::ios::ate);
+    std::string elf(file.tellg(), 0), prefix = "_ZZ" + std::to_string(kernel.size()) + kernel + "E";
+    file.seekg(0).read(elf.data(), elf.size());
+    auto* header = reinterpret_cast<const Elf64_Ehdr*>(elf.data());
+    auto* sections = reinterpret_cast<const Elf64_Shdr*>(&elf[header->e_shoff]);
+    auto* table = std::find_if(sections, sections + header->e_shnum, [](auto& section) { return section.sh_type == SHT_SYMTAB; });
+    auto* symbols = reinterpret_cast<const Elf64_Sym*>(&elf[table->sh_offset]);
+    long bytes = 0;
+    for (auto* symbol = symbols; symbol < symbols + table->sh_size / sizeof *symbol; symbol++) {
+        bool is_local = elf.compare(sections[table->sh_link].sh_offset + symbol->st_name, prefix.size(), prefix) == 0;
+        if (is_local && sections[symbol->st_shndx].sh_type == SHT_NOBITS) bytes += symbol->st_size;
+    }
+    return bytes;
+}
 
 bool is_initialized = false;
 char the_context;
 std::set<Event*> events;
-std::set<void*> pinned;
+// The sizes of page-locked allocations, by their addresses.
+std::map<char*, size_t> pinned;
 
 Result refused(Result result, const std::string& why) {
     refuse(why);
@@ -59,6 +93,17 @@ Result refused(Result result, const std::string& why) {
 }
 
 Result outcome() { return has_faulted() ? LAUNCH_FAILED : SUCCESS; }
+
+bool is_pinned(void* pointer) {
+    auto next = pinned.upper_bound(static_cast<char*>(pointer));
+    return next != pinned.begin() && pointer < std::prev(next)->first + std::prev(next)->second;
+}
+
+Result query(const Clock& clock) {
+    if (!has_finished(clock)) return NOT_READY;
+    host_has_seen(clock);
+    return outcome();
+}
 
 // Writes a real cubin into the folder in STAND_IN_CUBINS, where a test can take it apart.
 void keep_cubin(const Elf64_Ehdr* elf) {
@@ -153,11 +198,12 @@ Result cuDeviceGetAttribute(int* value, int attribute, int device) {
         {5, INT32_MAX},              // MAX_GRID_DIM_X
         {6, 65535},                  // MAX_GRID_DIM_Y
         {7, 65535},                  // MAX_GRID_DIM_Z
+        {8, DEFAULT_SHARED_BYTES},   // MAX_SHARED_MEMORY_PER_BLOCK
         {10, WARP},                  // WARP_SIZE
         {16, 132},                   // MULTIPROCESSOR_COUNT
         {75, architecture() / 10},   // COMPUTE_CAPABILITY_MAJOR
         {76, architecture() % 10},   // COMPUTE_CAPABILITY_MINOR
-        {97, 64 << 10},              // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        {97, max_shared_bytes()},    // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
     };
     if (!known.count(attribute)) return refused(INVALID_VALUE, "unknown attribute " + std::to_string(attribute));
     *value = known.at(attribute);
@@ -179,6 +225,19 @@ Result cuCtxSetCurrent(void* context) {
     return SUCCESS;
 }
 
+Result cuCtxSynchronize() {
+    NEEDS_CONTEXT;
+    host_waits_for_all();
+    return outcome();
+}
+
+Result cuMemGetInfo_v2(size_t* free, size_t* total) {
+    NEEDS_CONTEXT;
+    *free = free_memory();
+    *total = total_memory();
+    return SUCCESS;
+}
+
 Result cuMemAlloc_v2(uint64_t* address, size_t bytes) {
     NEEDS_CONTEXT;
     if (bytes == 0) return INVALID_VALUE;
@@ -195,13 +254,13 @@ Result cuMemFree_v2(uint64_t address) {
 Result cuMemAllocHost_v2(void** pointer, size_t bytes) {
     NEEDS_CONTEXT;
     *pointer = std::aligned_alloc(4096, (bytes + 4095) / 4096 * 4096);
-    pinned.insert(*pointer);
+    pinned[static_cast<char*>(*pointer)] = bytes;
     return *pointer ? SUCCESS : OUT_OF_MEMORY;
 }
 
 Result cuMemFreeHost(void* pointer) {
     LOCKED;
-    if (!pinned.erase(pointer)) return INVALID_VALUE;
+    if (!pinned.erase(static_cast<char*>(pointer))) return INVALID_VALUE;
     std::free(pointer);
     return SUCCESS;
 }
@@ -215,6 +274,8 @@ Result cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, void* h
 
 Result cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, void* handle) {
     NEEDS_STREAM(handle);
+    // A copy to pageable memory returns only when it is done.
+    if (!is_pinned(to)) wait_until_finished(stream->clock);
     Operation operation(stream, "download", "cuMemcpyDtoHAsync");
     if (touch(from, bytes, Access::copy_out)) std::memcpy(to, reinterpret_cast<void*>(from), bytes);
     return outcome();
@@ -245,6 +306,17 @@ Result cuStreamCreate(void** handle, unsigned flags) {
     return SUCCESS;
 }
 
+Result cuStreamQuery(void* handle) {
+    NEEDS_STREAM(handle);
+    return query(stream->clock);
+}
+
+Result cuStreamSynchronize(void* handle) {
+    NEEDS_STREAM(handle);
+    host_has_seen(stream->clock);
+    return outcome();
+}
+
 // STAND_IN_IGNORE_WAIT=N passes over the Nth call, as a caller that forgot it would.
 Result cuStreamWaitEvent(void* handle, Event* event, unsigned) {
     NEEDS_STREAM(handle);
@@ -267,6 +339,12 @@ Result cuEventRecord(Event* event, void* handle) {
     return SUCCESS;
 }
 
+Result cuEventQuery(Event* event) {
+    LOCKED;
+    NEEDS_EVENT(event);
+    return query(event->clock);
+}
+
 Result cuEventSynchronize(Event* event) {
     LOCKED;
     NEEDS_EVENT(event);
@@ -279,6 +357,7 @@ Result cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
     NEEDS_EVENT(start);
     NEEDS_EVENT(end);
     if (!start->is_recorded || !end->is_recorded) return INVALID_HANDLE;
+    if (!has_finished(start->clock) || !has_finished(end->clock)) return NOT_READY;
     *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count();
     return SUCCESS;
 }
@@ -295,7 +374,7 @@ Result cuModuleLoadData(Module** module, const void* image) {
     NEEDS_CONTEXT;
     if (mode() == Mode::idle && std::memcmp(image, ELFMAG, SELFMAG) == 0) {
         keep_cubin(static_cast<const Elf64_Ehdr*>(image));
-        *module = new Module{nullptr};
+        *module = new Module{nullptr, ""};
         return SUCCESS;
     }
     Image header;
@@ -303,9 +382,10 @@ Result cuModuleLoadData(Module** module, const void* image) {
     std::memcpy(&header, image, sizeof header);
     // Machine code runs on its own minor version and on the later ones of its major version.
     if (header.architecture / 10 != architecture() / 10 || header.architecture > architecture()) return NO_BINARY_FOR_GPU;
-    void* library = dlopen(static_cast<const char*>(image) + sizeof header, RTLD_NOW);
+    const char* path = static_cast<const char*>(image) + sizeof header;
+    void* library = dlopen(path, RTLD_NOW);
     if (!library) return refused(INVALID_IMAGE, dlerror());
-    *module = new Module{library};
+    *module = new Module{library, path};
     return SUCCESS;
 }
 
@@ -313,7 +393,21 @@ Result cuModuleGetFunction(Function** function, Module* module, const char* name
     NEEDS_CONTEXT;
     void* kernel = module->library ? dlsym(module->library, (std::string("stand_in_") + name).c_str()) : nullptr;
     if (module->library && !kernel) return NOT_FOUND;
-    *function = new Function{name, static_cast<const Kernel*>(kernel)};
+    long shared = kernel ? static_shared_bytes(module->path, name) : 0;
+    if (shared > DEFAULT_SHARED_BYTES) return refused(INVALID_IMAGE, std::string(name) + ": more than 48 KB of static shared memory");
+    *function = new Function{name, static_cast<const Kernel*>(kernel), shared, DEFAULT_SHARED_BYTES - shared};
+    return SUCCESS;
+}
+
+Result cuFuncSetAttribute(Function* function, int attribute, int value) {
+    NEEDS_CONTEXT;
+    constexpr int MAX_DYNAMIC_SHARED_SIZE_BYTES = 8, PREFERRED_SHARED_MEMORY_CARVEOUT = 9;
+    if (attribute == PREFERRED_SHARED_MEMORY_CARVEOUT) return value >= -1 && value <= 100 ? SUCCESS : INVALID_VALUE;
+    if (attribute != MAX_DYNAMIC_SHARED_SIZE_BYTES) return refused(INVALID_VALUE, "unknown attribute " + std::to_string(attribute));
+    if (value < 0 || function->static_shared_bytes + value > max_shared_bytes()) {
+        return refused(INVALID_VALUE, function->name + ": more shared memory than the card has");
+    }
+    function->max_dynamic_shared_bytes = value;
     return SUCCESS;
 }
 
@@ -327,9 +421,12 @@ Result cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
     if (!grid_fits || threads == 0 || threads > max_threads || block_z > 64) {
         return refused(INVALID_VALUE, function->name + ": the grid or the block is empty or too large");
     }
-    if (dynamic_shared_bytes || extra) return refused(INVALID_VALUE, "dynamic shared memory and `extra` are not known");
+    if (extra) return refused(INVALID_VALUE, "`extra` is not known");
+    if (dynamic_shared_bytes > function->max_dynamic_shared_bytes) {
+        return refused(INVALID_VALUE, function->name + ": more dynamic shared memory than cuFuncSetAttribute has allowed");
+    }
     Operation operation(stream, "kernel", function->name);
-    if (mode() != Mode::idle) run_kernel(*function->kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, parameters);
+    if (mode() != Mode::idle) run_kernel(*function->kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, dynamic_shared_bytes, parameters);
     // As on a card, a kernel's fault shows in a later call.
     return SUCCESS;
 }

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <deque>
+#include <map>
+#include <thread>
 
 namespace stand_in {
 
@@ -25,6 +27,8 @@ bool faulted = false;
 Clock host;
 std::deque<Stream> streams{{0, true, {}}};
 std::deque<Past> past{{0, "nothing"}};
+// The numbers of the operations that hang, by their owners.
+std::multimap<const void*, uint32_t> hangs;
 
 }  // namespace
 
@@ -63,13 +67,34 @@ void merge(Clock& into, const Clock& other) {
 
 void host_has_seen(const Clock& clock) {
     trace("wait", "-", 0);
-    merge(host, clock);
+    Clock awaited = clock;
+    wait_until_finished(awaited);
+    merge(host, awaited);
 }
 
 void host_waits_for_all() {
     Clock all;
     for (const Stream& stream : streams) merge(all, stream.clock);
     host_has_seen(all);
+}
+
+void start_hang(const void* owner) { hangs.emplace(owner, running->number); }
+
+void end_hang(const void* owner) { hangs.erase(owner); }
+
+bool has_finished(const Clock& clock) {
+    return std::none_of(hangs.begin(), hangs.end(), [&](auto hang) {
+        size_t stream = past[hang.second].stream;
+        return stream < clock.size() && clock[stream] >= hang.second;
+    });
+}
+
+void wait_until_finished(Clock clock) {
+    while (!has_finished(clock)) {
+        lock.unlock();
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        lock.lock();
+    }
 }
 
 Operation::Operation(Stream* stream, const char* kind, std::string name)

@@ -38,6 +38,9 @@ inline Mode mode() {
 // The compute capability, such as 86.
 inline int architecture() { return setting("STAND_IN_ARCHITECTURE", 90); }
 
+// The version of NVRTC and cuBLAS, such as 12090.
+inline int toolkit() { return setting("STAND_IN_TOOLKIT", 13000); }
+
 // The first bytes of what our NVRTC calls a cubin. The path of a shared library follows.
 struct Image {
     char magic[8] = {'s', 't', 'a', 'n', 'd', '-', 'i', 'n'};
@@ -50,6 +53,25 @@ inline float from_bf16(uint16_t bits) { return __builtin_bit_cast(float, uint32_
 inline uint16_t to_bf16(float value) {
     uint32_t bits = __builtin_bit_cast(uint32_t, value);
     return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+inline float from_f16(uint16_t bits) {
+    uint32_t sign = uint32_t(bits & 0x8000) << 16, rest = bits & 0x7fff;
+    uint32_t subnormal = __builtin_bit_cast(uint32_t, int(rest) * 0x1p-24f);
+    uint32_t normal = (rest << 13) + ((rest >= 0x7c00 ? 255 - 31 : 127 - 15) << 23);
+    return __builtin_bit_cast(float, sign | (rest < 0x400 ? subnormal : normal));
+}
+
+// To the nearest, and a tie to the even one. From 65520 on, that is infinity.
+inline uint16_t to_f16(double value) {
+    if (value != value) return 0x7fff;
+    uint16_t sign = __builtin_signbit(value) ? 0x8000 : 0;
+    double size = __builtin_fabs(value);
+    if (size >= 65520) return sign | 0x7c00;
+    // Doubles near 2^28 are 2^-24 apart, as the subnormals are, so the addition rounds to one of them.
+    if (size < 0x1p-14) return sign | uint16_t(__builtin_bit_cast(uint64_t, size + 0x1p28));
+    uint64_t bits = __builtin_bit_cast(uint64_t, size) - (uint64_t(1023 - 15) << 52);
+    return sign | (bits + (1ul << 41) - 1 + (bits >> 42 & 1)) >> 42;
 }
 
 // Held by every call into a library.
@@ -80,9 +102,17 @@ Stream* create_stream(bool is_blocking);
 // Null is the default stream. Returns null for anything that is not a stream.
 Stream* find_stream(void* handle);
 void merge(Clock& into, const Clock& other);
-// The host has waited for this much, so all that it queues later comes after it.
+// The host waits for this much, so all that it queues later comes after it.
 void host_has_seen(const Clock& clock);
 void host_waits_for_all();
+
+// The running operation does not end, and so neither does what follows it, until `end_hang(owner)`.
+void start_hang(const void* owner);
+void end_hang(const void* owner);
+// False if this work includes an operation that hangs.
+bool has_finished(const Clock& clock);
+// The caller holds `lock` once. Other threads can take it while this one waits.
+void wait_until_finished(Clock clock);
 
 // A kernel, product or copy, for as long as it runs.
 struct Operation {
@@ -105,10 +135,11 @@ const std::string& name_of_operation(uint32_t number);
 
 enum class Access { read, write, copy_out };
 
-// 0 if the card is full.
+// 0 if the card is full, unless STAND_IN_OVERCOMMIT lets the rest spill into the host's memory.
 uint64_t allocate(size_t bytes);
 bool release(uint64_t address);
 size_t total_memory();
+size_t free_memory();
 bool is_device_address(uint64_t address);
 // Checks and counts an access by the running operation. After a fault, it returns false.
 bool touch(uint64_t address, size_t bytes, Access access);

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "machine.h"
 
 namespace stand_in {
@@ -42,11 +44,17 @@ bool conflict(const char* verb, uint32_t other, const char* other_verb) {
 
 size_t total_memory() { return setting("STAND_IN_MEMORY", 24l << 30); }
 
+size_t free_memory() { return total_memory() - std::min(in_use, total_memory()); }
+
 bool is_device_address(uint64_t address) { return address - base < ADDRESSES; }
 
 uint64_t allocate(size_t bytes) {
     uint64_t start = next, pages = (bytes + PAGE - 1) / PAGE;
-    if (in_use + bytes > total_memory() || start + (pages + 1) * PAGE > ADDRESSES) return 0;
+    if (bytes > ADDRESSES || start + (pages + 1) * PAGE > ADDRESSES) return 0;
+    if (bytes > free_memory()) {
+        if (!setting("STAND_IN_OVERCOMMIT", 0)) return 0;
+        trace("spill", "cuMemAlloc", bytes - free_memory());
+    }
     for (uint64_t page = 0; page < pages; page++) ends[start / PAGE + page] = start + bytes;
     // A page is left free after each allocation.
     next += (pages + 1) * PAGE;

@@ -30,6 +30,7 @@ struct Communicator {
     std::string folder;
     int rank, ranks;
     long meetings = 0;
+    bool hangs = false;
 
     std::string file(long meeting, int of) const { return folder + "/" + std::to_string(meeting) + "-" + std::to_string(of); }
 
@@ -58,6 +59,14 @@ Result refused(Result result, const std::string& why) {
     return result;
 }
 
+std::string variable(const char* name) { return std::getenv(name) ? std::getenv(name) : ""; }
+
+// NCCL reads its environment once, so a process cannot change this for a second communicator.
+bool uses_peer_to_peer() {
+    static const bool uses = variable("NCCL_P2P_DISABLE") != "1";
+    return uses;
+}
+
 // Runs one operation. `combine` gets every rank's input, and fills the output.
 template <typename Combine>
 Result collective(const char* name, const void* input, bool reads, void* output, size_t bytes, int root,
@@ -71,6 +80,12 @@ Result collective(const char* name, const void* input, bool reads, void* output,
     Operation operation(stream, "collective", name);
     if (reads && !touch(uint64_t(input), bytes, Access::read)) return CUDA_ERROR;
     if (!touch(uint64_t(output), bytes, Access::write)) return CUDA_ERROR;
+    if (communicator->hangs) {
+        // What an aborted operation leaves in its output is undefined. These bytes are NaN in every type.
+        std::memset(output, 0xff, bytes);
+        start_hang(communicator);
+        return SUCCESS;
+    }
 
     // Real ranks that differ in this hang, or corrupt each other's memory.
     std::string call = std::string(name) + " of " + std::to_string(bytes) + " from " + std::to_string(root) + ";";
@@ -98,19 +113,42 @@ Result ncclGetVersion(int* version) {
 const char* ncclGetErrorString(Result result) { return result == INVALID_USAGE ? "invalid usage" : "an error of the stand-in"; }
 
 Result ncclGetUniqueId(Id* id) {
+    uses_peer_to_peer();
     const char* parent = std::getenv("STAND_IN_MEETINGS");
     std::snprintf(id->folder, sizeof id->folder, "%s/XXXXXX", parent ? parent : std::filesystem::temp_directory_path().c_str());
     return mkdtemp(id->folder) ? SUCCESS : SYSTEM_ERROR;
 }
 
+// STAND_IN_NCCL_HANG imitates cards between which peer-to-peer copies never arrive. With 1, the
+// collectives hang unless NCCL_P2P_DISABLE is 1; with `always`, even then; with `init`, this call hangs.
 Result ncclCommInitRank(Communicator** communicator, int ranks, Id id, int rank) {
+    std::string hang = variable("STAND_IN_NCCL_HANG");
+    bool hangs = (uses_peer_to_peer() && hang == "1") || hang == "always";
+    while (hang == "init") pause();
     std::lock_guard<std::recursive_mutex> guard(lock);
     if (rank < 0 || rank >= ranks) return refused(INVALID_ARGUMENT, "no such rank");
     if (!has_context) return refused(CUDA_ERROR, "no context is current");
     auto* own = new Communicator{id.folder, rank, ranks};
     auto cards = own->meet(std::to_string(card));
     if (std::set<std::string>(cards.begin(), cards.end()).size() < cards.size()) return refused(INVALID_USAGE, "two ranks have one card");
+    // One rank that hangs stops them all.
+    for (const std::string& theirs : own->meet(hangs ? "hangs" : "")) own->hangs |= !theirs.empty();
     communicators.insert(*communicator = own);
+    return SUCCESS;
+}
+
+// A hang is no error to NCCL.
+Result ncclCommGetAsyncError(Communicator* communicator, Result* error) {
+    std::lock_guard<std::recursive_mutex> guard(lock);
+    *error = SUCCESS;
+    return communicators.count(communicator) ? SUCCESS : refused(INVALID_ARGUMENT, "not a communicator");
+}
+
+Result ncclCommAbort(Communicator* communicator) {
+    std::lock_guard<std::recursive_mutex> guard(lock);
+    if (!communicators.erase(communicator)) return refused(INVALID_ARGUMENT, "not a communicator");
+    end_hang(communicator);
+    delete communicator;
     return SUCCESS;
 }
 

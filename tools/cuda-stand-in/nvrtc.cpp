@@ -21,8 +21,11 @@ namespace {
 // nvrtcResult
 enum Result { SUCCESS = 0, INVALID_INPUT = 3, INVALID_PROGRAM = 4, INVALID_OPTION = 5, COMPILATION = 6 };
 
-// Those of CUDA 13.0.
-constexpr int ARCHITECTURES[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
+// Those of CUDA 12.9 and 13.0.
+std::vector<int> architectures() {
+    if (toolkit() < 13000) return {50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120, 121};
+    return {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
+}
 
 struct Program {
     // The source and its headers, by name.
@@ -49,8 +52,14 @@ std::string quote(const std::string& text) {
     return all + "'";
 }
 
-bool compile(Program& program, const fs::path& library) {
-    fs::path work = library.string() + "." + std::to_string(gettid());
+fs::path cache_entry(const std::string& key, const char* extension) {
+    return own_folder() / "cache" / (std::to_string(std::hash<std::string>()(key)) + extension);
+}
+
+// Makes `link` point to the program's library. Programs that are the same after preprocessing, as most
+// are for two architectures or after a change to a header that they do not include, share one library.
+bool compile(Program& program, int architecture, const fs::path& link) {
+    fs::path work = link.string() + "." + std::to_string(gettid());
     fs::create_directories(work);
     for (auto& [name, text] : program.files) std::ofstream(work / name) << text;
     fs::copy(own_folder() / "device.h", work / "stand_in_device.h");
@@ -58,15 +67,22 @@ bool compile(Program& program, const fs::path& library) {
         return std::system(("cd " + quote(work) + " && " + command + " 2>>log").c_str()) == 0;
     };
     // Like NVRTC without an include path, it finds none of the system's headers.
-    bool is_done = run("g++ -E -P -nostdinc -x c++ " + quote(program.name) + " -o preprocessed");
-    if (is_done) {
-        std::ofstream(work / "translated.cpp") << translate(read(work / "preprocessed"), mode() != Mode::compute);
+    std::string define = " -D__CUDA_ARCH__=" + std::to_string(10 * architecture);
+    bool is_done = run("g++ -E -P -nostdinc -x c++ " + quote(program.name) + define + " -o preprocessed");
+    std::string preprocessed = read(work / "preprocessed");
+    fs::path library = cache_entry(preprocessed + std::to_string(mode() == Mode::compute), ".so");
+    if (is_done && !fs::exists(library)) {
+        std::ofstream(work / "translated.cpp") << translate(preprocessed, mode() != Mode::compute);
         // Linked in a step of its own, so that the sanitizers' own libraries stay out.
         is_done = run("g++ -c -std=c++17 -O2 -fPIC -fno-math-errno -fno-strict-aliasing -fsanitize=thread,alignment "
                       "--param tsan-instrument-func-entry-exit=0 -DSTAND_IN_KERNEL -include stand_in_device.h translated.cpp") &&
                   run("g++ -shared -Wl,-Bsymbolic translated.o " + quote(own_folder() / "../driver/libcuda.so.1") + " -o library");
+        if (is_done) fs::rename(work / "library", library);
     }
-    if (is_done) fs::rename(work / "library", library);
+    if (is_done) {
+        fs::create_symlink(library.filename(), work / "link");
+        fs::rename(work / "link", link);
+    }
     program.log = read(work / "log");
     fs::remove_all(work);
     return is_done;
@@ -77,18 +93,18 @@ bool compile(Program& program, const fs::path& library) {
 extern "C" {
 
 Result nvrtcVersion(int* major, int* minor) {
-    *major = 13;
-    *minor = 0;
+    *major = toolkit() / 1000;
+    *minor = toolkit() % 1000 / 10;
     return SUCCESS;
 }
 
 Result nvrtcGetNumSupportedArchs(int* count) {
-    *count = std::size(ARCHITECTURES);
+    *count = architectures().size();
     return SUCCESS;
 }
 
-Result nvrtcGetSupportedArchs(int* architectures) {
-    std::copy(std::begin(ARCHITECTURES), std::end(ARCHITECTURES), architectures);
+Result nvrtcGetSupportedArchs(int* supported) {
+    for (int architecture : architectures()) *supported++ = architecture;
     return SUCCESS;
 }
 
@@ -120,15 +136,15 @@ Result nvrtcCompileProgram(Program* program, int count, const char* const* optio
             return INVALID_OPTION;
         }
     }
-    if (!std::count(std::begin(ARCHITECTURES), std::end(ARCHITECTURES), image.architecture)) {
+    if (auto known = architectures(); !std::count(known.begin(), known.end(), image.architecture)) {
         program->log = "a cubin needs a real architecture that this version supports";
         return INVALID_OPTION;
     }
 
-    std::string everything = program->name + std::to_string(mode() == Mode::compute);
+    std::string everything = program->name + std::to_string(mode() == Mode::compute) + std::to_string(image.architecture);
     for (auto& [name, text] : program->files) everything += name + text;
-    fs::path library = own_folder() / "cache" / (std::to_string(std::hash<std::string>()(everything)) + ".so");
-    if (!fs::exists(library) && !compile(*program, library)) return COMPILATION;
+    fs::path library = cache_entry(everything, ".link");
+    if (!fs::exists(library) && !compile(*program, image.architecture, library)) return COMPILATION;
     program->cubin = std::string(reinterpret_cast<char*>(&image), sizeof image) + library.string() + '\0';
     return SUCCESS;
 }

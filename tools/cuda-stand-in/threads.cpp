@@ -9,10 +9,11 @@
 #include <ucontext.h>
 
 namespace stand_in {
+
+alignas(64) char stacks[MAX_THREADS][STACK];
+
 namespace {
 
-constexpr unsigned MAX_THREADS = 1024;
-constexpr size_t STACK = 64 << 10;
 // The smallest access that is told apart from its neighbours.
 constexpr size_t CELL = 2;
 constexpr uint16_t SEVERAL = 0xffff;
@@ -21,7 +22,9 @@ enum class State { ready, at_barrier, at_instruction, finished };
 
 struct Copy {
     uint32_t address;
-    std::vector<char> bytes;
+    size_t size;
+    uint64_t group;
+    std::array<char, 16> bytes;
 };
 
 struct Thread {
@@ -33,6 +36,7 @@ struct Thread {
     const void* operands;
     void (*execute)(const void*, const Lanes&);
     std::vector<Copy> copies;
+    uint64_t committed_groups = 0;
 };
 
 // What is known of some shared memory. A phase lasts from one barrier to the next.
@@ -43,7 +47,6 @@ struct Cell {
 };
 
 Thread threads[MAX_THREADS];
-alignas(64) char stacks[MAX_THREADS][STACK];
 jmp_buf scheduler, launcher;
 std::vector<Cell> cells;
 uint64_t phase = 0, first_phase_of_block = 0;
@@ -52,6 +55,8 @@ const Kernel* kernel;
 void** parameters;
 Index grid, block, current_block;
 unsigned current;
+size_t shared_size;
+const bool computes = mode() == Mode::compute;
 
 void yield(State state) {
     threads[current].state = state;
@@ -134,11 +139,9 @@ void run_grid() {
     }
 }
 
-size_t shared_size() { return kernel->shared_end - kernel->shared_start; }
-
 void touch_shared(size_t address, size_t bytes, bool writes, uint16_t thread) {
-    if (address + bytes > shared_size()) trap("an access is outside shared memory");
-    if (mode() != Mode::compute) return;
+    if (address + bytes > shared_size) trap("an access is outside shared memory");
+    if (!computes) return;
     for (size_t at = address / CELL; at * CELL < address + bytes; at++) {
         Cell& cell = cells[at];
         if (cell.awaits_copy) trap("shared memory is used while an asynchronous copy to it is under way");
@@ -157,25 +160,26 @@ void touch_shared(size_t address, size_t bytes, bool writes, uint16_t thread) {
 }
 
 void mark_copy(const Copy& copy, bool is_under_way) {
-    for (size_t at = 0; at < copy.bytes.size(); at += CELL) cells[(copy.address + at) / CELL].awaits_copy = is_under_way;
+    for (size_t at = 0; at < copy.size; at += CELL) cells[(copy.address + at) / CELL].awaits_copy = is_under_way;
 }
+
+}  // namespace
 
 void check(const void* pointer, size_t bytes, bool writes) {
     auto address = reinterpret_cast<uint64_t>(pointer);
     if (address - reinterpret_cast<uint64_t>(stacks[current]) < STACK) return;
     uint64_t in_shared = address - reinterpret_cast<uint64_t>(kernel->shared_start);
-    if (in_shared < shared_size()) return touch_shared(in_shared, bytes, writes, current);
+    if (in_shared <= shared_size) return touch_shared(in_shared, bytes, writes, current);
     if (!touch(address, bytes, writes ? Access::write : Access::read)) trap("");
 }
 
-}  // namespace
-
-void run_kernel(const Kernel& own, Index grid_size, Index block_size, void** own_parameters) {
+void run_kernel(const Kernel& own, Index grid_size, Index block_size, size_t dynamic_shared_bytes, void** own_parameters) {
     kernel = &own;
     grid = grid_size;
     block = block_size;
     parameters = own_parameters;
-    cells.assign(shared_size() / CELL + 1, {});
+    shared_size = kernel->shared_end - kernel->shared_start + dynamic_shared_bytes;
+    cells.assign(shared_size / CELL + 1, {});
     if (!_setjmp(launcher)) run_grid();
 }
 
@@ -191,11 +195,11 @@ Index block_size() { return block; }
 Index grid_size() { return grid; }
 
 void synchronize_block() {
-    if (mode() == Mode::compute) yield(State::at_barrier);
+    if (computes) yield(State::at_barrier);
 }
 
 void with_warp(const void* instruction, const void* own, void (*execute)(const void*, const Lanes&)) {
-    if (mode() != Mode::compute) return;
+    if (!computes) return;
     threads[current].instruction = instruction;
     threads[current].operands = own;
     threads[current].execute = execute;
@@ -218,7 +222,7 @@ unsigned shuffle_xor(unsigned mask, unsigned value, unsigned distance) {
 
 unsigned long shared_address(const void* pointer) {
     size_t address = static_cast<const char*>(pointer) - kernel->shared_start;
-    if (address >= shared_size()) trap("a pointer is taken for shared memory, but points elsewhere");
+    if (address >= shared_size) trap("a pointer is taken for shared memory, but points elsewhere");
     return address;
 }
 
@@ -234,20 +238,24 @@ void start_copy(uint32_t address, const void* source, size_t bytes, size_t sourc
     if (from % bytes || to % bytes || source_bytes > bytes) trap("an asynchronous copy is misaligned, or too long");
     if (source_bytes > 0 && !touch(from, source_bytes, Access::read)) trap("");
     touch_shared(address, bytes, true, current);
-    if (mode() != Mode::compute) return;
-    Copy copy{address, std::vector<char>(bytes)};
+    if (!computes) return;
+    Copy copy{address, bytes, threads[current].committed_groups, {}};
     std::memcpy(copy.bytes.data(), source, source_bytes);
     mark_copy(copy, true);
-    threads[current].copies.push_back(std::move(copy));
+    threads[current].copies.push_back(copy);
 }
 
-void finish_copies() {
-    for (const Copy& copy : threads[current].copies) {
-        mark_copy(copy, false);
-        touch_shared(copy.address, copy.bytes.size(), true, current);
-        std::memcpy(const_cast<char*>(kernel->shared_start) + copy.address, copy.bytes.data(), copy.bytes.size());
+void commit_copies() { threads[current].committed_groups++; }
+
+void finish_copies(unsigned pending) {
+    std::vector<Copy>& copies = threads[current].copies;
+    auto copy = copies.begin();
+    for (; copy != copies.end() && copy->group + pending < threads[current].committed_groups; ++copy) {
+        mark_copy(*copy, false);
+        touch_shared(copy->address, copy->size, true, current);
+        std::memcpy(const_cast<char*>(kernel->shared_start) + copy->address, copy->bytes.data(), copy->size);
     }
-    threads[current].copies.clear();
+    copies.erase(copies.begin(), copy);
 }
 
 }  // namespace stand_in
