@@ -14,7 +14,7 @@ KERNELS = ROOT / "crates/bert-kernels/src/cuda/kernels"
 
 
 def declared_kernels() -> set[str]:
-    declaration = re.compile(r"^KERNEL\s+(?:__launch_bounds__\([\w, ]+\)\s+)?(\w+)\(", re.MULTILINE)
+    declaration = re.compile(r"^KERNEL\s+(?:__launch_bounds__\([^)]+\)\s+)?(\w+)\(", re.MULTILINE)
     return {name for file in KERNELS.iterdir() for name in declaration.findall(file.read_text())}
 
 
@@ -29,6 +29,8 @@ def environment(*libraries: str, **settings: object) -> dict[str, str]:
         {name: value for name, value in os.environ.items() if name not in elsewhere}
         | {"LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))}
         | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        # The stand-in's machine code differs by mode, and lasts only as long as its build.
+        | {"BERTSMITH_CACHE": str(STAND_IN / "nvrtc/cache" / str(settings.get("mode", "compute")))}
         | {f"STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
     )
 

@@ -1,7 +1,8 @@
-// libcublas: cublasGemmEx and cublasGemmStridedBatchedEx, with the rules that the cuBLAS manual
-// gives for their arguments. Matrices are column-major.
+// libcublas: cublasGemmEx and its two batched forms, with the rules that the cuBLAS manual gives
+// for their arguments. Matrices are column-major.
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "machine.h"
@@ -142,10 +143,11 @@ Status cublasSetMathMode(Handle* handle, int math_mode) {
     return handle->math_mode >= 0 && handle->math_mode <= TF32_TENSOR_OP_MATH ? SUCCESS : INVALID_VALUE;
 }
 
-Status cublasGemmStridedBatchedEx(Handle* handle, int transa, int transb, int m, int n, int k, const float* alpha,
-                                  const void* A, int Atype, int lda, long long strideA, const void* B, int Btype,
-                                  int ldb, long long strideB, const float* beta, void* C, int Ctype, int ldc,
-                                  long long strideC, int batches, int compute_type, int algorithm) {
+// `within` is the operation that this is a part of, or null.
+static Status gemm(Operation* within, Handle* handle, int transa, int transb, int m, int n, int k, const float* alpha,
+                   const void* A, int Atype, int lda, long long strideA, const void* B, int Btype, int ldb,
+                   long long strideB, const float* beta, void* C, int Ctype, int ldc, long long strideC, int batches,
+                   int compute_type, int algorithm) {
     NEEDS_HANDLE;
     if (!has_context) return refused(EXECUTION_FAILED, "no context is current");
     if (has_faulted()) return EXECUTION_FAILED;
@@ -180,13 +182,47 @@ Status cublasGemmStridedBatchedEx(Handle* handle, int transa, int transb, int m,
     bool as_tf32 = compute_type == COMPUTE_32F_FAST_TF32 || (compute_type == COMPUTE_32F && handle->math_mode == TF32_TENSOR_OP_MATH);
     // Older cards have no TF32, and compute in f32.
     as_tf32 = as_tf32 && architecture() >= 80;
-    Operation operation(find_stream(handle->stream), "product", "cublasGemm");
+    std::optional<Operation> operation;
+    if (!within) operation.emplace(find_stream(handle->stream), "product", "cublasGemm");
     for (int batch = 0; batch < batches; batch++) {
         bool is_sound = a.check(batch, Access::read) && b.check(batch, Access::read) &&
                         (*beta == 0.0f || c.check(batch, Access::read)) && c.check(batch, Access::write);
         if (!is_sound) return EXECUTION_FAILED;
         if (mode() != Mode::compute) continue;
         multiply(a.operand(batch, transa, as_tf32), b.operand(batch, transb, as_tf32), *alpha, *beta, c, batch);
+    }
+    return SUCCESS;
+}
+
+Status cublasGemmStridedBatchedEx(Handle* handle, int transa, int transb, int m, int n, int k, const float* alpha,
+                                  const void* A, int Atype, int lda, long long strideA, const void* B, int Btype,
+                                  int ldb, long long strideB, const float* beta, void* C, int Ctype, int ldc,
+                                  long long strideC, int batches, int compute_type, int algorithm) {
+    return gemm(nullptr, handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB, beta, C,
+                Ctype, ldc, strideC, batches, compute_type, algorithm);
+}
+
+// The three arrays of pointers are on the device. The manual wants the results apart from each other, and
+// each pointer aligned to 16 bytes if k is a multiple of 8, or to 4 bytes if it is even.
+Status cublasGemmBatchedEx(Handle* handle, int transa, int transb, int m, int n, int k, const float* alpha,
+                           const void* const* A, int Atype, int lda, const void* const* B, int Btype, int ldb,
+                           const float* beta, void* const* C, int Ctype, int ldc, int batches, int compute_type,
+                           int algorithm) {
+    NEEDS_HANDLE;
+    if (has_faulted()) return EXECUTION_FAILED;
+    Operation operation(find_stream(handle->stream), "product", "cublasGemm");
+    for (const void* array : {(const void*)A, (const void*)B, (const void*)C}) {
+        if (!is_device_address(uint64_t(array))) return refused(INVALID_VALUE, "an array of pointers is not on the device");
+        if (!touch(uint64_t(array), batches * sizeof(void*), Access::read)) return EXECUTION_FAILED;
+    }
+    if (mode() == Mode::idle) return SUCCESS;
+    if (std::set<void*>(C, C + batches).size() < size_t(batches)) return refused(INVALID_VALUE, "a result is named twice");
+    uint64_t alignment = k % 8 == 0 ? 16 : k % 2 == 0 ? 4 : 1;
+    for (int at = 0; at < batches; at++) {
+        if ((uint64_t(A[at]) | uint64_t(B[at]) | uint64_t(C[at])) % alignment) return refused(INVALID_VALUE, "a misaligned matrix");
+        Status status = gemm(&operation, handle, transa, transb, m, n, k, alpha, A[at], Atype, lda, 0, B[at], Btype, ldb, 0,
+                             beta, C[at], Ctype, ldc, 0, 1, compute_type, algorithm);
+        if (status != SUCCESS) return status;
     }
     return SUCCESS;
 }

@@ -201,6 +201,7 @@ Result cuDeviceGetAttribute(int* value, int attribute, int device) {
         {8, DEFAULT_SHARED_BYTES},   // MAX_SHARED_MEMORY_PER_BLOCK
         {10, WARP},                  // WARP_SIZE
         {16, 132},                   // MULTIPROCESSOR_COUNT
+        {18, 0},                     // INTEGRATED
         {75, architecture() / 10},   // COMPUTE_CAPABILITY_MAJOR
         {76, architecture() % 10},   // COMPUTE_CAPABILITY_MINOR
         {97, max_shared_bytes()},    // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN

@@ -24,8 +24,24 @@ pub struct Activations {
     /// The f32 values that `tensor` was rounded from. A backend keeps them for the residual stream,
     /// and the gradient is then f32 too.
     unrounded: Option<Tensor<2>>,
-    /// Whether a recorded operation has given it a gradient in this backward pass.
-    has_gradient: Arc<AtomicBool>,
+    gradient: Arc<GradientState>,
+}
+
+/// What the operations that read some activations tell each other, and the one that wrote them, in a
+/// backward pass.
+#[derive(Default)]
+pub(crate) struct GradientState {
+    /// Whether a recorded operation has given them a gradient.
+    is_set: AtomicBool,
+    /// That gradient in half precision, if the last operation that added to it wrote that too.
+    rounded: Mutex<Option<Tensor<2>>>,
+}
+
+impl GradientState {
+    /// Replaces the rounded gradient, and returns the one before.
+    pub(crate) fn replace_rounded(&self, rounded: Option<Tensor<2>>) -> Option<Tensor<2>> {
+        std::mem::replace(&mut self.rounded.lock().expect(POISONED), rounded)
+    }
 }
 
 impl From<Tensor<2>> for Activations {
@@ -36,7 +52,7 @@ impl From<Tensor<2>> for Activations {
 
 impl Activations {
     pub(crate) fn new(tensor: Tensor<2>, unrounded: Option<Tensor<2>>) -> Self {
-        Self { tensor, unrounded, has_gradient: Arc::default() }
+        Self { tensor, unrounded, gradient: Arc::default() }
     }
 
     /// Its most precise values.
@@ -49,11 +65,21 @@ impl Activations {
     }
 
     #[cfg(feature = "cuda")]
+    pub(crate) fn into_exact(self) -> Tensor<2> {
+        self.unrounded.unwrap_or(self.tensor)
+    }
+
+    #[cfg(feature = "cuda")]
     pub(crate) fn parts(&self) -> (&Tensor<2>, Option<&Tensor<2>>) {
         (&self.tensor, self.unrounded.as_ref())
     }
 
-    /// Starts a graph here. After [`backward`], the second result holds the gradient.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn gradient_state(&self) -> Arc<GradientState> {
+        self.gradient.clone()
+    }
+
+    /// Starts a graph here. After [`Backend::backward`], the second result holds the gradient.
     pub fn tracked(self) -> (Self, Caught) {
         let caught = Caught::default();
         let place = caught.0.clone();
@@ -99,8 +125,7 @@ impl Caught {
 /// One end of a graph, where a backward pass starts.
 pub struct Root(Tensor<2>);
 
-/// Runs the backward pass, which adds to the gradients of the weights that were used.
-pub fn backward(roots: impl IntoIterator<Item = Root>) {
+pub(crate) fn backward(roots: Vec<Root>) {
     if let Some(sum) = roots.into_iter().map(|root| root.0).reduce(|a, b| a + b) {
         sum.backward();
     }
@@ -180,7 +205,7 @@ pub(crate) fn record<const N: usize>(
     }
     let parents = inputs.each_ref().map(|input| Parent {
         is_on_cpu: is_on_cpu(&input.tensor),
-        has_gradient: input.has_gradient.clone(),
+        gradient: input.gradient.clone(),
     });
     let nodes = inputs.each_ref().map(|input| {
         on_backend!(is_on_cpu(&input.tensor), B => {
@@ -188,7 +213,8 @@ pub(crate) fn record<const N: usize>(
             tensor.try_into_primitive::<Autodiff<B>>().expect(MISPLACED).node()
         })
     });
-    let (Activations { tensor, unrounded, .. }, backward) = forward(inputs.map(untracked), true);
+    let (Activations { tensor, unrounded, gradient }, backward) =
+        forward(inputs.map(untracked), true);
     let step = Step { is_on_cpu: is_on_cpu(&tensor), parents, backward };
     let tensor = on_backend!(step.is_on_cpu, B => {
         let output = tensor.try_into_primitive::<B>().expect(MISPLACED);
@@ -198,7 +224,7 @@ pub(crate) fn record<const N: usize>(
             OpsKind::UnTracked(op) => op.finish(output),
         })
     });
-    Activations::new(tensor, unrounded)
+    Activations { tensor, unrounded, gradient }
 }
 
 /// Makes `output` the start of a graph. The backward pass hands its gradient to `receive`.
@@ -213,13 +239,13 @@ pub(crate) fn source(
             receive(gradient);
             [leaf.tensor]
         };
-        (output, Box::new(backward))
+        (Activations::new(output.tensor, output.unrounded), Box::new(backward))
     })
 }
 
 struct Parent {
     is_on_cpu: bool,
-    has_gradient: Arc<AtomicBool>,
+    gradient: Arc<GradientState>,
 }
 
 struct Step<const N: usize> {
@@ -253,14 +279,15 @@ impl<Output: burn_backend::Backend, const N: usize> ops::Backward<Output, N> for
         let mut earlier = std::array::from_fn(|input| {
             let node = ops.parents[input].as_ref()?;
             let parent = &step.parents[input];
-            parent.has_gradient.swap(false, Relaxed).then(|| consume(node, parent.is_on_cpu))
+            parent.gradient.replace_rounded(None);
+            parent.gradient.is_set.swap(false, Relaxed).then(|| consume(node, parent.is_on_cpu))
         });
         let results = (step.backward)(upstream, &mut earlier);
         for (input, (earlier, result)) in earlier.into_iter().zip(results).enumerate() {
             let (Some(node), parent) = (&ops.parents[input], &step.parents[input]) else {
                 continue;
             };
-            parent.has_gradient.store(true, Relaxed);
+            parent.gradient.is_set.store(true, Relaxed);
             for gradient in earlier.into_iter().chain([result]) {
                 on_backend!(parent.is_on_cpu, B => {
                     let gradient = gradient.try_into_primitive::<B>().expect(MISPLACED);

@@ -8,7 +8,7 @@ use burn_tensor::{DType, Device, Tensor};
 use crate::flat::Tensors;
 use crate::{
     Activation, Activations, Attention, Collectives, Dropout, Flat, Indices, Layout, Linear,
-    Lookup, Loss, Norm, Sample, Score, Sequences, Update, Weight, twins,
+    Lookup, Loss, Norm, Root, Sample, Score, Sequences, Update, Weight, twins,
 };
 
 /// Computes an encoder's operations on one device, in one precision. A default method is the
@@ -176,7 +176,7 @@ pub trait Backend: Send + Sync {
 
     /// The cross-entropy of each target's logits, `x × weightᵀ + bias`. The loss that is
     /// differentiated is `scale` times their sum. The weights' gradients may be added at once, so a
-    /// tracked result must go to [`backward`](crate::backward).
+    /// tracked result must go to [`Backend::backward`].
     fn decoder_loss(&self, x: Activations, decoder: &Linear, labels: &Indices, scale: f32) -> Loss {
         let logits = twins::affine(x.into_tensor(), decoder, self.precision());
         Loss::new(twins::cross_entropy(logits, labels), scale)
@@ -202,10 +202,26 @@ pub trait Backend: Send + Sync {
         twins::scores(twins::affine(x.into_tensor(), decoder, self.precision()), labels)
     }
 
+    /// Runs the backward pass, which adds to the gradients of the weights that were used.
+    fn backward(&self, roots: Vec<Root>) {
+        crate::autodiff::backward(roots);
+    }
+
     /// Clips the gradients and takes an optimizer step, which may overwrite them. Returns their
-    /// norm before clipping, `[1, 1]`.
+    /// norm before clipping, `[1, 1]`. Under a [loss scale](crate::LossScale), a norm that is not finite
+    /// means that the step was skipped.
     fn update(&self, update: &Update) -> Tensor<2> {
         twins::update(update, twins::l2_norm, twins::adamw)
+    }
+
+    /// The bytes that the device could still give, if it tells.
+    fn free_memory(&self) -> Option<u64> {
+        None
+    }
+
+    /// Gives back the memory that no tensor holds, and what a pass that failed has left.
+    fn release_memory(&self) {
+        self.device().memory_cleanup();
     }
 
     /// Runs `work`, and times each kernel that it launches. Empty if the backend cannot.
@@ -222,6 +238,11 @@ pub trait Backend: Send + Sync {
 
     /// The library that sums between such devices, if they have one, or why it cannot be loaded.
     fn collectives(&self) -> Option<Result<Box<dyn Collectives>, String>> {
+        None
+    }
+
+    /// A text that changes with the device, its libraries and its kernels, if the backend can give one.
+    fn identity(&self) -> Option<String> {
         None
     }
 

@@ -34,6 +34,12 @@ impl Bins {
     }
 }
 
+/// The scores that one head computes for sequences of these lengths, where attention is in bins.
+pub fn binned_scores(lengths: &[usize]) -> usize {
+    let bins = Bins::new(&Sequences::new(lengths, ()));
+    bins.count * bins.length * bins.length
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -28,19 +28,20 @@
 
 mod autodiff;
 mod backend;
-#[cfg(any(test, feature = "_gpu"))]
-#[cfg_attr(not(feature = "_gpu"), allow(dead_code, reason = "it is tested without a GPU's build"))]
+#[cfg_attr(not(feature = "_gpu"), allow(dead_code, reason = "only a GPU fills the bins"))]
 mod bins;
 pub mod check;
 mod collectives;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod disk_cache;
 mod dropout;
 mod failure;
 mod flat;
 mod indices;
 mod layers;
+mod loss_scale;
 mod optimizer;
 mod twins;
 #[cfg(feature = "wgpu")]
@@ -48,16 +49,19 @@ mod wgpu;
 
 use burn_tensor::{Device, Tensor, TensorData};
 
-pub use crate::autodiff::{Activations, Caught, Loss, Root, backward};
+pub use crate::autodiff::{Activations, Caught, Loss, Root};
 pub use crate::backend::{Backend, KernelTime};
+pub use crate::bins::binned_scores;
 pub use crate::collectives::Collectives;
 pub use crate::cpu::isa::Isa;
 pub use crate::cpu::{Cpu, memory};
+pub use crate::disk_cache::CacheEntry;
 pub use crate::dropout::Dropout;
 pub use crate::failure::Failure;
 pub use crate::flat::{Flat, Gradients, Layout, Weight, Written};
 pub use crate::indices::{Indices, Sequences};
 pub use crate::layers::{Activation, Attention, Linear, Lookup, Norm, Rope, Sample, Score};
+pub use crate::loss_scale::LossScale;
 pub use crate::optimizer::{Rule, SlotUpdate, Update};
 pub use crate::twins::Plain;
 #[cfg(feature = "wgpu")]

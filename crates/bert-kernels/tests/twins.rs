@@ -21,7 +21,7 @@ fn contenders() -> Vec<Arc<dyn Backend>> {
     all.push(Arc::new(bert_kernels::Wgpu(burn_tensor::Device::wgpu(Default::default()))));
     #[cfg(feature = "cuda")]
     if let Some(card) = card() {
-        let best = card.backend(if card.has_bf16() { DType::BF16 } else { DType::F32 });
+        let best = card.backend(card.precisions()[0]);
         let next = |backend: &Arc<dyn Backend>| backend.fallback().map(|(slower, _)| slower);
         all.extend(std::iter::successors(Some(Arc::new(best) as Arc<_>), next));
     }
@@ -37,15 +37,6 @@ fn card() -> Option<Arc<bert_kernels::cuda::Card>> {
 
 #[track_caller]
 fn assert_twins(names: &[&str], all_sizes: impl IntoIterator<Item = Sizes>) {
-    assert_twins_on(contenders, names, all_sizes);
-}
-
-#[track_caller]
-fn assert_twins_on(
-    contenders: fn() -> Vec<Arc<dyn Backend>>,
-    names: &[&str],
-    all_sizes: impl IntoIterator<Item = Sizes>,
-) {
     let operations =
         names.iter().map(|&name| Operation::all().find(|own| own.name == name).unwrap());
     for sizes in all_sizes {
@@ -56,7 +47,11 @@ fn assert_twins_on(
                 let run = |backend: &dyn Backend| operation.results(backend, &sizes);
                 let found = Comparison::new(operation.name, &*backend, &expected, run);
                 let precision = backend.precision();
-                let tolerance = if precision == DType::F32 { 2e-5 } else { 3e-2 };
+                let tolerance = match precision {
+                    DType::F32 => 2e-5,
+                    DType::F16 => 4e-3,
+                    _ => 3e-2,
+                };
                 let name = backend.name();
                 assert!(
                     found.error <= tolerance,
@@ -109,7 +104,7 @@ fn other_activations() {
 
 #[test]
 fn the_parts_of_a_pre_norm_layer() {
-    assert_twins(&["linear, no bias", "pre-norm"], SIZES.map(sized));
+    assert_twins(&["linear, no bias", "pre-norm", "pre-norm residual"], SIZES.map(sized));
     let sizes = SIZES[..4].iter().copied().map(sized).flat_map(with_and_without_dropout);
     assert_twins(&["residual linear", "GeGLU"], sizes);
     assert_twins(&["mean of rows"], [Sizes { sequences: vec![5, 1, 70], ..sized([0, 37, 0]) }]);
@@ -189,7 +184,7 @@ fn picking_rows_gives_the_values_and_gradients_worked_out_by_hand() {
         let (rows, gradient) = Activations::from(column([1.0, 2.0, 3.0])).tracked();
         let picked = backend.pick_rows(rows, &backend.indices(vec![2, 0, 2]));
         assert_eq!(backend.values(picked.exact()), backend.values(&column([3.0, 1.0, 3.0])));
-        bert_kernels::backward([picked.with_gradient(column([1.0, 10.0, 100.0]))]);
+        backend.backward(vec![picked.with_gradient(column([1.0, 10.0, 100.0]))]);
         assert_eq!(
             backend.values(&gradient.take().unwrap()),
             backend.values(&column([10.0, 0.0, 101.0]))
@@ -206,7 +201,7 @@ fn decoder_with_cross_entropy() {
 #[test]
 fn decoder_with_a_sampled_softmax() {
     let sizes = SIZES.into_iter().chain([[301, 5, 70_001]]).map(sized);
-    assert_twins_on(cpus, &["sampled decoder"], sizes);
+    assert_twins(&["sampled decoder"], sizes);
 }
 
 #[test]

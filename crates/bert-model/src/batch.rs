@@ -150,22 +150,24 @@ impl Batch {
         self.targets.iter().map(|targets| targets.labels.len()).sum()
     }
 
-    /// The same tokens and targets in batches of whole sequences, each of at most `most_tokens` or
-    /// of one sequence.
-    pub fn split(&self, most_tokens: usize) -> Vec<Self> {
-        let mut parts = Vec::new();
-        let mut tokens = 0..0;
-        let mut sequences = Vec::new();
-        for &length in &self.sequences {
-            if !sequences.is_empty() && tokens.len() + length > most_tokens {
-                parts.push(self.part(tokens.clone(), std::mem::take(&mut sequences)));
-                tokens.start = tokens.end;
-            }
-            tokens.end += length;
-            sequences.push(length);
-        }
-        parts.push(self.part(tokens, sequences));
-        parts
+    /// The lengths of its sequences.
+    pub fn sequence_lengths(&self) -> &[usize] {
+        &self.sequences
+    }
+
+    /// The same tokens and targets in two batches of whole sequences, of about the same size. There must
+    /// be two sequences.
+    pub fn halves(&self) -> [Self; 2] {
+        let ends = self.sequences.iter().scan(0, |end, length| {
+            *end += length;
+            Some(*end)
+        });
+        let cuts = (1..self.sequences.len()).zip(ends);
+        let (count, middle) = cuts
+            .min_by_key(|(_, end)| (2 * end).abs_diff(self.tokens()))
+            .expect("there are two sequences");
+        let (first, second) = self.sequences.split_at(count);
+        [self.part(0..middle, first.into()), self.part(middle..self.tokens(), second.into())]
     }
 
     fn part(&self, tokens: Range<usize>, sequences: Vec<usize>) -> Self {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bert_kernels::Backend;
 use bert_kernels::check::{
-    self, ACTIVATIONS, Comparison, LAYERS, OPTIMIZERS, Operation, PRE_NORM_LAYERS, Results, Sizes,
+    self, ACTIVATIONS, Comparison, LAYERS, OPTIMIZERS, Operation, PRE_NORM_LAYERS, Results,
+    SAMPLED_DECODER, Sizes,
 };
 use toolkit::random::Random;
 
@@ -37,7 +38,7 @@ pub fn everything(
     config: &Config,
 ) -> impl Iterator<Item = Comparison> {
     let pre_norm = PRE_NORM_LAYERS.into_iter().filter(|_| config.family.is_pre_norm);
-    let operations = LAYERS.into_iter().chain(pre_norm).chain(OPTIMIZERS);
+    let operations = LAYERS.into_iter().chain(pre_norm).chain([SAMPLED_DECODER]).chain(OPTIMIZERS);
     alone(operations, backend, reference, config).chain(for_inference(backend, reference, config))
 }
 

@@ -1,6 +1,6 @@
 //! An encoder joined to its heads, and the forward and backward passes through them.
 
-use bert_kernels::{Activations, Gradients, Loss, Root, backward};
+use bert_kernels::{Activations, Gradients, Loss, Root};
 
 use crate::families::Encoder;
 use crate::parameters::{Parameter, Parameters};
@@ -108,7 +108,7 @@ impl Model {
         if checkpointing {
             self.backward_layer_by_layer(&tracked, roots_of_losses);
         } else {
-            backward(roots_of_losses(self.encode(&tracked)));
+            self.backend.backward(roots_of_losses(self.encode(&tracked)));
         }
         losses
     }
@@ -129,14 +129,16 @@ impl Model {
             let (input, input_gradient) = input.tracked();
             let output = encoder.layer(tracked, layer_inputs.len(), input);
             match upstream {
-                Some(gradient) => backward([output.with_gradient(gradient)]),
-                None => backward(roots_of_losses(output)),
+                Some(gradient) => self.backend.backward(vec![output.with_gradient(gradient)]),
+                None => self.backend.backward(roots_of_losses(output)),
             }
             upstream = input_gradient.take();
         }
-        backward([encoder
-            .embed(tracked)
-            .with_gradient(upstream.expect("the loss depends on the embeddings"))]);
+        self.backend.backward(vec![
+            encoder
+                .embed(tracked)
+                .with_gradient(upstream.expect("the loss depends on the embeddings")),
+        ]);
     }
 
     fn pass<'a>(&'a self, inputs: &'a Inputs, mode: Mode<'a>) -> Pass<'a> {

@@ -3,18 +3,18 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use bert_kernels::{Backend, Flat, Gradients, Rule, SlotUpdate, Update};
+use bert_kernels::{Backend, Flat, Gradients, LossScale, Rule, SlotUpdate, Update};
 use toolkit::random::Random;
 
-use crate::{Batch, Config, Example, Init, Model, Sampler, Slot, tasks};
+use crate::{Batch, Config, Example, Init, Model, Role, Sampler, tasks};
 
-/// A new model with AdamW's state, and one batch in which 15% of the tokens are targets.
+/// A new model with an optimizer's state, and one batch in which 15% of the tokens are targets.
 pub struct SyntheticTraining {
     model: Model,
     batch: Batch,
     gradients: Gradients,
     moments: [Flat; 2],
-    slots: Vec<Slot>,
+    uses_muon: bool,
     steps: u64,
 }
 
@@ -42,9 +42,9 @@ impl SyntheticTraining {
         );
         model.add_head(&tasks[0], Init::Normal, 0, Path::new("")).expect("no checkpoint is read");
         Self {
-            gradients: model.new_gradients(),
+            gradients: model.new_gradients().scaled(model.backend(), LossScale::default()),
             moments: [(); 2].map(|()| model.backend.allocate(model.weights.layout().clone())),
-            slots: model.parameters().iter().map(|parameter| parameter.slot).collect(),
+            uses_muon: false,
             model,
             batch,
             steps: 0,
@@ -57,36 +57,49 @@ impl SyntheticTraining {
         self.batch.sample_softmax(sampler.draw(0));
     }
 
+    /// From now on the layers' matrices take steps of Muon, not of AdamW.
+    pub fn use_muon(&mut self) {
+        self.uses_muon = true;
+    }
+
+    fn pass(&self) {
+        self.model.backward(
+            &self.batch,
+            &[self.batch.target_count() as f64],
+            false,
+            &self.gradients,
+        );
+    }
+
+    /// Accumulates gradients without a step, and waits for the device.
+    pub fn run_passes(&mut self, passes: usize) {
+        (0..passes).for_each(|_| self.pass());
+        self.model.backend.values(&self.model.backend.upload(vec![0.0], [1, 1]));
+    }
+
     /// Takes steps with clipping, and waits for the device after the last.
     pub fn run(&mut self, steps: usize) {
         let mut grad_norm = None;
         for _ in 0..steps {
             self.gradients.clear();
-            self.model.backward(
-                &self.batch,
-                &[self.batch.target_count() as f64],
-                false,
-                &self.gradients,
-            );
+            self.pass();
             self.steps += 1;
-            let rule = Rule::AdamW { step: self.steps };
-            grad_norm = Some(
-                self.model.backend.update(&Update {
-                    weights: &self.model.weights,
-                    gradients: &self.gradients,
-                    first_moments: &self.moments[0],
-                    second_moments: &self.moments[1],
-                    slots: self
-                        .slots
-                        .iter()
-                        .map(|&slot| SlotUpdate { slot, rule, weight_decay: 0.01 })
-                        .collect(),
-                    learning_rate: 1e-4,
-                    betas: (0.9, 0.999),
-                    epsilon: 1e-8,
-                    max_grad_norm: 1.0,
-                }),
-            );
+            let slots = self.model.parameters().into_iter().map(|parameter| {
+                let uses_muon = self.uses_muon && parameter.role == Role::Linear;
+                let rule = if uses_muon { Rule::Muon } else { Rule::AdamW { step: self.steps } };
+                SlotUpdate { slot: parameter.slot, rule, weight_decay: 0.01 }
+            });
+            grad_norm = Some(self.model.backend.update(&Update {
+                weights: &self.model.weights,
+                gradients: &self.gradients,
+                first_moments: &self.moments[0],
+                second_moments: &self.moments[1],
+                slots: slots.collect(),
+                learning_rate: 1e-4,
+                betas: (0.9, 0.999),
+                epsilon: 1e-8,
+                max_grad_norm: 1.0,
+            }));
         }
         if let Some(grad_norm) = grad_norm {
             self.model.backend.values(&grad_norm);

@@ -15,7 +15,7 @@ use serde::Serialize;
 use toolkit::console::{count, escape};
 use toolkit::{Outcome, parse};
 
-use crate::compute::{Compute, Hardware, Purpose, failure, is_within_tolerance};
+use crate::compute::{Compute, Hardware, Precision, Purpose, failure, is_within_tolerance};
 use crate::size::{ModelType, Size};
 
 /// Steps are timed until they have taken this many seconds.
@@ -113,7 +113,7 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Outcome {
     let report = Report {
         passed,
         device: hardware.name(),
-        precision: backend.precision().name().into(),
+        precision: Precision::of(&**backend).to_string(),
         facts: facts(&**backend),
         tolerance: tolerance(backend.precision()),
         comparisons,
@@ -144,7 +144,7 @@ fn facts(backend: &dyn Backend) -> Vec<Fact> {
 
 fn time_step(backend: &Arc<dyn Backend>, config: Config, rows: usize, length: usize) -> Step {
     let mut training = SyntheticTraining::new(config, backend.clone(), rows, length);
-    // The first step compiles kernels and grows the memory pool.
+    // The first step compiles kernels and grows the cache of buffers.
     training.run(1);
     let mut steps = 0;
     let started = Instant::now();

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use toolkit::console::count;
 use toolkit::{Error, Outcome, Progress, Result, parse};
 
+use crate::compute::pass_size;
 use crate::examples::HeldOut;
 use crate::model_args::{Loaded, ModelArgs};
 use crate::ranks::Ranks;
@@ -151,7 +152,7 @@ pub(crate) fn require_finite(outputs: impl IntoIterator<Item = f32>) -> Result<(
 
 pub(crate) fn not_finite() -> Error {
     Error::new("the model's output is not finite: its training has diverged")
-        .help("use an earlier checkpoint, or train with a lower --learning-rate")
+        .help("use an earlier checkpoint, or train with a lower --learning-rate. On a GPU in fp16, first try --precision f32")
 }
 
 /// The ranks share the rows, and all get the result. `None` if `should_stop` said so on any of
@@ -180,7 +181,9 @@ pub(crate) fn evaluate(
                 return Ok(None);
             }
             let batch = batch?;
-            for (targets, predictions) in batch.targets().iter().zip(model.predict(&batch)) {
+            for (targets, predictions) in
+                batch.targets().iter().zip(pass_size::predict(model, &batch))
+            {
                 let sums = totals.with_metric(index, &targets.task);
                 sums.add_targets(targets, log_frequencies);
                 sums.add_predictions(targets, &predictions);

@@ -12,6 +12,7 @@ use toolkit::console::escape;
 use toolkit::{Outcome, Result, parse};
 use wordpiece::Boundary;
 
+use crate::compute::pass_size;
 use crate::evaluate::require_finite;
 use crate::model_args::{Loaded, ModelArgs};
 use crate::shards;
@@ -71,7 +72,7 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
         let mut batch = Batch::new(&[tasks::language_model()]);
         batch.push(&Example { token_labels: &token_labels, ..Example::of(&text.ids) });
         writeln!(printed, "{}", escape(&text.text)).ok();
-        let logits = model.logits(&batch);
+        let logits = pass_size::logits(model, &batch);
         require_finite(logits.iter().copied())?;
         for (&at, logits) in masks.iter().zip(logits.chunks(model.config.vocab_size)) {
             let candidates =

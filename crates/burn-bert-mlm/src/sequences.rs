@@ -6,6 +6,7 @@ use toolkit::console::count;
 use toolkit::{Error, Progress, Result};
 use wordpiece::{Encoder, Kind, PairTemplate, Tokenizer};
 
+use crate::compute::pass_size;
 use crate::evaluate::{require_finite, tokens_per_batch};
 use crate::labelled::Record;
 
@@ -166,7 +167,7 @@ impl Sequences {
             let sequence_label = Some(0.0);
             batch.push(&Example { type_ids, token_labels, sequence_label, ..Example::of(ids) });
             if batch.tokens() >= tokens_per_batch(model) || done == self.all.len() {
-                let logits = model.logits(&batch);
+                let logits = pass_size::logits(model, &batch);
                 require_finite(logits.iter().copied())?;
                 results.extend(logits.chunks(logits.len() / batch.target_count()).map(&read));
                 batch = empty.clone();

@@ -20,28 +20,45 @@ pub(crate) struct Flags {
     /// Steps after the first, timed together
     #[arg(long, default_value_t = 1)]
     steps: usize,
-    /// Of BERT-base's 12
-    #[arg(long, default_value_t = 12)]
-    layers: usize,
-    /// Compute in f32, not in bf16
+    /// ModernBERT-base, not BERT-base
     #[arg(long)]
-    f32: bool,
+    modernbert: bool,
+    /// Another number of layers than the base model's
+    #[arg(long)]
+    layers: Option<usize>,
+    /// Another width, in heads of 64
+    #[arg(long)]
+    hidden_size: Option<usize>,
+    /// The card's best by default
+    #[arg(long, value_parser = ["f32", "bf16", "f16"])]
+    precision: Option<String>,
     /// Then run each operation alone, at head sizes that reach every kernel
     #[arg(long)]
     every_kernel: bool,
 }
 
-pub(crate) fn backend(is_f32: bool) -> Arc<dyn Backend> {
+pub(crate) fn backend(precision: Option<&str>) -> Arc<dyn Backend> {
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("error: {}", Failure::from_panic(panic.payload()))
     }));
     let card = Card::open(0).expect("there is a card or a stand-in");
-    Arc::new(card.backend(if is_f32 { DType::F32 } else { DType::BF16 }))
+    let is_wanted = |own: &DType| precision.is_none_or(|name| own.name() == name);
+    Arc::new(card.backend(
+        card.precisions().into_iter().find(is_wanted).expect("the card has this precision"),
+    ))
 }
 
 pub(crate) fn run(flags: &Flags) -> Outcome {
-    let (backend, config) =
-        (backend(flags.f32), Config { num_hidden_layers: flags.layers, ..Config::default() });
+    let backend = backend(flags.precision.as_deref());
+    let base = if flags.modernbert { Config::modernbert() } else { Config::default() };
+    let hidden_size = flags.hidden_size.unwrap_or(base.hidden_size);
+    let config = Config {
+        num_hidden_layers: flags.layers.unwrap_or(base.num_hidden_layers),
+        hidden_size,
+        num_attention_heads: hidden_size / 64,
+        intermediate_size: base.intermediate_size * hidden_size / base.hidden_size,
+        ..base
+    };
     let mut training = SyntheticTraining::new(config, backend.clone(), flags.rows, flags.length);
     // In the stand-in's trace, each read ends a part: the set-up, the first step, and the others.
     backend.values(&backend.upload(vec![0.0], [1, 1]));
@@ -65,7 +82,7 @@ pub(crate) fn run(flags: &Flags) -> Outcome {
                 dropout: 0.1,
                 window: None,
             };
-            for operation in Operation::on_every_device() {
+            for operation in Operation::all() {
                 operation.results(&*backend, &sizes);
             }
         }

@@ -37,7 +37,7 @@ pub(crate) struct Flags {
 fn backend(flags: &Flags) -> Arc<dyn Backend> {
     #[cfg(feature = "cuda")]
     if flags.cuda {
-        return crate::cuda_steps::backend(false);
+        return crate::cuda_steps::backend(None);
     }
     match flags {
         Flags { plain: true, .. } => Arc::new(Plain::f32()),

@@ -24,11 +24,12 @@ pub const LAYERS: [Operation; 10] = [
 ];
 
 /// What a pre-norm encoder without biases, such as ModernBERT, needs beside those.
-pub const PRE_NORM_LAYERS: [Operation; 6] = [
+pub const PRE_NORM_LAYERS: [Operation; 7] = [
     Operation { name: "mean of rows", run: mean_of_rows },
     Operation { name: "linear, no bias", run: linear_without_bias },
     Operation { name: "pre-norm", run: pre_norm },
     Operation { name: "residual linear", run: residual_linear },
+    Operation { name: "pre-norm residual", run: pre_norm_residual },
     Operation { name: "GeGLU", run: geglu },
     Operation { name: "rotary attention", run: rotary_attention },
 ];
@@ -36,9 +37,8 @@ pub const PRE_NORM_LAYERS: [Operation; 6] = [
 /// Made of two of [`LAYERS`], except on the CPU in bf16.
 pub(super) const FEED_FORWARD: Operation = Operation { name: "feed-forward", run: feed_forward };
 
-/// Only the CPU trains with it.
-pub(super) const SAMPLED_DECODER: Operation =
-    Operation { name: "sampled decoder", run: sampled_decoder };
+/// The decoder under a sampled softmax.
+pub const SAMPLED_DECODER: Operation = Operation { name: "sampled decoder", run: sampled_decoder };
 
 /// The activations that [`LAYERS`] does not cover.
 pub const ACTIVATIONS: [(Activation, Operation); 3] = [
@@ -138,6 +138,20 @@ fn residual_linear(trial: &Trial) -> Results {
 fn pre_norm(trial: &Trial) -> Results {
     trial.layer([trial.sizes.hidden], &trial.norm_groups()[..1], |[x], weights| {
         trial.backend.pre_norm(x, &norm_of(weights))
+    })
+}
+
+/// Two halves of a layer in a row, between which a backend may work in place.
+fn pre_norm_residual(trial: &Trial) -> Results {
+    let backend = trial.backend;
+    let hidden = trial.sizes.hidden;
+    let groups = [trial.linear_groups(1, hidden, hidden)[0], trial.norm_groups()[0]];
+    trial.layer([hidden], &groups, |[x], weights| {
+        let half = |x: Activations| {
+            let normalized = backend.pre_norm(x.clone(), &norm_of(&weights[1..]));
+            backend.residual_linear(normalized, &weights[0], None, x)
+        };
+        half(half(x))
     })
 }
 

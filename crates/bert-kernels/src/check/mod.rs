@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use burn_tensor::DType;
 use toolkit::random::Random;
 
-pub use self::cases::{ACTIVATIONS, LAYERS, OPTIMIZERS, PRE_NORM_LAYERS};
+pub use self::cases::{ACTIVATIONS, LAYERS, OPTIMIZERS, PRE_NORM_LAYERS, SAMPLED_DECODER};
 use self::trial::Trial;
 use crate::{Backend, Failure};
 
@@ -84,7 +84,11 @@ fn error(found: &[f32], expected: &[f32]) -> f32 {
 
 /// The error that rounding stays below in a precision, and that a wrong kernel does not.
 pub fn tolerance(precision: DType) -> f32 {
-    if precision == DType::F32 { 1e-4 } else { 4e-2 }
+    match precision {
+        DType::F32 => 1e-4,
+        DType::F16 => 1e-2,
+        _ => 4e-2,
+    }
 }
 
 /// One of a backend's operations, with inputs for it.
@@ -98,14 +102,9 @@ pub struct Operation {
 impl Operation {
     /// Every case there is. With RoPE the head size must be even.
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::on_every_device().chain([cases::SAMPLED_DECODER])
-    }
-
-    /// All but the cases that only the CPU trains with, and that CUDA has no kernels for.
-    pub fn on_every_device() -> impl Iterator<Item = Self> {
         let activations = ACTIVATIONS.map(|(_, operation)| operation);
         let layers = LAYERS.into_iter().chain([cases::FEED_FORWARD]).chain(PRE_NORM_LAYERS);
-        layers.chain(activations).chain(OPTIMIZERS)
+        layers.chain(activations).chain([SAMPLED_DECODER]).chain(OPTIMIZERS)
     }
 
     /// Its outputs and gradients.

@@ -3,9 +3,7 @@
 use toolkit::random::Random;
 
 use super::{Results, Sizes, normal};
-use crate::{
-    Activations, Backend, Dropout, Flat, Gradients, Indices, Layout, Root, Weight, backward,
-};
+use crate::{Activations, Backend, Dropout, Flat, Gradients, Indices, Layout, Root, Weight};
 
 /// One run of a case on one backend.
 pub(super) struct Trial<'a> {
@@ -92,7 +90,7 @@ impl Trial<'_> {
             )
         });
         results.push(("output with autodiff".into(), uses[0].0.clone()));
-        backward(uses.into_iter().filter_map(|(_, root)| root));
+        backend.backward(uses.into_iter().filter_map(|(_, root)| root).collect());
         for (index, (_, caught)) in tracked.into_iter().enumerate() {
             let gradient = caught.take().map(|gradient| backend.values(&gradient));
             results

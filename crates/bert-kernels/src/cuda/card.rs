@@ -10,6 +10,8 @@ use cudarc::driver::result::{self as driver, device, module};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction, CUmodule, CUresult};
 
 use super::cublas::Cublas;
+use super::deferred::Deferred;
+use super::memory::BufferCache;
 use super::nvrtc::{self, Nvrtc};
 use super::stream::{Raw, Stream, fail, from_driver};
 use super::{Cuda, libraries};
@@ -32,6 +34,13 @@ pub enum Unavailable {
 const UPDATE_DRIVER: &str =
     "install a driver of version 525 or later (on Ubuntu: sudo ubuntu-drivers install), and reboot";
 
+/// An older compute capability, such as 75, whose kernels and precision a newer card is to use.
+const CAPABILITY_VARIABLE: &str = "BERTSMITH_CUDA_ARCH";
+
+/// The Turing cards that have no tensor cores, and on which fp16 gains nothing.
+const WITHOUT_TENSOR_CORES: [&str; 9] =
+    ["GTX 16", "MX450", "MX550", " T400", " T5", " T600", " T1000", " T1200", " T2000"];
+
 /// A file of kernels with the values of its macros.
 type Variant = (&'static str, String);
 
@@ -45,12 +54,17 @@ pub struct Card {
     pub(super) stream: Stream,
     pub(super) cublas: Cublas,
     pub(super) device: Device,
+    pub(super) buffers: BufferCache,
+    pub(super) deferred: Mutex<Deferred>,
+    pub(super) memory_bytes: usize,
+    pub(super) is_integrated: bool,
     nvrtc: Nvrtc,
     modules: Mutex<HashMap<Variant, Module>>,
     name: String,
     capability: u32,
+    /// The compute capability whose instructions the kernels use.
+    instructions: u32,
     driver_version: u32,
-    memory_bytes: usize,
 }
 
 impl Card {
@@ -76,7 +90,7 @@ impl Card {
         let raw = device::get(index as i32).map_err(unusable_driver)?;
         let mut driver_version = 0;
         // SAFETY: the device is the driver's own, and the calls only read from it.
-        let (capability, memory_bytes) = unsafe {
+        let (capability, memory_bytes, is_integrated) = unsafe {
             use CUdevice_attribute::*;
             sys::cuDriverGetVersion(&mut driver_version).result().map_err(unusable_driver)?;
             let attribute = |name| device::get_attribute(raw, name).map_err(unusable_driver);
@@ -84,8 +98,15 @@ impl Card {
             let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             // CubeCL would panic where this fails: on a card that is full, or reserved for another.
             driver::primary_ctx::retain(raw).map_err(unusable_driver)?;
-            ((10 * major + minor) as u32, device::total_mem(raw).map_err(unusable_driver)?)
+            let memory_bytes = device::total_mem(raw).map_err(unusable_driver)?;
+            (
+                (10 * major + minor) as u32,
+                memory_bytes,
+                attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
+            )
         };
+        let older = std::env::var(CAPABILITY_VARIABLE).ok().and_then(|text| text.parse().ok());
+        let instructions = older.unwrap_or(capability).min(capability);
         let name = device::get_name(raw).map_err(unusable_driver)?;
         let driver_version = driver_version as u32;
         let driver_major = driver_version / 1000;
@@ -108,7 +129,7 @@ impl Card {
             }
         };
         let nvrtc = libraries::find("nvrtc", "nvrtc-builtins", driver_major, |found| {
-            Nvrtc::new(found, capability)
+            Nvrtc::new(found, capability, instructions)
         })
         .map_err(|causes| missing("NVRTC", causes))?;
         let stream = Stream::open(CubeDevice::Cuda(cubecl::cuda::CudaDevice::new(index))).map_err(
@@ -124,6 +145,10 @@ impl Card {
             cublas: cublas.map_err(|causes| missing("cuBLAS", causes))?,
             stream,
             device: Device::cuda(index),
+            buffers: BufferCache::new(),
+            deferred: Mutex::default(),
+            is_integrated,
+            instructions,
             nvrtc,
             modules: Mutex::default(),
             name,
@@ -138,15 +163,23 @@ impl Card {
         format!("{} through CUDA", self.name)
     }
 
-    /// Whether its tensor cores multiply bf16, as they do from Ampere on.
-    pub fn has_bf16(&self) -> bool {
-        self.capability >= 80
+    /// The precisions that it has, the best for training first. bf16 came with Ampere, and fp16 on tensor
+    /// cores with Volta.
+    pub fn precisions(&self) -> Vec<DType> {
+        let lacks_tensor_cores = WITHOUT_TENSOR_CORES.iter().any(|name| self.name.contains(name));
+        match self.instructions {
+            80.. => vec![DType::BF16, DType::F16, DType::F32],
+            75.. if lacks_tensor_cores => vec![DType::F32, DType::F16],
+            70.. => vec![DType::F16, DType::F32],
+            _ => vec![DType::F32],
+        }
     }
 
-    /// The backend on this card, in f32 or, if the card [has it](Card::has_bf16), in bf16.
+    /// The backend on this card, in one of its [precisions](Card::precisions).
     pub fn backend(self: &Arc<Self>, precision: DType) -> Cuda {
-        assert!(precision == DType::F32 || (precision == DType::BF16 && self.has_bf16()));
-        Cuda { card: self.clone(), precision, fuses_attention: precision == DType::BF16 }
+        assert!(self.precisions().contains(&precision));
+        let fuses_attention = precision != DType::F32 && self.instructions >= 75;
+        Cuda { card: self.clone(), precision, fuses_attention }
     }
 
     pub(super) fn nccl_install_command(&self) -> String {
@@ -162,6 +195,9 @@ impl Card {
             ("compiler", self.nvrtc.description.clone()),
             ("products", self.cublas.description.clone()),
         ];
+        if self.instructions != self.capability {
+            facts.push(("instructions", format!("those of sm_{}", self.instructions)));
+        }
         facts.extend(
             nvrtc::source_folder().map(|folder| ("kernels", format!("from {}", folder.display()))),
         );
@@ -184,8 +220,7 @@ impl Card {
         let module = match modules.entry(variant) {
             Occupied(known) => known.into_mut(),
             Vacant(new) => {
-                let cubin =
-                    self.nvrtc.compile(new.key().0, &new.key().1).map_err(Failure::Other)?;
+                let cubin = self.nvrtc.cubin(new.key().0, &new.key().1).map_err(Failure::Other)?;
                 // SAFETY: the bytes are a whole cubin.
                 let raw = self
                     .stream

@@ -37,7 +37,25 @@ type GemmStridedBatchedEx = unsafe extern "C" fn(
     c_int, cublasComputeType_t, cublasGemmAlgo_t,
 ) -> Status;
 
-/// One dense row-major matrix of a matmul, as it is stored. A batch of them lies end to end.
+#[rustfmt::skip]
+type GemmBatchedEx = unsafe extern "C" fn(
+    cublasHandle_t, cublasOperation_t, cublasOperation_t, c_int, c_int, c_int, *const f32,
+    *const c_void, cudaDataType, c_int,
+    *const c_void, cudaDataType, c_int, *const f32,
+    *mut c_void, cudaDataType, c_int,
+    c_int, cublasComputeType_t, cublasGemmAlgo_t,
+) -> Status;
+
+/// Where a matmul's three operands are on the card.
+#[derive(Clone, Copy)]
+pub(super) enum Places {
+    /// The matrices themselves. Those of a batch lie end to end.
+    Matrices([u64; 3]),
+    /// A list of addresses for each operand, with one for each matmul of the batch.
+    Lists([u64; 3]),
+}
+
+/// One dense row-major matrix of a matmul, as it is stored.
 #[derive(Clone, Copy)]
 pub(super) struct Operand {
     pub(super) rows: usize,
@@ -60,7 +78,11 @@ impl Operand {
     }
 
     fn data_type(self) -> cudaDataType {
-        if self.dtype == DType::BF16 { cudaDataType::CUDA_R_16BF } else { cudaDataType::CUDA_R_32F }
+        match self.dtype {
+            DType::BF16 => cudaDataType::CUDA_R_16BF,
+            DType::F16 => cudaDataType::CUDA_R_16F,
+            _ => cudaDataType::CUDA_R_32F,
+        }
     }
 
     fn leading_dimension(self) -> c_int {
@@ -88,7 +110,8 @@ pub(super) struct Gemm {
 pub(super) struct Cublas {
     handle: cublasHandle_t,
     gemm: GemmEx,
-    batched_gemm: GemmStridedBatchedEx,
+    strided_gemm: GemmStridedBatchedEx,
+    listed_gemm: GemmBatchedEx,
     /// Its version and path.
     pub(super) description: String,
     _found: Found,
@@ -134,13 +157,14 @@ impl Cublas {
             let mut handle = null_mut();
             check(found.function::<Create>("cublasCreate_v2")?(&mut handle))?;
             check(found.function::<SetStream>("cublasSetStream_v2")?(handle, stream))?;
-            // The default mode has no TF32, but would sum the parts of a split matmul in bf16.
+            // The default mode has no TF32, but would sum the parts of a split matmul in half precision.
             let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
             check(found.function::<SetMathMode>("cublasSetMathMode")?(handle, mode))?;
             Ok(Self {
                 handle,
                 gemm: found.function("cublasGemmEx")?,
-                batched_gemm: found.function("cublasGemmStridedBatchedEx")?,
+                strided_gemm: found.function("cublasGemmStridedBatchedEx")?,
+                listed_gemm: found.function("cublasGemmBatchedEx")?,
                 description,
                 _found: found,
             })
@@ -150,27 +174,35 @@ impl Cublas {
     /// Queues the matmul, with its sums in f32.
     ///
     /// # Safety
-    /// The card's context must be current, and each address must hold its batch of operands.
-    pub(super) unsafe fn run(&self, gemm: &Gemm, addresses: [u64; 3]) -> Result<(), Failure> {
+    /// The card's context must be current, and the places must hold the batch of operands.
+    pub(super) unsafe fn run(&self, gemm: &Gemm, places: Places) -> Result<(), Failure> {
         // cuBLAS is column-major, and so sees each matrix transposed. It is asked for cᵀ = bᵀ × aᵀ.
         let Gemm { operands: [a, b, c], alpha, beta, batch } = *gemm;
+        let (Places::Matrices(addresses) | Places::Lists(addresses)) = places;
         let [a_address, b_address, c_address] = addresses.map(|address| address as *mut c_void);
         let (m, n, k) = (int(c.columns), int(c.rows), int(a.shape()[1]));
         let compute = cublasComputeType_t::CUBLAS_COMPUTE_32F;
         let algorithm = cublasGemmAlgo_t::CUBLAS_GEMM_DFALT;
         #[rustfmt::skip]
-        // SAFETY: the caller guarantees that the context is current and that each address holds its
+        // SAFETY: the caller guarantees that the context is current and that the places hold the
         // batch of operands. cuBLAS reads `alpha` and `beta` before the call returns.
         let status = unsafe {
-            match batch {
-                1 => (self.gemm)(
+            match places {
+                Places::Lists(_) => (self.listed_gemm)(
+                    self.handle, b.operation(), a.operation(), m, n, k, &alpha,
+                    b_address, b.data_type(), b.leading_dimension(),
+                    a_address, a.data_type(), a.leading_dimension(), &beta,
+                    c_address, c.data_type(), c.leading_dimension(),
+                    int(batch), compute, algorithm,
+                ),
+                Places::Matrices(_) if batch == 1 => (self.gemm)(
                     self.handle, b.operation(), a.operation(), m, n, k, &alpha,
                     b_address, b.data_type(), b.leading_dimension(),
                     a_address, a.data_type(), a.leading_dimension(), &beta,
                     c_address, c.data_type(), c.leading_dimension(),
                     compute, algorithm,
                 ),
-                _ => (self.batched_gemm)(
+                Places::Matrices(_) => (self.strided_gemm)(
                     self.handle, b.operation(), a.operation(), m, n, k, &alpha,
                     b_address, b.data_type(), b.leading_dimension(), b.stride(),
                     a_address, a.data_type(), a.leading_dimension(), a.stride(), &beta,

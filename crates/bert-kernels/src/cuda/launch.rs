@@ -6,7 +6,7 @@ use burn_tensor::DType;
 use cubecl::server::Handle;
 use cudarc::driver::result as driver;
 
-use super::cublas::{Gemm, Operand};
+use super::cublas::{Gemm, Operand, Places};
 use super::stream::from_driver;
 use super::{Cuda, Matrix};
 use crate::Dropout;
@@ -22,7 +22,11 @@ pub(super) struct Kernel {
 
 /// The name of a number format in the kernels.
 pub(super) fn c_type(dtype: DType) -> &'static str {
-    if dtype == DType::BF16 { "bf16" } else { "float" }
+    match dtype {
+        DType::BF16 => "bf16",
+        DType::F16 => "f16",
+        _ => "float",
+    }
 }
 
 /// How many adjacent values a thread takes at once, in rows of this width.
@@ -51,27 +55,34 @@ impl Grid {
     }
 }
 
-/// One parameter of a kernel: a number, a pointer, or a struct of a pointer and up to three
-/// numbers.
+/// One parameter of a kernel: a number, a pointer, or a struct.
+#[derive(Default)]
 pub(super) struct Argument {
-    /// Its address becomes the first two words.
-    buffer: Option<Handle>,
-    words: Words,
+    words: Vec<u32>,
+    /// Each buffer with the first of the two words that get its address.
+    buffers: Vec<(usize, Handle)>,
 }
 
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(8))]
-struct Words([u32; 6]);
-
 impl Argument {
-    pub(super) fn structure(pointer: Option<&Matrix>, numbers: &[u32]) -> Self {
-        let mut words = Words::default();
-        words.0[2..2 + numbers.len()].copy_from_slice(numbers);
-        Self { buffer: pointer.map(|matrix| matrix.buffer.clone()), words }
+    /// A struct that starts with its pointers, or an array of such structs.
+    pub(super) fn structure(fields: impl IntoIterator<Item = Self>) -> Self {
+        let mut all = Self::default();
+        for Self { words, buffers } in fields {
+            all.buffers
+                .extend(buffers.into_iter().map(|(at, buffer)| (all.words.len() + at, buffer)));
+            all.words.extend(words);
+        }
+        all.padded(2)
+    }
+
+    /// With zeros up to a multiple of this many words.
+    pub(super) fn padded(mut self, words: usize) -> Self {
+        self.words.resize(self.words.len().next_multiple_of(words), 0);
+        self
     }
 
     fn number(bits: u32) -> Self {
-        Self { buffer: None, words: Words([bits, 0, 0, 0, 0, 0]) }
+        Self { words: vec![bits], buffers: Vec::new() }
     }
 }
 
@@ -84,7 +95,10 @@ impl From<&Matrix> for Argument {
 /// `None` is the null pointer.
 impl From<Option<&Matrix>> for Argument {
     fn from(matrix: Option<&Matrix>) -> Self {
-        Self::structure(matrix, &[])
+        Self {
+            words: vec![0; 2],
+            buffers: Vec::from_iter(matrix.map(|own| (0, own.buffer.clone()))),
+        }
     }
 }
 
@@ -111,13 +125,10 @@ impl From<f32> for Argument {
 /// A dropout is passed as the struct `Dropout` of `common.cuh`.
 impl From<Option<&Dropout>> for Argument {
     fn from(dropout: Option<&Dropout>) -> Self {
-        match dropout {
-            Some(own) => Self::structure(
-                Some(own.keys.prepared()),
-                &[own.site, own.threshold(), own.scale().to_bits()],
-            ),
-            None => Self::structure(None, &[0, 0, 1.0_f32.to_bits()]),
-        }
+        let keys = dropout.map(|own| own.keys.prepared::<Matrix>());
+        let (site, threshold, scale) =
+            dropout.map_or((0, 0, 1.0), |own| (own.site, own.threshold(), own.scale()));
+        Self::structure([keys.into(), Self::number(site), Self::number(threshold), scale.into()])
     }
 }
 
@@ -182,26 +193,22 @@ impl Cuda {
         let Kernel { file, name, defines } = kernel;
         let function = self.card.function((file, defines), name);
         let [blocks, threads] = [grid.blocks, grid.threads].map(|[x, y]| (x as u32, y as u32, 1));
-        let mut buffers = Vec::new();
-        let mut parameters =
-            Vec::from_iter(arguments.into_iter().map(|Argument { buffer, words }| {
-                let is_pointer = buffer.is_some();
-                buffers.extend(buffer);
-                (words, is_pointer)
-            }));
+        // All parameters lie in one block, each on a multiple of eight bytes.
+        let sizes = Vec::from_iter(arguments.iter().map(|own| own.words.len().next_multiple_of(2)));
+        let Argument { mut words, buffers } =
+            Argument::structure(arguments.into_iter().map(|own| own.padded(2)));
+        let (pointers, buffers): (Vec<_>, _) = buffers.into_iter().unzip();
         self.card.stream.submit(
             move || name.into(),
             buffers,
             move |stream, addresses| {
-                let pointers = parameters.iter_mut().filter(|(_, is_pointer)| *is_pointer);
-                for ((words, _), &address) in pointers.zip(addresses) {
-                    words.0[..2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
+                for (at, &address) in pointers.into_iter().zip(addresses) {
+                    words[at..at + 2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
                 }
-                let mut places = Vec::from_iter(
-                    parameters
-                        .iter_mut()
-                        .map(|(words, _)| std::ptr::from_mut(words).cast::<c_void>()),
-                );
+                let mut places =
+                    Vec::from_iter(sizes.iter().scan(words.as_mut_ptr(), |next, &size| {
+                        Some(std::mem::replace(next, next.wrapping_add(size)).cast::<c_void>())
+                    }));
                 // SAFETY: each caller lists its kernel's parameters with buffers of the sizes that
                 // the kernel states. The stand-in of `just test-cuda` checks every access against
                 // them.
@@ -223,23 +230,48 @@ impl Cuda {
 
     /// `out = matmul + beta × out`. With `beta` 0, `out` is not read.
     pub(super) fn matmul_into(&self, matmul: Matmul, out: &Matrix, beta: f32) {
-        let factors = [matmul.factors[0], matmul.factors[1], out.into()];
-        let operands @ [a, b, c] = factors.map(|factor| matmul.operand(factor));
+        self.matmuls_into(&[(matmul, out)], beta);
+    }
+
+    /// The same for several matmuls of one shape and scale, in one call.
+    pub(super) fn matmuls_into(&self, all: &[(Matmul, &Matrix)], beta: f32) {
+        let (first, out) = &all[0];
+        let operands @ [a, b, c] =
+            [first.factors[0], first.factors[1], (*out).into()].map(|factor| first.operand(factor));
         let ([m, k], [inner, n]) = (a.shape(), b.shape());
         assert!(k == inner && c.shape() == [m, n] && a.dtype == b.dtype, "the factors do not fit");
-        let gemm = Gemm { operands, alpha: matmul.scale, beta, batch: matmul.batch };
+        assert!(all.len() == 1 || first.batch == 1, "a batch is of single matmuls");
+        let count = all.len();
+        let gemm = Gemm { operands, alpha: first.scale, beta, batch: first.batch * count };
         let name = move || {
             let layout =
                 String::from_iter([a, b].map(|own| if own.is_transposed { 'T' } else { 'N' }));
             let batch = if gemm.batch > 1 { format!("{} of ", gemm.batch) } else { String::new() };
             format!("matmul {batch}{m}×{k}×{n} {layout} to {}", c.dtype.name())
         };
-        let buffers = factors.map(|factor| factor.matrix.buffer.clone());
+        let factors = [0, 1]
+            .into_iter()
+            .flat_map(|side| all.iter().map(move |own| own.0.factors[side].matrix));
+        let lists = (count > 1).then(|| self.card.empty([3, count], DType::U64));
+        let matrices = factors.chain(all.iter().map(|own| own.1)).chain(&lists);
+        let buffers = matrices.map(|matrix| matrix.buffer.clone()).collect();
         let card = self.card.clone();
-        self.card.stream.submit(name, buffers.into(), move |_, addresses| {
-            // SAFETY: `submit` makes the context current and holds the three buffers, and each
-            // operand was derived from the matrix at its address.
-            unsafe { card.cublas.run(&gemm, [addresses[0], addresses[1], addresses[2]]) }
+        self.card.stream.submit(name, buffers, move |stream, addresses| {
+            let places = match addresses.split_at(3 * count) {
+                (&[a, b, c], []) => Places::Matrices([a, b, c]),
+                (matrices, lists) => {
+                    // SAFETY: the lists have room for these addresses. The driver has read pageable memory
+                    // by the time that it returns.
+                    unsafe { driver::memcpy_htod_async(lists[0], matrices, stream) }
+                        .map_err(from_driver)?;
+                    Places::Lists(
+                        [0, 1, 2].map(|list| lists[0] + (list * count * size_of::<u64>()) as u64),
+                    )
+                }
+            };
+            // SAFETY: `submit` makes the context current and holds the buffers, and each operand was
+            // derived from the matrices at these places.
+            unsafe { card.cublas.run(&gemm, places) }
         });
     }
 

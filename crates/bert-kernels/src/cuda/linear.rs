@@ -8,7 +8,7 @@
 use burn_tensor::{DType, Device, Tensor};
 
 use super::launch::{Grid, Kernel, Matmul, arguments, c_type, vector_size};
-use super::storage::{Gradient, exact, rounded};
+use super::storage::{exact, loss_scale, rounded};
 use super::sums::RowBlocks;
 use super::{Cuda, Matrix};
 use crate::autodiff::{Earlier, record};
@@ -44,6 +44,14 @@ impl Projection {
         self.cuda.matmul(Matmul::new(&self.x, self.weight().t()), dtype)
     }
 
+    /// The output plus `residual`, in f32. cuBLAS adds, and in place if nothing else needs the residual.
+    fn forward_onto(&self, residual: Matrix) -> Matrix {
+        let cuda = &self.cuda;
+        let sum = if cuda.card.is_exclusive(&residual) { residual } else { cuda.copy(&residual) };
+        cuda.matmul_into(Matmul::new(&self.x, self.weight().t()), &sum, 1.0);
+        sum
+    }
+
     /// Adds to the weight's gradient in f32, and returns the input's. Where the residual
     /// connection has brought a gradient already, cuBLAS adds to that.
     pub(super) fn backward(
@@ -53,8 +61,7 @@ impl Projection {
     ) -> Tensor<2> {
         let cuda = &self.cuda;
         let weight = self.weight();
-        let dweight = Gradient::of(&self.weight, self.weight.shape);
-        cuda.matmul_into(Matmul::new(dmatmul_out.t(), &self.x), &dweight.matrix, dweight.beta());
+        cuda.add_matrix_gradient(&self.weight, dmatmul_out, &self.x);
         let dx = Matmul::new(dmatmul_out, &weight);
         let Some(sum) = earlier.take() else {
             return cuda.card.tensor(cuda.matmul(dx, self.dx_dtype));
@@ -134,9 +141,7 @@ impl Cuda {
                 width
             ],
         );
-        if bias.is_some() {
-            self.finish_sums(&partial_sums, &[bias]);
-        }
+        self.add_vector_gradients(bias.zip(Some(partial_sums)));
         dmatmul_out
     }
 
@@ -196,19 +201,28 @@ impl Cuda {
         record([x, residual], |[x, residual], _| {
             let projection = Projection::new(self, &x, weight);
             let residual_dtype = residual.exact().dtype();
-            let residual = self.convert(residual.exact().clone().into(), DType::F32);
-            let y =
-                self.add_dropped(&projection.forward(self.precision), dropout.as_ref(), &residual);
+            let residual = self.convert(residual.into_exact().into(), DType::F32);
+            let y = match &dropout {
+                Some(dropout) => {
+                    self.add_dropped(&projection.forward(self.precision), dropout, &residual)
+                }
+                None => projection.forward_onto(residual),
+            };
+            let y = Activations::from(self.card.tensor(y));
+            let state = y.gradient_state();
             let cuda = self.clone();
             let backward = move |dy: Tensor<2>, [earlier_x, earlier_residual]: &mut Earlier<2>| {
                 let dy = Matrix::from(dy);
-                let dmatmul_out = cuda.dropped(dy.clone(), dropout.as_ref(), cuda.precision);
+                let dmatmul_out = match state.replace_rounded(None) {
+                    Some(rounded) if dropout.is_none() => rounded.into(),
+                    _ => cuda.dropped(dy.clone(), dropout.as_ref(), cuda.precision),
+                };
                 [
                     projection.backward(&dmatmul_out, earlier_x),
                     cuda.total(cuda.convert(dy, residual_dtype), earlier_residual),
                 ]
             };
-            (self.card.tensor(y).into(), Box::new(backward))
+            (y, Box::new(backward))
         })
     }
 
@@ -224,6 +238,7 @@ impl Cuda {
             let bias = layer.bias.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
                 let dy = cuda.card.upload(values(&dy), dy.dims());
+                let dy = cuda.scaled(dy, loss_scale(&projection.weight));
                 if let Some(bias) = &bias {
                     cuda.sum_rows_into(&dy, bias);
                 }

@@ -9,7 +9,7 @@ use burn_cubecl::tensor::CubeTensor;
 use burn_tensor::{DType, Shape, Tensor};
 use cubecl::bytes::Bytes;
 use cubecl::server::Handle;
-use half::bf16;
+use half::{bf16, f16};
 
 use super::Card;
 
@@ -34,7 +34,17 @@ impl From<Tensor<2>> for Matrix {
     }
 }
 
+pub(super) fn is_same_memory(a: &Handle, b: &Handle) -> bool {
+    a.memory.descriptor().id == b.memory.descriptor().id
+}
+
 impl Matrix {
+    /// Whether both start at the same place in the same buffer.
+    pub(super) fn starts_like(&self, other: &Self) -> bool {
+        self.buffer.offset_start == other.buffer.offset_start
+            && is_same_memory(&self.buffer, &other.buffer)
+    }
+
     pub(super) fn shape(&self) -> [usize; 2] {
         [self.rows, self.columns]
     }
@@ -65,47 +75,45 @@ impl Matrix {
 impl Card {
     /// With whatever values its memory held.
     pub(super) fn empty(&self, [rows, columns]: [usize; 2], dtype: DType) -> Matrix {
-        Matrix {
-            buffer: self.stream.client.empty(rows * columns * dtype.size()),
-            rows,
-            columns,
-            dtype,
-        }
+        Matrix { buffer: self.buffer(rows * columns * dtype.size()), rows, columns, dtype }
     }
 
-    pub(super) fn upload(&self, values: Vec<f32>, [rows, columns]: [usize; 2]) -> Matrix {
-        assert_eq!(values.len(), rows * columns);
-        let buffer = self.stream.client.create(Bytes::from_elems(values));
-        Matrix { buffer, rows, columns, dtype: DType::F32 }
+    pub(super) fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Matrix {
+        let matrix = self.empty(shape, DType::F32);
+        assert_eq!(values.len(), matrix.size());
+        self.stream.write(&matrix.buffer, Bytes::from_elems(values));
+        matrix
     }
 
     /// A table of numbers for a kernel, as one row.
     pub(super) fn upload_words(&self, words: Vec<u32>) -> Matrix {
-        let columns = words.len();
-        let buffer = self.stream.client.create(Bytes::from_elems(words));
-        Matrix { buffer, rows: 1, columns, dtype: DType::U32 }
+        let matrix = self.empty([1, words.len()], DType::U32);
+        self.stream.write(&matrix.buffer, Bytes::from_elems(words));
+        matrix
     }
 
     /// Replaces its values, rounded to its type.
     pub(super) fn write(&self, matrix: &Matrix, values: &[f32]) {
         assert_eq!(values.len(), matrix.size());
+        let halves = |round: fn(f32) -> u16| {
+            Bytes::from_elems(Vec::from_iter(values.iter().copied().map(round)))
+        };
         let bytes = match matrix.dtype {
-            DType::BF16 => Bytes::from_elems(Vec::from_iter(
-                values.iter().map(|&value| bf16::from_f32(value).to_bits()),
-            )),
+            DType::BF16 => halves(|value| bf16::from_f32(value).to_bits()),
+            DType::F16 => halves(|value| f16::from_f32(value).to_bits()),
             _ => Bytes::from_elems(values.to_vec()),
         };
-        self.stream.client.write(&matrix.buffer, bytes);
+        self.stream.write(&matrix.buffer, bytes);
     }
 
     /// This waits for the card, and reports any failure up to here.
     pub(super) fn read(&self, matrix: &Matrix) -> Vec<f32> {
         let bytes = self.stream.read(matrix.buffer.clone());
         let bytes = &bytes[..matrix.bytes()];
+        let halves = || bytes.as_chunks().0.iter().copied();
         match matrix.dtype {
-            DType::BF16 => {
-                bytes.as_chunks().0.iter().map(|&two| bf16::from_le_bytes(two).into()).collect()
-            }
+            DType::BF16 => halves().map(|two| bf16::from_le_bytes(two).into()).collect(),
+            DType::F16 => halves().map(|two| f16::from_le_bytes(two).into()).collect(),
             _ => bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
         }
     }

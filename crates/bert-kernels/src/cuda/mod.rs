@@ -2,8 +2,7 @@
 //!
 //! Tensors are burn-cuda's, but CubeCL generates no kernel: matrix products go to cuBLAS, and all
 //! else is the CUDA C++ in `kernels/`, which NVRTC compiles to the card's machine code when it is
-//! first used. So nothing is tuned, and neither the toolkit's headers nor the driver's own compiler
-//! is needed.
+//! first used. So neither the toolkit's headers nor the driver's own compiler is needed.
 
 #![allow(unsafe_code, reason = "calls into the driver, NVRTC, cuBLAS and NCCL")]
 
@@ -11,10 +10,12 @@ mod attention;
 mod card;
 mod cublas;
 mod decoder;
+mod deferred;
 mod launch;
 mod libraries;
 mod linear;
 mod matrix;
+mod memory;
 mod nccl;
 mod norm;
 mod nvrtc;
@@ -32,7 +33,7 @@ pub use self::card::{Card, Unavailable};
 use self::matrix::Matrix;
 use crate::{
     Activation, Activations, Attention, Backend, Collectives, Dropout, Flat, Indices, KernelTime,
-    Layout, Linear, Lookup, Loss, Norm, Score, Sequences, Update, Weight,
+    Layout, Linear, Lookup, Loss, Norm, Root, Sample, Score, Sequences, Update, Weight,
 };
 
 /// A [`Card`] in one precision.
@@ -154,15 +155,40 @@ impl Backend for Cuda {
     }
 
     fn decoder_loss(&self, x: Activations, decoder: &Linear, labels: &Indices, scale: f32) -> Loss {
-        decoder::loss(self, x, decoder, labels, scale)
+        decoder::loss(self, x, decoder, labels, None, scale)
+    }
+
+    fn sampled_decoder_loss(
+        &self,
+        x: Activations,
+        decoder: &Linear,
+        labels: &Indices,
+        sample: &Sample,
+        scale: f32,
+    ) -> Loss {
+        decoder::loss(self, x, decoder, labels, Some(sample), scale)
     }
 
     fn decoder_scores(&self, x: Activations, decoder: &Linear, labels: &Indices) -> Vec<Score> {
         decoder::scores(self, &x, decoder, labels)
     }
 
+    fn backward(&self, roots: Vec<Root>) {
+        crate::autodiff::backward(roots);
+        self.finish_gradients();
+    }
+
     fn update(&self, update: &Update) -> Tensor<2> {
         optimizer::update(self, update)
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        self.card.free_memory().map(|bytes| bytes as u64)
+    }
+
+    fn release_memory(&self) {
+        self.forget_gradients();
+        self.card.release_spare_buffers();
     }
 
     fn profile(&self, work: &mut dyn FnMut()) -> Vec<KernelTime> {
@@ -182,6 +208,12 @@ impl Backend for Cuda {
 
     fn collectives(&self) -> Option<Result<Box<dyn Collectives>, String>> {
         Some(nccl::Nccl::load(&self.card).map(|nccl| Box::new(nccl) as _))
+    }
+
+    fn identity(&self) -> Option<String> {
+        // Kernels in a folder may be edited at any time.
+        let facts = (self.name(), self.fuses_attention, self.facts());
+        nvrtc::source_folder().is_none().then(|| format!("{facts:?}"))
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {

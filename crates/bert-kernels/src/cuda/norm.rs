@@ -1,7 +1,7 @@
 //! Layer normalization: `kernels/norm.cu`.
 //!
 //! After a residual connection its output is the residual stream, which stays f32 as it does under
-//! autocast. In bf16 the kernel also writes the rounded copy that the next matmul reads. A pre-norm
+//! autocast. In half precision the kernel also writes the rounded copy that the next matmul reads. A pre-norm
 //! writes only that.
 
 use burn_tensor::{DType, Tensor};
@@ -9,12 +9,15 @@ use burn_tensor::{DType, Tensor};
 use super::launch::{Grid, Kernel, WARP, arguments, c_type, vector_size};
 use super::linear::Projection;
 use super::storage::exact;
-use super::sums::RowBlocks;
 use super::{Cuda, Matrix};
 use crate::autodiff::{Earlier, record};
 use crate::{Activations, Dropout, Linear, Norm, Weight};
 
-const MAX_THREADS: usize = 256;
+/// The most threads in a block, and in one of its rows.
+const BLOCK_THREADS: usize = 384;
+const ROW_THREADS: usize = 256;
+/// Enough blocks to fill a card in the backward pass, and no more, since each writes partial sums.
+const BACKWARD_BLOCKS: usize = 256;
 
 /// One use of the kernel.
 struct Normalization {
@@ -33,19 +36,22 @@ struct Normalization {
 
 /// What the backward pass reads.
 struct Saved {
-    normalized: Matrix,
+    /// The normalized input, or the output if that is just its product with the weight.
+    values: Matrix,
+    is_output: bool,
     rstds: Matrix,
 }
 
 impl Normalization {
     /// The kernel, and the threads in its blocks.
-    fn kernel(&self, name: &'static str) -> (Kernel, usize) {
+    fn kernel(&self, name: &'static str) -> (Kernel, [usize; 2]) {
         let vector = vector_size(self.shape[1]);
         let vectors = self.shape[1] / vector;
-        let chunks = vectors.div_ceil(MAX_THREADS);
+        let chunks = vectors.div_ceil(ROW_THREADS);
         let [x, t, dy] = [self.x_dtype, self.cuda.precision, self.y_dtype].map(c_type);
         let defines = format!("X={x} T={t} DY={dy} VEC={vector} CHUNKS={chunks}");
-        (Kernel { file: "norm.cu", name, defines }, vectors.div_ceil(chunks).next_multiple_of(WARP))
+        let in_row = vectors.div_ceil(chunks).next_multiple_of(WARP);
+        (Kernel { file: "norm.cu", name, defines }, [in_row, BLOCK_THREADS / in_row])
     }
 
     fn forward(
@@ -58,8 +64,12 @@ impl Normalization {
         let empty = |dtype| cuda.card.empty(*shape, dtype);
         let y = empty(cuda.precision);
         let unrounded = (cuda.precision != self.y_dtype).then(|| empty(self.y_dtype));
+        // In fp16 the product with a small weight would lose digits.
+        let is_output =
+            norm.bias.is_none() && self.after.is_none() && cuda.precision == DType::BF16;
         let saved = is_tracked.then(|| Saved {
-            normalized: empty(cuda.precision),
+            values: if is_output { y.clone() } else { empty(cuda.precision) },
+            is_output,
             rstds: cuda.card.empty([*rows, 1], DType::F32),
         });
         let (kernel, threads) = self.kernel("layer_norm");
@@ -73,51 +83,60 @@ impl Normalization {
             self.after.as_ref(),
             &y,
             unrounded.as_ref(),
-            saved.as_ref().map(|saved| &saved.normalized),
+            saved.as_ref().filter(|_| !is_output).map(|saved| &saved.values),
             saved.as_ref().map(|saved| &saved.rstds),
+            *rows,
             *width,
             norm.epsilon,
         ];
-        cuda.launch(kernel, Grid::new([*rows, 1], threads), arguments);
+        cuda.launch(kernel, Grid { blocks: [rows.div_ceil(threads[1]), 1], threads }, arguments);
         (Activations::new(cuda.card.tensor(y), unrounded.map(|all| cuda.card.tensor(all))), saved)
     }
 
     /// Adds to the weights' gradients, and returns those of `x`, with any `earlier` one, and of the
-    /// residual.
+    /// residual. It also writes the first into `dx_rounded`, if there is one.
     fn backward(
         &self,
         dy: Tensor<2>,
         earlier: Option<Tensor<2>>,
         saved: Option<Saved>,
+        dx_rounded: Option<&Matrix>,
     ) -> (Matrix, Option<Matrix>) {
         let Self { cuda, norm, shape: shape @ [rows, width], .. } = self;
         let saved = saved.expect("kept for a tracked pass");
-        let mut vectors = vec![Some(&norm.weight), norm.bias.as_ref()];
-        vectors.extend(self.has_residual.then_some(self.x_bias.as_ref()));
-        let blocks = RowBlocks::new(*rows, *width);
+        let mut vectors = vec![Some(&norm.weight), norm.bias.as_ref(), self.x_bias.as_ref()];
+        while vectors.pop_if(|last| last.is_none()).is_some() {}
+        let (kernel, threads) = self.kernel("layer_norm_backward");
+        let rows_each = rows.div_ceil(BACKWARD_BLOCKS).next_multiple_of(threads[1]);
+        let blocks = rows.div_ceil(rows_each);
         let accumulates = earlier.is_some();
         let dx = earlier.map_or_else(|| cuda.card.empty(*shape, self.x_dtype), Matrix::from);
         assert_eq!(dx.dtype, self.x_dtype);
         let dsum = self.has_residual.then(|| cuda.card.empty(*shape, DType::F32));
-        let partial_sums = cuda.card.empty([vectors.len() * blocks.count, *width], DType::F32);
-        let (kernel, threads) = self.kernel("layer_norm_backward");
+        let partial_sums = cuda.card.empty([vectors.len() * blocks, *width], DType::F32);
         let arguments = arguments![
             &cuda.convert(dy.into(), self.y_dtype),
             self.after.as_ref(),
-            &saved.normalized,
+            &saved.values,
+            saved.is_output,
             &saved.rstds,
             &exact(&norm.weight),
             self.before.as_ref(),
             dsum.as_ref(),
             &dx,
+            dx_rounded,
             accumulates,
             &partial_sums,
+            vectors.len(),
             *rows,
-            blocks.rows_each,
+            rows_each,
             *width,
         ];
-        cuda.launch(kernel, Grid::new([blocks.count, 1], threads), arguments);
-        cuda.finish_sums(&partial_sums, &vectors);
+        cuda.launch(kernel, Grid { blocks: [blocks, 1], threads }, arguments);
+        let parts = (0..).map(|index| partial_sums.view_rows(index * blocks..(index + 1) * blocks));
+        cuda.add_vector_gradients(
+            vectors.into_iter().zip(parts).filter_map(|(own, part)| Some((own?, part))),
+        );
         (dx, dsum)
     }
 }
@@ -129,6 +148,7 @@ pub(super) fn layer_norm(
     dropout: Option<&Dropout>,
     y_dtype: DType,
 ) -> Activations {
+    let state = x.gradient_state();
     record([x], |[x], is_tracked| {
         let x = Matrix::from(x.exact().clone());
         let own = Normalization {
@@ -144,7 +164,12 @@ pub(super) fn layer_norm(
         };
         let (y, saved) = own.forward(&x, None, is_tracked);
         let backward = move |dy, [earlier]: &mut Earlier<1>| {
-            [own.cuda.card.tensor(own.backward(dy, earlier.take(), saved).0)]
+            // Before a pre-norm comes a matmul onto the residual stream, which wants its gradient rounded.
+            let card = &own.cuda.card;
+            let rounded = (own.y_dtype != DType::F32).then(|| card.empty(own.shape, own.y_dtype));
+            let (dx, _) = own.backward(dy, earlier.take(), saved, rounded.as_ref());
+            state.replace_rounded(rounded.map(|rounded| card.tensor(rounded)));
+            [card.tensor(dx)]
         };
         (y, Box::new(backward))
     })
@@ -175,7 +200,7 @@ pub(super) fn residual_norm(
         let residual = cuda.convert(residual.exact().clone().into(), DType::F32);
         let (y, saved) = own.forward(&matmul_out, Some(&residual), is_tracked);
         let backward = move |dy, [earlier_x, earlier_residual]: &mut Earlier<2>| {
-            let (dmatmul_out, dsum) = own.backward(dy, None, saved);
+            let (dmatmul_out, dsum) = own.backward(dy, None, saved, None);
             let dresidual = own.cuda.convert(dsum.expect("there is a residual"), residual_dtype);
             [
                 projection.backward(&dmatmul_out, earlier_x),

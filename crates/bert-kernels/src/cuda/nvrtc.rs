@@ -10,6 +10,7 @@ use std::ptr::null_mut;
 use cudarc::nvrtc::sys::nvrtcProgram as Program;
 
 use super::libraries::Found;
+use crate::CacheEntry;
 
 /// A folder whose files replace the built-in ones, to try a change without building.
 const SOURCE_VARIABLE: &str = "BERTSMITH_KERNELS";
@@ -18,7 +19,7 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("kernels/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 11] = built_in![
+const SOURCES: [(&str, &str); 12] = built_in![
     "activation.cu",
     "attention.cu",
     "bins.cu",
@@ -29,6 +30,7 @@ const SOURCES: [(&str, &str); 11] = built_in![
     "rope.cu",
     "rows.cu",
     "sums.cu",
+    "tensor_cores.cuh",
     "tiles.cuh"
 ];
 
@@ -51,8 +53,10 @@ pub(super) struct Nvrtc {
     destroy: unsafe extern "C" fn(*mut Program) -> Status,
     log: (GetSize, GetBytes),
     cubin: (GetSize, GetBytes),
-    /// The architecture that is compiled for, such as 86.
-    architecture: u32,
+    /// The architecture that is compiled for, such as `sm_86`.
+    architecture: String,
+    /// The compute capability whose instructions the kernels may use.
+    instructions: u32,
     /// Its version and path.
     pub(super) description: String,
     _found: Found,
@@ -60,7 +64,7 @@ pub(super) struct Nvrtc {
 
 impl Nvrtc {
     /// Fails unless it can compile for a card of this compute capability.
-    pub(super) fn new(found: Found, capability: u32) -> Result<Self, String> {
+    pub(super) fn new(found: Found, capability: u32, instructions: u32) -> Result<Self, String> {
         type Getter = unsafe extern "C" fn(*mut c_int) -> Status;
         let mut major = 0;
         let mut minor = 0;
@@ -78,9 +82,13 @@ impl Nvrtc {
             let runs_here = |&known: &u32| known / 10 == capability / 10 && known <= capability;
             let architecture =
                 supported.into_iter().map(c_int::cast_unsigned).filter(runs_here).max();
+            let architecture =
+                architecture.ok_or_else(|| format!("{description} has no sm_{capability}"))?;
+            // Hopper's own tensor-core instructions are in no later architecture, and must be asked for.
+            let suffix = if instructions == 90 && architecture == 90 { "a" } else { "" };
             Ok(Self {
-                architecture: architecture
-                    .ok_or_else(|| format!("{description} has no sm_{capability}"))?,
+                architecture: format!("sm_{architecture}{suffix}"),
+                instructions,
                 create: found.function("nvrtcCreateProgram")?,
                 compile: found.function("nvrtcCompileProgram")?,
                 destroy: found.function("nvrtcDestroyProgram")?,
@@ -95,24 +103,38 @@ impl Nvrtc {
         }
     }
 
-    /// The cubin of one of the kernels' files. `defines` are like `T=float VEC=8`.
-    pub(super) fn compile(&self, file: &str, defines: &str) -> Result<Vec<u8>, String> {
-        let header_names =
-            SOURCES.iter().map(|(name, _)| *name).filter(|name| name.ends_with(".cuh"));
-        let headers = header_names.clone().map(source).collect::<Result<Vec<_>, _>>()?;
-        let headers = c_strings(headers)?;
-        let header_names = c_strings(header_names)?;
-        let options = [
-            format!("--gpu-architecture=sm_{}", self.architecture),
-            "--std=c++17".into(),
-            "-lineinfo".into(),
-        ];
-        let options = c_strings(options)?;
+    /// The cubin of one of the kernels' files, from the disk if it has been compiled before. `defines`
+    /// are like `T=float VEC=8`.
+    pub(super) fn cubin(&self, file: &str, defines: &str) -> Result<Vec<u8>, String> {
+        let headers = header_names().map(source).collect::<Result<Vec<_>, _>>()?;
+        let architecture = format!("--gpu-architecture={}", self.architecture);
+        let options = [&architecture, "--std=c++17", "-lineinfo"];
         // As options, the macros would also apply to NVRTC's built-in header, and break it.
+        let defines = format!("ARCH={} {defines}", self.instructions);
         let defines =
             defines.split_whitespace().map(|own| format!("#define {}\n", own.replace('=', " ")));
         let text = format!("{}#line 1\n{}", String::from_iter(defines), source(file)?);
-        let program_text = c_strings([&text, file])?;
+        let entry = CacheEntry::new(
+            "kernels",
+            &format!("{:?}", (&self.description, options, &headers, &text)),
+        );
+        if let Some(cubin) = entry.read() {
+            return Ok(cubin);
+        }
+        self.compile(file, &text, &headers, &options).inspect(|cubin| entry.write(cubin))
+    }
+
+    fn compile(
+        &self,
+        file: &str,
+        text: &str,
+        headers: &[Cow<str>],
+        options: &[&str],
+    ) -> Result<Vec<u8>, String> {
+        let headers = c_strings(headers)?;
+        let header_names = c_strings(header_names())?;
+        let options = c_strings(options)?;
+        let program_text = c_strings([text, file])?;
         let pointers = |strings: &[CString]| Vec::from_iter(strings.iter().map(|own| own.as_ptr()));
 
         let mut program = null_mut();
@@ -145,6 +167,10 @@ impl Nvrtc {
             Err(format!("{file} does not compile (status {status}): {log}"))
         }
     }
+}
+
+fn header_names() -> impl Iterator<Item = &'static str> {
+    SOURCES.iter().map(|(name, _)| *name).filter(|name| name.ends_with(".cuh"))
 }
 
 fn c_strings(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<CString>, String> {

@@ -9,7 +9,7 @@ use super::launch::{Argument, Grid, Kernel, Matmul, arguments, c_type};
 use super::storage::Buffers;
 use super::{Cuda, Matrix};
 use crate::optimizer::{Factors, Muon};
-use crate::{Flat, Update};
+use crate::{Flat, LossScale, Update};
 
 const BLOCK_VALUES: usize = 1 << 14;
 const THREADS: usize = 256;
@@ -44,7 +44,7 @@ pub(super) fn update(cuda: &Cuda, update: &Update) -> Tensor<2> {
     let step =
         Step { cuda, update, vector: if (0..layout.slots()).all(is_aligned) { 4 } else { 1 } };
 
-    let grad_norm = step.grad_norm(&all);
+    let verdict = step.verdict(&all);
     let mut by_shape = BTreeMap::<_, Vec<_>>::new();
     let mut for_adamw = Vec::new();
     for own @ (slot, factors) in all {
@@ -54,15 +54,15 @@ pub(super) fn update(cuda: &Cuda, update: &Update) -> Tensor<2> {
             Factors::Muon(_) => by_shape.entry(layout.shape(slot)).or_default().push(own),
         }
     }
-    step.adamw(&for_adamw, &grad_norm);
+    step.adamw(&for_adamw, &verdict);
     for (shape, matrices) in by_shape {
         // A batch has no gaps, so here a vector must not reach past a matrix's end.
         let vector =
             if (shape[0] * shape[1]).is_multiple_of(step.vector) { step.vector } else { 1 };
-        Step { vector, ..step }.muon(shape, &matrices, &grad_norm);
+        Step { vector, ..step }.muon(shape, &matrices, &verdict);
     }
     cuda.card.stream.flush();
-    cuda.card.tensor(grad_norm)
+    cuda.card.tensor(verdict.view(0, [1, 1]))
 }
 
 impl Step<'_> {
@@ -110,19 +110,27 @@ impl Step<'_> {
         all_of(self.update.gradients.flat())
     }
 
-    /// `√(Σ gradient²)` over these slots, `[1, 1]`. It stays on the card, so the host never waits
-    /// to learn how far a step is clipped.
-    fn grad_norm(&self, slots: &[(usize, Factors)]) -> Matrix {
+    /// The kernels' `Verdict`, which starts with `√(Σ gradient²)` over these slots. It stays on the card,
+    /// so the host never waits to learn how far a step is clipped, or whether it is skipped.
+    fn verdict(&self, slots: &[(usize, Factors)]) -> Matrix {
         let table = self.table(slots);
         let partial_sums = self.cuda.card.empty([table.blocks, 1], DType::F32);
         self.launch("sum_squares", &table, arguments![self.gradients(), &partial_sums]);
-        let norm = self.cuda.card.empty([1, 1], DType::F32);
-        let arguments = arguments![&partial_sums, table.blocks, &norm];
+        let verdict = self.cuda.card.empty([1, 3], DType::F32);
+        let arguments = arguments![
+            &partial_sums,
+            table.blocks,
+            self.update.max_grad_norm as f32,
+            self.update.gradients.loss_scale.as_ref().map(all_of),
+            LossScale::USUAL,
+            LossScale::GROWTH_INTERVAL as f32,
+            &verdict,
+        ];
         self.cuda.launch(self.kernel("finish_norm"), Grid::new([1, 1], THREADS), arguments);
-        norm
+        verdict
     }
 
-    fn adamw(&self, slots: &[(usize, Factors)], grad_norm: &Matrix) {
+    fn adamw(&self, slots: &[(usize, Factors)], verdict: &Matrix) {
         let Some(&(_, Factors::AdamW(shared))) = slots.first() else { return };
         let weights = Buffers::of(self.update.weights);
         let arguments = arguments![
@@ -131,8 +139,7 @@ impl Step<'_> {
             self.gradients(),
             all_of(self.update.first_moments),
             all_of(self.update.second_moments),
-            grad_norm,
-            self.update.max_grad_norm as f32,
+            verdict,
             shared.betas[0],
             shared.one_minus_betas[0],
             shared.betas[1],
@@ -143,22 +150,22 @@ impl Step<'_> {
     }
 
     /// A step of [`Muon`] for matrices of one shape. The Newton–Schulz iteration runs in the
-    /// backend's precision; PyTorch's runs in bf16.
-    fn muon(&self, [rows, columns]: [usize; 2], slots: &[(usize, Factors)], grad_norm: &Matrix) {
+    /// backend's precision; PyTorch's runs in bf16. It starts from a norm of 1 and stays near that, so fp16
+    /// cannot overflow in it.
+    fn muon(&self, [rows, columns]: [usize; 2], slots: &[(usize, Factors)], verdict: &Matrix) {
         let Self { cuda, update, .. } = self;
         let table = self.table(slots);
         let partial_sums = cuda.card.empty([table.blocks, 1], DType::F32);
         let momenta = all_of(update.first_moments);
-        let limit = update.max_grad_norm as f32;
         let arguments =
-            arguments![self.gradients(), momenta, grad_norm, limit, Muon::MOMENTUM, &partial_sums];
+            arguments![self.gradients(), momenta, verdict, Muon::MOMENTUM, &partial_sums];
         self.launch("muon_momentum", &table, arguments);
 
         let mut x = cuda.card.empty([table.count * rows, columns], cuda.precision);
         self.launch(
             "muon_normalize",
             &table,
-            arguments![self.gradients(), &partial_sums, Muon::MIN_NORM, &x],
+            arguments![self.gradients(), &partial_sums, verdict, Muon::MIN_NORM, &x],
         );
         for _ in 0..Muon::STEPS {
             x = newton_schulz(cuda, &x, table.count);
@@ -167,7 +174,7 @@ impl Step<'_> {
         self.launch(
             "muon_apply",
             &table,
-            arguments![&x, &weights.values, weights.rounded.as_ref()],
+            arguments![&x, verdict, &weights.values, weights.rounded.as_ref()],
         );
     }
 }

@@ -26,16 +26,22 @@ fn kernel(name: &'static str, from: DType, to: &Matrix) -> Kernel {
 struct Copying<'a> {
     rows: Option<&'a Indices>,
     dropout: Option<&'a Dropout>,
+    factor: Option<&'a Matrix>,
     addend: Option<&'a Matrix>,
 }
 
 impl Cuda {
-    fn copy_rows(&self, x: &Matrix, to: &Matrix, Copying { rows, dropout, addend }: Copying) {
+    fn copy_rows(
+        &self,
+        x: &Matrix,
+        to: &Matrix,
+        Copying { rows, dropout, factor, addend }: Copying,
+    ) {
         let rows = rows.map(Indices::prepared::<Matrix>);
         self.launch(
             kernel("copy_rows", x.dtype, to),
             Grid::across_rows(to.rows, to.columns),
-            arguments![x, rows, dropout, addend, to, to.columns],
+            arguments![x, rows, dropout, factor, addend, to, to.columns],
         );
     }
 
@@ -60,13 +66,25 @@ impl Cuda {
     }
 
     /// `dropout(x) + addend`, in the addend's type.
-    pub(super) fn add_dropped(
-        &self,
-        x: &Matrix,
-        dropout: Option<&Dropout>,
-        addend: &Matrix,
-    ) -> Matrix {
-        self.copied(x, addend.dtype, Copying { rows: None, dropout, addend: Some(addend) })
+    pub(super) fn add_dropped(&self, x: &Matrix, dropout: &Dropout, addend: &Matrix) -> Matrix {
+        self.copied(
+            x,
+            addend.dtype,
+            Copying { dropout: Some(dropout), addend: Some(addend), ..Copying::default() },
+        )
+    }
+
+    /// `x` times the first value of `factor`, if there is one.
+    pub(super) fn scaled(&self, x: Matrix, factor: Option<&Matrix>) -> Matrix {
+        match factor {
+            Some(_) => self.copied(&x, x.dtype, Copying { factor, ..Copying::default() }),
+            None => x,
+        }
+    }
+
+    /// These rows of `x`, plus any `addend`.
+    pub(super) fn gather(&self, x: &Matrix, rows: &Indices, addend: Option<&Matrix>) -> Matrix {
+        self.copied(x, x.dtype, Copying { rows: Some(rows), addend, ..Copying::default() })
     }
 
     /// An input's gradient: `part`, plus what earlier operations gave it. burn would add the two
@@ -97,10 +115,8 @@ impl Cuda {
             let shape = x.exact().dims();
             let dtype = x.exact().dtype();
             rows.assert_below(shape[0]);
-            let pick = |all: &Tensor<2>| {
-                let copying = Copying { rows: Some(rows), ..Copying::default() };
-                self.card.tensor(self.copied(&all.clone().into(), all.dtype(), copying))
-            };
+            let pick =
+                |all: &Tensor<2>| self.card.tensor(self.gather(&all.clone().into(), rows, None));
             let (rounded, unrounded) = x.parts();
             let cuda = self.clone();
             let rows = rows.clone();
@@ -164,14 +180,14 @@ impl Cuda {
         source(y, move |dy| {
             let dy = Matrix::from(dy);
             for Lookup { table, rows } in &lookups {
-                cuda.index_add(&dy, rows, &Gradient::of(table, table.shape));
+                cuda.index_add(&dy, rows, &cuda.gradient_of(table, table.shape));
             }
         })
     }
 
     /// Adds each row of `x` to the row of `to` that `rows` names. The host sorts them into groups,
     /// so that no sum needs atomics. A long group is summed in pieces first.
-    fn index_add(&self, x: &Matrix, rows: &[u32], to: &Gradient) {
+    pub(super) fn index_add(&self, x: &Matrix, rows: &[u32], to: &Gradient) {
         if !to.accumulates {
             self.fill_with_zeros(&to.matrix);
         }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use burn_tensor::DType;
 
 use super::{Card, Cuda, Matrix};
-use crate::flat::{Destination, Storage};
+use crate::flat::Storage;
 use crate::{Flat, Layout, Weight};
 
 pub(super) struct Buffers {
     card: Arc<Card>,
     /// One row, in f32.
     pub(super) values: Matrix,
-    /// The weights in bf16, which the optimizer writes beside them.
+    /// The weights in half precision, which the optimizer writes beside them.
     pub(super) rounded: Option<Matrix>,
 }
 
@@ -46,13 +46,6 @@ pub(super) struct Gradient {
 }
 
 impl Gradient {
-    /// Marks the gradient as set, so the caller must write it. `shape` may take in the rows of
-    /// zeros that follow the weight.
-    pub(super) fn of(weight: &Weight, shape: [usize; 2]) -> Self {
-        let Destination { flat, span, accumulates } = weight.gradient();
-        Self { matrix: Buffers::of(flat).values.view(span.start, shape), accumulates }
-    }
-
     /// GEMM's `beta` for a matmul into this gradient: 1 adds to it, and 0 replaces it.
     pub(super) fn beta(&self) -> f32 {
         f32::from(self.accumulates)
@@ -70,16 +63,17 @@ pub(super) fn rounded(weight: &Weight, shape: [usize; 2]) -> Matrix {
     rounded.as_ref().unwrap_or(values).view(weight.span().start, shape)
 }
 
+/// The two numbers of the loss scale that a weight's gradient is under, if there is one.
+pub(super) fn loss_scale(weight: &Weight) -> Option<&Matrix> {
+    Some(&Buffers::of(weight.gradients.as_ref()?.loss_scale.as_ref()?).values)
+}
+
 impl Cuda {
     pub(super) fn allocate_flat(&self, layout: Arc<Layout>, with_rounded: bool) -> Flat {
-        let zeros = |dtype| {
-            // Outside the pool, which would size its pages by this buffer.
-            let shape = [1, layout.size().max(1)];
-            let all = self
-                .card
-                .stream
-                .client
-                .memory_dedicated_allocation((), |()| self.card.empty(shape, dtype));
+        let zeros = |dtype: DType| {
+            let columns = layout.size().max(1);
+            let buffer = self.card.lasting_buffer(columns * dtype.size());
+            let all = Matrix { buffer, rows: 1, columns, dtype };
             self.fill_with_zeros(&all);
             all
         };

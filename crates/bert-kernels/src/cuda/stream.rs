@@ -1,15 +1,17 @@
 //! Queues our own work on burn-cuda's buffers, in order with CubeCL's.
 //!
-//! CubeCL owns the memory pool, the copies to and from the host, and a thread for each card. We
+//! CubeCL owns the allocations, the copies to and from the host, and a thread for each card. We
 //! send closures to that thread, where they look up their buffers' addresses and call the driver or
 //! cuBLAS on CubeCL's own stream. So the caller never waits, and nothing needs an event.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use burn_backend::StreamId;
 use burn_cubecl::CubeDevice;
+use cubecl::MemoryAllocationMode;
 use cubecl::cuda::CudaRuntime;
 use cubecl::prelude::Client;
 use cubecl::server::{Handle, ServerError};
@@ -17,7 +19,7 @@ use cubecl_common::device_handle::DeviceHandle;
 use cubecl_server::runtime::Runtime;
 use cubecl_server::server::{Server, ServerStorage};
 use cudarc::driver::DriverError;
-use cudarc::driver::result::event;
+use cudarc::driver::result::{self as driver, event};
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream};
 
 use crate::{Failure, KernelTime};
@@ -55,6 +57,8 @@ pub(super) struct Stream {
     id: StreamId,
     raw: Raw<CUstream>,
     state: Arc<Mutex<State>>,
+    /// Whether a buffer has been handed out without memory since the last report.
+    is_out_of_memory: AtomicBool,
 }
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
@@ -76,7 +80,15 @@ impl Stream {
         let described =
             described.map_err(|error| format!("{error:?}"))?.map_err(|error| error.to_string())?;
         let raw = only_stream(&described).ok_or("CubeCL's stream was not found")?;
-        Ok(Self { client, device, server, id, raw: Raw(raw), state: Arc::default() })
+        Ok(Self {
+            client,
+            device,
+            server,
+            id,
+            raw: Raw(raw),
+            state: Arc::default(),
+            is_out_of_memory: AtomicBool::new(false),
+        })
     }
 
     /// Runs `work` now, where the card's context is current.
@@ -94,6 +106,61 @@ impl Stream {
         }
     }
 
+    /// An allocation of its own, if the driver gives one.
+    pub(super) fn allocate(&self, bytes: usize) -> Option<Handle> {
+        let id = self.id;
+        let buffer = Handle::new(self.client.service_id(), id, bytes as u64);
+        let memory = buffer.memory.clone();
+        let allocated = self.server.submit_blocking(move |server| {
+            server.allocation_mode(MemoryAllocationMode::Dedicated, id);
+            let allocated = server.initialize_memory(memory, bytes as u64, id);
+            server.allocation_mode(MemoryAllocationMode::Auto, id);
+            allocated
+        });
+        match allocated.map(|result| result.map_err(|error| from_server(&error))) {
+            Ok(Ok(())) => Some(buffer),
+            Ok(Err(Failure::OutOfMemory)) => None,
+            Ok(Err(failure)) => fail(failure),
+            Err(error) => fail(Failure::Other(format!("{error:?}"))),
+        }
+    }
+
+    /// A buffer without memory. All work from here on is skipped, and the next read reports why. So a
+    /// pass runs to its end, and burn's autodiff is never left half done.
+    pub(super) fn out_of_memory(&self, bytes: usize) -> Handle {
+        if !self.is_out_of_memory.swap(true, SeqCst) {
+            let state = self.state.clone();
+            self.server.submit(move |_| {
+                lock(&state).failure.get_or_insert(Failure::OutOfMemory);
+            });
+        }
+        Handle::new(self.client.service_id(), self.id, bytes as u64)
+    }
+
+    pub(super) fn is_out_of_memory(&self) -> bool {
+        self.is_out_of_memory.load(SeqCst)
+    }
+
+    /// What the driver counts as free on the card.
+    pub(super) fn free_bytes(&self) -> usize {
+        let sizes = self.call(|_| driver::mem_get_info());
+        sizes.unwrap_or_else(|error| fail(from_driver(error))).0
+    }
+
+    /// Gives the allocations that nothing holds back to the driver. This waits for the card.
+    pub(super) fn free_dropped_buffers(&self) {
+        self.client.memory_cleanup().unwrap_or_else(|error| fail(from_server(&error)));
+        // SAFETY: the stream lives as long as the process.
+        let waited = self.call(|stream| unsafe { driver::stream::synchronize(stream) });
+        waited.unwrap_or_else(|error| fail(from_driver(error)));
+    }
+
+    pub(super) fn write(&self, buffer: &Handle, bytes: cubecl::bytes::Bytes) {
+        if !self.is_out_of_memory() {
+            self.client.write(buffer, bytes);
+        }
+    }
+
     /// Queues `work`, which gets the stream and the buffers' addresses. `name` is for failures and
     /// profiles. There must be a buffer, since looking it up makes the context current.
     pub(super) fn submit(
@@ -105,18 +172,16 @@ impl Stream {
         let id = self.id;
         let raw = self.raw;
         let state = self.state.clone();
+        // A binding keeps its buffer allocated, but does not keep the next operation from taking it.
+        let buffers = Vec::from_iter(buffers.into_iter().map(Handle::binding));
         self.server.submit(move |server| {
             let mut state = lock(&state);
             let stream = { raw }.0;
             if state.failure.is_some() {
                 return;
             }
-            // While these are held, the pool does not move the buffers. A later move is a copy on
-            // this stream, and so comes after the work.
-            let resources: Result<Vec<_>, _> = buffers
-                .into_iter()
-                .map(|buffer| server.get_resource(buffer.binding(), id))
-                .collect();
+            let resources: Result<Vec<_>, _> =
+                buffers.into_iter().map(|buffer| server.get_resource(buffer, id)).collect();
             let done = resources.map_err(|error| from_server(&error)).and_then(|resources| {
                 let addresses = Vec::from_iter(resources.iter().map(|own| own.resource().ptr));
                 let mark = || state.timed.is_some().then(|| record_event(stream)).transpose();
@@ -144,17 +209,15 @@ impl Stream {
 
     /// A buffer's bytes. This waits for the card, and reports any failure up to here.
     pub(super) fn read(&self, buffer: Handle) -> cubecl::bytes::Bytes {
+        if self.is_out_of_memory.swap(false, SeqCst) {
+            fail(self.call(|_| lock(&self.state).failure.take()).unwrap_or(Failure::OutOfMemory));
+        }
         let bytes = self.client.read_one(buffer);
         let failure = lock(&self.state).failure.take();
         match (failure, bytes) {
             (Some(failure), _) => fail(failure),
             (None, Err(error)) => fail(from_server(&error)),
-            (None, Ok(bytes)) => {
-                // Only a flush of the server gives outgrown pages of the pool back to the driver.
-                // That waits for the card, which is idle now.
-                self.call(|_| ());
-                bytes
-            }
+            (None, Ok(bytes)) => bytes,
         }
     }
 

@@ -8,6 +8,16 @@ use super::{Cuda, Matrix};
 use crate::Weight;
 
 const ROW_LANES: usize = 16;
+/// The vectors of one launch, whose descriptions must fit into 4 KiB of parameters.
+const MAX_SUMS: usize = 100;
+/// The size of the kernel's `VectorSum`.
+const SUM_WORDS: usize = 10;
+
+/// The column sums of an f32 matrix go to `gradient`, which may have fewer values than it has columns.
+pub(super) struct VectorSum {
+    pub(super) partial_sums: Matrix,
+    pub(super) gradient: Gradient,
+}
 
 /// How a kernel that sums over rows shares them out.
 #[derive(Clone, Copy)]
@@ -27,12 +37,21 @@ impl RowBlocks {
 }
 
 fn kernel(name: &'static str, dtype: DType, vector: usize) -> Kernel {
-    Kernel { file: "sums.cu", name, defines: format!("T={} VEC={vector}", c_type(dtype)) }
+    Kernel {
+        file: "sums.cu",
+        name,
+        defines: format!("T={} VEC={vector} MAX_SUMS={MAX_SUMS}", c_type(dtype)),
+    }
 }
 
 impl Cuda {
     /// Adds the column sums of `x` to a bias's gradient, leaving out any columns beyond the bias.
     pub(super) fn sum_rows_into(&self, x: &Matrix, bias: &Weight) {
+        self.add_vector_gradients([(bias, self.partial_sums(x))]);
+    }
+
+    /// A few rows in f32 that have the column sums of `x`.
+    pub(super) fn partial_sums(&self, x: &Matrix) -> Matrix {
         let blocks = RowBlocks::new(x.rows, x.columns);
         let partial_sums = self.card.empty([blocks.count, x.columns], DType::F32);
         self.launch(
@@ -40,26 +59,33 @@ impl Cuda {
             Grid::across_rows(blocks.count, x.columns),
             arguments![x, &partial_sums, x.rows, blocks.rows_each, x.columns],
         );
-        self.finish_sums(&partial_sums, &[Some(bias)]);
+        partial_sums
     }
 
-    /// Adds up `partial_sums`, which has as many rows for each of up to three vectors of one
-    /// width, into their gradients. The sums of a vector that the layer lacks are not read.
-    pub(super) fn finish_sums(&self, partial_sums: &Matrix, vectors: &[Option<&Weight>]) {
-        let [first, second, third] = [0, 1, 2].map(|index| match vectors.get(index) {
-            Some(Some(vector)) => {
-                let gradient = Gradient::of(vector, vector.shape);
-                Argument::structure(Some(&gradient.matrix), &[gradient.accumulates.into()])
-            }
-            _ => Argument::structure(None, &[]),
-        });
-        let rows = partial_sums.rows / vectors.len();
-        let width = vectors[0].expect("there is a first").shape[1];
-        self.launch(
-            // This kernel uses neither macro, so it takes those that are compiled anyway.
-            kernel("finish_sums", self.precision, 8),
-            Grid { blocks: [width.div_ceil(WARP), vectors.len()], threads: [WARP, ROW_LANES] },
-            arguments![partial_sums, first, second, third, rows, partial_sums.columns, width],
-        );
+    pub(super) fn finish_sums(&self, sums: &[VectorSum]) {
+        for sums in sums.chunks(MAX_SUMS) {
+            let mut blocks = 0;
+            let described = sums.iter().map(|VectorSum { partial_sums, gradient }| {
+                let [rows, stride] = partial_sums.shape();
+                let (width, first_block) = (gradient.matrix.size(), blocks);
+                blocks += width.div_ceil(WARP);
+                Argument::structure(arguments![
+                    partial_sums,
+                    &gradient.matrix,
+                    rows,
+                    stride,
+                    width,
+                    gradient.accumulates,
+                    first_block
+                ])
+            });
+            let described = Argument::structure(described).padded(MAX_SUMS * SUM_WORDS);
+            self.launch(
+                // This kernel uses neither T nor VEC, so it takes those that are compiled anyway.
+                kernel("finish_sums", self.precision, 8),
+                Grid { blocks: [blocks, 1], threads: [WARP, ROW_LANES] },
+                arguments![described, sums.len()],
+            );
+        }
     }
 }

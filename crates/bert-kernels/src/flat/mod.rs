@@ -10,13 +10,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use burn_tensor::{Device, Tensor};
+use burn_tensor::{DType, Device, Tensor};
 
 pub use self::layout::Layout;
 pub(crate) use self::storage::{Storage, Tensors};
 pub use self::watch::Written;
 use self::watch::{Lease, Watcher};
 use crate::autodiff::source;
+use crate::{Backend, LossScale};
 
 /// Tensors in the slots of a [`Layout`], on a backend's device. Clones share the values.
 #[derive(Clone)]
@@ -86,13 +87,32 @@ pub struct Gradients {
     flat: Flat,
     is_set: Arc<[AtomicBool]>,
     watcher: Option<Arc<Watcher>>,
+    /// The two numbers of the [`LossScale`] that they are multiplied by, if there is one.
+    pub(crate) loss_scale: Option<Flat>,
 }
 
 impl Gradients {
     /// `flat` must have the weights' layout.
     pub fn new(flat: Flat) -> Self {
         let is_set = (0..flat.layout.slots()).map(|_| AtomicBool::new(false)).collect();
-        Self { flat, is_set, watcher: None }
+        Self { flat, is_set, watcher: None, loss_scale: None }
+    }
+
+    /// The same gradients under this loss scale, if `backend` computes in fp16.
+    #[must_use]
+    pub fn scaled(self, backend: &dyn Backend, start: LossScale) -> Self {
+        let loss_scale = (backend.precision() == DType::F16).then(|| {
+            let numbers = backend.allocate(Layout::new([vec![[1, 2]]]));
+            numbers.write(0, &[start.scale, start.steps_to_growth as f32]);
+            numbers
+        });
+        Self { loss_scale, ..self }
+    }
+
+    /// The loss scale of the next step, if there is one. This waits for the device.
+    pub fn loss_scale(&self) -> Option<LossScale> {
+        let numbers = self.loss_scale.as_ref()?.read(0);
+        Some(LossScale { scale: numbers[0], steps_to_growth: numbers[1] as u32 })
     }
 
     /// The same gradients, for a pass that reports each operation which has added to them.
@@ -163,7 +183,7 @@ pub struct Weight {
     pub(crate) values: Flat,
     slots: Range<usize>,
     pub(crate) shape: [usize; 2],
-    gradients: Option<Gradients>,
+    pub(crate) gradients: Option<Gradients>,
     lease: Option<Arc<Lease>>,
 }
 
@@ -184,6 +204,12 @@ impl Weight {
     /// Whether its gradient is wanted.
     pub(crate) fn is_tracked(&self) -> bool {
         self.gradients.is_some()
+    }
+
+    /// Whether ranks sum its gradient as soon as it is dropped.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn is_watched(&self) -> bool {
+        self.lease.is_some()
     }
 
     /// Marks the gradient as set, so the caller must write it.

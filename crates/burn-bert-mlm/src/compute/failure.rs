@@ -40,11 +40,11 @@ pub(crate) fn if_it_fits<T>(backend: &dyn Backend, work: impl FnOnce() -> T) -> 
     }
     // Work that was queued behind the failure may have failed too, and a read takes that report.
     let drain = || {
-        backend.device().memory_cleanup();
+        backend.release_memory();
         backend.values(&backend.upload(vec![0.0], [1, 1]))
     };
     tolerating_panics(|| panic::catch_unwind(AssertUnwindSafe(drain))).ok();
-    backend.device().memory_cleanup();
+    backend.release_memory();
     None
 }
 

@@ -56,13 +56,11 @@ fn open_cuda() -> Opened {
     use std::sync::Arc;
 
     use bert_kernels::cuda::{Card, Unavailable};
-    use burn_tensor::DType;
 
     match Card::open(crate::ranks::local_rank()) {
-        Ok(card) => Ok(Backends {
-            f32: Arc::new(card.backend(DType::F32)),
-            bf16: card.has_bf16().then(|| Arc::new(card.backend(DType::BF16)) as _),
-        }),
+        Ok(card) => Ok(Backends(
+            card.precisions().into_iter().map(|own| Arc::new(card.backend(own)) as _).collect(),
+        )),
         Err(Unavailable::Absent) => {
             Err(Missing::new("no CUDA device was found: it needs an NVIDIA card and its driver"))
         }
@@ -106,7 +104,7 @@ fn open_wgpu(is_named: bool) -> Opened {
         ));
     }
     let device = devices[crate::ranks::local_rank() % devices.len()].clone();
-    Ok(Backends { f32: std::sync::Arc::new(bert_kernels::Wgpu(device)), bf16: None })
+    Ok(Backends(vec![std::sync::Arc::new(bert_kernels::Wgpu(device))]))
 }
 
 #[cfg(not(feature = "wgpu"))]

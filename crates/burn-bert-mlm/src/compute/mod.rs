@@ -2,6 +2,7 @@
 
 pub(crate) mod failure;
 mod gpus;
+pub(crate) mod pass_size;
 mod precision;
 mod verify;
 
@@ -24,8 +25,8 @@ pub(crate) struct Compute {
     #[arg(long, value_enum, default_value = "auto")]
     device: DeviceName,
 
-    /// The number format of the matrix products; auto takes bf16 on a GPU that has it, and to train on
-    /// a CPU where it is faster
+    /// The number format of the matrix products; auto takes bf16 on a GPU that has it, or else fp16,
+    /// and bf16 to train on a CPU where that is faster
     #[arg(long, value_enum, default_value = "auto")]
     precision: Wish,
 
@@ -61,7 +62,7 @@ impl Hardware {
 
     /// What computes, for people.
     pub(crate) fn name(&self) -> String {
-        let name = self.backends.f32.name();
+        let name = self.backends.name();
         if self.is_gpu {
             name
         } else {
@@ -114,10 +115,7 @@ impl Compute {
         };
         let is_gpu = gpu.is_some();
         let backends = gpu.unwrap_or_else(|| Backends::of_cpu(self.precision));
-        if self.precision == Wish::Bf16 && backends.bf16.is_none() {
-            let name = backends.f32.name();
-            return Err(Error::new(format!("{name} has no bf16")).help("use --precision f32"));
-        }
+        backends.require(self.precision)?;
         Ok(Hardware { backends, wish: self.precision, is_gpu })
     }
 }
@@ -138,7 +136,7 @@ fn best_gpu() -> Option<Backends> {
         "this build has no GPU support".into()
     };
     console::note(match &found {
-        Some(gpu) => format!("device: {}, since a GPU goes before the CPU", gpu.f32.name()),
+        Some(gpu) => format!("device: {}, since a GPU goes before the CPU", gpu.name()),
         None => format!("device: the CPU, since {causes}"),
     });
     for Missing { cause, remedy } in passed_over.iter().filter(|_| found.is_none()) {

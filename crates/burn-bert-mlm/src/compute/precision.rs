@@ -1,5 +1,6 @@
 //! Which of a device's precisions a model gets.
 
+use std::fmt;
 use std::sync::Arc;
 
 use bert_kernels::{Backend, Cpu, Isa};
@@ -7,7 +8,7 @@ use burn_tensor::DType;
 use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toolkit::console;
+use toolkit::{Error, Result, console};
 
 use super::Hardware;
 
@@ -17,6 +18,18 @@ pub(super) enum Wish {
     Auto,
     F32,
     Bf16,
+    Fp16,
+}
+
+impl Wish {
+    fn named(self) -> Option<Precision> {
+        match self {
+            Self::Auto => None,
+            Self::F32 => Some(Precision::F32),
+            Self::Bf16 => Some(Precision::Bf16),
+            Self::Fp16 => Some(Precision::Fp16),
+        }
+    }
 }
 
 /// The number format of a run's matrix products.
@@ -25,11 +38,26 @@ pub(super) enum Wish {
 pub(crate) enum Precision {
     F32,
     Bf16,
+    Fp16,
 }
 
 impl Precision {
     pub(crate) fn of(backend: &dyn Backend) -> Self {
-        if backend.precision() == DType::BF16 { Self::Bf16 } else { Self::F32 }
+        match backend.precision() {
+            DType::BF16 => Self::Bf16,
+            DType::F16 => Self::Fp16,
+            _ => Self::F32,
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::Bf16 => "bf16",
+            Self::Fp16 => "fp16",
+        })
     }
 }
 
@@ -40,50 +68,82 @@ pub(crate) enum Purpose {
     NewRun,
     /// With the precision that the run has had, if it recorded that.
     ResumedRun(Option<Precision>),
-    /// A run in which another rank has only f32.
+    /// A run whose ranks have no other precision in common.
     RunInF32,
 }
 
-/// One device in each of its precisions.
-pub(super) struct Backends {
-    pub(super) f32: Arc<dyn Backend>,
-    /// If that is faster or, on the CPU, asked for.
-    pub(super) bf16: Option<Arc<dyn Backend>>,
-}
+/// One device in each of its precisions, of which f32 is one. The first is the best for training.
+pub(super) struct Backends(pub(super) Vec<Arc<dyn Backend>>);
 
 impl Backends {
+    /// It has bf16 if that is faster or asked for.
     pub(super) fn of_cpu(wish: Wish) -> Self {
         let is_faster = Isa::best().is_faster_in_bf16();
         if wish == Wish::Bf16 && !is_faster {
             console::note("precision: on this processor f32 is likely to be faster than bf16");
         }
-        let offers_bf16 = is_faster || wish == Wish::Bf16;
-        Self {
-            f32: Arc::new(Cpu::best()),
-            bf16: offers_bf16.then(|| Arc::new(Cpu::best().in_bf16()) as _),
+        let bf16 = (is_faster || wish == Wish::Bf16).then(|| Cpu::best().in_bf16());
+        Self(bf16.into_iter().chain([Cpu::best()]).map(|cpu| Arc::new(cpu) as _).collect())
+    }
+
+    fn find(&self, precision: Precision) -> Option<&Arc<dyn Backend>> {
+        self.0.iter().find(|own| Precision::of(&***own) == precision)
+    }
+
+    fn f32(&self) -> &Arc<dyn Backend> {
+        self.find(Precision::F32).expect("every device has f32")
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.f32().name()
+    }
+
+    pub(super) fn require(&self, wish: Wish) -> Result<()> {
+        let Some(missing) = wish.named().filter(|&named| self.find(named).is_none()) else {
+            return Ok(());
+        };
+        let best = Precision::of(&*self.0[0]);
+        Err(Error::new(format!("{} has no {missing}", self.name()))
+            .help(format!("use --precision {best}")))
+    }
+
+    /// For a run that has had this precision. It keeps that if the device has it.
+    fn to_resume(&self, so_far: Precision) -> &Arc<dyn Backend> {
+        let best = Precision::of(&*self.0[0]);
+        let Some(same) = self.find(so_far) else {
+            console::warn(format_args!(
+                "the run was in {so_far}, which gains nothing here, so it goes on in {best}"
+            ));
+            return &self.0[0];
+        };
+        if so_far == Precision::F32 && best != so_far {
+            console::note(format_args!(
+                "precision: the run goes on in f32; --precision {best} is faster here"
+            ));
         }
+        same
     }
 }
 
 impl Hardware {
     /// It has not been checked yet, so a model gets [`Hardware::verified`].
     pub(crate) fn backend(&self, purpose: Purpose) -> Arc<dyn Backend> {
-        let wants_bf16 = match (self.wish, purpose) {
-            (Wish::F32, _) | (Wish::Auto, Purpose::RunInF32) => false,
-            (Wish::Bf16, _) | (Wish::Auto, Purpose::NewRun) => true,
-            (Wish::Auto, Purpose::ResumedRun(Some(so_far))) => so_far == Precision::Bf16,
-            // A run without a record is from a release whose CPU had only f32.
-            (Wish::Auto, Purpose::Inference | Purpose::ResumedRun(None)) => self.is_gpu,
+        let backends = &self.backends;
+        let by_purpose = || match purpose {
+            Purpose::Inference if !self.is_gpu => backends.f32(),
+            Purpose::Inference | Purpose::NewRun => &backends.0[0],
+            Purpose::RunInF32 => backends.f32(),
+            Purpose::ResumedRun(so_far) => {
+                // A run without a record is from a release that had only bf16 on a GPU, and f32.
+                let had_bf16 = self.is_gpu && backends.find(Precision::Bf16).is_some();
+                backends.to_resume(so_far.unwrap_or(if had_bf16 {
+                    Precision::Bf16
+                } else {
+                    Precision::F32
+                }))
+            }
         };
-        let Backends { f32, bf16 } = &self.backends;
-        if wants_bf16 && bf16.is_none() && purpose == Purpose::ResumedRun(Some(Precision::Bf16)) {
-            console::warn("the run was in bf16, which gains nothing here, so it goes on in f32");
-        }
-        let keeps_its_own = self.wish == Wish::Auto && matches!(purpose, Purpose::ResumedRun(_));
-        if keeps_its_own && !wants_bf16 && bf16.is_some() {
-            console::note("precision: the run goes on in f32; --precision bf16 is faster here");
-        }
-        bf16.as_ref().filter(|_| wants_bf16).unwrap_or(f32).clone()
+        self.wish.named().and_then(|named| backends.find(named)).unwrap_or_else(by_purpose).clone()
     }
 
     /// What scores a model that is being trained on `training`, so that it gets the figures of `eval`
@@ -95,7 +155,7 @@ impl Hardware {
 
 #[test]
 fn auto_trains_in_bf16_where_that_is_faster_and_a_resumed_run_keeps_its_precision() {
-    use Precision::{Bf16, F32};
+    use Precision::{Bf16, F32, Fp16};
     use Purpose::{Inference, NewRun, ResumedRun, RunInF32};
 
     let purposes = [
@@ -106,15 +166,19 @@ fn auto_trains_in_bf16_where_that_is_faster_and_a_resumed_run_keeps_its_precisio
         ResumedRun(Some(Bf16)),
         RunInF32,
     ];
-    let chosen = |wish, has_bf16: bool, is_gpu| {
-        let mut backends = Backends::of_cpu(Wish::Bf16);
-        backends.bf16.take_if(|_| !has_bf16);
+    let chosen = |wish, halves: &[DType], is_gpu| {
+        let plain = |&precision| {
+            Arc::new(bert_kernels::Plain { precision, ..bert_kernels::Plain::f32() }) as _
+        };
+        let backends = Backends(halves.iter().chain(&[DType::F32]).map(plain).collect());
         let hardware = Hardware { backends, wish, is_gpu };
         purposes.map(|purpose| Precision::of(&*hardware.backend(purpose)))
     };
-    assert!(chosen(Wish::Auto, true, false) == [Bf16, F32, F32, F32, Bf16, F32]);
-    assert!(chosen(Wish::Auto, true, true) == [Bf16, Bf16, Bf16, F32, Bf16, F32]);
-    assert!(chosen(Wish::Auto, false, false) == [F32; 6]);
-    assert!(chosen(Wish::F32, true, false) == [F32; 6]);
-    assert!(chosen(Wish::Bf16, true, false) == [Bf16; 6]);
+    assert!(chosen(Wish::Auto, &[DType::BF16], false) == [Bf16, F32, F32, F32, Bf16, F32]);
+    assert!(chosen(Wish::Auto, &[DType::BF16], true) == [Bf16, Bf16, Bf16, F32, Bf16, F32]);
+    assert!(chosen(Wish::Auto, &[], false) == [F32; 6]);
+    assert!(chosen(Wish::Auto, &[DType::F16], true) == [Fp16, Fp16, F32, F32, Fp16, F32]);
+    assert!(chosen(Wish::Fp16, &[DType::BF16, DType::F16], true) == [Fp16; 6]);
+    assert!(chosen(Wish::F32, &[DType::BF16], false) == [F32; 6]);
+    assert!(chosen(Wish::Bf16, &[DType::BF16], false) == [Bf16; 6]);
 }

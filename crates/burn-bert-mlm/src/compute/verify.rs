@@ -4,11 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bert_kernels::check::{Comparison, tolerance};
-use bert_kernels::{Backend, Cpu};
+use bert_kernels::{Backend, CacheEntry, Cpu};
 use bert_model::{Config, check};
 use toolkit::{Error, Result, console};
 
-use super::{Hardware, Purpose, failure};
+use super::{Hardware, Precision, Purpose, failure};
 
 pub(crate) fn is_within_tolerance(comparison: &Comparison, backend: &dyn Backend) -> bool {
     comparison.error <= tolerance(backend.precision())
@@ -44,8 +44,26 @@ fn find_fault(backend: &Arc<dyn Backend>, config: &Config, purpose: Purpose) -> 
         Purpose::NewRun | Purpose::ResumedRun(_) | Purpose::RunInF32 => {
             check::everything(backend, &cpu, config).find(is_wrong)
         }
-        Purpose::Inference => check::for_inference(backend, &cpu, config).find(is_wrong),
+        Purpose::Inference => {
+            let passed = record_of_passing(&**backend, config);
+            if passed.as_ref().is_some_and(|passed| passed.read().is_some()) {
+                return None;
+            }
+            let fault = check::for_inference(backend, &cpu, config).find(is_wrong);
+            passed.filter(|_| fault.is_none()).inspect(|passed| passed.write(&[]));
+            fault
+        }
     }
+}
+
+/// Where it is noted that this build has passed the check on this device, with its libraries and for this
+/// model. One `predict` would otherwise spend most of its time on the check.
+fn record_of_passing(backend: &dyn Backend, config: &Config) -> Option<CacheEntry> {
+    let program = std::env::current_exe().and_then(std::fs::metadata).ok()?;
+    let build = (program.len(), program.modified().ok()?);
+    let key =
+        (build, backend.identity()?, backend.precision(), serde_json::to_string(config).ok()?);
+    Some(CacheEntry::new("checks", &format!("{key:?}")))
 }
 
 /// After some faults, such as an illegal address, a card refuses all further work of this process.
@@ -55,7 +73,7 @@ fn still_works(backend: &dyn Backend) -> bool {
 }
 
 fn describe(Comparison { operation, result, error }: &Comparison, backend: &dyn Backend) -> String {
-    let place = format!("{} in {}", backend.name(), backend.precision().name());
+    let place = format!("{} in {}", backend.name(), Precision::of(backend));
     if error.is_finite() {
         format!("{place} differs from the CPU in {operation}: {result}, by {error:.1e} of its size")
     } else {

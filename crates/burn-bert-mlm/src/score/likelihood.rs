@@ -8,6 +8,7 @@ use toolkit::console::count;
 use toolkit::{Progress, Result};
 use wordpiece::{Boundary, Tokenizer};
 
+use crate::compute::pass_size;
 use crate::evaluate::{require_finite, tokens_per_batch};
 use crate::model_args::Loaded;
 
@@ -78,8 +79,11 @@ impl Pll {
                 if batch.tokens() >= tokens_per_batch(model)
                     || losses.len() + batch.target_count() == total
                 {
-                    losses
-                        .extend(model.predict(&batch)[0].iter().map(|prediction| prediction.loss));
+                    losses.extend(
+                        pass_size::predict(model, &batch)[0]
+                            .iter()
+                            .map(|prediction| prediction.loss),
+                    );
                     batch = empty.clone();
                     progress
                         .update(losses.len() as u64, || format!("{} tokens", count(losses.len())));

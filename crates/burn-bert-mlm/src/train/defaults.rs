@@ -56,6 +56,14 @@ impl Edition {
     }
 }
 
+/// That of a new model. Muon's work for each step grows with the cube of the width, whatever the batch,
+/// so it pays only where a step has many tokens.
+pub(super) fn default_optimizer(config: &Config, step_tokens: f64) -> OptimizerName {
+    let width = config.hidden_size as f64;
+    let muon_pays = width <= 512.0 && step_tokens >= 8.0 * width;
+    if muon_pays { OptimizerName::Muon } else { OptimizerName::Adamw }
+}
+
 /// What differs between starting a model and continuing one.
 pub(super) struct Defaults {
     pub(super) mlm_probability: f64,
@@ -82,8 +90,7 @@ impl Defaults {
     };
 
     /// A wider model or a smaller step needs a lower rate, or its first updates wipe out the fast
-    /// init. Muon's work for each step grows with the cube of the width, whatever the batch, so it
-    /// pays only where a step has many tokens.
+    /// init.
     pub(super) fn new_model(
         started: &Started,
         config: &Config,
@@ -97,12 +104,7 @@ impl Defaults {
         let length = train.iter().map(Dataset::max_seq_length).min().expect("there is a source");
         let tokens = rows * length as f64;
         let width = config.hidden_size as f64;
-        let muon_pays = width <= 512.0 && tokens >= 8.0 * width;
-        let optim = optimizer.optim.unwrap_or(if muon_pays {
-            OptimizerName::Muon
-        } else {
-            OptimizerName::Adamw
-        });
+        let optim = optimizer.optim.unwrap_or(default_optimizer(config, tokens));
         let narrowness = (128.0 / width).min(1.0);
         let for_width = match optim {
             OptimizerName::Muon => 6e-3 * narrowness,

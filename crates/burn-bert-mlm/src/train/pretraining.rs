@@ -125,7 +125,7 @@ impl Pretraining {
                 if stops_early { "early-stopping-patience" } else { "load-best-model-at-end" };
             return Err(Error::new(format!("--{flag} needs --eval-data")));
         }
-        resolve::warn_of_idle_flags(flags, given, &settings, &options, hardware.is_gpu);
+        resolve::warn_of_idle_flags(flags, given, &settings, &options);
         if !settings.no_shuffle {
             train.warn_if_slow_to_shuffle();
         }
@@ -248,8 +248,9 @@ impl Stage for Pretraining {
     fn backend(&self, job: &Job, state: &State) -> Result<Arc<dyn Backend>> {
         job.require_room(&self.config)?;
         let own = job.hardware.verified(&self.config, state.purpose())?;
-        let is_f32 = Precision::of(&*own) == Precision::F32;
-        if job.ranks.any(is_f32) && !is_f32 {
+        let precision = Precision::of(&*own);
+        let of_rank_0 = job.ranks.on_rank_0(|| Ok(precision))?;
+        if job.ranks.any(precision != of_rank_0) && precision != Precision::F32 {
             return job.hardware.verified(&self.config, Purpose::RunInF32);
         }
         Ok(own)

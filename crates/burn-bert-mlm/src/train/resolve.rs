@@ -6,14 +6,14 @@ use hdf5_loader::Dataset;
 use toolkit::{Error, Given, Result, console};
 use wordpiece::Tokenizer;
 
-use super::defaults::{Defaults, EPOCHS_WITHOUT_DROPOUT, Edition};
-use super::flags::{EvalStrategy, Flags, LengthFlags, ModelFlags};
+use super::defaults::{Defaults, EPOCHS_WITHOUT_DROPOUT, Edition, default_optimizer};
+use super::flags::{DataFlags, EvalStrategy, Flags, LengthFlags, ModelFlags};
 use super::intervals::{Every, Interval};
 use super::options::{Intervals, Options, SAVE_TIME};
 use super::pretrained::special_ids;
 use super::schedule::{Length, Shape};
-use super::settings::{MaskingName, Settings};
-use super::sizing::{Budget, Choice, Problem, USUAL_BATCH_SIZE};
+use super::settings::{MaskingName, OptimizerName, Settings};
+use super::sizing::{Budget, Choice, Problem, Step, USUAL_BATCH_SIZE};
 use super::started::Started;
 use crate::compute::Hardware;
 use crate::size::{ModelType, Size};
@@ -107,8 +107,13 @@ pub(super) fn micro_batch_size(
     row_length: usize,
 ) -> usize {
     let rows = settings.global_batch_size / (flags.data.gradient_accumulation_steps * ranks);
+    pass_rows(&flags.data, rows, row_length)
+}
+
+/// How many of a batch's `rows` go through the model together.
+fn pass_rows(data: &DataFlags, rows: usize, row_length: usize) -> usize {
     let by_default = rows.min((PASS_TOKENS / row_length).max(USUAL_BATCH_SIZE));
-    flags.data.per_device_train_batch_size.unwrap_or(by_default)
+    data.per_device_train_batch_size.unwrap_or(by_default)
 }
 
 /// The held-out rows would fill `held_out_steps` steps.
@@ -161,16 +166,12 @@ pub(super) fn warn_of_idle_flags(
     given: &Given,
     settings: &Settings,
     options: &Options,
-    is_gpu: bool,
 ) {
     if flags.eval_data.is_empty() && options.intervals.eval.is_some() {
         console::warn("without --eval-data nothing is evaluated");
     }
     if options.intervals.eval.is_none() {
         given.warn_if_any("early-stopping-patience", "nothing is evaluated before the end");
-    }
-    if is_gpu && settings.softmax_samples.is_some() {
-        console::note("softmax: a GPU takes the whole vocabulary, and no sample");
     }
     if flags.intervals.eval_strategy.is_some_and(|when| when != EvalStrategy::Steps) {
         given.warn_if_any("eval-steps", "--eval-strategy is not steps");
@@ -188,7 +189,7 @@ pub(super) fn warn_of_idle_flags(
 
 /// Carries out `--model-size auto`.
 pub(super) fn choose_size(
-    Flags { model, data, length, .. }: &Flags,
+    Flags { model, data, length, optimizer, .. }: &Flags,
     config_of: &dyn Fn(Size) -> Config,
     train: &[Dataset],
     tokenizer: &Tokenizer,
@@ -217,11 +218,28 @@ pub(super) fn choose_size(
     };
     let batches_in_step = length.max_steps.is_none().then_some(batches_in_step);
     let samples_of = &|config: &Config| {
-        let samples = data.softmax_samples.or(Sampler::worthwhile_samples(config));
-        samples.filter(|samples| !hardware.is_gpu && (1..config.vocab_size).contains(samples))
+        let samples = Sampler::worthwhile_samples(config).filter(|_| !hardware.is_gpu);
+        data.softmax_samples.or(samples).filter(|samples| (1..config.vocab_size).contains(samples))
     };
-    Ok(Problem { config_of, samples_of, text_tokens, row_length, budget, ranks, batches_in_step }
-        .choose(hardware))
+    let step_of = &|config: &Config, usual_rows: usize| {
+        let rows = data.per_device_train_batch_size.unwrap_or(usual_rows);
+        let step_tokens = rows * data.gradient_accumulation_steps * ranks * row_length;
+        let optim = optimizer.optim.unwrap_or(default_optimizer(config, step_tokens as f64));
+        let pass_rows = pass_rows(data, rows, row_length);
+        let passes = rows.div_ceil(pass_rows) * data.gradient_accumulation_steps;
+        Step { pass_rows, passes, uses_muon: optim == OptimizerName::Muon }
+    };
+    Ok(Problem {
+        config_of,
+        samples_of,
+        step_of,
+        text_tokens,
+        row_length,
+        budget,
+        ranks,
+        batches_in_step,
+    }
+    .choose(hardware))
 }
 
 /// A new model for `tokenizer`, by default with these `positions`.

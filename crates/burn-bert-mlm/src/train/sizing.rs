@@ -44,11 +44,21 @@ pub(super) enum Budget {
     Tokens(f64),
 }
 
+/// What one rank does in a step.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Step {
+    pub(super) pass_rows: usize,
+    pub(super) passes: usize,
+    pub(super) uses_muon: bool,
+}
+
 /// What a size is chosen for.
 pub(super) struct Problem<'a> {
     pub(super) config_of: &'a dyn Fn(Size) -> Config,
     /// The tokens that a model's softmax would be sampled over, if not all.
     pub(super) samples_of: &'a dyn Fn(&Config) -> Option<usize>,
+    /// A model's step, if the batch has these rows by default.
+    pub(super) step_of: &'a dyn Fn(&Config, usize) -> Step,
     /// The tokens of one epoch.
     pub(super) text_tokens: u64,
     pub(super) row_length: usize,
@@ -72,10 +82,9 @@ impl Problem<'_> {
     pub(super) fn choose(&self, hardware: &Hardware) -> Choice {
         let (size, tokens, reason) = self.climb(|config| match self.budget {
             Budget::Tokens(tokens) => Some(tokens),
-            Budget::Seconds(seconds) => {
-                let speed = speed(config, (self.samples_of)(config), self.row_length, hardware)?;
-                Some(seconds * self.ranks as f64 * speed)
-            }
+            Budget::Seconds(seconds) => self.tokens_in(seconds, config, |step| {
+                speed(config, (self.samples_of)(config), self.row_length, step, hardware)
+            }),
         });
         console::note(format_args!(
             "size:  {size}, for {} tokens of text and a run of about {:.1} million tokens; {reason}",
@@ -89,6 +98,26 @@ impl Problem<'_> {
             ));
         }
         choice
+    }
+
+    /// The tokens that a model would see. Its speed depends on its step, which grows with those tokens,
+    /// so it is timed again until the two agree.
+    fn tokens_in(
+        &self,
+        seconds: f64,
+        config: &Config,
+        speed: impl Fn(Step) -> Option<f64>,
+    ) -> Option<f64> {
+        let mut timed = Vec::new();
+        let mut step = (self.step_of)(config, USUAL_BATCH_SIZE);
+        loop {
+            let tokens = seconds * self.ranks as f64 * speed(step)?;
+            timed.push(step);
+            step = (self.step_of)(config, self.with_size(Size::Tiny, tokens).batch_size);
+            if timed.contains(&step) {
+                return Some(tokens);
+            }
+        }
     }
 
     fn with_size(&self, size: Size, tokens: f64) -> Choice {
@@ -140,31 +169,57 @@ impl Problem<'_> {
     }
 }
 
-/// Tokens a second in a few steps on made-up rows. `None` if the model does not fit.
+/// Tokens a second in such steps, from a few on made-up rows. `None` if the model does not fit.
 fn speed(
     config: &Config,
     samples: Option<usize>,
     row_length: usize,
+    step: Step,
     hardware: &Hardware,
 ) -> Option<f64> {
-    let rows = if hardware.is_gpu { 8192_usize } else { 2048 }.div_ceil(row_length);
-    let tokens = rows * row_length;
+    // A CPU's time grows evenly with the rows, so a few tell it. A GPU cuts a pass that does not fit.
+    let mut rows = if hardware.is_gpu {
+        step.pass_rows
+    } else {
+        2048_usize.div_ceil(row_length).min(step.pass_rows)
+    };
     if !hardware.is_gpu {
-        memory::require_room_to_train(config, tokens, false).ok()?;
+        memory::require_room_to_train(config, rows * row_length, false).ok()?;
     }
     let backend: Arc<dyn Backend> = hardware.backend(Purpose::NewRun);
-    let steps = if hardware.is_gpu { 10 } else { 2 };
-    if_it_fits(&*backend, || {
+    let repeats = if hardware.is_gpu { 10 } else { 2 };
+    let time = |rows: usize| {
         let mut training =
             SyntheticTraining::new(config.clone(), backend.clone(), rows, row_length);
         if let Some(samples) = samples {
             training.sample_softmax(samples);
         }
+        if step.uses_muon {
+            training.use_muon();
+        }
         training.run(1);
-        let started = Instant::now();
-        training.run(steps);
-        (steps * tokens) as f64 / started.elapsed().as_secs_f64()
-    })
+        let mut seconds_of = |work: fn(&mut SyntheticTraining, usize)| {
+            let started = Instant::now();
+            work(&mut training, repeats);
+            started.elapsed().as_secs_f64() / repeats as f64
+        };
+        let with_one_pass = seconds_of(SyntheticTraining::run);
+        let step_rows = step.pass_rows * step.passes;
+        let more_passes = (step_rows - rows) as f64 / rows as f64;
+        let more = if step_rows > rows {
+            more_passes * seconds_of(SyntheticTraining::run_passes)
+        } else {
+            0.0
+        };
+        (step_rows * row_length) as f64 / (with_one_pass + more)
+    };
+    loop {
+        let speed = if_it_fits(&*backend, || time(rows));
+        if speed.is_some() || rows == 1 {
+            return speed;
+        }
+        rows /= 2;
+    }
 }
 
 /// How long a run will be.
@@ -220,6 +275,7 @@ mod tests {
         let task = Problem {
             config_of: &|size| size.config(ModelType::Modernbert),
             samples_of: &|_| None,
+            step_of: &|_, _| unreachable!("nothing is timed"),
             text_tokens: text_tokens as u64,
             row_length: 128,
             budget: Budget::Seconds(3600.0 * hours),

@@ -54,6 +54,12 @@ pub(crate) struct State {
     /// That of the latest steps, which `--precision auto` keeps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) precision: Option<Precision>,
+    /// In fp16, the loss scale of the next step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) loss_scale: Option<LossScale>,
+    /// The steps that changed no weight, since their gradients overflowed in fp16.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) skipped_steps: u64,
     /// In a checkpoint: what its embeddings were multiplied by. Resuming undoes that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) embedding_scale: Option<f32>,
@@ -65,6 +71,30 @@ pub(crate) struct State {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) whole_log: Option<Digest>,
     pub(super) log_history: Vec<Record>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+/// What the loss is multiplied by, to keep small gradients from vanishing.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub(super) struct LossScale {
+    scale: f32,
+    /// The scale doubles after this many more steps without an overflow.
+    steps_to_growth: u32,
+}
+
+impl From<LossScale> for bert_kernels::LossScale {
+    fn from(LossScale { scale, steps_to_growth }: LossScale) -> Self {
+        Self { scale, steps_to_growth }
+    }
+}
+
+impl From<bert_kernels::LossScale> for LossScale {
+    fn from(own: bert_kernels::LossScale) -> Self {
+        Self { scale: own.scale, steps_to_growth: own.steps_to_growth }
+    }
 }
 
 /// What has been trained on.
@@ -106,6 +136,8 @@ impl State {
             choice: None,
             interim_checkpoints: BTreeSet::new(),
             precision: None,
+            loss_scale: None,
+            skipped_steps: 0,
             embedding_scale: None,
             blown_up_at: None,
             whole_log: None,

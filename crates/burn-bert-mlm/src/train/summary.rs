@@ -5,6 +5,7 @@ use toolkit::console::{self, count};
 use super::job::{Job, Trainee};
 use super::mixture::Mixture;
 use super::settings::OptimizerName;
+use crate::compute::Precision;
 use crate::examples::Examples;
 use crate::shards::is_masked;
 
@@ -45,9 +46,9 @@ pub(super) fn summarize(job: &Job, train: &Mixture, Trainee { model, unigram }: 
         "run:   {} of {optimizer} at a peak rate of {:.1e}, on {ranks}{processor}, in {}",
         job.length,
         settings.learning_rate,
-        model.backend().precision().name(),
+        Precision::of(model.backend()),
     ));
-    if let Some(samples) = settings.softmax_samples.filter(|_| !job.hardware.is_gpu) {
+    if let Some(samples) = settings.softmax_samples {
         console::note(format_args!(
             "       with a softmax over {} sampled tokens, so the training loss is an estimate",
             count(samples)

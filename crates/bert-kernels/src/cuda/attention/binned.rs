@@ -3,7 +3,7 @@
 
 use burn_tensor::DType;
 
-use super::{Backward, Plans};
+use super::{Backward, Plans, rope};
 use crate::bins::Bins;
 use crate::cuda::launch::{Grid, Kernel, Matmul, WARP, arguments, c_type, vector_size};
 use crate::cuda::storage::exact;
@@ -156,10 +156,16 @@ pub(super) fn attend(
         cuda,
         attention,
     };
+    if let Some(rope) = &own.attention.rope {
+        rope::rotate(&own.cuda, &qkv, rope, rope::FORWARDS);
+    }
     let split = own.split(&qkv, bias.as_ref().map(exact).as_ref());
     let (y, weights) = own.forward(&split);
     let backward = move |dy: &Matrix| {
         let dqkv = own.backward(&split, &weights, dy);
+        if let Some(rope) = &own.attention.rope {
+            rope::rotate(&own.cuda, &dqkv, rope, rope::BACKWARDS);
+        }
         if let Some(bias) = &bias {
             own.cuda.sum_rows_into(&dqkv, bias);
         }

@@ -1,4 +1,4 @@
-//! Self-attention: one matmul for Q, K and V, any RoPE, and then either the fused or the binned kernels.
+//! Self-attention: one matmul for Q, K and V, and then either the fused or the binned kernels.
 
 mod binned;
 mod fused;
@@ -16,7 +16,7 @@ use crate::{Activations, Attention, Linear};
 /// What the two forms derive from a batch's sequences, once for all layers.
 #[derive(Default)]
 pub(super) struct Plans {
-    jobs: OnceLock<Matrix>,
+    tiles: OnceLock<fused::Plan>,
     bins: OnceLock<binned::Plan>,
 }
 
@@ -29,26 +29,24 @@ pub(super) fn self_attention(
     qkv: &Linear,
     attention: &Attention,
 ) -> Activations {
-    record([x], |[x], _| {
+    record([x], |[x], is_tracked| {
         let projection = Projection::new(cuda, &x, &qkv.weight);
         let matmul_out = projection.forward(cuda.precision);
         assert_eq!(matmul_out.rows, attention.sequences.tokens());
-        let rope = attention.rope.clone();
-        if let Some(rope) = &rope {
-            assert!(qkv.bias.is_none(), "the kernels would add the bias after RoPE");
-            rope::rotate(cuda, &matmul_out, rope, rope::FORWARDS);
-        }
+        assert!(
+            attention.rope.is_none() || qkv.bias.is_none(),
+            "no kernel takes both a bias and RoPE"
+        );
         let head_size = matmul_out.columns / 3 / attention.heads;
         let is_fused = cuda.fuses_attention && fused::HEAD_SIZES.contains(&head_size);
-        let attend = if is_fused { fused::attend } else { binned::attend };
-        let (y, attend_backward) =
-            attend(cuda.clone(), matmul_out, qkv.bias.clone(), attention.clone());
+        let (bias, attention) = (qkv.bias.clone(), attention.clone());
+        let (y, attend_backward) = match is_fused {
+            true => fused::attend(cuda.clone(), matmul_out, bias, attention, is_tracked),
+            false => binned::attend(cuda.clone(), matmul_out, bias, attention),
+        };
         let own = cuda.clone();
         let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
             let dmatmul_out = attend_backward(&own.convert(dy.into(), own.precision));
-            if let Some(rope) = &rope {
-                rope::rotate(&own, &dmatmul_out, rope, rope::BACKWARDS);
-            }
             [projection.backward(&dmatmul_out, earlier)]
         };
         (cuda.card.tensor(y).into(), Box::new(backward))

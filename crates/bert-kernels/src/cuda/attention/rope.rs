@@ -1,4 +1,4 @@
-//! RoPE, in place: `kernels/rope.cu`.
+//! RoPE for attention in bins, in place: `kernels/rope.cu`.
 
 use crate::Rope;
 use crate::cuda::launch::{Grid, Kernel, WARP, arguments, c_type, vector_size};

@@ -1,7 +1,8 @@
 // What all kernels share. They include none of the toolkit's headers, so NVRTC alone compiles them.
 //
-// The host defines the types and sizes that a file names at its top. A kernel reads and writes in
-// those types, and computes in float.
+// The host defines ARCH, the compute capability whose instructions may be used (such as 86), and the
+// types and sizes that a file names at its top. A kernel reads and writes in those types, and computes
+// in float.
 
 #pragma once
 
@@ -18,33 +19,63 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 // is scaled without rounding, so that holds in a fused multiply-add too.
 constexpr float LOWEST = -0x1p100f;
 
+// The two half-precision types. `pack` rounds two numbers into one word, where the number that comes
+// first in memory is the low half. `low` and `high` take them out again.
+
 struct bf16 {
     unsigned short bits;
+
+    static INLINE u32 pack(float low, float high) {
+        u32 pair;
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+        return pair;
+    }
+    static INLINE float low(u32 pair) { return __uint_as_float(pair << 16); }
+    static INLINE float high(u32 pair) { return __uint_as_float(pair & 0xffff0000u); }
 };
 
-// Rounds two numbers to bf16. The one that comes first in memory is the low half.
-INLINE u32 pack(float low, float high) {
-    u32 pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
+struct f16 {
+    unsigned short bits;
 
-INLINE float low_half(u32 pair) { return __uint_as_float(pair << 16); }
-INLINE float high_half(u32 pair) { return __uint_as_float(pair & 0xffff0000u); }
+    static INLINE u32 pack(float first, float second) {
+#if ARCH >= 80
+        u32 pair;
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+        return pair;
+#else
+        unsigned short low, high;
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(low) : "f"(first));
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(high) : "f"(second));
+        return (u32)high << 16 | low;
+#endif
+    }
+    static INLINE float low(u32 pair) {
+        float value;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)pair));
+        return value;
+    }
+    static INLINE float high(u32 pair) { return low(pair >> 16); }
+};
 
 INLINE float widen(float value) { return value; }
-INLINE float widen(bf16 value) { return low_half(value.bits); }
+template <typename Half>
+INLINE float widen(Half value) { return Half::low(value.bits); }
 
 INLINE void put(float* to, float value) { *to = value; }
-INLINE void put(bf16* to, float value) { to->bits = (unsigned short)pack(value, 0.0f); }
+template <typename Half>
+INLINE void put(Half* to, float value) { to->bits = (unsigned short)Half::pack(value, 0.0f); }
 
-// Loads and stores of N adjacent values, in accesses of up to 16 bytes. N is 1, 4 or 8, and the
-// address is a multiple of N values.
+// Loads and stores of N adjacent values, in accesses of up to 16 bytes. N is 1, 4 or 8, or 2
+// for a load of floats, and the address is a multiple of N values.
 
 template <int N>
 INLINE void load(float (&values)[N], const float* from) {
     if constexpr (N == 1) {
         values[0] = *from;
+    } else if constexpr (N == 2) {
+        uint2 two = *(const uint2*)from;
+        values[0] = __uint_as_float(two.x);
+        values[1] = __uint_as_float(two.y);
     } else {
 #pragma unroll
         for (int i = 0; i < N; i += 4) {
@@ -69,8 +100,8 @@ INLINE void store(float* to, const float (&values)[N]) {
     }
 }
 
-template <int N>
-INLINE void load(float (&values)[N], const bf16* from) {
+template <int N, typename Half>
+INLINE void load(float (&values)[N], const Half* from) {
     if constexpr (N == 1) {
         values[0] = widen(*from);
     } else {
@@ -88,21 +119,21 @@ INLINE void load(float (&values)[N], const bf16* from) {
         }
 #pragma unroll
         for (int i = 0; i < N / 2; i++) {
-            values[2 * i] = low_half(pairs[i]);
-            values[2 * i + 1] = high_half(pairs[i]);
+            values[2 * i] = Half::low(pairs[i]);
+            values[2 * i + 1] = Half::high(pairs[i]);
         }
     }
 }
 
-template <int N>
-INLINE void store(bf16* to, const float (&values)[N]) {
+template <int N, typename Half>
+INLINE void store(Half* to, const float (&values)[N]) {
     if constexpr (N == 1) {
         put(to, values[0]);
     } else if constexpr (N == 4) {
-        *(uint2*)to = uint2{pack(values[0], values[1]), pack(values[2], values[3])};
+        *(uint2*)to = uint2{Half::pack(values[0], values[1]), Half::pack(values[2], values[3])};
     } else {
-        *(uint4*)to = uint4{pack(values[0], values[1]), pack(values[2], values[3]),
-                            pack(values[4], values[5]), pack(values[6], values[7])};
+        *(uint4*)to = uint4{Half::pack(values[0], values[1]), Half::pack(values[2], values[3]),
+                            Half::pack(values[4], values[5]), Half::pack(values[6], values[7])};
     }
 }
 
@@ -186,4 +217,19 @@ INLINE float block_reduce(float value, float (&scratch)[WARP]) {
     value = scratch[0];
     for (u32 warp = 1; warp < blockDim.x / WARP; warp++) value = Operation::of(value, scratch[warp]);
     return value;
+}
+
+// Which of `count` pieces of work this block belongs to, given the first block of each.
+template <typename FirstBlock>
+INLINE u32 owner_of_block(u32 count, FirstBlock first_block) {
+    u32 low = 0, high = count;
+    while (high - low > 1) {
+        u32 middle = (low + high) / 2;
+        if (first_block(middle) <= blockIdx.x) {
+            low = middle;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
 }

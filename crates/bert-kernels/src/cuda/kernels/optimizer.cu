@@ -27,17 +27,8 @@ struct Share {
     u32 stride;
 
     INLINE Share(const Slot* slots, u32 count) {
-        u32 low = 0, high = count;
-        while (high - low > 1) {
-            u32 middle = (low + high) / 2;
-            if (slots[middle].first_block <= blockIdx.x) {
-                low = middle;
-            } else {
-                high = middle;
-            }
-        }
-        index = low;
-        slot = slots[low];
+        index = owner_of_block(count, [&](u32 at) { return slots[at].first_block; });
+        slot = slots[index];
         u64 first = (u64)(blockIdx.x - slot.first_block) * BLOCK_VALUES;
         start = first + threadIdx.x * VEC;
         end = first + BLOCK_VALUES < slot.size ? first + BLOCK_VALUES : slot.size;
@@ -45,11 +36,20 @@ struct Share {
     }
 };
 
-// The factor that clips the gradients: min(1, max_grad_norm / (grad_norm + 1e-6)), or 1 if
-// max_grad_norm is 0.
-INLINE float clipping(const float* grad_norm, float max_grad_norm) {
-    return max_grad_norm > 0.0f ? fminf(max_grad_norm / (*grad_norm + 1e-6f), 1.0f) : 1.0f;
-}
+// What the gradient's norm decides about a step.
+struct Verdict {
+    // Without the loss scale.
+    float norm;
+    // It takes the loss scale out of the gradients, and clips them.
+    float factor;
+    u32 is_skipped;
+};
+
+// `LossScale` in `src/loss_scale.rs` explains these, and how they change.
+struct LossScale {
+    float scale;
+    float steps_to_growth;
+};
 
 // The root of the sum of `count` partial sums, for every thread of the block.
 INLINE float root_of_sum(const float* partial_sums, u32 count, float (&scratch)[WARP]) {
@@ -81,26 +81,46 @@ KERNEL sum_squares(const Slot* __restrict__ slots, u32 count, const float* __res
     if (threadIdx.x == 0) partial_sums[blockIdx.x] = sum;
 }
 
-// norm = √(Σ partial_sums), from [count] to [1]. It is launched as one block.
-KERNEL finish_norm(const float* __restrict__ partial_sums, u32 count, float* __restrict__ norm) {
+// It is launched as one block, on [count] partial sums. `loss_scale` may be null. With one, a step whose
+// gradients have overflowed is skipped, and the scale moves for the next step.
+//
+//     norm = √(Σ partial_sums) / scale
+//     factor = min(1, max_grad_norm / (norm + 1e-6)) / scale, or 1 / scale if max_grad_norm is 0
+KERNEL finish_norm(const float* __restrict__ partial_sums, u32 count, float max_grad_norm,
+                   LossScale* __restrict__ loss_scale, float usual_scale, float growth_interval,
+                   Verdict* __restrict__ verdict) {
     __shared__ float scratch[WARP];
     float root = root_of_sum(partial_sums, count, scratch);
-    if (threadIdx.x == 0) *norm = root;
+    if (threadIdx.x > 0) return;
+    float scale = loss_scale ? loss_scale->scale : 1.0f;
+    float norm = root / scale;
+    float clip = max_grad_norm > 0.0f ? fminf(max_grad_norm / (norm + 1e-6f), 1.0f) : 1.0f;
+    bool is_finite = root < 0x1p127f;
+    *verdict = {norm, clip / scale, loss_scale && !is_finite};
+    if (!loss_scale) return;
+    if (!is_finite) {
+        *loss_scale = {0.5f * scale, growth_interval};
+    } else if (loss_scale->steps_to_growth > 1.0f) {
+        loss_scale->steps_to_growth -= 1.0f;
+    } else {
+        *loss_scale = {fminf(2.0f * scale, 0x1p40f), 2.0f * scale < usual_scale ? 1.0f : growth_interval};
+    }
 }
 
 // A step of AdamW for each value. The first moment is PyTorch's exp_avg, and the second its
 // exp_avg_sq.
 //
-//     g = gradient × clip
+//     g = gradient × factor
 //     first = β₁ first + (1 - β₁) g        second = β₂ second + (1 - β₂) g²
 //     weight = weight × shrink - first / (√second × unbias + epsilon) × step_size
 KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weights,
              T* __restrict__ rounded, const float* __restrict__ gradients,
              float* __restrict__ first_moments, float* __restrict__ second_moments,
-             const float* __restrict__ grad_norm, float max_grad_norm, float beta1,
+             const Verdict* __restrict__ verdict, float beta1,
              float one_minus_beta1, float beta2, float one_minus_beta2, float epsilon) {
+    if (verdict->is_skipped) return;
     Share own(slots, count);
-    float clip = clipping(grad_norm, max_grad_norm);
+    float factor = verdict->factor;
     for (u64 at = own.start; at < own.end; at += own.stride) {
         u64 place = own.slot.offset + at, second_place = own.slot.second_moment_offset + at;
         float weight[VEC], gradient[VEC], first[VEC], second[VEC];
@@ -110,7 +130,7 @@ KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weig
         load(second, second_moments + second_place);
 #pragma unroll
         for (int i = 0; i < VEC; i++) {
-            float clipped = gradient[i] * clip;
+            float clipped = gradient[i] * factor;
             first[i] = first[i] * beta1 + clipped * one_minus_beta1;
             second[i] = second[i] * beta2 + clipped * clipped * one_minus_beta2;
             float change = first[i] / (sqrtf(second[i]) * own.slot.unbias + epsilon);
@@ -126,14 +146,15 @@ KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weig
 
 // Moves the momentum, and replaces the gradient by the update. partial_sums is [blocks].
 //
-//     g = gradient × clip                        momentum = decay × momentum + (1 - decay) g
+//     g = gradient × factor                      momentum = decay × momentum + (1 - decay) g
 //     update = decay × momentum + (1 - decay) g  partial_sums[block] = Σ update²
 KERNEL muon_momentum(const Slot* __restrict__ slots, u32 count, float* __restrict__ gradients,
-                     float* __restrict__ momenta, const float* __restrict__ grad_norm,
-                     float max_grad_norm, float decay, float* __restrict__ partial_sums) {
+                     float* __restrict__ momenta, const Verdict* __restrict__ verdict, float decay,
+                     float* __restrict__ partial_sums) {
     __shared__ float scratch[WARP];
+    if (verdict->is_skipped) return;
     Share own(slots, count);
-    float gradient_scale = (1.0f - decay) * clipping(grad_norm, max_grad_norm);
+    float gradient_scale = (1.0f - decay) * verdict->factor;
     float sum = 0.0f;
     for (u64 at = own.start; at < own.end; at += own.stride) {
         float update[VEC], momentum[VEC];
@@ -154,18 +175,20 @@ KERNEL muon_momentum(const Slot* __restrict__ slots, u32 count, float* __restric
 }
 
 // batch[slot] = update / max(‖update‖, min_norm). batch is [count, size], and the norms come from
-// the partial sums of `muon_momentum`.
+// the partial sums of `muon_momentum`. In a skipped step it gets zeros.
 KERNEL muon_normalize(const Slot* __restrict__ slots, u32 count, const float* __restrict__ updates,
-                      const float* __restrict__ partial_sums, float min_norm, T* __restrict__ batch) {
+                      const float* __restrict__ partial_sums, const Verdict* __restrict__ verdict,
+                      float min_norm, T* __restrict__ batch) {
     __shared__ float scratch[WARP];
     Share own(slots, count);
-    float norm = root_of_sum(partial_sums + own.slot.first_block, gridDim.x / count, scratch);
+    bool is_skipped = verdict->is_skipped;
+    float norm = root_of_sum(partial_sums + own.slot.first_block, is_skipped ? 0 : gridDim.x / count, scratch);
     float inverse = 1.0f / fmaxf(norm, min_norm);
     for (u64 at = own.start; at < own.end; at += own.stride) {
         float update[VEC];
         load(update, updates + own.slot.offset + at);
 #pragma unroll
-        for (int i = 0; i < VEC; i++) update[i] *= inverse;
+        for (int i = 0; i < VEC; i++) update[i] = is_skipped ? 0.0f : update[i] * inverse;
         store(batch + own.index * own.slot.size + at, update);
     }
 }
@@ -173,7 +196,9 @@ KERNEL muon_normalize(const Slot* __restrict__ slots, u32 count, const float* __
 // weight = weight × shrink - batch[slot] × step_size. batch is [count, size], and holds the
 // orthogonalized updates.
 KERNEL muon_apply(const Slot* __restrict__ slots, u32 count, const T* __restrict__ batch,
-                  float* __restrict__ weights, T* __restrict__ rounded) {
+                  const Verdict* __restrict__ verdict, float* __restrict__ weights,
+                  T* __restrict__ rounded) {
+    if (verdict->is_skipped) return;
     Share own(slots, count);
     for (u64 at = own.start; at < own.end; at += own.stride) {
         float weight[VEC], update[VEC];

@@ -7,15 +7,18 @@
 
 INLINE u32 own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * VEC; }
 
-// y[row] = dropout(x[rows[row]]) + addend[row]. If `rows` is null, it reads x[row]. x is [any, width],
-// rows is [gridDim.x], and y is [gridDim.x, width]. `addend` is like y, y itself, or null.
+// y[row] = dropout(x[rows[row]]) × factor + addend[row]. If `rows` is null, it reads x[row]. x is
+// [any, width], rows is [gridDim.x], and y is [gridDim.x, width]. `factor` is [1] or null, and `addend`
+// is like y, y itself, or null.
 KERNEL copy_rows(const IN* __restrict__ x, const u32* __restrict__ rows, Dropout dropout,
-                 const OUT* addend, OUT* y, u32 width) {
+                 const float* __restrict__ factor, const OUT* addend, OUT* y, u32 width) {
     u32 row = blockIdx.x, column = own_column();
     if (column >= width) return;
     float values[VEC];
     load(values, x + (u64)(rows ? rows[row] : row) * width + column);
     dropout.apply(values, row, column);
+#pragma unroll
+    for (int i = 0; i < VEC; i++) values[i] *= factor ? *factor : 1.0f;
     u64 at = (u64)row * width + column;
     if (addend) load_and_add(values, addend + at);
     store(y + at, values);

@@ -1,7 +1,7 @@
 // Sums over rows, for the gradients of biases and norms. They have two levels and no atomics, so
 // their order is fixed and a run repeats to the bit.
 //
-// Defined by the host: T, the type; VEC, a divisor of the width.
+// Defined by the host: T, the type; VEC, a divisor of the width; MAX_SUMS.
 
 #include "common.cuh"
 
@@ -19,35 +19,41 @@ KERNEL sum_rows(const T* __restrict__ x, float* __restrict__ partial_sums, u32 r
     store(partial_sums + (u64)blockIdx.x * width + column, sums);
 }
 
-struct Destination {
-    float* values;
+// One vector's gradient. The blocks from `first_block` up to the next vector's take it.
+struct VectorSum {
+    const float* partial_sums;
+    float* gradient;
+    u32 rows;
+    u32 stride;
+    u32 width;
     u32 accumulates;
+    u32 first_block;
+};
+
+struct VectorSums {
+    VectorSum at[MAX_SUMS];
 };
 
 constexpr u32 ROW_LANES = 16;
 
-// The second level: gradient[column] = Σ partial_sums[vector, row, column] over the rows, added to
-// the old gradient if that accumulates. partial_sums is [vectors, rows, stride], and each of up to
-// three gradients is [width] or null.
-// A block is WARP columns by ROW_LANES rows; blockIdx.y is the vector.
-KERNEL finish_sums(const float* __restrict__ partial_sums, Destination first, Destination second,
-                   Destination third, u32 rows, u32 stride, u32 width) {
+// The second level, for `count` vectors: gradient[column] = Σ partial_sums[row, column] over the rows,
+// added to the old gradient if that accumulates. partial_sums is [rows, stride], and gradient is
+// [width]. A block is WARP columns by ROW_LANES rows.
+KERNEL finish_sums(const VectorSums all, u32 count) {
     __shared__ float sums[ROW_LANES][WARP];
-    Destination to = first;
-    if (blockIdx.y == 1) to = second;
-    if (blockIdx.y == 2) to = third;
-    if (!to.values) return;
-    u32 column = blockIdx.x * WARP + threadIdx.x;
+    VectorSum own = all.at[owner_of_block(count, [&](u32 index) { return all.at[index].first_block; })];
+    u32 column = (blockIdx.x - own.first_block) * WARP + threadIdx.x;
     float sum = 0.0f;
-    if (column < width) {
-        const float* own = partial_sums + (u64)blockIdx.y * rows * stride + column;
+    if (column < own.width) {
 #pragma unroll 8
-        for (u32 row = threadIdx.y; row < rows; row += ROW_LANES) sum += own[(u64)row * stride];
+        for (u32 row = threadIdx.y; row < own.rows; row += ROW_LANES) {
+            sum += own.partial_sums[(u64)row * own.stride + column];
+        }
     }
     sums[threadIdx.y][threadIdx.x] = sum;
     __syncthreads();
-    if (threadIdx.y > 0 || column >= width) return;
+    if (threadIdx.y > 0 || column >= own.width) return;
 #pragma unroll
     for (u32 lane = 1; lane < ROW_LANES; lane++) sum += sums[lane][threadIdx.x];
-    to.values[column] = to.accumulates ? to.values[column] + sum : sum;
+    own.gradient[column] = own.accumulates ? own.gradient[column] + sum : sum;
 }

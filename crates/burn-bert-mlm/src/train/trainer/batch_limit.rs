@@ -1,66 +1,58 @@
-//! Cuts a batch that does not fit into a GPU's memory into several passes. Their gradients add up to
-//! the whole batch's.
+//! Cuts a training batch that does not fit into a GPU's memory into several passes. Their gradients add
+//! up to the whole batch's.
 
 use bert_kernels::{Gradients, Layout};
 use bert_model::{Batch, Model};
-use toolkit::console::{self, count};
 
 use crate::compute::failure::if_it_fits;
+use crate::compute::pass_size::{PassSize, TooLarge};
 
-/// What is known of the tokens that one pass can take.
+/// The driver may take memory in pieces of up to this size, so a small pass can seem to need none.
+const GRANULE: u64 = 64 << 20;
+
+/// What is known of the batches that one pass can take.
 pub(super) struct MicroBatchLimit {
-    /// The most that a trial has held.
-    proven: usize,
-    /// The most that a pass may have.
-    limit: usize,
+    /// A batch within any of these fits.
+    proven: Vec<PassSize>,
+    too_large: TooLarge,
     checkpointing: bool,
 }
 
 impl MicroBatchLimit {
     pub(super) fn new(checkpointing: bool) -> Self {
-        Self { proven: 0, limit: usize::MAX, checkpointing }
+        Self { proven: Vec::new(), too_large: TooLarge::default(), checkpointing }
     }
 
-    /// Whether [`MicroBatchLimit::fit`] may have to try one of these.
-    pub(super) fn needs_trial(&self, batches: &[Batch]) -> bool {
-        batches.iter().any(|batch| batch.tokens().min(self.limit) > self.proven)
+    fn is_proven(&self, size: PassSize) -> bool {
+        self.proven.iter().any(|&proven| size.is_within(proven))
+    }
+
+    /// Halves the batches that are known not to fit, and returns one that is not known to, if any. A
+    /// single sequence cannot be cut, so if that is too much the step itself will say so.
+    pub(super) fn cut(&self, batches: &mut Vec<Batch>) -> Option<usize> {
+        let mut at = 0;
+        while let Some(batch) = batches.get(at) {
+            let size = PassSize::of(batch);
+            if self.is_proven(size) || batch.sequence_lengths().len() < 2 {
+                at += 1;
+            } else if self.too_large.includes(size) {
+                let halves = batch.halves();
+                batches.splice(at..=at, halves);
+            } else {
+                return Some(at);
+            }
+        }
+        None
     }
 
     /// A GPU reports a lack of memory only steps later, when the optimizer has gone on. So a batch
-    /// that is larger than any before it is tried first. That overwrites `gradients`.
-    pub(super) fn fit(&mut self, batches: &mut Vec<Batch>, model: &Model, gradients: &Gradients) {
-        loop {
-            if batches.iter().any(|batch| batch.tokens() > self.limit) {
-                *batches = batches.iter().flat_map(|batch| batch.split(self.limit)).collect();
-            }
-            let Some(largest) = batches.iter().max_by_key(|batch| batch.tokens()) else { return };
-            let tokens = largest.tokens();
-            if tokens.min(self.limit) <= self.proven {
-                return;
-            }
-            if self.holds(largest, model, gradients) {
-                // The trial held some spare memory, so a slightly larger batch fits too.
-                self.proven = tokens + tokens / 32;
-                return;
-            }
-            if tokens > self.limit {
-                // One sequence is too much, and the step itself will say so.
-                return;
-            }
-            self.limit = tokens.div_ceil(2).min(tokens - 1);
-            console::note(format_args!(
-                "{} tokens do not fit into the GPU's memory, so a step accumulates passes of up to {}",
-                count(tokens),
-                count(self.limit)
-            ));
-        }
-    }
-
-    fn holds(&self, batch: &Batch, model: &Model, gradients: &Gradients) -> bool {
+    /// that may need more than any before it is tried first. That overwrites `gradients`.
+    pub(super) fn try_out(&mut self, batch: &Batch, model: &Model, gradients: &Gradients) {
         let backend = model.backend();
+        backend.release_memory();
+        let free_before = backend.free_memory();
         let trial = || {
-            // About a tenth of the pass's activations, for batches with more targets and for a pool
-            // that has become fragmented.
+            // About a tenth of the pass's activations, for batches with more targets.
             let layers = if self.checkpointing { 1 } else { model.config.num_hidden_layers };
             let states = vec![[batch.tokens(), model.config.hidden_size]];
             let _ballast = backend.allocate(Layout::new(vec![states; layers]));
@@ -68,7 +60,15 @@ impl MicroBatchLimit {
             let divisors = vec![1.0; batch.targets().len()];
             model.backward(batch, &divisors, self.checkpointing, gradients);
             backend.values(&backend.upload(vec![0.0], [1, 1]));
+            backend.free_memory()
         };
-        if_it_fits(backend, trial).is_some()
+        let Some(free) = if_it_fits(backend, trial) else {
+            return self.too_large.add(batch, "a step accumulates smaller passes");
+        };
+        // The ballast makes room for a slightly larger batch. Half of what stayed free is trusted too.
+        let used =
+            free_before.zip(free).map(|(before, after)| before.saturating_sub(after) + GRANULE);
+        let spare = free.zip(used).map_or(0.0, |(free, used)| 0.5 * free as f64 / used as f64);
+        self.proven.push(PassSize::of(batch).times(33.0 / 32.0 + spare));
     }
 }

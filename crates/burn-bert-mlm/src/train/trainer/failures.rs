@@ -5,18 +5,42 @@ use std::collections::BTreeSet;
 use toolkit::{Error, Result, console};
 
 use super::{Output, Trainer};
+use crate::compute::{Precision, pass_size};
 use crate::evaluate::{not_finite, require_finite};
 use crate::examples::HeldOut;
 use crate::totals::Totals;
 use crate::train::resume::is_good;
 
+/// So many steps halve any loss scale to below 1, so the scale is not to blame for a further overflow.
+const MOST_SKIPPED_IN_A_ROW: u32 = 50;
+
 impl Trainer<'_> {
+    /// In fp16 a norm that is not finite only means that the device skipped the step.
+    pub(super) fn take_in_grad_norm(&mut self, step: u64, grad_norm: f32) {
+        let is_skipped = !grad_norm.is_finite() && self.state.precision == Some(Precision::Fp16);
+        self.skipped_in_a_row = if is_skipped { self.skipped_in_a_row + 1 } else { 0 };
+        if !is_skipped || self.skipped_in_a_row > MOST_SKIPPED_IN_A_ROW {
+            self.grad_norm = grad_norm.into();
+            return;
+        }
+        self.state.skipped_steps += 1;
+        if self.state.skipped_steps == 1 {
+            console::note(format_args!(
+                "step {}: skipped, since its gradients overflowed in fp16; that is how the loss scale finds its level",
+                console::count(step)
+            ));
+        }
+    }
+
     /// Fails if `step`'s loss or gradient is not finite, and notes whether its loss shows divergence.
     pub(super) fn watch_for_divergence(&mut self, step: u64, totals: &Totals) -> Result<()> {
         let loss = totals.overall_loss(&self.tasks).unwrap_or(0.0);
         if !(loss + self.grad_norm).is_finite() {
             self.diverged_at = self.state.blown_up_at.or(Some(step));
-            let cause = format!("the loss or its gradient is not finite at step {step}");
+            let mut cause = format!("the loss or its gradient is not finite at step {step}");
+            if self.state.precision == Some(Precision::Fp16) {
+                cause += "; if the model's values only outgrew fp16, --precision f32 goes on";
+            }
             return Err(self.job.ranks.together(Error::new(cause)));
         }
         let since = self.state.blown_up_at.unwrap_or(step);
@@ -60,7 +84,8 @@ impl Trainer<'_> {
     /// No further step will show whether the last update went wrong, so one more batch is tried.
     pub(super) fn require_sound_last_update(&mut self) -> Result<()> {
         let next = self.next_batch()?;
-        let predictions = next.micro_batches.first().map(|batch| self.trainee.model.predict(batch));
+        let predictions =
+            next.micro_batches.first().map(|batch| pass_size::predict(&self.trainee.model, batch));
         self.require_finite_outputs(predictions.iter().flatten().flatten().map(|own| own.loss))
     }
 

@@ -26,8 +26,9 @@ impl Trainer<'_> {
                 self.job.ranks,
                 &self.log_frequencies,
             );
-            self.grad_norm = self.backend.values(grad_norm)[0].into();
+            let grad_norm = self.backend.values(grad_norm)[0];
             self.timing.stepping += started.elapsed();
+            self.take_in_grad_norm(*number, grad_norm);
             self.watch_for_divergence(*number, &totals)?;
             self.state.unlogged.add(&totals);
             if let Some(Output { watch, .. }) = &mut self.output {
@@ -41,6 +42,9 @@ impl Trainer<'_> {
                     memory,
                 );
             }
+        }
+        if !steps.is_empty() {
+            self.state.loss_scale = self.gradients.loss_scale().map(Into::into);
         }
         self.pending.finished(steps.len());
         Ok(())

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use bert_kernels::{Backend, Gradients};
+use bert_kernels::{Backend, Gradients, LossScale};
 use bert_model::tasks::Task;
 use bert_model::{Batch, Sampler};
 use toolkit::{Result, console};
@@ -65,8 +65,10 @@ pub(super) struct Trainer<'a> {
     is_out_of_patience: bool,
     log_frequencies: Vec<f32>,
     pending: Pending,
-    /// The gradient's norm in the last step that was read.
+    /// The gradient's norm in the last step that was read and not skipped.
     grad_norm: f64,
+    /// How many steps since then have overflowed in fp16.
+    skipped_in_a_row: u32,
     /// If the error that ended the run was a loss that is not finite: the first bad step.
     diverged_at: Option<u64>,
     timing: Timing,
@@ -99,15 +101,16 @@ impl<'a> Trainer<'a> {
             |interval| Timer::new(interval, state.global_step, state.seconds.unwrap_or(0.0));
         let log_frequencies =
             Vec::from_iter(trainee.unigram.iter().flat_map(Unigram::log_probabilities));
-        let sampler =
-            job.settings.softmax_samples.filter(|_| !job.hardware.is_gpu).map(|samples| {
-                Sampler::new(
-                    &log_frequencies,
-                    trainee.model.config.vocab_size,
-                    samples,
-                    job.settings.seed,
-                )
-            });
+        let sampler = job.settings.softmax_samples.map(|samples| {
+            Sampler::new(
+                &log_frequencies,
+                trainee.model.config.vocab_size,
+                samples,
+                job.settings.seed,
+            )
+        });
+        let loss_scale = state.loss_scale.map(LossScale::from).unwrap_or_default();
+        let gradients = trainee.model.new_gradients().scaled(&*backend, loss_scale);
         Ok(Self {
             exchange: Exchange::open(job.ranks, &*backend),
             sampler,
@@ -130,13 +133,14 @@ impl<'a> Trainer<'a> {
             earlier_seconds: state.seconds.unwrap_or(0.0),
             state,
             backend,
-            gradients: trainee.model.new_gradients(),
+            gradients,
             optimizer,
             log_frequencies,
             trainee,
             // Ranks sum their losses as they read them, so they must all do that at the same step.
             pending: Pending::new(job.hardware.is_gpu && job.ranks.count == 1),
             grad_norm: 0.0,
+            skipped_in_a_row: 0,
             diverged_at: None,
             timing: Timing::default(),
             interrupted,
@@ -212,12 +216,12 @@ impl<'a> Trainer<'a> {
             let sample = sampler.draw(self.state.global_step);
             batches.iter_mut().for_each(|batch| batch.sample_softmax(sample.clone()));
         }
-        if self.batch_limit.as_ref().is_some_and(|batch_limit| batch_limit.needs_trial(batches)) {
+        while let Some(untried) = self.batch_limit.as_ref().and_then(|limit| limit.cut(batches)) {
             // A trial would take a pending step's failure for its own.
             self.read_pending_steps()?;
-        }
-        if let Some(batch_limit) = &mut self.batch_limit {
-            batch_limit.fit(batches, &self.trainee.model, &self.gradients);
+            if let Some(limit) = &mut self.batch_limit {
+                limit.try_out(&batches[untried], &self.trainee.model, &self.gradients);
+            }
         }
         Ok(())
     }
