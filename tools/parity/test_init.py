@@ -46,7 +46,7 @@ def test_berts_first_token_reads_the_whole_row(shards, tmp_path):
 
 def test_berts_embeddings_are_saved_small_and_give_the_same_loss(shards, tmp_path):
     folder = shards()
-    flags = {"init": "transfer", "max_steps": 60, "learning_rate": 0.01}
+    flags = {"init": "transfer", "max_steps": 60, "learning_rate": 0.01, "precision": "f32"}
     report, model = train(folder, tmp_path, eval_data=folder, **flags)
     state = json.loads((tmp_path / "checkpoint-60/trainer_state.json").read_text())
     assert state["embedding_scale"] <= 0.5

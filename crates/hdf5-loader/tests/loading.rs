@@ -282,7 +282,8 @@ fn ten_thousand_shards_need_few_descriptors() {
     for (compression, shards) in [("none", 10_000), ("gzip", 600)] {
         let sandbox = many_shards(shards, compression);
         for limit in ["-n 32", "-n 256"] {
-            let run = sandbox.limited(limit, "hdf5-loader bench shards --batch-size 30 --json");
+            let line = "hdf5-loader bench shards --batch-size 30 --threads 2 --json";
+            let run = sandbox.limited(limit, line);
             assert_eq!(run.ok().json()["rows"], 3 * shards);
         }
     }

@@ -223,7 +223,13 @@ impl Sandbox {
         self.run_with(line, &[])
     }
 
-    /// The same, with further arguments that may hold spaces.
+    /// Runs a command line as if bf16 were, or were not, this processor's faster precision.
+    pub fn run_with_fast_bf16(&self, is_faster: bool, line: &str) -> Ran {
+        let answer = if is_faster { "1" } else { "0" };
+        Ran::from(self.command(line).env("BERTSMITH_FAST_BF16", answer).output().unwrap())
+    }
+
+    /// Runs a command line with further arguments that may hold spaces.
     pub fn run_with(&self, line: &str, arguments: &[&str]) -> Ran {
         Ran::from(self.command(line).args(arguments).output().unwrap())
     }

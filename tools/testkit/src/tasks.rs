@@ -63,7 +63,8 @@ impl Sandbox {
         sandbox
             .run("shard-writer text.txt --tokenizer vocab --output-dir shards --max-seq-length 24")
             .ok();
-        let model = "--hidden-size 32 --num-hidden-layers 1 --init normal --max-steps 1";
+        let model =
+            "--hidden-size 32 --num-hidden-layers 1 --init normal --max-steps 1 --precision f32";
         sandbox
             .run(&format!(
                 "burn-bert-mlm train --train-data shards --output-dir encoder --device cpu {model}"

@@ -55,8 +55,15 @@ impl Isa {
 
     /// Whether products in bf16 are known to be faster than in f32. AMD's instruction does twice the
     /// work of a fused multiply-add in the same time, and Intel's does not.
+    ///
+    /// For tests, `BERTSMITH_FAST_BF16=1` or `0` overrides the answer. That is safe on any processor,
+    /// since one without the instruction computes the same bits with its portable form.
     pub fn is_faster_in_bf16(self) -> bool {
-        self.has_bf16() && is_amd()
+        match std::env::var("BERTSMITH_FAST_BF16").as_deref() {
+            Ok("1") => true,
+            Ok("0") => false,
+            _ => self.has_bf16() && is_amd(),
+        }
     }
 
     pub(crate) fn level(self) -> Level {

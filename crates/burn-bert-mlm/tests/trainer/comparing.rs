@@ -14,7 +14,8 @@ The owl is in the desert .,the owl is in the desert .,words
 /// With the tasks, a model in `trained` that knows their sentences, and held-out ones in `held.txt`.
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::with_tasks();
-    let flags = "--hidden-size 32 --num-hidden-layers 1 --max-steps 200 --logging-steps 20";
+    let flags = "--hidden-size 32 --num-hidden-layers 1 --max-steps 200 --logging-steps 20 \
+                 --precision f32";
     let data = "--train-data shards --eval-data shards --per-device-train-batch-size 8";
     sandbox
         .run(&format!(

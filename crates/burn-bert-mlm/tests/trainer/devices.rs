@@ -64,9 +64,14 @@ fn two_hundred_steps_in_bf16_end_within_a_hundredth_of_f32() {
 
 #[test]
 fn auto_trains_in_the_faster_precision_keeps_that_of_a_run_and_evaluates_in_f32() {
+    assert_auto_follows_the_processor(true);
+    assert_auto_follows_the_processor(false);
+}
+
+fn assert_auto_follows_the_processor(is_faster: bool) {
     let sandbox = Sandbox::with_shards(50, "--max-seq-length 24");
-    let train = |flags: &str| sandbox.run(&format!("{TRAIN} --device cpu {flags}"));
-    let is_faster = bert_kernels::Isa::best().is_faster_in_bf16();
+    let run = |line: &str| sandbox.run_with_fast_bf16(is_faster, line);
+    let train = |flags: &str| run(&format!("{TRAIN} --device cpu {flags}"));
     let fastest = if is_faster { "in bf16" } else { "in f32" };
     train("--output-dir new --max-steps 1").exits(0, &[fastest]);
 
@@ -79,8 +84,7 @@ fn auto_trains_in_the_faster_precision_keeps_that_of_a_run_and_evaluates_in_f32(
 
     let [auto, full, mixed] = ["auto", "f32", "bf16"].map(|precision| {
         let line = "burn-bert-mlm eval --model-name-or-path out --eval-data shards --device cpu";
-        sandbox.run(&format!("{line} --json --precision {precision}")).ok().json()["eval_loss"]
-            .take()
+        run(&format!("{line} --json --precision {precision}")).ok().json()["eval_loss"].take()
     });
     assert!(auto == full && auto != mixed, "{auto}, {full}, {mixed}");
 }

@@ -8,8 +8,7 @@ use testkit::faults::Fault;
 use testkit::tasks::finetune;
 use testkit::{Ran, Sandbox, assert_close, repository};
 
-const LEARNS: &str =
-    "--learning-rate 5e-3 --seeds 1 --max-steps 120 --per-device-train-batch-size 8";
+const LEARNS: &str = "--learning-rate 5e-3 --seeds 1 --max-steps 120 --per-device-train-batch-size 8 --precision f32";
 const BRIEF: &str = "--learning-rate 5e-3 --seeds 1 --max-steps 2";
 
 fn number(value: &Value) -> f64 {
@@ -21,7 +20,7 @@ fn every_rate_runs_with_every_seed_and_the_best_run_is_what_predict_runs() {
     let sandbox = Sandbox::with_tasks();
     let line = format!(
         "{} --output-dir out --learning-rate 5e-3,1e-7,1e30 --seeds 2 --max-steps 100 \
-         --per-device-train-batch-size 8",
+         --per-device-train-batch-size 8 --precision f32",
         finetune("animals")
     );
     let report =

@@ -91,7 +91,7 @@ fn relevance_is_learned_on_held_out_pairs() {
     }
     let line = "burn-bert-mlm train --train-data train --eval-data validation --output-dir out \
                 --hidden-size 64 --num-attention-heads 4 --per-device-train-batch-size 64 \
-                --dropout 0.1 --max-steps 600 --json";
+                --dropout 0.1 --max-steps 600 --precision f32 --json";
     let report = sandbox.run(line).ok().json();
     assert!(report["eval_accuracy"].as_f64().unwrap() > 0.9, "{report}");
     assert!(report["perplexity"].is_null() && sandbox.path("out/relevance/config.json").exists());

@@ -58,7 +58,8 @@ fn auto_does_not_spend_hours_on_a_page_of_text() {
 #[test]
 fn a_sampled_softmax_learns_as_the_whole_one_does_however_the_batch_is_cut() {
     let sandbox = Sandbox::with_shards(600, "--max-seq-length 24");
-    let flags = "--hidden-size 32 --eval-data shards --eval-strategy no --logging-steps 1 --json";
+    let flags = "--hidden-size 32 --eval-data shards --eval-strategy no --logging-steps 1 --json \
+                 --precision f32";
     let loss = |dir: &str, more: &str| {
         train(&sandbox, dir, &format!("{flags} {more}")).ok().json()["eval_loss"].as_f64().unwrap()
     };

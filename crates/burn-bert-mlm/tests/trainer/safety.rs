@@ -261,7 +261,7 @@ fn a_checkpoint_with_a_huge_loss_is_not_called_good_and_replaces_none() {
     let sandbox = sandbox();
     let line = "burn-bert-mlm train --train-data shards --hidden-size 16 --output-dir out --init normal --optim adamw \
                 --learning-rate 1e3 --weight-decay 0.1 --lr-scheduler-type constant-with-warmup --warmup-steps 1 \
-                --save-steps 1 --save-total-limit 1 --logging-steps 1 --max-steps 40";
+                --save-steps 1 --save-total-limit 1 --logging-steps 1 --max-steps 40 --precision f32";
     sandbox.run(line).fails(&["not finite", "checkpoint-1 is the last good"]);
     let losses = sandbox.column("out", "loss");
     assert!(losses[1] < 6.0 && losses[2] > 100.0 && losses.len() > 3, "{losses:?}");

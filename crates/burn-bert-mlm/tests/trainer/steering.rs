@@ -30,7 +30,8 @@ fn weights(sandbox: &Sandbox, dir: &str) -> Vec<u8> {
 #[test]
 fn an_early_finish_decays_from_where_the_run_stands_and_survives_a_kill() {
     let sandbox = sandbox();
-    let shared = "--learning-rate 0.004 --warmup-steps 4 --save-steps 5 --logging-steps 1";
+    let shared =
+        "--learning-rate 0.004 --warmup-steps 4 --save-steps 5 --logging-steps 1 --precision f32";
     let flags = format!("{shared} --max-steps 1000");
     let finishing = format!("{flags} --finish-in 20");
     train(&sandbox, "whole", &finishing).fails(&["no checkpoint for --finish-in"]);
@@ -72,7 +73,8 @@ fn a_run_against_the_clock_can_be_finished_in_steps() {
 fn after_a_divergence_one_flag_goes_on_from_the_last_good_checkpoint() {
     let sandbox = sandbox();
     let flags = "--init normal --optim adamw --learning-rate 1e3 --weight-decay 0.1 --warmup-steps 1 \
-                 --lr-scheduler-type constant-with-warmup --save-steps 1 --logging-steps 1 --max-steps 40";
+                 --lr-scheduler-type constant-with-warmup --save-steps 1 --logging-steps 1 --max-steps 40 \
+                 --precision f32";
     let recovering = format!("{flags} --recovery-learning-rate 1e-3");
     train(&sandbox, "whole", flags)
         .fails(&["checkpoint-1 is the last good", "--recovery-learning-rate 3.3e2"]);
@@ -106,7 +108,8 @@ fn overfitting() -> Sandbox {
 #[test]
 fn a_rising_held_out_loss_is_warned_of_and_patience_ends_the_run_at_its_best() {
     let sandbox = overfitting();
-    let flags = "--eval-data held --eval-steps 20 --max-steps 400 --dropout 0 --learning-rate 0.01";
+    let flags = "--eval-data held --eval-steps 20 --max-steps 400 --dropout 0 --learning-rate 0.01 \
+                 --precision f32";
     let words =
         ["has risen from", "--early-stopping-patience", "were not saved", "worse than guessing"];
     train(&sandbox, "whole", flags).exits(0, &words);

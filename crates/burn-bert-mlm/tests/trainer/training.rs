@@ -184,7 +184,8 @@ fn rotation_spares_the_best_which_can_be_exported() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
     sandbox.write("odd.txt", "zq xj vk qz jx kv\n".repeat(40));
     sandbox.run("shard-writer odd.txt --tokenizer vocab --output-dir odd --max-seq-length 24").ok();
-    let flags = "--eval-data odd --init normal --max-steps 120 --eval-steps 10 --save-steps 10 --save-total-limit 3";
+    let flags = "--eval-data odd --init normal --max-steps 120 --eval-steps 10 --save-steps 10 \
+                 --save-total-limit 3 --precision f32";
     let report =
         train(&sandbox, "out", &format!("{flags} --load-best-model-at-end --json")).ok().json();
     let losses = sandbox.column("out", "eval_loss");
@@ -231,7 +232,7 @@ fn saving_smaller_embeddings_changes_neither_the_run_nor_the_best_weights() {
     assert!(weights("resumed") == weights("whole"));
     assert!(weights("whole/checkpoint-60") == weights("whole"));
 
-    train("best", "--max-steps 60 --eval-steps 20 --load-best-model-at-end");
+    train("best", "--max-steps 60 --eval-steps 20 --load-best-model-at-end --precision f32");
     let best = sandbox.json("best/trainer_state.json")["exported_step"].clone();
     assert!(best != 60 && weights(&format!("best/checkpoint-{best}")) == weights("best"));
 }
@@ -239,7 +240,8 @@ fn saving_smaller_embeddings_changes_neither_the_run_nor_the_best_weights() {
 #[test]
 fn a_diverging_run_stops_and_a_stuck_one_says_so() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
-    let flags = "--learning-rate 1e30 --warmup-steps 1 --save-steps 1 --save-total-limit 1";
+    let flags =
+        "--learning-rate 1e30 --warmup-steps 1 --save-steps 1 --save-total-limit 1 --precision f32";
     train(&sandbox, "out", &format!("{flags} --max-steps 9"))
         .fails(&["not finite at step 3", "checkpoint-1 is the last good"]);
     sandbox.run("burn-bert-mlm score --model-name-or-path out/checkpoint-1 owl").ok();

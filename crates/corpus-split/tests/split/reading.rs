@@ -256,7 +256,7 @@ fn a_folder_is_walked_in_order_and_what_is_left_out_is_said() {
     }
     std::os::unix::fs::symlink("..", sandbox.path("in/b/loop")).unwrap();
     std::os::unix::fs::symlink("a.csv", sandbox.path("in/c.csv")).unwrap();
-    let command = "corpus-split in --output-dir in/out --validation-fraction 0";
+    let command = "corpus-split in --output-dir in/out --validation-fraction 0 --threads 2";
     sandbox
         .limited("-n 32", command)
         .exits(0, &["2 hidden", "1 link(s)", "picture.png", "1 file(s) already read"]);

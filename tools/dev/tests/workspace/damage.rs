@@ -23,7 +23,7 @@ fn pointers(value: &Value, own: String) -> Vec<String> {
 fn run_with_change(file: &str, pointer: &str, value: &Value, command: &str) -> Ran {
     let sandbox = Sandbox::with_format(1);
     sandbox.edit_json(file, |json| *json.pointer_mut(pointer).unwrap() = value.clone());
-    sandbox.limited("-t 20", &format!("burn-bert-mlm {command} --config recipe.toml"))
+    sandbox.limited("-t 20", &format!("burn-bert-mlm {command} --config recipe.toml --threads 2"))
 }
 
 const RESUME: &str = "train --output-dir model --max-steps 6";
