@@ -82,7 +82,8 @@ def test_the_main_job_gives_a_model_that_transformers_loads(plain, tmp_path):
 def test_the_other_commands_and_variables(plain, tmp_path):
     usage = plain.run("bertsmith --help", tmp_path).stdout
     assert "dry-run" in usage and "hours" in usage and "test-cuda" not in usage
-    assert (tmp_path / usage.split("The manual starts at ")[1].strip()).is_file()
+    manual = tmp_path / usage.split("The manual starts at ")[1].strip()
+    assert manual.is_file() and (manual.parents[1] / "CHANGELOG.md").is_file()
     assert WHEEL.name.startswith(
         plain.run("bertsmith --version", tmp_path).stdout.strip().replace(" ", "-")
     )

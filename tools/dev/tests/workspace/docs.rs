@@ -11,7 +11,7 @@ fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let docs = repository("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let pages = docs.filter(|path| path.extension().unwrap() == "md");
     pages
-        .chain([repository("README.md")])
+        .chain(["README.md", "CHANGELOG.md"].map(repository))
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
 }
 
