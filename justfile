@@ -61,7 +61,8 @@ step := 'recipe-step --config="$config" --corpus="$corpus" --default-corpus="$sa
     ' --hours="$hours" --gpu="$gpu" --device="$device" --finish="$finish" --recover="$recover"' + \
     ' --tokenizer="$tokenizer" --model="$model" --ranks="$ranks"' + mixture_flag + clean_flag + mpi_flag + overwrite_flag
 with_mpi := "--features=burn-bert-mlm/mpi"
-with_gpu := if gpu =~ '^(none)?$' { "" } else if gpu == "cuda" { "--features=burn-bert-mlm/cuda" } else if gpu == "wgpu" { "--features=burn-bert-mlm/wgpu --config=tools/wgpu.toml" } else { error("gpu must be cuda, wgpu or none") }
+with_cuda := "--features=bertsmith-dev/cuda"
+with_gpu := if gpu =~ '^(none)?$' { "" } else if gpu == "cuda" { with_cuda } else if gpu == "wgpu" { "--features=burn-bert-mlm/wgpu --config=tools/wgpu.toml" } else { error("gpu must be cuda, wgpu or none") }
 features := trim(if ranks =~ '^(1|auto)$' { with_gpu } else { with_gpu + " " + with_mpi })
 
 [no-cd]

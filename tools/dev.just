@@ -1,6 +1,9 @@
 # Working on bertsmith itself. The justfile imports this in a checkout.
 
-with_cuda := "--features=bertsmith-dev/cuda,burn-bert-mlm/mpi"
+# The same build as under `gpu=cuda ranks=2`.
+with_both := with_cuda + " " + with_mpi
+# pytest takes a process for each core, up to four, since each loads PyTorch and whole models.
+on_all_cores := "--numprocesses=auto --maxprocesses=4 --dist=worksteal"
 stand_in := absolute_path(target / "cuda-stand-in")
 
 # Run the tests; they need neither Python nor the network
@@ -8,15 +11,23 @@ test *filters:
     CUDA_VISIBLE_DEVICES= cargo test --release --locked --workspace $features -- "$@"
 
 # Run the build with CUDA and MPI on a stand-in for a card, and compile its kernels with NVIDIA's NVRTC
-test-cuda *options: (_build with_cuda) _python _stand_in
+test-cuda *options: (_build with_both) _python _stand_in
     env -u CUDA_VISIBLE_DEVICES -u CUDA_PATH -u CUDA_HOME -u CONDA_PREFIX \
         LD_LIBRARY_PATH="$stand_in/driver:$stand_in/nvrtc:$stand_in/cublas" \
-        cargo test --release --locked --workspace $with_cuda --test twins
-    CUDA_VISIBLE_DEVICES= cargo test --release --locked --workspace $with_cuda --test trainer ranks::
-    "$target/python/bin/python" -m pytest tools/cuda-stand-in/tests "$@"
+        cargo test --release --locked --workspace $with_both --test twins
+    OMP_NUM_THREADS=1 "$target/python/bin/python" -m pytest $on_all_cores tools/cuda-stand-in/tests "$@"
+
+# Run the tests that the build with CUDA and MPI leaves out, without compiling burn again
+test-without-features: (_build with_both)
+    #!/usr/bin/env bash
+    set -euo pipefail
+    # Only the trainer is compiled again, unoptimized. It replaces the program in target/release/.
+    trap 'cargo build --release --locked --workspace $with_both' EXIT
+    cargo test --release --locked --workspace --features=bert-kernels/cuda \
+        --config=profile.release.package.burn-bert-mlm.opt-level=0 --test trainer ::a_build_without_
 
 # Run those of its tests that compare with the CPU on a real NVIDIA card
-test-card *options: (_build "--features=bertsmith-dev/cuda") _python
+test-card *options: (_build with_cuda) _python
     BERTSMITH_REAL_CARD=1 "$target/python/bin/python" -m pytest \
         tools/cuda-stand-in/tests/test_{commands,autocast}.py "$@"
 
@@ -26,7 +37,6 @@ test-hosts *options: (_build with_mpi) _python
 
 # Compare the wgpu kernels with the CPU's, on a card or on a software Vulkan device
 test-gpu *filters:
-    cargo clippy --locked --workspace --all-targets --features=bertsmith-dev/wgpu -- -D warnings
     cargo build --locked --workspace --features=bertsmith-dev/wgpu
     cargo test --locked --workspace --features=bertsmith-dev/wgpu \
         --test twins -- "$@"
@@ -37,20 +47,26 @@ test-gpu *filters:
 check-arm:
     tools/arm check
 
+# Package vocab-check with its libraries as for crates.io, and lint it without the Hub
+check-packages:
+    cargo package --locked --allow-dirty -p bertsmith-toolkit -p corpus-reader -p wordpiece -p vocab-check
+    cargo clippy --locked -p vocab-check --no-default-features -- -D warnings
+
 # Run the kernels' tests and a short `prep train` for aarch64, under qemu
 test-arm:
     tools/arm test
 
 # Compare with PyTorch, Transformers, tokenizers and h5py
 parity *options: build _python
-    CUDA_VISIBLE_DEVICES= "$target/python/bin/python" -m pytest tools/parity "$@"
+    CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 "$target/python/bin/python" -m pytest $on_all_cores \
+        tools/parity "$@"
 
 # Measure beside the peers; name benchmarks to run only those
 bench *names: (_build with_mpi) _python
     PYTHONPATH=tools "$target/python/bin/python" -m bench "$@"
 
 # Pretrain for some minutes on an NVIDIA card, and score the models
-bench-card: (_build "--features=burn-bert-mlm/cuda") _python
+bench-card: (_build with_cuda) _python
     PYTHONPATH=tools "$target/python/bin/python" -m bench.card
 
 # Fuzz each parser for some seconds; what crashes one is left in target/fuzz/
@@ -89,17 +105,20 @@ dist: build
     tools/pack dist "$JUST"
 
 # Pack a CUDA build and a script that checks and measures it into target/bertsmith-gpu-bundle.tar.xz
-gpu-bundle: (_build "--features=burn-bert-mlm/cuda")
+gpu-bundle: (_build with_cuda)
     tools/pack gpu-bundle
 
 # Check formatting, lints and types
 lint: _python
     cargo fmt --check
-    cargo clippy --locked --workspace --all-targets -- -D warnings
-    [ -z "$features" ] || cargo clippy --locked --workspace --all-targets $features -- -D warnings
     "$target/python/bin/ruff" check
     "$target/python/bin/ruff" format --check
     "$target/python/bin/mypy"
+    @# The release profile shares the build's macros and C libraries. The variable spares compiling libFuzzer.
+    CUSTOM_LIBFUZZER_PATH=/dev/null cargo clippy --release --locked --workspace --all-targets \
+        $with_both --features=bertsmith-dev/wgpu,bertsmith-fuzz/libfuzzer -- -D warnings
+    @# Some code exists only without those features.
+    cargo clippy --release --locked --workspace --all-targets -- -D warnings
 
 # Write schemas/, the generated pages in docs/ and the fixtures again
 generate: build

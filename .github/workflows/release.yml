@@ -1,4 +1,5 @@
-# Builds the wheel and the archive. For a tag such as v0.2.0 it also drafts a release with both.
+# Builds the wheel and the archive, and runs the checks that rarely break. For a tag such as v0.2.0 it
+# also drafts a release with both.
 name: release
 on:
   push:
@@ -26,9 +27,17 @@ jobs:
           name: packages
           path: packages/
           if-no-files-found: error
+  check:
+    runs-on: ubuntu-latest
+    container: rust:1.95-bookworm
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup component add clippy && rustup target add aarch64-unknown-linux-gnu
+      - run: tools/just check-arm check-packages
   draft:
     if: github.ref_type == 'tag'
-    needs: build
+    needs: [build, check]
     runs-on: ubuntu-latest
     permissions:
       contents: write

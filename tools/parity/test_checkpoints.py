@@ -40,9 +40,9 @@ def assert_same_fill_mask(name, model):
 
 
 def just(*words):
-    return subprocess.run(
-        [ROOT / "tools/just", *words], check=True, stdout=subprocess.PIPE, text=True
-    )
+    """Leaves out the build, which could replace the tools with those of other features."""
+    command = [ROOT / "tools/just", "--no-deps", *words]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
 
 
 @pytest.mark.large

@@ -3,6 +3,7 @@
 mod counts;
 mod damage;
 mod docs;
+mod features;
 mod flags;
 mod formats;
 mod lost_work;

@@ -148,7 +148,7 @@ fn the_build_is_for_cuda_where_the_driver_lists_a_card() {
         Ran::from(command.output().unwrap()).ok().stdout
     };
     let card = "echo 'GPU 0: a card'";
-    assert_eq!(features(card, &[]), "--features=burn-bert-mlm/cuda");
+    assert_eq!(features(card, &[]), "--features=bertsmith-dev/cuda");
     assert_eq!(features(card, &["gpu=none"]), "");
     assert_eq!(features("echo 'cannot reach the driver'; exit 9", &[]), "");
 }
