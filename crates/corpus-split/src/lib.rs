@@ -27,6 +27,9 @@ use crate::overlap::Overlap;
 use crate::sides::{Assigner, Side};
 
 const FORMAT: Format = Format::SPLIT;
+/// Among this few documents, chance alone may leave a side empty, and other seeds are tried.
+const FEW_DOCUMENTS: u64 = 100;
+const MOST_SEEDS: u64 = 32;
 
 type Manifest = toolkit::Manifest<Settings, Counts>;
 
@@ -99,17 +102,19 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli, given: &Given) ->
 }
 
 /// Lowers the validation fraction to `--max-validation-mb`, but not so far that it holds no
-/// document, as it might where each is a whole book.
+/// document, as it might where each is a whole book. For the same reason it may try further seeds.
 fn split_within_limit(
     corpus: &Corpus,
     settings: &Settings,
     output: &OutputDir,
 ) -> Result<(Counts, BTreeMap<Side, NewFile>)> {
     let mut most = settings.max_validation_mb.map_or(1.0, |mb| mb * 1e6 / corpus.bytes() as f64);
+    let mut seeds_tried = 0;
     loop {
+        let seed = settings.seed.wrapping_add(seeds_tried);
         let validation_fraction = settings.validation_fraction.min(most);
         let (counts, files) =
-            split(corpus, &Settings { validation_fraction, ..settings.clone() }, output)?;
+            split(corpus, &Settings { validation_fraction, seed, ..settings.clone() }, output)?;
         if counts.validation == 0 && most < settings.validation_fraction {
             most = (2.0 * most).max(2.0 / counts.read.documents as f64);
             continue;
@@ -119,6 +124,12 @@ fn split_within_limit(
             return Ok((counts, files));
         };
         let documents = counts.read.documents;
+        seeds_tried += 1;
+        let is_bad_luck = settings.method == Method::Hash
+            && (files.len() as u64..FEW_DOCUMENTS).contains(&documents);
+        if is_bad_luck && seeds_tried < MOST_SEEDS {
+            continue;
+        }
         let cause = format!("would be empty: the corpus has only {documents} document(s)");
         return Err(Error::at(output.path().join(side.file_name()), cause).help(
             "add text, change the fractions, or cut the text into more documents with --document",

@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use toolkit::{Error, Result, files};
+use serde::Deserialize;
+use toolkit::{Error, Format, Result, console, files};
 
 use crate::tool::Tool;
 use crate::train::TRAINER;
@@ -77,7 +78,9 @@ pub(crate) fn split(chain: &Chain) -> Result<()> {
     let names = chain.names_file();
     files::if_present(&names, std::fs::remove_file(&names))?;
     for source in sources.iter().filter(|source| source.pair_task.is_none()) {
-        let tool = chain.tool("corpus-split").flag("output-dir", chain.split_dir(&source.name));
+        let dir = chain.split_dir(&source.name);
+        let tool = chain.tool("corpus-split").flag("output-dir", &dir);
+        let tool = tool.flag_if_set("method", method_of_run(chain, &dir)?);
         if chain.variables.clean {
             let tool = tool.flag("input-format", "jsonl").flag("text-column", "text");
             tool.flag("encoding", "utf-8").inputs([chain.clean_dir(&source.name)]).run()?;
@@ -86,6 +89,36 @@ pub(crate) fn split(chain: &Chain) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The method of the split in `dir`, if a run has trained on it and the recipe names none. Another
+/// would keep that run from resuming, and hold out text that it has seen.
+fn method_of_run(chain: &Chain, dir: &Path) -> Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Split {
+        settings: SplitSettings,
+    }
+    #[derive(Deserialize)]
+    struct SplitSettings {
+        method: String,
+    }
+
+    let has_run = toolkit::is_output_dir(&chain.variables.out.join("model"))?;
+    if !has_run
+        || chain.variables.overwrite
+        || chain.recipe_value("corpus-split", "method")?.is_some()
+    {
+        return Ok(None);
+    }
+    let split = files::find_json::<Split>(&dir.join(Format::SPLIT.manifest))?;
+    let method = split.map(|split| split.settings.method).filter(|method| method == "sequential");
+    if method.is_some() {
+        console::note(format_args!(
+            "{} stays sequential for the run that uses it; for a random part, choose another out=",
+            console::path(dir)
+        ));
+    }
+    Ok(method)
 }
 
 pub(crate) fn vocabulary(chain: &Chain) -> Result<()> {

@@ -188,3 +188,29 @@ fn a_users_own_files_are_read_whatever_their_names() {
         "corpus-split in --input-format jsonl --output-dir out --validation-fraction 0 --json";
     assert_eq!(sandbox.run(split).ok().json()["counts"]["train"], 3);
 }
+
+#[test]
+fn a_few_documents_fill_both_sides_with_any_seed() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", numbered(0..3));
+    for seed in 0..10 {
+        let flags = format!("--validation-fraction 0.2 --seed {seed} --json");
+        let report =
+            sandbox.run(&format!("corpus-split a.txt --output-dir out {flags}")).ok().json();
+        let sizes = ["train", "validation"].map(|side| report["counts"][side].as_u64().unwrap());
+        assert!(sizes == [2, 1] || sizes == [1, 2], "{sizes:?}");
+    }
+}
+
+#[test]
+fn a_split_with_an_empty_side_leaves_the_last_result() {
+    let (sandbox, command) = (Sandbox::default(), "corpus-split a.txt --output-dir out --dedup");
+    sandbox.write("a.txt", numbered(0..200));
+    sandbox.run(command).ok();
+    let before = sandbox.files("out");
+    for (text, cause) in [("same\n".repeat(5), "would be empty"), ("\n".into(), "holds no text")] {
+        sandbox.write("a.txt", text);
+        sandbox.run(command).fails(&[cause]);
+        assert_eq!(sandbox.files("out"), before);
+    }
+}
