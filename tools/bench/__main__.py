@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import (
     cleaning,
+    cleaning_bodies,
     cleaning_cost,
     counts,
     downstream,
@@ -33,6 +34,8 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "copies": cleaning.copies,
     "prose": cleaning.prose,
     "languages": cleaning.languages,
+    "bodies": cleaning_bodies.bodies,
+    "menus": cleaning_bodies.menus,
     "clean": cleaning_cost.speed,
     "clean-scale": cleaning_cost.scale,
     "clean-model": cleaning_cost.model,

@@ -85,17 +85,3 @@ impl From<Reason> for Removal {
         Self { reason, score: None, other: None }
     }
 }
-
-/// Joins lines as the reader does: trimmed, and with at most one blank line between two others.
-pub(crate) fn join_lines<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    let mut text = String::new();
-    let mut after_blank_line = false;
-    for line in lines.map(str::trim) {
-        if !line.is_empty() && !text.is_empty() {
-            text.push_str(if after_blank_line { "\n\n" } else { "\n" });
-        }
-        text.push_str(line);
-        after_blank_line = line.is_empty();
-    }
-    text
-}

@@ -52,9 +52,14 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "F", default_value_t = minhash::NEAR, value_parser = parse::within(0.5, 1.0))]
     pub(crate) near_duplicates: f64,
 
-    /// A line that is in at least this many documents is boilerplate
+    /// A line outside a page's body is boilerplate if at least this many documents have it
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = parse::within(2_usize, 1_000_000))]
     pub(crate) repeated_lines: usize,
+
+    /// Remove repeated lines from the body too; this damages code, dialogue and hard-wrapped text
+    #[arg(long)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) repeated_lines_anywhere: bool,
 
     /// With --like: the likeness that a document needs, where the sample's own is about 1
     #[arg(long, value_name = "F", default_value_t = 0.4, value_parser = parse::within(0.0, 2.0))]
@@ -81,7 +86,7 @@ impl Cli {
 
     pub(crate) fn warn_of_idle_flags(&self, given: &Given) {
         for (step, flags) in [
-            (Step::Lines, "repeated-lines"),
+            (Step::Lines, "repeated-lines repeated-lines-anywhere"),
             (Step::Language, "like min-likeness"),
             (Step::Exclude, "exclude"),
             (Step::Duplicates, "near-duplicates"),

@@ -8,12 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::steps::{Reason, Step};
 
+/// The edition of the steps' rules. A result of an earlier one is still up to date, since an
+/// unfinished training run may depend on its very bytes.
+pub(crate) const RULES: u32 = 1;
 const EXAMPLES: usize = 3;
 const EXCERPT_CHARACTERS: usize = 70;
 
 /// `read.documents` is `documents` plus every step's, and `bytes_read` is `bytes` plus every step's.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Counts {
+    /// The edition of the steps' rules. Version 0.2.0 left it out, which stands for 0.
+    #[serde(default)]
+    pub(crate) rules: u32,
     pub(crate) read: ReadCounts,
     /// The text of the documents that were read, in UTF-8.
     pub(crate) bytes_read: u64,

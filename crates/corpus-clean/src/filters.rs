@@ -11,6 +11,7 @@ use crate::steps::lines::{self, Repeated};
 use crate::steps::{Reason, quality};
 
 pub(crate) struct Filters {
+    pub(crate) cuts_anywhere: bool,
     pub(crate) checks_quality: bool,
     pub(crate) language: Option<Language>,
     pub(crate) min_likeness: f64,
@@ -50,7 +51,7 @@ impl Filters {
         if document.removal.is_some() {
             return false;
         }
-        lines::apply(document, repeated, counts);
+        lines::apply(document, repeated, self.cuts_anywhere, counts);
         words.read(&document.text);
         if document.removal.is_none()
             && let Some(removal) = self.objection(&document.text, words)

@@ -21,7 +21,7 @@ pub(crate) struct Batches {
 
 impl Batches {
     pub(crate) fn new(corpus: &Corpus, memory: Memory) -> Self {
-        let reader = corpus.documents();
+        let reader = corpus.verbatim_documents();
         Self { reader, memory, ready: VecDeque::new(), text: String::new(), documents: 0 }
     }
 

@@ -14,6 +14,7 @@ mod passes;
 mod records;
 mod references;
 mod report;
+mod shape;
 mod steps;
 mod workers;
 
@@ -22,7 +23,7 @@ use std::io::Write;
 
 use clap::ValueEnum;
 use corpus_reader::Corpus;
-use toolkit::files::{NewFile, write_error};
+use toolkit::files::{NewFile, if_present, write_error};
 use toolkit::{Error, Format, Given, Outcome, OutputDir, Result};
 
 #[doc(hidden)]
@@ -63,7 +64,8 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     output.require_spared(corpus.files().chain(references.files()))?;
     let threads = cli.threads.count();
     let inputs = [corpus.inputs(threads)?, references.inputs(threads)?].concat();
-    if let Some(manifest) = output.up_to_date(&cli.settings, &inputs)? {
+    if let Some(manifest) = output.up_to_date::<_, Counts>(&cli.settings, &inputs)? {
+        report::warn_of_older_rules(&manifest.counts, output.path());
         return Ok(outcome(&manifest, &output, "up to date: "));
     }
 
@@ -79,9 +81,23 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         corpus: &corpus,
         scratch: Scratch(output.path().into()),
         workers: Workers { threads, memory: cli.max_memory },
-        counts: Counts { steps, ..Counts::default() },
+        counts: Counts { rules: counts::RULES, steps, ..Counts::default() },
     };
     let counts = passes.run(references.filters(&cli)?, &mut files)?;
+    let (settings, outputs) = (cli.settings, BTreeMap::new());
+    let mut manifest =
+        Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
+    if manifest.counts.documents == 0 && has_documents(&output)? {
+        let error = Error::at(
+            output.path(),
+            "every document was removed, so the last result stays",
+        )
+        .help(format!(
+            "--skip leaves a step out; with another --output-dir, {REMOVED} says why each went"
+        ));
+        let text = report::text(&manifest.counts, output.path(), "not written: ");
+        return Ok(Outcome::new(&manifest, text).with_failures(vec![error]));
+    }
 
     // A full disk must show while the last result is still in place.
     for file in &mut files {
@@ -89,15 +105,18 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     }
     output.keep_changes(|_| true)?;
     output.invalidate()?;
-    let mut outputs = BTreeMap::new();
     for (name, file) in [KEPT, REMOVED].into_iter().zip(files) {
         output.reserve(name)?;
-        outputs.insert(name.into(), file.finish()?);
+        manifest.outputs.insert(name.into(), file.finish()?);
     }
-    let settings = cli.settings;
-    let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
     Ok(outcome(&manifest, &output, ""))
+}
+
+/// Whether an earlier run left any documents in the folder.
+fn has_documents(output: &OutputDir) -> Result<bool> {
+    let path = output.path().join(KEPT);
+    Ok(if_present(&path, path.metadata())?.is_some_and(|file| file.len() > 0))
 }
 
 fn outcome(manifest: &Manifest, output: &OutputDir, state: &str) -> Outcome {

@@ -59,6 +59,7 @@ impl References {
         let language = || Language::learn(&self.samples, normalizes);
         let test_sets = |texts| TestSets::read(texts, normalizes, cli.max_memory);
         Ok(Filters {
+            cuts_anywhere: cli.settings.repeated_lines_anywhere,
             checks_quality: cli.runs(Step::Quality),
             language: cli.runs(Step::Language).then(language).transpose()?,
             min_likeness: cli.settings.min_likeness,

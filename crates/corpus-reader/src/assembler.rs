@@ -12,6 +12,16 @@ pub(crate) trait Records: Send {
     fn read(&mut self, assembler: &mut Assembler) -> Result<bool>;
 }
 
+/// What becomes of the white space in a document.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum WhiteSpace {
+    /// Lines are trimmed, and blank lines between them count as one.
+    #[default]
+    Trimmed,
+    /// A row's text stays as it is. So do the lines of plain text, which line feeds join.
+    Verbatim,
+}
+
 #[derive(Default)]
 pub(crate) struct Assembler {
     /// The finished documents end to end, and then the current one.
@@ -23,6 +33,9 @@ pub(crate) struct Assembler {
     in_document: bool,
     in_line: bool,
     after_blank_line: bool,
+    white_space: WhiteSpace,
+    /// Verbatim white space that joins the document only if more text follows.
+    pending: String,
     pub(crate) counts: ReadCounts,
     skip_invalid: bool,
 }
@@ -33,8 +46,8 @@ fn is_blank(c: char) -> bool {
 }
 
 impl Assembler {
-    pub(crate) fn new(skip_invalid: bool) -> Self {
-        Self { skip_invalid, ..Self::default() }
+    pub(crate) fn new(skip_invalid: bool, white_space: WhiteSpace) -> Self {
+        Self { skip_invalid, white_space, ..Self::default() }
     }
 
     /// Says where the next document is. It does nothing once a document has text.
@@ -48,11 +61,16 @@ impl Assembler {
     /// Adds to the current line.
     pub(crate) fn push(&mut self, mut piece: &str) {
         if !self.in_line {
-            piece = piece.trim_start_matches(is_blank);
+            let indentation;
+            (indentation, piece) =
+                piece.split_at(piece.len() - piece.trim_start_matches(is_blank).len());
+            self.hold_back(indentation);
             if piece.is_empty() {
                 return;
             }
-            if self.in_document {
+            if self.white_space == WhiteSpace::Verbatim {
+                self.text.extend(self.pending.drain(..));
+            } else if self.in_document {
                 self.text.push_str(if self.after_blank_line { "\n\n" } else { "\n" });
             }
             (self.in_document, self.in_line) = (true, true);
@@ -60,16 +78,29 @@ impl Assembler {
         self.text.push_str(piece);
     }
 
+    /// A run of white space is cut at the size of a batch, so that memory stays bounded.
+    fn hold_back(&mut self, blanks: &str) {
+        if self.white_space == WhiteSpace::Verbatim && self.pending.len() < BATCH_BYTES {
+            self.pending.push_str(blanks);
+        }
+    }
+
     /// Ends the line, and says whether it had any text.
     pub(crate) fn end_line(&mut self) -> bool {
-        if self.in_line {
+        if self.in_line && self.white_space == WhiteSpace::Trimmed {
             self.text.truncate(self.text.trim_end_matches(is_blank).len());
+        }
+        if self.in_document {
+            self.hold_back("\n");
+        } else {
+            self.pending.clear();
         }
         self.after_blank_line = !self.in_line;
         std::mem::take(&mut self.in_line)
     }
 
     pub(crate) fn end_document(&mut self) {
+        self.pending.clear();
         if std::mem::take(&mut self.in_document) {
             let current = std::mem::take(&mut self.current);
             self.finished.push(Entry { end: self.text.len(), is_last: true, ..current });
@@ -77,7 +108,7 @@ impl Assembler {
         }
     }
 
-    /// Adds a row's text as one document. A NUL in it ends a line.
+    /// Adds a row's text as one document. Where lines are trimmed, a NUL ends one.
     pub(crate) fn row(&mut self, place: u64, id: Option<&str>, text: &str) {
         self.typed_row(place, id, false, text);
     }
@@ -92,9 +123,14 @@ impl Assembler {
     ) {
         self.begin(place, id);
         self.current.is_id_number = is_id_number;
-        for line in text.lines().flat_map(|line| line.split(['\r', '\0'])) {
-            self.push(line);
-            self.end_line();
+        if self.white_space == WhiteSpace::Trimmed {
+            for line in text.lines().flat_map(|line| line.split(['\r', '\0'])) {
+                self.push(line);
+                self.end_line();
+            }
+        } else if text.contains(|c| !is_blank(c) && c != '\0') {
+            self.text.push_str(text);
+            self.in_document = true;
         }
         self.counts.record(if self.in_document { Fate::Kept } else { Fate::WithoutText });
         self.end_document();
@@ -119,7 +155,9 @@ impl Assembler {
         if self.in_document {
             // Spaces wait for what follows them, since at the end of the line they are dropped.
             let trimmed = self.text.trim_end_matches(is_blank).len();
-            settled = if settled - trimmed < BATCH_BYTES { trimmed } else { settled };
+            if self.white_space == WhiteSpace::Trimmed && settled - trimmed < BATCH_BYTES {
+                settled = trimmed;
+            }
             self.finished.push(Entry { end: settled, ..self.current.clone() });
             self.current.is_first = false;
         }

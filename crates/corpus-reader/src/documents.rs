@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use toolkit::{Error, Result, console};
 
-use crate::assembler::{Assembler, Records};
+use crate::assembler::{Assembler, Records, WhiteSpace};
 use crate::jsonl::JsonLines;
 use crate::layouts::{Leipzig, WikiExtractor};
 use crate::lines::Lines;
@@ -32,6 +32,7 @@ pub struct Document<'a> {
     /// Whether the file has the id as a number of JSON or Parquet.
     pub is_id_number: bool,
     /// Its lines, trimmed and joined by line feeds. Blank lines between them count as one.
+    /// [`Corpus::verbatim_documents`] leaves the white space as it is.
     pub text: &'a str,
     /// Whether the document starts with this part.
     pub is_first: bool,
@@ -98,9 +99,9 @@ pub struct Documents {
 }
 
 impl Documents {
-    pub(crate) fn new(corpus: Corpus) -> Self {
+    pub(crate) fn new(corpus: Corpus, white_space: WhiteSpace) -> Self {
         Self {
-            assembler: Assembler::new(corpus.reading.skip_invalid),
+            assembler: Assembler::new(corpus.reading.skip_invalid, white_space),
             corpus,
             index: 0,
             file: None,

@@ -40,7 +40,8 @@ impl WikiExtractor {
 
     fn add(&mut self, line: &[u8], assembler: &mut Assembler) -> Result<()> {
         let number = self.lines.number;
-        let line = self.lines.text(line, number)?.trim_start_matches('\u{feff}').trim();
+        let untrimmed = self.lines.text(line, number)?.trim_start_matches('\u{feff}');
+        let line = untrimmed.trim();
         if let Some(id) = opening_tag(line) {
             assembler.end_document();
             assembler.begin(number, Some(id));
@@ -54,7 +55,8 @@ impl WikiExtractor {
             return Err(self.malformed(number, "this text is outside <doc> and </doc>"));
         } else {
             // WikiExtractor escapes these three, so that no text looks like its tags.
-            assembler.push(&line.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&"));
+            let text = untrimmed.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
+            assembler.push(&text);
             let fate = if assembler.end_line() { Fate::Kept } else { Fate::Blank };
             assembler.counts.record(fate);
         }

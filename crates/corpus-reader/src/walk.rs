@@ -10,6 +10,7 @@ use toolkit::{
 };
 use walkdir::WalkDir;
 
+use crate::assembler::WhiteSpace;
 use crate::reading::Format;
 use crate::signs::Warned;
 use crate::source::Source;
@@ -94,7 +95,12 @@ impl Corpus {
 
     /// Reads the corpus. An INPUT without any text is an error.
     pub fn documents(&self) -> Documents {
-        Documents::new(self.clone())
+        Documents::new(self.clone(), WhiteSpace::Trimmed)
+    }
+
+    /// The same documents with their indentation, blank lines and other white space.
+    pub fn verbatim_documents(&self) -> Documents {
+        Documents::new(self.clone(), WhiteSpace::Verbatim)
     }
 
     /// The same documents, each as one line.

@@ -26,7 +26,7 @@ pub struct Signature(pub [u8; PERMUTATIONS]);
 impl Signature {
     /// A text of under five words is one shingle.
     pub fn of(words: &Words) -> Self {
-        let hashes = words.hashes();
+        let hashes = words.hashes_with_signs();
         let shingles = Vec::from_iter(hashes.windows(SHINGLE_WORDS.min(hashes.len())).map(shingle));
         // Each half of a shingle has its own permutations. With 32 bits in all, a large corpus would
         // have short texts that are equal by chance.

@@ -1,7 +1,9 @@
 //! A text as a list of hashed words, without its letter case and punctuation.
 //!
-//! Where a script has no spaces, each letter with its marks stands for a word.
+//! Where a script has no spaces, each letter with its marks stands for a word. A short text also
+//! keeps its signs, such as those of `C++` and `-5`, since they may be all that tells it from another.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use icu_properties::CodePointMapData;
@@ -9,6 +11,10 @@ use icu_properties::props::{GeneralCategory, GeneralCategoryGroup, LineBreak};
 
 /// The weight of a word between spaces. An ideograph has two thirds of it, and a letter of Thai a third.
 pub const WORD_WEIGHT: usize = 3;
+
+/// From this many words on, a text is still a near copy after a change to any one word. Its signs
+/// would then only hide copies that differ in their markup.
+const LONG_TEXT_WORDS: usize = 50;
 
 /// What a character does in a word.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -81,6 +87,9 @@ impl Class {
 pub struct Words {
     hashes: Vec<u64>,
     weights: Vec<u8>,
+    /// For each of the first words, a hash of the signs before it, or 0. Those at the end of the
+    /// text have a place of their own.
+    signs: Vec<u64>,
 }
 
 /// The word that is being read. Between words its weight is 0.
@@ -93,7 +102,26 @@ struct Word {
 impl Word {
     #[inline]
     fn push(&mut self, c: char) {
-        self.hash = (self.hash.rotate_left(23) ^ u64::from(c)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.hash = mix(self.hash, c.into());
+    }
+}
+
+#[inline]
+fn mix(hash: u64, value: u64) -> u64 {
+    (hash.rotate_left(23) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// Whether `symbol` changes what a text says, as quotation marks and commas between words do not.
+fn is_sign(before: &str, symbol: char, after: &str) -> bool {
+    match symbol {
+        '#' | '%' | '&' | '*' | '@' | '(' | ')' | '?' | '？' | '؟' | '‰' => true,
+        '`' | '´' => false,
+        _ if before.ends_with(char::is_numeric) && after.starts_with(char::is_numeric) => true,
+        '-' | '–' => {
+            before.ends_with(char::is_alphanumeric) != after.starts_with(char::is_alphanumeric)
+        }
+        _ => GeneralCategoryGroup::Symbol
+            .contains(CodePointMapData::<GeneralCategory>::new().get(symbol)),
     }
 }
 
@@ -103,9 +131,10 @@ impl Words {
         const SPACED: u8 = WORD_WEIGHT as u8;
         self.hashes.clear();
         self.weights.clear();
+        self.signs.clear();
         let class_of = Class::lookup();
         let mut word = Word::default();
-        for c in text.chars() {
+        for (at, c) in text.char_indices() {
             match class_of(c) {
                 class @ (Class::Letter | Class::Capital | Class::Digit) => {
                     if word.weight != SPACED {
@@ -125,7 +154,17 @@ impl Words {
                 }
                 Class::Mark if word.weight > 0 => word.push(c),
                 Class::Mark | Class::Format => {}
-                Class::Space | Class::Symbol => self.end(&mut word),
+                Class::Space => self.end(&mut word),
+                Class::Symbol => {
+                    self.end(&mut word);
+                    let index = self.hashes.len();
+                    if index < LONG_TEXT_WORDS
+                        && is_sign(&text[..at], c, &text[at + c.len_utf8()..])
+                    {
+                        self.signs.resize(index + 1, 0);
+                        self.signs[index] = mix(self.signs[index], c.into());
+                    }
+                }
             }
         }
         self.end(&mut word);
@@ -150,6 +189,20 @@ impl Words {
     /// A hash for each word. There is at least one.
     pub fn hashes(&self) -> &[u64] {
         &self.hashes
+    }
+
+    /// The same, but in a short text each includes the signs beside its word.
+    pub(crate) fn hashes_with_signs(&self) -> Cow<'_, [u64]> {
+        let mut hashes = Cow::from(&self.hashes);
+        if hashes.len() < LONG_TEXT_WORDS {
+            for (index, &signs) in self.signs.iter().enumerate().filter(|(_, signs)| **signs != 0) {
+                let word = index.min(self.hashes.len() - 1);
+                // Rotating the last signs tells `-5` from `5-`.
+                let signs = if word == index { signs } else { signs.rotate_left(1) };
+                hashes.to_mut()[word] = mix(hashes[word], signs);
+            }
+        }
+        hashes
     }
 
     /// How much each word says, where one between spaces has [`WORD_WEIGHT`].

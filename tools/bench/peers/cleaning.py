@@ -3,9 +3,9 @@
 import json
 import shutil
 import time
-from html.parser import HTMLParser
 from pathlib import Path
-from typing import Any
+
+from bench.pages import Page
 
 
 def with_datatrove(source: str, work: str, cores: int) -> dict[str, float]:
@@ -89,38 +89,6 @@ def with_rensa(source: str, work: str, cores: int) -> dict[str, float]:
     }
 
 
-class VisibleText(HTMLParser):
-    """What a plain scraper takes: all that a page shows, with a line for each block."""
-
-    HIDDEN = ("script", "style", "noscript", "svg", "template")
-    INLINE = ("a", "abbr", "b", "code", "em", "i", "small", "span", "strong", "sub", "sup", "u")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.pieces: list[str] = []
-        self.hidden_by: str | None = None
-
-    def handle_starttag(self, tag: str, attrs: Any) -> None:
-        if tag in self.HIDDEN:
-            self.hidden_by = self.hidden_by or tag
-        if tag not in self.INLINE:
-            self.pieces.append("\n")
-
-    def handle_endtag(self, tag: str) -> None:
-        if tag == self.hidden_by:
-            self.hidden_by = None
-        if tag not in self.INLINE:
-            self.pieces.append("\n")
-
-    def handle_data(self, data: str) -> None:
-        if not self.hidden_by:
-            self.pieces.append(data.replace("\n", " "))
-
-    def text(self) -> str:
-        lines = (" ".join(line.split()) for line in "".join(self.pieces).split("\n"))
-        return "\n".join(filter(None, lines))
-
-
 def extract_pages(folder: str, raw: str, held_out: str) -> None:
     """Of every tenth page the start of its article, by trafilatura; of the others all text."""
     from trafilatura import extract
@@ -133,6 +101,4 @@ def extract_pages(folder: str, raw: str, held_out: str) -> None:
                 article = extract(html, favor_precision=True, include_comments=False) or ""
                 print(*article.split()[:60], file=articles)
             else:
-                page = VisibleText()
-                page.feed(html)
-                print(json.dumps({"id": path.name, "text": page.text()}), file=pages)
+                print(json.dumps({"id": path.name, "text": Page(html).text()}), file=pages)

@@ -12,10 +12,11 @@ use std::os::unix::fs::FileExt;
 use bytemuck::{Pod, Zeroable};
 use minhash::{Signature, Words};
 use toolkit::Result;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::batch::{Document, Origin, Removal};
 use crate::disk::{Scratch, Sorted, Sorter};
+use crate::shape;
 use crate::steps::Reason;
 
 const NOBODY: u64 = u64::MAX;
@@ -45,13 +46,19 @@ impl Fingerprint {
     pub(crate) fn new(document: &Document, words: &Words, source: &str, number: u64) -> Self {
         let record = Record {
             signature: Signature::of(words).0,
-            text_hash: bytemuck::cast(xxh3_128(document.text.as_bytes())),
+            text_hash: bytemuck::cast(text_hash(&document.text)),
             kept_as: if document.removal.is_none() { number } else { NOBODY },
             origin: [0; 2],
         };
         let origin = postcard::to_stdvec(&document.origin(source)).expect("every length is known");
         Self { record, origin }
     }
+}
+
+/// Texts that differ only in indentation and blank lines are exact copies.
+fn text_hash(text: &str) -> u128 {
+    shape::lines(text)
+        .fold(0, |hash, line| hash ^ xxh3_128_with_seed(line.text.as_bytes(), hash as u64))
 }
 
 /// The fingerprints so far.

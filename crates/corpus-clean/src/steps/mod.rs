@@ -1,5 +1,6 @@
 //! The steps, and their reasons for removing a document.
 
+mod body;
 pub(crate) mod duplicates;
 pub(crate) mod exclude;
 pub(crate) mod language;
@@ -21,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Step {
     /// NFC, stray control characters and HTML entities
     Normalize,
-    /// Lines that many documents repeat
+    /// Menus and footers that many documents repeat
     Lines,
     /// Documents that are mostly symbols, repetition or mojibake
     Quality,

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use encoding_rs::WINDOWS_1252;
 use icu_normalizer::ComposingNormalizerBorrowed;
 
-use crate::batch::{Document, join_lines};
+use crate::batch::Document;
 use crate::counts::Counts;
+use crate::shape;
 use crate::steps::{Reason, Step};
 
 /// Pages are often escaped twice, as in `&amp;quot;`.
@@ -14,7 +15,7 @@ const MOST_ESCAPINGS: usize = 3;
 
 pub(crate) fn apply(document: &mut Document, counts: &mut Counts) {
     let Some(text) = normalized(&document.text) else { return };
-    if text.is_empty() {
+    if text.trim().is_empty() {
         return document.remove(Reason::Empty);
     }
     let own = counts.step(Step::Normalize);
@@ -23,10 +24,32 @@ pub(crate) fn apply(document: &mut Document, counts: &mut Counts) {
     document.text = text;
 }
 
-/// `None` if there is nothing to change.
+/// `None` if there is nothing to change. A line that needs no change keeps all its white space.
 pub(crate) fn normalized(original: &str) -> Option<String> {
+    if respelled(original, true) == original {
+        return None;
+    }
+    // In source code, `&amp;` is what its author wrote.
+    let decodes_entities = original.contains('&') && !shape::is_code(original);
+    let mut text = String::with_capacity(original.len());
+    for line in original.lines().flat_map(|line| line.split(['\r', '\0'])) {
+        let new = respelled(line, decodes_entities);
+        if new == line {
+            text.extend([line, "\n"]);
+        } else if !new.trim().is_empty() {
+            text.extend([new.trim_end(), "\n"]);
+        }
+    }
+    if !original.ends_with('\n') {
+        text.pop();
+    }
+    (text != original).then_some(text)
+}
+
+fn respelled(original: &str, decodes_entities: bool) -> Cow<'_, str> {
     let mut text = Cow::from(original);
-    for _ in 0..MOST_ESCAPINGS {
+    let escapings = if decodes_entities { MOST_ESCAPINGS } else { 0 };
+    for _ in 0..escapings {
         // By the rules for an attribute, the `&copy=1` of an address stays as it is.
         let Cow::Owned(decoded) = htmlize::unescape_attribute(&*text) else { break };
         text = decoded.into();
@@ -38,7 +61,7 @@ pub(crate) fn normalized(original: &str) -> Option<String> {
     if let Cow::Owned(composed) = ComposingNormalizerBorrowed::new_nfc().normalize(&text) {
         text = composed.into();
     }
-    (text != original).then(|| join_lines(text.lines()))
+    text
 }
 
 /// Joiners, the zero-width space and the marks of direction are not, since languages spell with them.

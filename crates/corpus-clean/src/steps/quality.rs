@@ -1,15 +1,22 @@
 //! Rules for what is not prose in any script. They count characters and words, and know no language.
 
+use encoding_rs::WINDOWS_1252;
 use minhash::{Class, Words};
 
+use crate::shape;
 use crate::steps::Reason;
 
 /// The shares are of the characters that are not spaces.
 const MOST_SYMBOLS: f64 = 0.5;
 const FEWEST_LETTERS: f64 = 0.25;
+/// So many symbols and digits are not counted, since a short reply such as `“No!”` is mostly those.
+const FREE_NON_LETTERS: usize = 6;
 const MOST_GARBLED: f64 = 0.03;
-/// One or two garbled characters may be right after all, as in `É»`.
+/// One or two garbled characters may be right after all, as in `Ã…`.
 const FEWEST_GARBLED: usize = 3;
+/// What follows an accented letter in good text, although Windows-1252 has it where UTF-8 has the
+/// later bytes of a character.
+const AFTER_LETTERS: &str = "“”‘’«»‹›…–—\u{a0}\u{ad}šžœŠŽŒ®™°¹²³†‡·•´";
 /// A text that is said twice stays, since a page may have a summary. One said three times goes.
 const MOST_REPEATED: f64 = 0.6;
 /// Fewer characters or runs of words than this may repeat for emphasis.
@@ -54,6 +61,14 @@ impl Census {
         characters as f64 / self.visible.max(1) as f64
     }
 
+    fn is_mostly_symbols(&self) -> bool {
+        let free = (self.visible - self.letters).min(FREE_NON_LETTERS);
+        let counted = (self.visible - free) as f64;
+        self.letters == 0
+            || self.symbols.saturating_sub(free) as f64 > MOST_SYMBOLS * counted
+            || (self.letters as f64) < FEWEST_LETTERS * counted
+    }
+
     fn is_garbled_by(&self, places: usize, characters: usize) -> bool {
         places >= FEWEST_GARBLED && self.share(characters) >= MOST_GARBLED
     }
@@ -62,34 +77,56 @@ impl Census {
 pub(crate) fn fault(text: &str, words: &Words) -> Option<Reason> {
     let census = Census::of(text);
     if is_mojibake(text, &census) {
-        Some(Reason::Mojibake)
-    } else if census.share(census.symbols) > MOST_SYMBOLS
-        || census.share(census.letters) < FEWEST_LETTERS
-    {
+        return Some(Reason::Mojibake);
+    }
+    let fault = if census.is_mostly_symbols() {
         Some(Reason::Symbols)
     } else if is_mostly(census.echoes, census.visible) || repeats_its_words(words.hashes()) {
         Some(Reason::Repetition)
     } else {
         None
-    }
+    };
+    // Source code is rightly full of symbols and repetition.
+    fault.filter(|_| !shape::is_code(text))
 }
 
 fn is_mostly(repeats: usize, all: usize) -> bool {
     repeats >= FEWEST_REPEATS && repeats as f64 > MOST_REPEATED * all as f64
 }
 
-/// Real text in a Western code page is almost never valid UTF-8 as well.
+/// Mojibake is text whose bytes in a Western code page are valid UTF-8 as well.
 fn is_mojibake(text: &str, census: &Census) -> bool {
     let (mut places, mut characters) = (census.replacements, census.replacements);
     if census.suspects >= FEWEST_GARBLED {
-        let (bytes, ..) = encoding_rs::WINDOWS_1252.encode(text);
-        let decoded = bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars());
-        for original in decoded.filter(|c| !c.is_ascii()) {
-            places += 1;
-            characters += original.len_utf8();
+        let (bytes, ..) = WINDOWS_1252.encode(text);
+        for chunk in bytes.utf8_chunks() {
+            let mut before = ' ';
+            let mut decoded = chunk.valid().chars().peekable();
+            while let Some(original) = decoded.next() {
+                let after = decoded.peek().copied().unwrap_or(' ');
+                if !original.is_ascii() && !is_coincidence(before, original, after) {
+                    places += 1;
+                    characters += original.len_utf8();
+                }
+                before = original;
+            }
         }
     }
     census.is_garbled_by(places, characters)
+}
+
+/// Whether the characters that would decode as `original` read well as they stand, as do `ß“`, `é »`
+/// and Czech `ÍŠ`. Real mojibake comes in runs, starts with `Â` or `Ã`, or has a capital inside a word.
+fn is_coincidence(before: char, original: char, after: char) -> bool {
+    if !before.is_ascii() || !after.is_ascii() {
+        return false;
+    }
+    let mut buffer = [0; 4];
+    let bytes = original.encode_utf8(&mut buffer).as_bytes();
+    let (written, _) = WINDOWS_1252.decode_without_bom_handling(bytes);
+    let mut written = written.chars();
+    let is_odd = |c: char| matches!(c, 'Â' | 'Ã') || (c.is_uppercase() && before.is_lowercase());
+    !written.next().is_some_and(is_odd) && written.all(|c| AFTER_LETTERS.contains(c))
 }
 
 fn repeats_its_words(words: &[u64]) -> bool {

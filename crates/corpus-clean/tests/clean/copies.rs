@@ -82,6 +82,29 @@ fn copies_are_found_with_and_without_spaces_and_marks_tell_texts_apart() {
 }
 
 #[test]
+fn signs_tell_short_texts_apart_and_mere_punctuation_does_not() {
+    let distinct = [
+        ["We write C daily", "We write C++ daily", "We write C# daily"],
+        ["It fell to 7 today", "It fell to -7 today", "It fell to 7% today"],
+        ["She got a B", "She got a B+", "She got a B-"],
+        ["It costs $20", "It costs €20", "It costs £20"],
+        ["Then x < y holds", "Then x > y holds", "Then x = y holds"],
+        ["The result was 2.1", "The result was 2:1", "The result was 2/1"],
+        ["See you :)", "See you :(", "See you 😢"],
+        ["You came.", "You came?", "You came 🎉"],
+    ];
+    assert_eq!(Cleaned::of(distinct.as_flattened(), "").reasons(), "");
+    let long = words(1, LATIN, 80);
+    let copies = [
+        "“A well-known fact,” he said.",
+        "A well known fact - he said",
+        &long.join(" "),
+        &long.join(" * "),
+    ];
+    assert_eq!(Cleaned::of(&copies, "").reasons(), "1 near-duplicate, 3 near-duplicate");
+}
+
+#[test]
 fn many_short_texts_are_not_equal_by_chance() {
     let texts = Vec::from_iter((0..150_000).map(|number| format!("number {number}")));
     assert_eq!(Cleaned::of(&texts, "--skip quality").reasons(), "");

@@ -27,7 +27,7 @@ fn the_bytes_are_the_same_with_any_threads_and_memory() {
     let page = |seed: u64| {
         let line = |seed| sentence(seed, 6);
         [
-            line(seed % 7),
+            format!("Home | News | Part {}", seed % 7),
             line(100 + seed % 60_000),
             line(100_000 + seed % 60_000),
             "a &amp; b".into(),
@@ -98,6 +98,32 @@ fn removing_everything_is_an_error_and_the_report_keeps_text_inert() {
     let ran = ran.fails(&["every document was removed", "<U+001B>", "removed 1 symbols"]);
     assert!(!ran.stdout.contains('\u{1b}') && !ran.stdout.contains("##["));
     assert!(sandbox.read("out/removed.jsonl").contains("symbols"));
+}
+
+#[test]
+fn a_cleaning_that_keeps_nothing_leaves_the_last_result() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", sentence(1, 20));
+    Cleaned::by(&sandbox, "a.txt");
+    let before = sandbox.files("out");
+    sandbox.run("corpus-clean a.txt --exclude a.txt --output-dir out").fails(&[
+        "every document was removed",
+        "the last result stays",
+        "removed 1 excluded",
+    ]);
+    assert!(sandbox.files("out") == before);
+}
+
+#[test]
+fn a_result_by_older_rules_is_kept_and_named_as_such() {
+    let sandbox = Sandbox::default();
+    sandbox.copy_from(&testkit::repository("fixtures/cleaned/1"));
+    let clean = |dir: &str| {
+        sandbox.run(&format!("corpus-clean pages.jsonl --exclude test.txt --output-dir {dir}")).ok()
+    };
+    clean("clean").exits(0, &["up to date", "from an earlier release"]);
+    clean("new");
+    assert!(!clean("new").exits(0, &["up to date"]).stderr.contains("earlier release"));
 }
 
 #[test]

@@ -76,6 +76,34 @@ fn what_is_not_prose_goes_with_its_reason() {
     );
 }
 
+#[test]
+fn good_sentences_are_neither_mojibake_nor_symbols() {
+    let good = [
+        "„Gruß“, „Fuß“ und „Maß“ reimen sich nicht.",
+        "Il a dit «\u{a0}été\u{a0}», puis «\u{a0}blé\u{a0}», puis «\u{a0}clé\u{a0}».",
+        "VYŠŠÍ MÝŠ SI PÍŠE S NIŽŠÍ A NEJBLÍŽ JE KŘÍŽ",
+        "Úžas: „máš“, „dáš“ a „znáš“.",
+        "«È» e «SÌ» e «PIÙ» e «PERÒ» sono parole.",
+        "“É…” disse, “É…” e “É…”",
+        "「いいえ。」",
+        "「え？」",
+        "“Oh!”",
+        "— Да!..",
+        "1987年。",
+    ];
+    assert_eq!(Cleaned::of(&good, "").texts(), good);
+    let garbled = [
+        "Zażółć gęślą jaźń",
+        "It’s Bob’s and Ann’s.",
+        "Größe, Äpfel, Öl",
+        "ПРИВЕТ",
+        "Là, où, déjà",
+    ];
+    for text in garbled.map(|text| encoding_rs::WINDOWS_1252.decode(text.as_bytes()).0) {
+        assert_eq!(Cleaned::of(&[good[0], &text], "").reasons(), "1 mojibake", "{text}");
+    }
+}
+
 /// Sentences of a made-up language, whose words are frequent and rare as in a real one.
 fn speech(language: u64, seeds: std::ops::Range<u64>) -> Vec<String> {
     let syllables = words(language, LATIN, 40);

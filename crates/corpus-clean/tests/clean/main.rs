@@ -1,5 +1,6 @@
 //! `corpus-clean` through its command line.
 
+mod bodies;
 mod copies;
 mod files;
 mod filters;
