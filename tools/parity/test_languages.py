@@ -81,10 +81,10 @@ def test_whole_words_are_masked_with_other_kinds(name, tmp_path):
 @pytest.mark.parametrize(
     "flags",
     [
-        {"normalize": "nfc"},
+        {},
         {"normalize": "nfkc", "replace": "ş=ș"},
         {"keep_joiners": True},
-        {"keep_ideographs": True},
+        {"keep_ideographs": True, "normalize": "none"},
     ],
 )
 def test_transformers_follows_the_flags_for_languages(flags, tmp_path):
@@ -166,9 +166,8 @@ def test_no_language_of_the_udhr_has_false_twins(data, tmp_path):
         command = argv("vocab-train", text, output_dir=tmp_path / "vocab", vocab_size=4000)
         warnings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         found |= {(record["code"], twin) for twin in re.findall(r"--replace (\S+)", warnings)[:1]}
-    # Lowercasing İ leaves a second dot in these languages, and Idoma's text has two open o's.
-    dotted = {(code, "i\u0307=i") for code in ("032", "azj_latn", "crh", "tly", "tur")}
-    assert len(texts) > 400 and found == dotted | {("idu", "\u1d10=\u0254")}
+    # Idoma's text has two open o's.
+    assert len(texts) > 400 and found == {("idu", "\u1d10=\u0254")}
 
 
 def udhr(data):

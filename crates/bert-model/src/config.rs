@@ -16,6 +16,9 @@ const MAX_WIDTH: usize = 1 << 16;
 const MAX_ROWS: usize = 1 << 23;
 /// Thirty times BERT-large.
 const MAX_PARAMETERS: usize = 10_000_000_000;
+/// The version whose `config.json` we write. Without one, or with one from 4.57.3 up to this,
+/// Transformers 4.57 takes any large vocabulary for Mistral's, and advises a flag that breaks it.
+const TRANSFORMERS_VERSION: &str = "5.0.0";
 
 /// Transformers' names for the activations that we compute.
 const ACTIVATIONS: [(&str, Activation); 9] = [
@@ -212,7 +215,7 @@ impl Config {
         if let Some(rates) = self.saved_dropout {
             [config.hidden_dropout_prob, config.attention_probs_dropout_prob] = rates;
         }
-        for stale in ["torch_dtype", "transformers_version", "_name_or_path"] {
+        for stale in ["torch_dtype", "_name_or_path"] {
             config.other.remove(stale);
         }
         let mut settings = (self.family.fixed_settings)();
@@ -220,6 +223,7 @@ impl Config {
             ("model_type", json!(self.family.model_type)),
             ("architectures", json!([self.class_name(export.as_ref())])),
             ("dtype", json!("float32")),
+            ("transformers_version", json!(TRANSFORMERS_VERSION)),
         ]);
         if let Some(export) = export {
             config.other.retain(|key, _| !Export::KEYS.contains(&key.as_str()));

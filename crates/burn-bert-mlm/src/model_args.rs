@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bert_kernels::Backend;
 use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Model, WeightFiles, tasks};
 use clap::Args;
-use toolkit::{Commits, Digest, Error, Outcome, Repository, Result};
+use toolkit::{Commits, Digest, Error, Input, Outcome, Repository, Result};
 use wordpiece::Tokenizer;
-use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
+use wordpiece::stored::Files;
 
 use crate::compute::{Compute, Purpose};
 
@@ -46,6 +46,21 @@ impl ModelArgs {
         Checkpoint::open(&self.model_name_or_path, self.tokenizer.as_deref(), commits)
     }
 
+    /// Gives `checkpoint` its tokenizer as an earlier release understood it, if a job that is to be
+    /// resumed has recorded that one among its `inputs`.
+    pub(crate) fn use_recorded_tokenizer(
+        &self,
+        checkpoint: &mut Checkpoint,
+        inputs: &[Input],
+    ) -> Result<()> {
+        let named = self.tokenizer.as_deref().map(Repository::open).transpose()?;
+        let source = named.unwrap_or_else(|| checkpoint.repository.folder());
+        if let Some(recorded) = checkpoint.tokenizer.as_recorded(&source, inputs)? {
+            checkpoint.tokenizer = Arc::new(recorded);
+        }
+        Ok(())
+    }
+
     /// Runs `job` on the masked language model.
     pub(crate) fn run(
         &self,
@@ -74,7 +89,10 @@ impl Checkpoint {
             return Err(Error::at(name, cause).help("leave out --tokenizer"));
         }
         let tokenizer = given.or(own).ok_or_else(|| {
-            Error::at(name, "brings no tokenizer").help("name it with --tokenizer")
+            no_tokenizer(
+                &repository,
+                Error::at(name, "brings no tokenizer").help("name it with --tokenizer"),
+            )
         })?;
         require_rows_for(&tokenizer, &config, name)?;
         Ok(Self { repository, config, tokenizer: Arc::new(tokenizer) })
@@ -113,11 +131,13 @@ pub(crate) fn commits_of<'a>(repositories: impl IntoIterator<Item = &'a Reposito
 
 /// The tokenizer that is stored with a model.
 pub(crate) fn tokenizer_of(model: &Repository) -> Result<Option<Tokenizer>> {
-    if model.get(TOKENIZER_JSON)?.is_none() && model.get(VOCAB_TXT)?.is_none() {
-        return Ok(None);
-    }
     // A model may be named by its weights file, which is not the vocabulary.
-    Tokenizer::from_repository(&model.folder()).map(Some)
+    Files::find(&model.folder())?.as_ref().map(Tokenizer::from_files).transpose()
+}
+
+/// Why [`tokenizer_of`] found none: `otherwise`, unless one is there in a form that we do not read.
+pub(crate) fn no_tokenizer(model: &Repository, otherwise: Error) -> Error {
+    Files::refuse_unsupported(&model.folder()).err().unwrap_or(otherwise)
 }
 
 pub(crate) fn require_rows_for(tokenizer: &Tokenizer, config: &Config, model: &Path) -> Result<()> {

@@ -24,6 +24,7 @@ use shard_format::{Cerebras, Folder, TokenCounts, Totals};
 use toolkit::console::{self, count, percent};
 use toolkit::{Format, Given, Input, Outcome, OutputDir, Repository, Result, files};
 use wordpiece::Tokenizer;
+use wordpiece::stored::SPECIAL_TOKENS_MAP;
 
 #[doc(hidden)]
 pub use crate::cli::Cli;
@@ -77,6 +78,7 @@ pub fn run(
     require_room(&output, &tokenizer)?;
     if output.up_to_date::<_, Counts>(&settings, &inputs)?.is_some()
         || is_first_releases_result(&output, &settings, &texts, &repository)?
+        || is_second_releases_result(&output, &settings, &texts, &repository)?
     {
         replace::discard_unfinished(&output)?;
         let params = files::read_json(&output_dir.join(FORMAT.manifest))?;
@@ -111,6 +113,32 @@ fn is_first_releases_result(
             "{} was written by an earlier release, which may have cut up this tokenizer's added \
              tokens, masked parts of words or joined pairs as BERT does; unless a run is under \
              way on it, delete it and run this again",
+            output.path().display()
+        ));
+    }
+    Ok(is_its)
+}
+
+/// The same for release 0.2.0, which read `add_prefix_space` and the stripping of spaces from
+/// `tokenizer.json` alone, and did not look for that file beside a named `vocab.txt`.
+fn is_second_releases_result(
+    output: &OutputDir,
+    settings: &Settings,
+    texts: &[Input],
+    tokenizer: &Repository,
+) -> Result<bool> {
+    // Every later release writes this file.
+    if !output.is_finished()? || output.owned().contains(SPECIAL_TOKENS_MAP) {
+        return Ok(false);
+    }
+    let Some(tokenizer) = Tokenizer::as_in_second_release(tokenizer)? else { return Ok(false) };
+    let inputs = job::inputs(texts, &tokenizer, settings);
+    let is_its = output.up_to_date::<_, Counts>(settings, &inputs)?.is_some();
+    if is_its {
+        toolkit::console::warn(format_args!(
+            "{} was written by an earlier release, which ignored some of this tokenizer's \
+             settings, such as add_prefix_space; unless a run is under way on it, delete it and \
+             run this again",
             output.path().display()
         ));
     }

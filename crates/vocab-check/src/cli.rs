@@ -6,7 +6,7 @@ use clap::{Parser, ValueEnum};
 use corpus_reader::{Corpus, Reading};
 use schemars::{Schema, schema_for};
 use toolkit::{Given, Outcome, Result, Threads, console, files};
-use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
+use wordpiece::stored::{MERGES_TXT, TOKENIZER_JSON, VOCAB_TXT};
 
 use crate::summary::Summary;
 use crate::{check_against, render, rules};
@@ -122,6 +122,7 @@ fn folders_of(targets: &[PathBuf]) -> Result<Vec<PathBuf>> {
             folder = target.parent().filter(|up| up != &"").unwrap_or(".".as_ref()).into();
             if !files::exists(&folder.join(VOCAB_TXT))?
                 && !files::exists(&folder.join(TOKENIZER_JSON))?
+                && !files::exists(&folder.join(MERGES_TXT))?
             {
                 continue;
             }

@@ -105,10 +105,11 @@ impl<'a> Subject<'a> {
         )
         .chain(from(files.config.as_ref(), settings.added_tokens()))
         .chain(from(files.added.as_ref(), files.added_tokens()?));
+        let json_of_list = files.json_of_list.as_ref().map(TokenizerJson::parse).transpose()?;
         Ok(Self {
             names: settings.special_names(parsed),
             added: added.collect(),
-            rules: parsed.map_or_else(
+            rules: parsed.or(json_of_list.as_ref()).map_or_else(
                 || list.as_ref().map(|list| settings.rules(list.tokens())),
                 TokenizerJson::rules,
             ),
@@ -151,6 +152,21 @@ impl<'a> Subject<'a> {
                 .map(|(_, added)| added.id as usize)
         };
         table.find(token).map(|entry| entry.id).or_else(added)
+    }
+
+    /// Whether `token` may be listed twice: it is special, and every tool gives it its last id.
+    pub(crate) fn is_harmless_repeat(&self, token: &str) -> bool {
+        let is_unigram = self.json.as_ref().is_some_and(|(_, json)| json.is_unigram());
+        let is_marked = self.added.iter().any(|(_, added)| added.special && added.content == token);
+        (self.settings.is_beside_model || is_unigram)
+            && (is_marked || self.names.all().iter().any(|name| *name == token))
+    }
+
+    /// The ids of the earlier copies of such tokens, which `duplicate-token` alone reports.
+    pub(crate) fn harmless_earlier_ids(&self) -> HashSet<usize> {
+        let repeats = self.tables().flat_map(Table::repeats);
+        let harmless = repeats.filter(|(first, _)| self.is_harmless_repeat(&first.token));
+        harmless.map(|(first, _)| first.id).collect()
     }
 
     /// The highest id that the tokenizer can give, plus one.

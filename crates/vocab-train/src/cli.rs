@@ -15,7 +15,7 @@ use crate::size::{Budget, Size};
 #[derive(Parser)]
 #[command(name = "vocab-train", version)]
 #[command(after_help = "Example:\n  vocab-train work/split/train.txt --output-dir work/vocab \
-                        --vocab-size 30000 --cased --normalize nfc")]
+                        --vocab-size 30000 --cased")]
 pub struct Cli {
     /// Files or folders of text, CSV, TSV, JSON Lines or Parquet, plain or compressed
     #[arg(value_name = "INPUT", required = true)]
@@ -45,7 +45,7 @@ pub struct Cli {
     pub(crate) settings: Settings,
 }
 
-#[derive(Args, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Args, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
     /// The number of tokens, with the five special ones and any that --extend brings; auto
     /// chooses for a new vocabulary [default with --trim, or with --extend and --add-words: as many as
@@ -67,7 +67,8 @@ pub(crate) struct Settings {
     #[arg(hide_possible_values = true)]
     pub(crate) strip_accents: bool,
 
-    /// Bring text into this Unicode form first, here and wherever the tokenizer is used
+    /// Bring text into this Unicode form first, here and wherever the tokenizer is used [default:
+    /// nfc for a new vocabulary; with --extend, the base's]
     #[arg(long, value_enum, value_name = "FORM")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) normalize: Option<FormName>,
@@ -109,6 +110,8 @@ pub(crate) enum FormName {
     Nfd,
     /// Composed, with ligatures, wide letters and the like made plain
     Nfkc,
+    /// As it is written, as in Google's BERT
+    None,
 }
 
 impl Settings {
@@ -119,12 +122,13 @@ impl Settings {
 
     /// `rules`, with all that these settings add to them.
     pub(crate) fn added_to(&self, mut rules: Rules) -> Rules {
-        let form = self.normalize.map(|name| match name {
-            FormName::Nfc => Form::Nfc,
-            FormName::Nfd => Form::Nfd,
-            FormName::Nfkc => Form::Nfkc,
-        });
-        rules.form = form.or(rules.form);
+        rules.form = match self.normalize {
+            Some(FormName::Nfc) => Some(Form::Nfc),
+            Some(FormName::Nfd) => Some(Form::Nfd),
+            Some(FormName::Nfkc) => Some(Form::Nfkc),
+            Some(FormName::None) => None,
+            None => rules.form,
+        };
         rules.split_ideographs &= !self.keep_ideographs;
         if self.keep_joiners {
             (rules.clean_text, rules.keep_joiners) = (false, true);

@@ -7,6 +7,7 @@ mod alphabet;
 mod cli;
 mod extend;
 mod listed;
+mod lowercase;
 mod merges;
 mod report;
 mod size;
@@ -20,13 +21,14 @@ use std::path::Path;
 use corpus_reader::{Corpus, ReadCounts, Reading};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toolkit::{Error, Format, Given, Input, Outcome, OutputDir, Result};
+use toolkit::{Error, Format, Given, Input, Outcome, OutputDir, Repository, Result};
+use wordpiece::stored::SPECIAL_TOKENS_MAP;
 use wordpiece::{Kind, MAX_WORD_CHARS, Rules, Special, Tokenizer};
 
 use crate::alphabet::Alphabet;
 #[doc(hidden)]
 pub use crate::cli::Cli;
-use crate::cli::Settings;
+use crate::cli::{FormName, Settings};
 use crate::extend::Sources;
 use crate::listed::Listed;
 use crate::report::report;
@@ -103,9 +105,12 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     let list = cli.add_words.clone().map(|path| Corpus::open(&[path], &Reading::default(), None));
     let list = list.transpose()?;
     let base_name = cli.extend.as_deref().or(cli.trim.as_deref());
-    let base = base_name.map(Tokenizer::load).transpose()?;
-    let rules = rules(&cli, base.as_ref())?;
-    let own_rules = base.as_ref().is_none_or(|base| base.rules().is_some()).then_some(&rules);
+    let repository = base_name.map(Repository::open).transpose()?;
+    let base = repository.as_ref().map(Tokenizer::from_repository).transpose()?;
+    let default_form = base.is_none().then_some(FormName::Nfc);
+    let settings = Settings { normalize: settings.normalize.or(default_form), ..settings.clone() };
+    let mut rules = rules(&settings, cli.extend.as_deref(), base.as_ref())?;
+    let has_berts_pipeline = base.as_ref().is_none_or(|base| base.rules().is_some());
 
     let mut output = OutputDir::claim(output_dir, FORMAT)?;
     output.require_spared(corpus.files().chain(base_name).chain(cli.add_words.as_deref()))?;
@@ -116,12 +121,29 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         let listed = list.inputs(threads)?.into_iter();
         inputs.extend(listed.map(|input| Input { name: "add-words".into(), ..input }));
     }
-    if let Some(manifest) = output.up_to_date(settings, &inputs)? {
-        return Ok(report(&manifest, own_rules, output_dir, "up to date: "));
+    let finished = match output.up_to_date(&settings, &inputs)? {
+        Some(manifest) => Some(manifest),
+        None => earlier_releases_result(
+            &output,
+            &cli.settings,
+            &inputs,
+            base_flag,
+            repository.as_ref(),
+        )?,
+    };
+    if let Some(manifest) = finished {
+        let stored = has_berts_pipeline.then(|| Tokenizer::load(output_dir)).transpose()?;
+        let stored_rules = stored.as_ref().and_then(Tokenizer::rules);
+        return Ok(report(&manifest, stored_rules, output_dir, "up to date: "));
     }
 
+    let words = match base {
+        None => lowercase::count_words(&corpus, &mut rules, settings.max_words, threads)?,
+        Some(_) => Words::count(&corpus, &rules, settings.max_words, threads)?,
+    };
+    words.read.warn_of_losses();
     let listed = list.map(|list| Listed::read(&list, &rules)).transpose()?.unwrap_or_default();
-    let words = Words::count(&corpus, &rules, settings.max_words, threads)?;
+    let own_rules = has_berts_pipeline.then_some(&rules);
     if base.as_ref().is_none_or(|base| base.kind() == Kind::WordPiece) {
         require_words(&words)?;
     }
@@ -144,7 +166,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         Some(base) => extend::bpe_or_unigram(base, &sources, output_dir)?,
     };
     if own_rules.is_some() && trimming.is_none() {
-        warnings::warn_of_spelling(&words, tokenizer.tokens(), &rules, settings, base.is_some());
+        warnings::warn_of_spelling(&words, tokenizer.tokens(), &rules, &settings, base.is_some());
     }
     let (characters, uncovered_characters) = alphabet.coverage(&tokenizer);
     let tokens = tokenizer.tokens().len();
@@ -170,19 +192,35 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     for (name, content) in files {
         outputs.insert(name.into(), output.write(name, content.as_bytes())?);
     }
-    let manifest = Manifest {
-        format_version: FORMAT.version,
-        settings: cli.settings,
-        counts,
-        inputs,
-        outputs,
-    };
+    let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
     Ok(report(&manifest, own_rules, &cli.output_dir, ""))
 }
 
+/// The folder's manifest, if release 0.1.0 or 0.2.0 wrote it for this command. Those had no default
+/// form and heeded fewer of a base's settings. The result stays, since a run may be under way on it.
+fn earlier_releases_result(
+    output: &OutputDir,
+    given_settings: &Settings,
+    inputs: &[Input],
+    base_flag: &str,
+    base: Option<&Repository>,
+) -> Result<Option<Manifest>> {
+    // Every later release writes this file.
+    if !output.is_finished()? || output.owned().contains(SPECIAL_TOKENS_MAP) {
+        return Ok(None);
+    }
+    let mut inputs = inputs.to_vec();
+    if let Some(base) = base.map(Tokenizer::as_in_second_release).transpose()?.flatten()
+        && let Some(input) = inputs.iter_mut().rfind(|input| input.name == base_flag)
+    {
+        input.digest = base.digest();
+    }
+    output.up_to_date(given_settings, &inputs)
+}
+
 /// How the corpus is cut into words. For a base with a pipeline of its own they stay as written.
-fn rules(Cli { extend, settings, .. }: &Cli, base: Option<&Tokenizer>) -> Result<Rules> {
+fn rules(settings: &Settings, extend: Option<&Path>, base: Option<&Tokenizer>) -> Result<Rules> {
     let Some(base) = base else {
         return Ok(settings.added_to(Rules::bert(!settings.cased, settings.strip_accents)));
     };

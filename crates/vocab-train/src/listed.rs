@@ -17,6 +17,7 @@ pub(crate) struct Listed {
 impl Listed {
     pub(crate) fn read(list: &Corpus, rules: &Rules) -> Result<Self> {
         let words = Words::count(list, rules, usize::MAX, 1)?;
+        words.read.warn_of_losses();
         if words.overlong > 0 {
             return Err(Error::new(format!(
                 "--add-words has a word of over {MAX_WORD_CHARS} characters"

@@ -6,6 +6,7 @@ use toolkit::Outcome;
 use toolkit::console::{self, count, percent};
 use wordpiece::{Loss, Rules};
 
+use crate::lowercase::replacement_of;
 use crate::{Manifest, SPLIT_INTO_WORDS, Trimming};
 
 /// `rules` are those of a tokenizer with BERT's pipeline.
@@ -57,6 +58,9 @@ pub(crate) fn report(
         let loss = Loss { overlong: counts.overlong_characters, unknown: 0 };
         let lost = loss.describe(counts.characters + counts.overlong_characters);
         lines.push(format!("{lost}; {SPLIT_INTO_WORDS}"));
+    }
+    if rules.is_some_and(|rules| replacement_of(rules, "I") == Some("ı")) {
+        lines.push("I is lowercased to ı, as in Turkish".into());
     }
     if let Some(lost) = rules.and_then(Rules::beyond_bert) {
         lines.push(format!(

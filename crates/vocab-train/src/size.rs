@@ -36,7 +36,7 @@ impl Size {
     }
 }
 
-#[derive(Args, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Args, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Budget {
     /// For --vocab-size auto: how long the model will train, such as 10m or 8h [default: long enough
     /// to see the whole corpus]

@@ -5,6 +5,7 @@ use wordpiece::spelling::{Twins, is_common};
 use wordpiece::{Rules, is_ideograph};
 
 use crate::cli::Settings;
+use crate::lowercase::replacement_of;
 use crate::words::Words;
 
 pub(crate) fn warn_of_spelling(
@@ -17,8 +18,28 @@ pub(crate) fn warn_of_spelling(
     let Words { written, total, .. } = *words;
     let distinct = || words.counts.keys().map(|word| &**word);
     let twins = Twins::find(tokens.iter().map(String::as_str), distinct(), rules.lowercase);
-    if let Some(twins) = twins.filter(|twins| twins.are_many() || !is_extended) {
+    let twins = twins.filter(|twins| twins.are_many() || !is_extended);
+    if let Some(twins) = &twins {
         warn(format_args!("{twins}. To keep one, add {}", twins.remedy()));
+    }
+    let remedy = twins.map(|twins| twins.remedy()).unwrap_or_default();
+    let is_unmended = |letter: &str| {
+        rules.lowercase && replacement_of(rules, letter).is_none() && !remedy.contains(letter)
+    };
+    if is_unmended("I") && is_common(written.with_dotless_i, total) {
+        let casing = if is_extended { "extend a cased tokenizer" } else { "add --cased" };
+        warn(format_args!(
+            "{:.1}% of the words have a dotless ı, whose capital I is lowercased to i. If the text \
+             is all in a language like Turkish, add --replace I=ı; for a mix of languages, {casing}",
+            percent(written.with_dotless_i, total)
+        ));
+    }
+    if is_unmended("ς") && is_common(written.with_final_capital_sigma, total) {
+        warn(format_args!(
+            "{:.1}% of the words end with a capital Σ, which is lowercased to σ, where Greek writes \
+             ς. To spell both alike, add --replace ς=σ",
+            percent(written.with_final_capital_sigma, total)
+        ));
     }
     if rules.form.is_none() && !rules.strip_accents && is_common(written.not_composed, total) {
         warn(format_args!(

@@ -29,11 +29,19 @@ pub(crate) struct Written {
     pub(crate) not_composed: u64,
     pub(crate) with_joiners: u64,
     pub(crate) with_zero_width_spaces: u64,
+    pub(crate) with_i: u64,
+    pub(crate) with_dotless_i: u64,
+    pub(crate) with_final_capital_sigma: u64,
 }
 
 impl Written {
     fn add(&mut self, run: &str, count: u64) {
+        self.with_i += count * u64::from(run.contains('i'));
         if !run.is_ascii() {
+            self.with_dotless_i += count * u64::from(run.contains('ı'));
+            let stem = run.trim_end_matches(|c: char| !c.is_alphabetic()).strip_suffix('Σ');
+            let has_final_sigma = stem.is_some_and(|stem| stem.ends_with(char::is_alphabetic));
+            self.with_final_capital_sigma += count * u64::from(has_final_sigma);
             self.not_composed += count * u64::from(respelled(run, Form::Nfc).is_some());
             self.with_joiners += count * u64::from(spells_with_joiner(run));
             self.with_zero_width_spaces += count * u64::from(run.contains('\u{200b}'));
@@ -46,6 +54,9 @@ impl std::ops::AddAssign for Written {
         self.not_composed += other.not_composed;
         self.with_joiners += other.with_joiners;
         self.with_zero_width_spaces += other.with_zero_width_spaces;
+        self.with_i += other.with_i;
+        self.with_dotless_i += other.with_dotless_i;
+        self.with_final_capital_sigma += other.with_final_capital_sigma;
     }
 }
 
@@ -88,7 +99,6 @@ impl Words {
             words.read = read;
             progress.bytes(position);
         }
-        words.read.warn_of_losses();
         Ok(words)
     }
 

@@ -102,7 +102,7 @@ struct Native {
 
 impl Native {
     fn encode(&mut self, text: &str, cache: &mut Cache, unknown: u32, encoded: &mut Encoded) {
-        let text = self.splitter.rules().prepare(text);
+        let text = self.splitter.prepare(text);
         let bytes = text.as_bytes();
         runs::for_each(bytes, |start, length| {
             if bytes[start] == b'\n' {
@@ -116,7 +116,8 @@ impl Native {
 
     fn encode_run(&mut self, run: &str, unknown: u32, ids: &mut Vec<u32>) -> Loss {
         let mut lost = Loss::default();
-        self.splitter.words(run, |word| {
+        let run = self.splitter.prepare_run(run);
+        self.splitter.words(&run, |word| {
             self.pieces.encode(word, ids);
             if ids.last() == Some(&unknown) {
                 lost.add_word(word);

@@ -1,11 +1,14 @@
 //! Writes a tokenizer as the files that `AutoTokenizer` loads.
 
 use serde::ser::{Serialize, Serializer};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use toolkit::Digest;
 
-use crate::stored::{AddedToken, TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
-use crate::{MAX_WORD_CHARS, PREFIX, Special, Tokenizer};
+use crate::inherited::Inherited;
+use crate::stored::{
+    AddedToken, Family, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT,
+};
+use crate::{MAX_WORD_CHARS, PREFIX, Rules, Special, Tokenizer};
 
 /// What a model takes from its tokenizer.
 #[derive(Clone, Copy)]
@@ -19,8 +22,12 @@ pub struct ModelInputs {
 impl Tokenizer {
     /// The names and contents of the files, alone or beside a `model`.
     pub fn files(&self, model: Option<ModelInputs>) -> Vec<(&'static str, String)> {
-        let config = serde_json::to_string_pretty(&self.config(model)).expect("JSON") + "\n";
-        let mut files = vec![(TOKENIZER_JSON, self.json_with(&[])), (TOKENIZER_CONFIG, config)];
+        let pretty = |json: Value| serde_json::to_string_pretty(&json).expect("JSON") + "\n";
+        let mut files = vec![
+            (TOKENIZER_JSON, self.json_with(&[])),
+            (TOKENIZER_CONFIG, pretty(self.config(model))),
+            (SPECIAL_TOKENS_MAP, pretty(self.special_tokens_map())),
+        ];
         if self.rules().is_some() {
             files.push((VOCAB_TXT, self.tokens.join("\n") + "\n"));
         }
@@ -33,33 +40,69 @@ impl Tokenizer {
         Digest::of(self.json_with(&[]).as_bytes())
     }
 
-    pub(crate) fn config(&self, model: Option<ModelInputs>) -> Value {
-        // `BertTokenizer` rebuilds its normalizer from this file and would lose anything more.
-        // The general class takes `tokenizer.json` as it is.
-        let is_stock = self.rules().is_some_and(|rules| rules.beyond_bert().is_none());
-        let mut config = json!({
-            "tokenizer_class": if is_stock { "BertTokenizer" } else { "PreTrainedTokenizerFast" },
-            "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
-        });
-        for (key, name) in Special::KEYS.all().into_iter().zip(self.special_names().all()) {
-            config[key] = json!(name);
-        }
-        if let Some(rules) = self.rules() {
-            config["do_lower_case"] = rules.lowercase.into();
-            config["strip_accents"] = rules.strip_accents.into();
-            config["tokenize_chinese_chars"] = rules.split_ideographs.into();
-        }
-        let placeholders = Vec::from_iter(self.placeholders().map(|id| self.token(id)));
-        if !placeholders.is_empty() {
-            config["additional_special_tokens"] = placeholders.into();
-        }
-        if let Some(model) = model {
-            config["model_max_length"] = model.max_length.into();
-            if !model.has_token_types {
-                config["model_input_names"] = json!(["input_ids", "attention_mask"]);
+    /// The class that gives this tokenizer's ids in Transformers: the source's, if that does.
+    fn class_name(&self) -> String {
+        let family = self.inherited.family;
+        match (self.rules(), family) {
+            (Some(rules), _) if rules.beyond_bert().is_none() => {
+                family.unwrap_or(Family::Bert).class_name().into()
             }
+            // Without `Fast`, Transformers 4 may look for files that only the slow class reads.
+            (None, Some(family)) => format!("{}Fast", family.class_name()),
+            // The general class takes `tokenizer.json` as it is, where others rebuild the pipeline.
+            _ => "PreTrainedTokenizerFast".into(),
         }
-        config
+    }
+
+    /// The special tokens by their keys in Transformers, with each role's as `describe` gives it.
+    fn special_tokens(&self, describe: impl Fn(&str) -> Value) -> Map<String, Value> {
+        let Inherited { named_tokens, additional_tokens, .. } = &self.inherited;
+        let names = self.special_names();
+        let roles = Special::KEYS.all().into_iter().copied().zip(names.all().map(|name| *name));
+        let others = named_tokens.iter().map(|(key, token)| (key.as_str(), token.as_str()));
+        let mut tokens =
+            Map::from_iter(roles.chain(others).map(|(key, token)| (key.into(), describe(token))));
+        if !additional_tokens.is_empty() {
+            tokens.insert("additional_special_tokens".into(), json!(additional_tokens));
+        }
+        tokens
+    }
+
+    /// `special_tokens_map.json`. Its readers add each token again, so it says how each is matched.
+    fn special_tokens_map(&self) -> Value {
+        let describe = |name: &str| {
+            let id = self.special_ids.iter().rfind(|&&id| self.token(id) == name);
+            id.and_then(|&id| self.added_token(id)).map_or(json!(name), |token| {
+                json!({
+                    "content": name, "lstrip": token.lstrip, "rstrip": token.rstrip,
+                    "normalized": token.normalized, "single_word": token.single_word,
+                })
+            })
+        };
+        self.special_tokens(describe).into()
+    }
+
+    /// `tokenizer_config.json`.
+    pub(crate) fn config(&self, model: Option<ModelInputs>) -> Value {
+        let input_names = |has_token_types: bool| {
+            let mut names = vec!["input_ids", "token_type_ids", "attention_mask"];
+            names.retain(|&name| has_token_types || name != "token_type_ids");
+            ("model_input_names".into(), json!(names))
+        };
+        let mut config = Map::from_iter([
+            ("tokenizer_class".into(), json!(self.class_name())),
+            input_names(!self.inherited.family.is_some_and(Family::is_like_roberta)),
+        ]);
+        config.extend(self.special_tokens(|name| json!(name)));
+        config.extend(self.inherited.settings.clone());
+        config.extend(self.rules().into_iter().flat_map(Rules::switches));
+        if let Some(ModelInputs { max_length, has_token_types }) = model {
+            config.extend([
+                input_names(has_token_types),
+                ("model_max_length".into(), max_length.into()),
+            ]);
+        }
+        config.into()
     }
 
     /// `tokenizer.json`, with `extra` among its added tokens.

@@ -11,6 +11,7 @@
 //! # Ok::<(), toolkit::Error>(())
 //! ```
 
+mod amend;
 mod boundary;
 mod cache;
 mod edit;
@@ -18,9 +19,12 @@ mod encoder;
 mod export;
 mod form;
 mod general;
+mod inherited;
 mod load;
 mod loss;
 mod pieces;
+mod releases;
+mod repeats;
 mod rules;
 mod runs;
 mod special;

@@ -6,11 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
-use serde_json::Value;
 use toolkit::{At, Error, Repository, Result, console};
 
+use crate::amend::amended;
 use crate::general::{General, Pipeline};
-use crate::stored::{AddedToken, File, Files, Impostor, MAX_TOKENS, Settings, TokenizerJson};
+use crate::inherited::Inherited;
+use crate::repeats::rename_repeats;
+use crate::stored::{
+    AddedToken, File, Files, ForeignClass, Impostor, MAX_TOKENS, Settings, TokenizerJson,
+    USE_ANOTHER_MODEL,
+};
 use crate::tokenizer::{Engine, SEE_VOCAB_CHECK, special_ids};
 use crate::{PREFIX, Tokenizer};
 
@@ -28,79 +33,44 @@ impl Tokenizer {
     /// Checks files that were already read. `tokenizer.json` comes before `vocab.txt`.
     pub fn from_files(files: &Files) -> Result<Self> {
         let settings = files.settings()?;
-        if let Some((file, cause)) = settings.foreign_class(files) {
-            return Err(Error::at(file, cause).help(Settings::FOREIGN_CLASS_REMEDY));
+        if let Some(ForeignClass { file, cause, remedy }) = settings.foreign_class(files) {
+            return Err(Error::at(file, cause).help(remedy));
         }
-        let added = added_tokens(files, &settings)?;
-        match (&files.json, &files.vocab) {
-            (Some(file), _) => match with_added_tokens(file, added, &settings)? {
-                Some(merged) => from_json(&merged, &settings),
-                None => from_json(file, &settings),
-            },
-            (None, Some(file)) => from_list(file, added, &settings),
+        Self::with_settings(files, &settings)
+    }
+
+    pub(crate) fn with_settings(files: &Files, settings: &Settings) -> Result<Self> {
+        let added = files.tokens_added_by(settings)?;
+        match (files.json.as_ref().or(files.json_of_list.as_ref()), &files.vocab) {
+            (Some(file), _) => {
+                let json = parse(file)?;
+                match amended(file, &json, added, settings)? {
+                    Some(file) => from_json(&file, settings),
+                    None => from_parsed(file, &json, settings),
+                }
+            }
+            (None, Some(file)) => from_list(file, added, settings),
             (None, None) => Err(Error::new("there is no vocabulary")),
         }
     }
-
-    /// The tokenizer as the first release understood these files, if it could load them. What that
-    /// release stored has this one's digest, and must still be recognized.
-    pub fn as_in_first_release(repository: &Repository) -> Result<Option<Self>> {
-        let files = Files::read(repository)?;
-        let mut settings = files.settings()?;
-        settings.reduce_to_first_release();
-        Ok(match (&files.json, &files.vocab) {
-            (Some(file), _) => from_json(file, &settings).ok(),
-            (None, Some(file)) => from_list(file, added_tokens(&files, &settings)?, &settings).ok(),
-            (None, None) => None,
-        })
-    }
-}
-
-/// The tokens that the files beside the vocabulary add to it.
-fn added_tokens(files: &Files, settings: &Settings) -> Result<Vec<AddedToken>> {
-    let mut added = settings.added_tokens();
-    // added_tokens.json does not say which of its tokens are special.
-    let named_special = settings.extra_special_tokens();
-    for token in files.added_tokens()? {
-        let is_special = named_special.contains(&&*token.content);
-        added.push(if is_special { AddedToken::special(token.id, &token.content) } else { token });
-    }
-    added.sort_by_key(|token| token.id);
-    added.dedup_by(|a, b| a.id == b.id && a.content == b.content);
-    Ok(added)
-}
-
-/// `tokenizer.json` with those of `added` that it lacks, if there are any. Transformers adds them.
-fn with_added_tokens(
-    file: &File,
-    mut added: Vec<AddedToken>,
-    settings: &Settings,
-) -> Result<Option<File>> {
-    if added.is_empty() || Impostor::detect(&file.bytes) == Some(Impostor::LfsPointer) {
-        return Ok(None);
-    }
-    let json = TokenizerJson::parse(file)?;
-    let roles = settings.special_names(Some(&json));
-    let listed = json.added_tokens.iter().map(|token| &token.content);
-    let known = BTreeSet::from_iter(listed.chain(roles.all()));
-    added.retain(|token| !known.contains(&token.content));
-    if added.is_empty() {
-        return Ok(None);
-    }
-    let mut merged: Value = serde_json::from_str(file.text()?).at(&file.label)?;
-    let listed = merged["added_tokens"].as_array().cloned().unwrap_or_default();
-    merged["added_tokens"] =
-        listed.into_iter().chain(added.iter().map(AddedToken::to_json)).collect();
-    Ok(Some(File { label: file.label.clone(), bytes: merged.to_string().into_bytes() }))
 }
 
 fn broken(file: &File, cause: impl std::fmt::Display) -> Error {
     Error::at(&file.label, cause).help(SEE_VOCAB_CHECK)
 }
 
-fn from_list(file: &File, mut extra: Vec<AddedToken>, settings: &Settings) -> Result<Tokenizer> {
+pub(crate) fn from_list(
+    file: &File,
+    mut extra: Vec<AddedToken>,
+    settings: &Settings,
+) -> Result<Tokenizer> {
     if let Some(impostor) = Impostor::detect(&file.bytes) {
-        return Err(broken(file, format!("is {impostor}, not a list of tokens")));
+        let error = broken(file, format!("is {impostor}, not a list of tokens"));
+        return Err(if impostor == Impostor::CountTable && settings.is_beside_model {
+            error.help(USE_ANOTHER_MODEL)
+        } else {
+            error
+        });
     }
     let mut text = Cow::from(file.text()?);
     if !text.contains('\n') {
@@ -137,30 +107,42 @@ fn from_list(file: &File, mut extra: Vec<AddedToken>, settings: &Settings) -> Re
             file.label.display()
         ));
     }
-    let mut tokenizer = Tokenizer::new(&file.label, tokens.collect(), rules, &names)?;
+    let mut tokens = Vec::from_iter(tokens);
+    rename_repeats(file, &mut tokens, &names, settings);
+    let mut tokenizer = Tokenizer::new(&file.label, tokens, rules, &names)?;
 
     extra.retain(|token| !names.all().contains(&&token.content));
     if extra.is_empty() {
         tokenizer.special_ids.extend(placeholder_ids(file, &tokenizer.tokens, settings)?);
+        tokenizer.inherited = Inherited::new(&tokenizer, settings, None);
         return Ok(tokenizer);
     }
     let bytes = tokenizer.json_with(&extra).into_bytes();
     from_json(&File { label: file.label.clone(), bytes }, settings)
 }
 
-fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
+fn parse(file: &File) -> Result<TokenizerJson<'_>> {
     if Impostor::detect(&file.bytes) == Some(Impostor::LfsPointer) {
         return Err(broken(file, format!("is {}", Impostor::LfsPointer)));
     }
-    let json = TokenizerJson::parse(file)?;
+    TokenizerJson::parse(file)
+}
+
+pub(crate) fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
+    from_parsed(file, &parse(file)?, settings)
+}
+
+fn from_parsed(file: &File, json: &TokenizerJson, settings: &Settings) -> Result<Tokenizer> {
     if let Some(difference) =
         json.rules().and_then(|rules| settings.overrides(&rules).into_iter().next())
     {
         let cause = format!("Transformers would read it otherwise: {difference} in this file");
         return Err(broken(file, cause).help("make tokenizer_config.json beside it say the same"));
     }
-    if let Some(replaced) = settings.replaces_pipeline(&json) {
-        console::warn(format_args!("{}: {replaced}", file.label.display()));
+    for warning in
+        [settings.replaces_pipeline(json), settings.splits_versions(json)].iter().flatten()
+    {
+        console::warn(format_args!("{}: {warning}", file.label.display()));
     }
     if let Some(empty) = json.added_tokens.iter().find(|token| token.content.is_empty()) {
         return Err(broken(file, format!("the added token with id {} is empty", empty.id)));
@@ -171,12 +153,19 @@ fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
             format!("the merge of \"{first}\" and \"{second}\" gives no token"),
         ));
     }
-    let (tokens, names) = (tokens_by_id(file, &json)?, settings.special_names(Some(&json)));
-    let special = special_ids(&file.label, &tokens, &names)?;
+    let (tokens, names) = (tokens_by_id(file, json)?, settings.special_names(Some(json)));
+    // A piece that Unigram lists twice leaves no gap.
+    let repeatable = if json.is_unigram() { json.entries().len() } else { 0 };
+    let mut special = special_ids(&file.label, &tokens, &names, repeatable)?;
+    // Of two copies of the unknown token, as CamemBERT has, unknown text may get the earlier.
+    if let Some(id) = json.unk_id().filter(|&id| tokens.get(id as usize) == Some(&names.unk)) {
+        special.unk = id;
+    }
+    let has_role = |id: &u32| names.all().contains(&&tokens[*id as usize]);
     let marked = json.added_tokens.iter().filter(|token| token.special).map(|token| token.id);
     let mut placeholders =
         BTreeSet::from_iter(marked.chain(placeholder_ids(file, &tokens, settings)?));
-    placeholders.retain(|id| !special.all().contains(&id) && !settings.splits_special_tokens());
+    placeholders.retain(|id| !has_role(id) && !settings.splits_special_tokens());
     let is_plain = |token: &AddedToken| {
         let is_matched_as_written = !token.normalized && !token.single_word;
         token.special && (is_matched_as_written || !placeholders.contains(&token.id))
@@ -193,11 +182,13 @@ fn from_json(file: &File, settings: &Settings) -> Result<Tokenizer> {
         }
         None => {
             let (engine, text) = general(file, &tokens, &placeholders)?;
-            let special_ids = special.all().into_iter().copied().collect();
-            Tokenizer { tokens, special, special_ids, engine, kind: json.kind(), json: Some(text) }
+            let special_ids = (0..tokens.len() as u32).filter(has_role).collect();
+            let (kind, inherited) = (json.kind(), Inherited::default());
+            Tokenizer { tokens, special, special_ids, engine, kind, json: Some(text), inherited }
         }
     };
     tokenizer.special_ids.extend(placeholders);
+    tokenizer.inherited = Inherited::new(&tokenizer, settings, Some(json));
     Ok(tokenizer)
 }
 

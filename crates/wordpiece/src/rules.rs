@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use crate::Form;
+use crate::stored::SWITCHES;
+use crate::{Form, runs};
 
 /// What is still deleted when joiners are kept: controls, the soft hyphen, marks of direction, other
 /// characters of no width, and private use. It is a list, since regex engines differ on categories.
@@ -89,9 +90,27 @@ impl Rules {
         (!lost.is_empty()).then(|| lost.join(" and "))
     }
 
-    /// Applies the steps that come before the text is cut at spaces.
+    /// The entries of `tokenizer_config.json` from which `BertTokenizer` builds its normalizer.
+    pub(crate) fn switches(&self) -> impl Iterator<Item = (String, Value)> + use<> {
+        let values = [self.lowercase, self.strip_accents, self.split_ideographs];
+        SWITCHES.into_iter().zip(values).map(|(key, value)| (key.into(), value.into()))
+    }
+
+    /// Whether the form and the replacements can be applied to each run of a text alone. That costs
+    /// next to nothing, since runs are cached.
+    pub(crate) fn stay_within_runs(&self) -> bool {
+        let texts = self.replacements.iter().flat_map(|Replacement { from, to }| [from, to]);
+        matches!(self.form, None | Some(Form::Nfc))
+            && !texts.flat_map(|text| text.bytes()).any(runs::ends_run)
+    }
+
+    /// Applies the steps that come before BERT's normalizer.
     pub(crate) fn prepare<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let text = self.form.map_or(text.into(), |form| form.apply(text));
+        self.replace(self.form.map_or(text.into(), |form| form.apply(text)))
+    }
+
+    /// Applies the replacements.
+    pub(crate) fn replace<'a>(&self, text: Cow<'a, str>) -> Cow<'a, str> {
         self.replacements.iter().fold(text, |text: Cow<str>, Replacement { from, to }| {
             if text.contains(from) { text.replace(from, to).into() } else { text }
         })

@@ -15,6 +15,11 @@ fn is_single(byte: u8) -> bool {
     ((byte.wrapping_sub(b'!') < 94) & !is_letter & !is_digit) | (byte == b'\n')
 }
 
+/// Whether a run cannot go on across this byte.
+pub(crate) fn ends_run(byte: u8) -> bool {
+    is_single(byte) || is_space(byte)
+}
+
 /// Bit `i` is `test(window[i])`.
 #[inline(always)]
 fn bits(window: &[u8; WINDOW], test: impl Fn(u8) -> bool) -> u64 {
@@ -42,7 +47,7 @@ pub(crate) fn for_each(text: &[u8], mut visit: impl FnMut(usize, usize)) {
         let single = bits(window, is_single);
         let word = !(single | bits(window, is_space));
         if word == u64::MAX {
-            let length = rest.iter().take_while(|&&b| !is_single(b) && !is_space(b)).count();
+            let length = rest.iter().take_while(|&&b| !ends_run(b)).count();
             visit(base, length);
             base += length;
             continue;

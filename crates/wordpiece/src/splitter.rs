@@ -3,9 +3,13 @@
 //! The Unicode tables come from the crates that `tokenizers` uses. Newer ones would give other
 //! ids for characters that were assigned since.
 
+use std::borrow::Cow;
+
 use hashbrown::HashMap;
+use memchr::memmem;
 use unicode_categories::UnicodeCategories;
-use unicode_normalization_alignments::UnicodeNormalization;
+use unicode_normalization_alignments::char::canonical_combining_class;
+use unicode_normalization_alignments::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
 use crate::rules::is_stray;
 use crate::{Rules, runs};
@@ -14,6 +18,11 @@ const KNOWN: u8 = 1;
 const CONTROL: u8 = 2;
 const PUNCTUATION: u8 = 4;
 const NONSPACING: u8 = 8;
+/// Text of such characters alone is in NFC.
+const COMPOSED: u8 = 16;
+
+/// The only mark that composes with a character at which runs end: it makes `≠` of `=`.
+const LONG_SOLIDUS_OVERLAY: &[u8] = "\u{338}".as_bytes();
 
 /// Whether BERT takes `c` for a CJK ideograph.
 pub fn is_ideograph(c: char) -> bool {
@@ -43,7 +52,10 @@ impl Categories {
         let known = &mut self.0[c as usize];
         if *known == 0 {
             let is_control = c == '\u{fffd}' || (c.is_other() && !matches!(c, '\t' | '\n' | '\r'));
+            let is_composed = canonical_combining_class(c) == 0
+                && matches!(is_nfc_quick([c].into_iter()), IsNormalized::Yes);
             *known = KNOWN
+                | (u8::from(is_composed) * COMPOSED)
                 | (u8::from(is_control) * CONTROL)
                 | (u8::from(is_punctuation(c)) * PUNCTUATION)
                 | (u8::from(c.is_mark_nonspacing()) * NONSPACING);
@@ -56,6 +68,7 @@ impl Categories {
 #[derive(Clone)]
 pub struct Splitter {
     rules: Rules,
+    prepares_each_run: bool,
     categories: Categories,
     normalized: String,
     scratch: String,
@@ -65,22 +78,51 @@ impl Splitter {
     /// A splitter that follows `rules`.
     pub fn new(rules: &Rules) -> Self {
         let (normalized, scratch) = Default::default();
-        Self { rules: rules.clone(), categories: Categories::default(), normalized, scratch }
+        Self {
+            rules: rules.clone(),
+            prepares_each_run: rules.stay_within_runs(),
+            categories: Categories::default(),
+            normalized,
+            scratch,
+        }
     }
 
-    pub(crate) fn rules(&self) -> &Rules {
-        &self.rules
+    /// Applies the part of the form and the replacements that cannot wait until `text` is cut into
+    /// runs. [`Splitter::prepare_run`] does the rest.
+    pub(crate) fn prepare<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if !self.prepares_each_run {
+            return self.rules.prepare(text);
+        }
+        let has_overlay = || memmem::find(text.as_bytes(), LONG_SOLIDUS_OVERLAY).is_some();
+        match self.rules.form {
+            Some(form) if has_overlay() => form.apply(text),
+            _ => text.into(),
+        }
     }
 
-    /// Calls `visit(run, count)` once for each distinct run of `text`, in no fixed order. A run
-    /// has had the form and the replacements applied, and is otherwise as written.
+    /// Applies to one run what [`Splitter::prepare`] has left.
+    pub(crate) fn prepare_run<'a>(&mut self, run: &'a str) -> Cow<'a, str> {
+        if !self.prepares_each_run {
+            return run.into();
+        }
+        let is_in_form = self.rules.form.is_none()
+            || run.is_ascii()
+            || run.chars().all(|c| self.categories.has(c, COMPOSED));
+        if is_in_form { self.rules.replace(run.into()) } else { self.rules.prepare(run) }
+    }
+
+    /// Calls `visit(run, count)` once for each way that a run is written in `text`, in no fixed
+    /// order. A run has had the form and the replacements applied, and is otherwise as written.
     pub fn count_runs(&mut self, text: &str, mut visit: impl FnMut(&mut Self, &str, u64)) {
-        let text = self.rules.prepare(text);
+        let text = self.prepare(text);
         let mut counts: HashMap<&str, u64> = HashMap::new();
         runs::for_each(text.as_bytes(), |start, length| {
             *counts.entry(&text[start..start + length]).or_default() += 1;
         });
-        counts.into_iter().for_each(|(run, count)| visit(self, run, count));
+        for (run, count) in counts {
+            let run = self.prepare_run(run);
+            visit(self, &run, count);
+        }
     }
 
     /// Calls `visit` with each word of `run`. The form and the replacements are not applied here.
@@ -113,7 +155,7 @@ impl Splitter {
 
     /// The text as `BertNormalizer` leaves it, but for the kind of white space.
     pub fn normalize(&mut self, text: &str) -> &str {
-        let Self { rules, categories, normalized, scratch } = self;
+        let Self { rules, categories, normalized, scratch, .. } = self;
         normalized.clear();
         for c in text.chars() {
             if (rules.clean_text && categories.has(c, CONTROL))

@@ -1,4 +1,4 @@
-//! A tokenizer that is known to be sound: distinct tokens, no gap in the ids, all five roles.
+//! A tokenizer that is known to be sound: one id for each token, no gap in the ids, all five roles.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use toolkit::{Error, Result};
 
 use crate::general::General;
+use crate::inherited::Inherited;
 use crate::pieces::Pieces;
 use crate::{Encoded, Encoder, Kind, PREFIX, Rules, Special};
 
@@ -21,6 +22,7 @@ pub struct Tokenizer {
     pub(crate) kind: Kind,
     /// Its `tokenizer.json`, if that holds more than we would write from the rest.
     pub(crate) json: Option<String>,
+    pub(crate) inherited: Inherited,
 }
 
 pub(crate) enum Engine {
@@ -48,16 +50,18 @@ impl PairTemplate {
 
 pub(crate) const SEE_VOCAB_CHECK: &str = "`vocab-check` lists every fault, and how to mend it";
 
-/// The ids of the roles. Fails if a token repeats or a role has no token of its own.
+/// The ids of the roles. Fails if a role has no token of its own, or if a token repeats after the
+/// first `repeatable` ones, among which the last copy counts.
 pub(crate) fn special_ids(
     file: &Path,
     tokens: &[String],
     names: &Special<impl AsRef<str>>,
+    repeatable: usize,
 ) -> Result<Special<u32>> {
     let broken = |cause: String| Error::at(file, cause).help(SEE_VOCAB_CHECK);
     let mut ids = HashMap::with_capacity(tokens.len());
     for (token, id) in tokens.iter().zip(0..) {
-        if let Some(first) = ids.insert(token.as_str(), id) {
+        if let Some(first) = ids.insert(token.as_str(), id).filter(|_| id as usize >= repeatable) {
             return Err(broken(format!("\"{token}\" is listed twice, as id {first} and id {id}")));
         }
     }
@@ -80,7 +84,7 @@ impl Tokenizer {
         rules: Rules,
         names: &Special<impl AsRef<str>>,
     ) -> Result<Self> {
-        let special = special_ids(file, &tokens, names)?;
+        let special = special_ids(file, &tokens, names, 0)?;
         if let Some(id) = tokens.iter().position(|t| t.is_empty() || t.contains(['\n', '\r'])) {
             let fault = if tokens[id].is_empty() { "is empty" } else { "holds a line break" };
             let cause = format!("the token with id {id} {fault}, so readers disagree on later ids");
@@ -94,6 +98,7 @@ impl Tokenizer {
             engine,
             kind: Kind::WordPiece,
             json: None,
+            inherited: Inherited::default(),
         })
     }
 
@@ -101,7 +106,11 @@ impl Tokenizer {
     pub fn extended(&self, file: &Path, more: Vec<String>, rules: Rules) -> Result<Self> {
         let tokens = self.tokens.iter().cloned().chain(more).collect();
         let extended = Self::new(file, tokens, rules, &self.special_names())?;
-        Ok(Self { special_ids: self.special_ids.clone(), ..extended })
+        Ok(Self {
+            special_ids: self.special_ids.clone(),
+            inherited: self.inherited.clone(),
+            ..extended
+        })
     }
 
     /// The tokens, by id.
@@ -126,7 +135,10 @@ impl Tokenizer {
 
     /// The ids of the special tokens beside the five roles, such as a `[URL]` that stands for links.
     pub fn placeholders(&self) -> impl Iterator<Item = u32> {
-        self.special_ids.iter().copied().filter(|id| !self.special.all().contains(&id))
+        self.special_ids
+            .iter()
+            .copied()
+            .filter(|&id| !self.special_names().all().contains(&&self.token(id)))
     }
 
     /// How its tokens are spelled.
@@ -213,9 +225,13 @@ impl Tokenizer {
 
     /// Whether a special token takes the white space before it, and after it, as RoBERTa's mask does.
     fn strips(&self, id: u32) -> [bool; 2] {
-        let Engine::General(general) = &self.engine else { return [false; 2] };
-        let added = general.pipeline.get_added_vocabulary().get_added_tokens_decoder();
-        added.get(&id).map_or([false; 2], |token| [token.lstrip, token.rstrip])
+        self.added_token(id).map_or([false; 2], |token| [token.lstrip, token.rstrip])
+    }
+
+    /// How a special token is matched, unless that is simply as it is written.
+    pub(crate) fn added_token(&self, id: u32) -> Option<&tokenizers::AddedToken> {
+        let Engine::General(general) = &self.engine else { return None };
+        general.pipeline.get_added_vocabulary().get_added_tokens_decoder().get(&id)
     }
 
     /// How it joins the two texts of a pair.

@@ -67,8 +67,11 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
     let data = Data::read(&flags.task)?;
     data.summarize("task");
     let earlier = if overwrite { None } else { Journal::find(dir)? };
-    let pinned = earlier.map_or_else(Commits::new, |journal| journal.hub_commits);
-    let checkpoint = flags.model.open(&pinned)?;
+    let pinned = earlier.as_ref().map_or_else(Commits::new, |journal| journal.hub_commits.clone());
+    let mut checkpoint = flags.model.open(&pinned)?;
+    if let Some(earlier) = &earlier {
+        flags.model.use_recorded_tokenizer(&mut checkpoint, &earlier.manifest.inputs)?;
+    }
     let start = Start { checkpoint: &checkpoint, has_random_weights: false };
     let destination = Destination { dir, overwrite, exports_model: true };
     let report = Sweep::new(start, &data, &flags.task)?.run(&destination, hardware)?;

@@ -7,18 +7,19 @@ use bert_model::tasks::Task;
 use bert_model::{CONFIG_FILE, HEADS_FILE, Model, WEIGHTS_FILE};
 use shard_format::TokenCounts;
 use toolkit::{Digest, Result, files};
-use wordpiece::stored::{TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
+use wordpiece::stored::{SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 use wordpiece::{ModelInputs, Tokenizer};
 
 use super::state;
 use crate::unigram::Unigram;
 
-pub(crate) const MODEL_FILES: [&str; 8] = [
+pub(crate) const MODEL_FILES: [&str; 9] = [
     CONFIG_FILE,
     WEIGHTS_FILE,
     HEADS_FILE,
     TOKENIZER_JSON,
     TOKENIZER_CONFIG,
+    SPECIAL_TOKENS_MAP,
     VOCAB_TXT,
     TokenCounts::FILE,
     state::FILE,

@@ -10,7 +10,7 @@ use toolkit::{Commits, Error, Repository, Result};
 use wordpiece::{Special, Tokenizer};
 
 use super::job::Job;
-use crate::model_args::{require_rows_for, tokenizer_of};
+use crate::model_args::{no_tokenizer, require_rows_for, tokenizer_of};
 use crate::unigram::Unigram;
 
 pub(super) fn special_ids(tokenizer: &Tokenizer) -> SpecialIds {
@@ -42,11 +42,12 @@ impl Pretrained {
     pub(super) fn swapped_config(&self, tokenizer: &Tokenizer) -> Result<Config> {
         let name = self.repository.name();
         let old = self.tokenizer.as_deref().ok_or_else(|| {
-            Error::at(
-                name,
-                "brings no tokenizer, so --swap-vocabulary cannot tell what its rows stand for",
+            let cause =
+                "brings no tokenizer, so --swap-vocabulary cannot tell what its rows stand for";
+            no_tokenizer(
+                &self.repository,
+                Error::at(name, cause).help("put its tokenizer's files beside it"),
             )
-            .help("put its tokenizer's files beside it")
         })?;
         require_rows_for(old, &self.config, name)?;
         Ok(self.config.with_vocabulary(tokenizer.tokens().len(), special_ids(tokenizer)))

@@ -10,6 +10,7 @@ use hdf5_loader::Dataset;
 use shard_format::TokenCounts;
 use toolkit::{Commits, Digest, Error, Format, Given, Input, Repository, Result};
 use wordpiece::Tokenizer;
+use wordpiece::stored::Files;
 
 use super::defaults::Edition;
 use super::flags::Flags;
@@ -299,25 +300,27 @@ fn earlier_start(flags: &Flags) -> Result<Started> {
     }
 }
 
-/// A run that the first release started goes on with the tokenizer as that release understood it.
+/// A run that an earlier release started goes on with the tokenizer as that release understood it.
 fn named_tokenizer(named: &Repository, started: &Started) -> Result<Tokenizer> {
-    let is_recorded = |tokenizer: &Tokenizer| {
-        let digest = tokenizer.digest();
-        started.inputs.iter().any(|input| input.digest == digest)
-    };
     let tokenizer = Tokenizer::from_repository(named)?;
-    if started.inputs.is_empty() || is_recorded(&tokenizer) {
-        return Ok(tokenizer);
-    }
-    Ok(Tokenizer::as_in_first_release(named)?.filter(is_recorded).unwrap_or(tokenizer))
+    Ok(tokenizer.as_recorded(named, &started.inputs)?.unwrap_or(tokenizer))
 }
 
 /// The shards', or else the model's.
 fn tokenizer_at_hand(train: &[Dataset], pretrained: Option<&Pretrained>) -> Result<Arc<Tokenizer>> {
     let of_shards = train.iter().find_map(|data| data.tokenizer().ok());
-    match of_shards.or(pretrained.and_then(|model| model.tokenizer.as_ref())) {
+    let of_model = pretrained.and_then(|model| model.tokenizer.as_ref());
+    // Where both are the same, only the model's is sure to know its class in Transformers.
+    let is_the_models =
+        |own: &&Arc<Tokenizer>| of_model.is_some_and(|of_model| of_model.digest() == own.digest());
+    match of_shards.filter(|own| !is_the_models(own)).or(of_model) {
         Some(found) => Ok(found.clone()),
-        None => train[0].tokenizer().cloned(),
+        None => {
+            pretrained
+                .map(|model| Files::refuse_unsupported(&model.repository.folder()))
+                .transpose()?;
+            train[0].tokenizer().cloned()
+        }
     }
 }
 

@@ -11,5 +11,6 @@ mod planning;
 mod ranks;
 mod safety;
 mod steering;
+mod tokenizers;
 mod training;
 mod using;

@@ -276,6 +276,8 @@ fn a_tokenizer_in_the_output_folder_is_used_again_but_not_replaced() {
     let write = "shard-writer text.txt --output-dir out --tokenizer";
     sandbox.run(&format!("{write} vocab")).ok();
     sandbox.run(&format!("{write} out --max-seq-length 16")).ok();
+    sandbox.run(&format!("{write} out/vocab.txt --max-seq-length 16")).exits(0, &["up to date"]);
+    sandbox.edit("out/vocab.txt", |list| list.extend(b"dog\n"));
     let before = sandbox.files("out");
     sandbox.run(&format!("{write} out/vocab.txt")).fails(&["is an input"]);
     assert!(sandbox.files("out") == before);

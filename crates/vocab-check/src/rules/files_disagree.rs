@@ -19,12 +19,15 @@ fn check(subject: &Subject, findings: &mut Findings) {
     if let (Some(list), Some((table, _))) = (&subject.list, &subject.json) {
         lists(subject, list, table, findings);
     }
+    let excused = subject.harmless_earlier_ids();
     let mut first_added = HashMap::new();
     for (file, added) in &subject.added {
         let listed =
             subject.tables().filter_map(|table| Some((table.file, table.find(&added.content)?.id)));
         let earlier = *first_added.entry(&added.content).or_insert((*file, added.id as usize));
-        if let Some((other, id)) = listed.chain([earlier]).find(|(_, id)| *id != added.id as usize)
+        if let Some((other, id)) = listed
+            .chain([earlier])
+            .find(|(_, id)| *id != added.id as usize && !excused.contains(id))
         {
             findings.add(file, None, || {
                 format!(
@@ -38,7 +41,10 @@ fn check(subject: &Subject, findings: &mut Findings) {
     }
     if let Some((table, json)) = &subject.json {
         for (token, id) in json.template_ids() {
-            if let Some(real) = subject.id_of(table, token).filter(|&real| real as u64 != id) {
+            if let Some(real) = subject
+                .id_of(table, token)
+                .filter(|&real| real as u64 != id && !excused.contains(&real))
+            {
                 findings.add(table.file, None, || format!("the post-processor adds {} as id {id}, and the vocabulary has it as {real}", quoted(token)));
             }
         }
@@ -48,9 +54,10 @@ fn check(subject: &Subject, findings: &mut Findings) {
 
 fn lists(subject: &Subject, list: &Table, json: &Table, findings: &mut Findings) {
     let other = json.file.display();
+    let excused = subject.harmless_earlier_ids();
     for Entry { token, id, line } in list.entries.iter().filter(|entry| !is_blank(&entry.token)) {
         match subject.id_of(json, token).or_else(|| subject.id_of(json, token.trim_end())) {
-            Some(theirs) if theirs == *id => {}
+            Some(theirs) if theirs == *id || excused.contains(id) => {}
             Some(theirs) => findings.add(list.file, Some(*line), || {
                 format!("{} has the id {id} here, and {theirs} in {other}", quoted(token))
             }),
@@ -89,6 +96,13 @@ fn normalization(subject: &Subject, findings: &mut Findings) {
     {
         findings.severity = Severity::Warning;
         findings.help = "set tokenizer_class in tokenizer_config.json".into();
-        findings.add(table.file, None, || replaced.into());
+        findings.add(table.file, None, || replaced);
+    }
+    if let Some(difference) =
+        subject.json.as_ref().and_then(|(_, json)| subject.settings.splits_versions(json))
+    {
+        findings.severity = Severity::Warning;
+        findings.help = "set add_prefix_space as it was when the model was trained".into();
+        findings.add(table.file, None, || difference);
     }
 }

@@ -24,13 +24,14 @@ fn check(subject: &Subject, findings: &mut Findings) {
         .collect();
     all.sort_by_key(|(id, ..)| *id);
     all.dedup_by_key(|(id, token, ..)| (*id, *token));
+    let excused = subject.harmless_earlier_ids();
     let (mut expected, mut previous) = (0, "");
     for (id, token, file, line) in all {
         if id < expected {
             findings.add(file, line, || {
                 format!("{} and {} share the id {id}", quoted(previous), quoted(token))
             });
-        } else if id > expected {
+        } else if (expected..id).any(|unused| !excused.contains(&unused)) {
             findings.add(file, line, || {
                 format!("no token has the id {expected}; the next is {}, with {id}", quoted(token))
             });

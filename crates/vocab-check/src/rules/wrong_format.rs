@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::stored::Impostor;
+use wordpiece::stored::{Impostor, USE_ANOTHER_MODEL};
 
 pub(super) const RULE: Rule = Rule {
     name: "wrong-format",
@@ -19,6 +19,9 @@ fn check(subject: &Subject, findings: &mut Findings) {
     for (file, impostor) in
         subject.impostors.iter().filter(|(_, impostor)| *impostor != Impostor::LfsPointer)
     {
+        if *impostor == Impostor::CountTable && subject.settings.is_beside_model {
+            findings.help = USE_ANOTHER_MODEL.into();
+        }
         findings.add(&file.label, Some(1), || {
             format!("the file is really {impostor}, and would be misread")
         });

@@ -26,6 +26,8 @@ fn mend(sandbox: &Sandbox, flags: &str, rule: &str) -> String {
         .unwrap_or_else(|| panic!("{report}"));
     let remedy = finding["help"].as_str().unwrap().strip_prefix("run vocab-train with ").unwrap();
     assert!(trained.stderr.contains(remedy), "{remedy}: {trained:?}");
+    let flags =
+        if remedy.contains("--normalize") { &flags.replace("--normalize none", "") } else { flags };
     let mended =
         sandbox.run(&format!("{TRAIN} {flags} {remedy}")).exits(0, &["BertTokenizer ignores"]);
     assert_eq!(mended.stderr, "");
@@ -57,14 +59,14 @@ fn two_spellings_of_a_letter_get_a_whole_remedy_in_any_script() {
         ),
         (both("місто річка світло вікно пісня", &[("і", "i")]), "--replace i=і --replace I=І"),
         (both("first finger office final profit", &[("fi", "ﬁ")]), "--replace ﬁ=fi"),
-        (
-            "İnsan insan İçin için Işık ışık".into(),
-            "--replace i\u{307}=i --replace İ=i --replace I=ı",
-        ),
         ("ΛΟΓΟΣ λογος ΔΡΟΜΟΣ δρομος ΦΙΛΟΣ φιλος ΤΟΠΟΣ τοπος ΚΟΣΜΟΣ κοσμος".into(), "--replace ς=σ"),
     ] {
         assert_eq!(mend(&with_text(&text), "", "letter-twins"), remedy);
     }
+    assert_eq!(
+        mend(&with_text("İnsan insan İçin için Işık ışık"), "--normalize none", "letter-twins"),
+        "--replace i\u{307}=i --replace İ=i --replace I=ı"
+    );
 }
 
 #[test]
@@ -84,20 +86,24 @@ fn decomposed_text_is_named_as_such_and_can_be_composed() {
     let (composed, decomposed) =
         ("Việt tiếng Người", "Vie\u{323}\u{302}t tie\u{302}\u{301}ng Ngu\u{31b}o\u{31b}\u{300}i");
     assert_eq!(
-        mend(&with_text(&format!("{composed} {decomposed}")), "--cased", "normalization-twins"),
+        mend(
+            &with_text(&format!("{composed} {decomposed}")),
+            "--cased --normalize none",
+            "normalization-twins"
+        ),
         "--normalize nfc"
     );
 
     let sandbox = with_text(composed);
     sandbox.write("other.txt", decomposed);
     let line = "vocab-check vocab --corpus other.txt --strict";
-    sandbox.run(&format!("{TRAIN} --cased")).ok();
+    sandbox.run(&format!("{TRAIN} --cased --normalize none")).ok();
     let found = sandbox.run(line).exits(
         1,
         &["normalization-form", "unknown; the text is decomposed (NFD)", "--normalize nfc"],
     );
     assert!(!found.stdout.contains("lowercasing"));
-    sandbox.run(&format!("{TRAIN} --cased --normalize nfc")).ok();
+    sandbox.run(&format!("{TRAIN} --cased")).ok();
     sandbox.run(line).exits(0, &["1.00 pieces a word"]);
 }
 
@@ -150,7 +156,7 @@ fn a_tokenizer_that_transformers_reads_otherwise_is_refused_by_every_tool() {
         ("tokenizer_config.json", "{}", "do_lower_case is not set"),
     ] {
         let sandbox = with_text("The owl");
-        sandbox.run(&format!("{TRAIN} --cased")).ok();
+        sandbox.run(&format!("{TRAIN} --cased --normalize none")).ok();
         std::fs::remove_file(sandbox.path("vocab/tokenizer_config.json")).unwrap();
         sandbox.run("vocab-check vocab").ok();
         sandbox.write(&format!("vocab/{file}"), content);
@@ -194,6 +200,8 @@ fn messages_name_the_true_cause() {
 fn turkish_names_in_english_text_do_not_change_every_capital_i() {
     let english = testkit::corpus(2000);
     let sandbox = with_text(&format!("{english} İstanbul Istanbul İzmir Izmir Diyarbakır"));
-    let trained = sandbox.run(TRAIN).exits(0, &["--replace İ=i"]);
+    assert!(!sandbox.run(TRAIN).ok().stdout.contains('ı'));
+    assert!(sandbox.read("vocab/vocab.txt").contains("\nistanbul\n"));
+    let trained = sandbox.run(&format!("{TRAIN} --normalize none")).exits(0, &["--replace İ=i"]);
     assert!(!trained.stderr.contains("I=ı"), "{trained:?}");
 }

@@ -90,7 +90,7 @@ fn weights(rows: usize) -> Vec<u8> {
 fn faults_of_a_model_folder() {
     let sandbox = Sandbox::default();
     sandbox.write("a.txt", testkit::corpus(200));
-    sandbox.run("vocab-train a.txt --output-dir clean --vocab-size 100").ok();
+    sandbox.run("vocab-train a.txt --output-dir clean --vocab-size 100 --normalize none").ok();
     sandbox.write("clean/config.json", r#"{"vocab_size": 100, "pad_token_id": 0}"#);
     sandbox.write("clean/model.safetensors", weights(100));
     assert_eq!(
@@ -314,4 +314,21 @@ fn a_folder_that_does_not_load_does_not_pass() {
     sandbox.write("list/vocab.txt", sandbox.read("vocab/vocab.txt"));
     sandbox.write("list/added_tokens.json", r#"{"": 150}"#);
     sandbox.run("vocab-check list").fails(&["the added token with id 150 is empty"]);
+}
+
+#[test]
+fn a_special_token_that_a_trained_model_lists_twice_is_only_a_warning() {
+    let sandbox = Sandbox::default();
+    sandbox.write("list/vocab.txt", format!("{SPECIALS}a\n##a\n[MASK]\n"));
+    sandbox.write("list/config.json", r#"{"model_type": "bert", "pad_token_id": 0}"#);
+    let mut unigram = testkit::tokenizers::unigram();
+    unigram["model"]["vocab"][4] = json!(["<unk>", 0.0]);
+    sandbox.write("unigram/tokenizer.json", unigram.to_string());
+    sandbox.write("a.txt", "the owl 図\n");
+    sandbox.run("vocab-train a.txt --trim unigram --output-dir trimmed").ok();
+    for dir in ["list", "unigram", "trimmed"] {
+        sandbox.run(&format!("vocab-check {dir}")).exits(0, &["warning: duplicate-token"]);
+    }
+    let report = sandbox.run("vocab-check trimmed --corpus a.txt --json").json();
+    assert_eq!(report["targets"][0]["corpus"]["unknown_words"], 1);
 }

@@ -147,3 +147,59 @@ fn auto_follows_the_words_that_a_run_sees_and_leaves_room_for_the_alphabet() {
         .run("vocab-train b.txt --vocab-size 2000 --max-time 1h --output-dir out")
         .exits(0, &["--max-time has no effect"]);
 }
+
+#[test]
+fn a_new_vocabulary_composes_text_unless_told_not_to() {
+    let (composed, decomposed) = ("ọjọ́ café", "o\u{323}jo\u{323}\u{301} cafe\u{301}");
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", format!("{composed} {decomposed}\n").repeat(3));
+    let train = "vocab-train a.txt --vocab-size 99 --output-dir";
+    assert_eq!(sandbox.run(&format!("{train} out")).ok().stderr, "");
+    for name in ["out", "out/vocab.txt"] {
+        assert_eq!(pieces(&sandbox, name, decomposed), composed);
+    }
+    sandbox.run(&format!("{train} plain --normalize none")).exits(0, &["not composed"]);
+    assert_eq!(pieces(&sandbox, "plain", decomposed), decomposed);
+    assert_eq!(sandbox.json("plain/tokenizer_config.json")["tokenizer_class"], "BertTokenizer");
+    sandbox.run(&format!("{train} extended --extend plain")).ok();
+    assert_eq!(pieces(&sandbox, "extended", decomposed), decomposed);
+}
+
+#[test]
+fn lowercasing_follows_the_language_or_says_that_it_cannot() {
+    let turkish = "Irmak ırmak İçin için ılık\n".repeat(3);
+    let english = "It is in this big city\n".repeat(40);
+    let mixed = format!("{english}{turkish}");
+    for (text, flags, expected, warning) in [
+        (&turkish, "", "ırmak için", ""),
+        (&turkish, "--cased", "Irmak İçin", ""),
+        (&turkish, "--replace I=i", "irmak için", ""),
+        (&mixed, "", "irmak için", "--cased"),
+        (&turkish, "--normalize none", "irmak i\u{307}çin", "--replace I=ı"),
+    ] {
+        let sandbox = Sandbox::default();
+        sandbox.write("a.txt", text);
+        let ran = sandbox
+            .run(&format!("vocab-train a.txt --vocab-size 199 --output-dir out {flags}"))
+            .ok();
+        assert_eq!(pieces(&sandbox, "out", "Irmak İçin"), expected, "{flags}");
+        assert!(
+            ran.stderr.contains(warning) && ran.stderr.is_empty() == warning.is_empty(),
+            "{ran:?}"
+        );
+    }
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", "ΛΟΓΟΣ και δρόμος\n");
+    sandbox.run("vocab-train a.txt --vocab-size 99 --output-dir out").exits(0, &["--replace ς=σ"]);
+}
+
+#[test]
+fn an_earlier_releases_vocabulary_is_not_normalized_after_the_fact() {
+    let sandbox = Sandbox::with_format(1);
+    let before = sandbox.files("vocab");
+    let train = "vocab-train split/train.txt --vocab-size 150 --output-dir vocab";
+    sandbox.run(train).exits(0, &["up to date"]);
+    assert!(sandbox.files("vocab") == before);
+    sandbox.run(&format!("{train} --normalize nfc")).ok();
+    assert_eq!(sandbox.json("vocab/tokenizer.json")["normalizer"]["normalizers"][0]["type"], "NFC");
+}

@@ -56,6 +56,7 @@ impl Tokenizer {
             json: stored(json),
             config: stored(&self.config(None)),
             vocab: None,
+            json_of_list: None,
             special_map: None,
             added: None,
             model_config: None,
@@ -77,6 +78,9 @@ impl Tokenizer {
         let kept = self.tokens.iter().zip(is_kept).filter(|(_, is_kept)| **is_kept);
         let ids: HashMap<&str, u32> = kept.map(|(token, _)| token.as_str()).zip(0..).collect();
         let has = |token: &Value| token.as_str().is_some_and(|token| ids.contains_key(token));
+        // Unigram may list a piece twice, so its entries go by their places.
+        let mut next_id = 0_u32..;
+        let new_ids = Vec::from_iter(is_kept.iter().map(|&is| is.then(|| next_id.next())));
         let mut json = self.to_value();
         renumber_template(&mut json["post_processor"], &ids);
         if let Some(added) = json["added_tokens"].as_array_mut() {
@@ -87,7 +91,7 @@ impl Tokenizer {
         }
         let model = &mut json["model"];
         if let Some(unknown) = model["unk_id"].as_u64() {
-            model["unk_id"] = json!(ids.get(self.token(unknown as u32)));
+            model["unk_id"] = json!(new_ids.get(unknown as usize));
         }
         if model["merges"].is_array() {
             let whole = merges(model).filter(|(left, right, whole)| {
@@ -96,7 +100,10 @@ impl Tokenizer {
             model["merges"] = whole.map(|(left, right, _)| json!([left, right])).collect();
         }
         match &mut model["vocab"] {
-            Value::Array(scored) => scored.retain(|entry| has(&entry[0])),
+            Value::Array(scored) => {
+                let mut is_kept = is_kept.iter();
+                scored.retain(|_| is_kept.next() == Some(&true));
+            }
             Value::Object(by_token) => by_token.retain(|token, id| {
                 ids.get(token.as_str()).inspect(|&&new| *id = new.into()).is_some()
             }),

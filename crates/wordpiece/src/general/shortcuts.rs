@@ -8,6 +8,7 @@ use unicode_categories::UnicodeCategories;
 
 use super::Pipeline;
 use crate::rules::is_stray;
+use crate::stored::steps;
 
 /// GPT-2's pattern takes these as words of their own.
 const CONTRACTIONS: [&str; 7] = ["'s", "'t", "'re", "'ve", "'m", "'ll", "'d"];
@@ -43,14 +44,6 @@ pub(super) struct Shortcuts {
     added: AhoCorasick,
 }
 
-/// The steps of a normalizer or a pre-tokenizer.
-fn steps(part: Value, list: &str) -> Vec<Value> {
-    match part[list].as_array() {
-        Some(all) => all.iter().flat_map(|step| steps(step.clone(), list)).collect(),
-        None => Vec::from_iter((!part.is_null()).then_some(part)),
-    }
-}
-
 fn stays_within_words(normalizer: &Value) -> bool {
     match normalizer["type"].as_str().unwrap_or_default() {
         "NFC" | "NFD" | "NFKC" | "NFKD" | "Lowercase" | "Precompiled" => true,
@@ -61,7 +54,7 @@ fn stays_within_words(normalizer: &Value) -> bool {
 }
 
 /// `None` unless the steps cut before each space that follows a word.
-fn splitting(pre_tokenizers: &[Value]) -> Option<Splitting> {
+fn splitting(pre_tokenizers: &[&Value]) -> Option<Splitting> {
     let is_metaspace = |step: &Value| {
         step["type"] == "Metaspace" && step["replacement"] == "▁" && step["split"] == true
     };
@@ -92,7 +85,8 @@ fn keeps_ascii(pipeline: &Pipeline) -> bool {
 
 impl Shortcuts {
     pub(super) fn of(pipeline: &Pipeline) -> Option<Self> {
-        let pre_tokenizers = steps(json!(pipeline.get_pre_tokenizer()), "pretokenizers");
+        let pre_tokenizer = json!(pipeline.get_pre_tokenizer());
+        let pre_tokenizers = steps(&pre_tokenizer, "pretokenizers");
         let splitting = splitting(&pre_tokenizers)?;
         let adds_space = |step: &Value| {
             step["add_prefix_space"] == true
@@ -103,7 +97,8 @@ impl Shortcuts {
         let is_berts = |step: &Value| {
             step["type"] == "BertNormalizer" && matches!(splitting, Splitting::Other)
         };
-        let normalizers = steps(json!(pipeline.get_normalizer()), "normalizers");
+        let normalizer = json!(pipeline.get_normalizer());
+        let normalizers = steps(&normalizer, "normalizers");
         let added =
             pipeline.get_added_tokens_decoder().into_values().filter(|token| !token.special);
         let added = Vec::from_iter(added);
@@ -119,7 +114,7 @@ impl Shortcuts {
             } else {
                 Splitting::Other
             },
-            adds_prefix_space: pre_tokenizers.iter().any(adds_space),
+            adds_prefix_space: pre_tokenizers.into_iter().any(adds_space),
             added: AhoCorasick::new(added.iter().map(|token| &token.content)).ok()?,
         })
     }

@@ -69,7 +69,8 @@ impl Unigram {
             if let Some(key) = short_key(piece) {
                 short.insert(key, (id, *score));
             } else {
-                long.insert_unique(hash(&id), id, hash);
+                // Of two copies of a piece the last counts, as in the crate.
+                long.entry(hash(&id), |&known| vocab[known as usize].0 == *piece, hash).insert(id);
             }
         }
         let longest_bytes = vocab.iter().map(|(piece, _)| piece.len()).max()?;

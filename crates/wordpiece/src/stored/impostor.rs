@@ -9,8 +9,10 @@ pub enum Impostor {
     LfsPointer,
     /// JSON.
     Json,
-    /// Tokens with scores or counts, as SentencePiece writes.
+    /// Tokens with scores, as SentencePiece writes.
     ScoreTable,
+    /// Tokens with counts, as fastBPE writes.
+    CountTable,
     /// UTF-16 text.
     Utf16,
     /// Not text at all.
@@ -26,6 +28,9 @@ impl Impostor {
             line.rsplit_once(['\t', ' '])
                 .is_some_and(|(_, score)| score.trim().parse::<f64>().is_ok())
         };
+        let has_count = |line: &&str| {
+            line.rsplit_once(' ').is_some_and(|(_, count)| count.parse::<u64>().is_ok())
+        };
         let is_garbage = |c: &char| *c == '\u{fffd}' || (c.is_control() && !c.is_whitespace());
         let scored = text.lines().filter(has_score).count();
         if toolkit::files::is_lfs_pointer(bytes) {
@@ -39,6 +44,8 @@ impl Impostor {
             rest.starts_with('"') && rest.lines().next().is_some_and(|line| line[1..].contains('"'))
         }) {
             Some(Self::Json)
+        } else if text.lines().filter(has_count).count() * 2 > text.lines().count() {
+            Some(Self::CountTable)
         } else {
             (scored * 4 > text.lines().count()).then_some(Self::ScoreTable)
         }
@@ -51,6 +58,7 @@ impl fmt::Display for Impostor {
             Self::LfsPointer => "a Git LFS pointer",
             Self::Json => "JSON",
             Self::ScoreTable => "a table of tokens and scores, as SentencePiece writes",
+            Self::CountTable => "a table of tokens and counts, as fastBPE and fairseq write",
             Self::Utf16 => "UTF-16 text",
             Self::Binary => "binary data",
         })

@@ -27,15 +27,15 @@ pub struct TokenizerJson<'a> {
     #[serde(default)]
     post_processor: Value,
     #[serde(default)]
-    normalizer: Value,
+    pub(super) normalizer: Value,
     #[serde(default)]
-    pre_tokenizer: Value,
+    pub(super) pre_tokenizer: Value,
     #[serde(borrow)]
     model: Model<'a>,
 }
 
 /// An entry of `added_tokens`.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 pub struct AddedToken {
     /// Its id.
     pub id: u32,
@@ -50,6 +50,10 @@ pub struct AddedToken {
     /// Whether it is looked for in the normalized text.
     #[serde(default)]
     pub normalized: bool,
+    /// Whether it takes the white space before it, if that is stated.
+    pub lstrip: Option<bool>,
+    /// Whether it takes the white space after it, if that is stated.
+    pub rstrip: Option<bool>,
 }
 
 impl AddedToken {
@@ -57,12 +61,20 @@ impl AddedToken {
         serde_json::json!({
             "id": self.id, "content": self.content, "special": self.special,
             "single_word": self.single_word, "normalized": self.normalized,
-            "lstrip": false, "rstrip": false,
+            "lstrip": self.lstrip == Some(true), "rstrip": self.rstrip == Some(true),
         })
     }
 
     pub(crate) fn special(id: u32, content: &str) -> Self {
-        Self { id, content: content.into(), special: true, single_word: false, normalized: false }
+        Self {
+            id,
+            content: content.into(),
+            special: true,
+            single_word: false,
+            normalized: false,
+            lstrip: None,
+            rstrip: None,
+        }
     }
 }
 
@@ -71,6 +83,7 @@ struct Model<'a> {
     #[serde(rename = "type")]
     kind: Option<String>,
     unk_token: Option<String>,
+    unk_id: Option<u32>,
     continuing_subword_prefix: Option<String>,
     max_input_chars_per_word: Option<usize>,
     #[serde(borrow, deserialize_with = "entries")]
@@ -107,6 +120,29 @@ impl<'a> TokenizerJson<'a> {
     pub fn is_wordpiece(&self) -> bool {
         self.model.kind.as_deref().is_none_or(|kind| kind == "WordPiece")
             && self.model.continuing_subword_prefix.as_deref() == Some(PREFIX)
+    }
+
+    /// Whether the model is Unigram. Old files give no type.
+    pub fn is_unigram(&self) -> bool {
+        self.model.kind.as_deref().map_or(self.model.unk_id.is_some(), |kind| kind == "Unigram")
+    }
+
+    /// The id that Unigram gives unknown text.
+    pub(crate) fn unk_id(&self) -> Option<u32> {
+        self.model.unk_id
+    }
+
+    /// If the pre-tokenizer is byte-level and no more: whether it puts a space before the text.
+    pub(crate) fn byte_level_prefix_space(&self) -> Option<bool> {
+        let is_byte_level = self.pre_tokenizer["type"] == "ByteLevel";
+        self.pre_tokenizer["add_prefix_space"].as_bool().filter(|_| is_byte_level)
+    }
+
+    /// If the pre-tokenizer writes spaces as `▁`: whether it puts one before the text.
+    pub(crate) fn metaspace_prefix_space(&self) -> Option<bool> {
+        let steps = steps(&self.pre_tokenizer, "pretokenizers");
+        let step = steps.into_iter().find(|step| step["type"] == "Metaspace")?;
+        Some(step["add_prefix_space"] != false && step["prepend_scheme"] != "never")
     }
 
     /// How its tokens are spelled.
@@ -173,6 +209,14 @@ impl<'a> TokenizerJson<'a> {
     /// The model's own unknown token.
     pub(crate) fn unk_token(&self) -> Option<&str> {
         self.model.unk_token.as_deref()
+    }
+}
+
+/// The steps of a normalizer or a pre-tokenizer, whose sequences have them under the key `list`.
+pub(crate) fn steps<'a>(part: &'a Value, list: &str) -> Vec<&'a Value> {
+    match part[list].as_array() {
+        Some(all) => all.iter().flat_map(|step| steps(step, list)).collect(),
+        None => Vec::from_iter((!part.is_null()).then_some(part)),
     }
 }
 

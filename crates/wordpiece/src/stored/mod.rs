@@ -1,16 +1,24 @@
 //! A tokenizer's files as they are stored, with whatever faults they have.
 
+mod bpe_files;
 mod class;
+mod family;
 mod impostor;
 mod json;
 mod settings;
+mod unsupported;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use toolkit::{At, Error, Repository, Result, files};
 
+pub use self::bpe_files::MERGES_TXT;
+use self::bpe_files::VOCAB_JSON;
+pub use self::class::{ForeignClass, USE_ANOTHER_MODEL};
+pub(crate) use self::family::Family;
 pub use self::impostor::Impostor;
+pub(crate) use self::json::steps;
 pub use self::json::{AddedToken, TokenizerJson};
 pub use self::settings::{Settings, accented_share, capitalized_share, is_reserved};
 
@@ -20,7 +28,9 @@ pub const VOCAB_TXT: &str = "vocab.txt";
 pub const TOKENIZER_JSON: &str = "tokenizer.json";
 /// Transformers' settings.
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
-/// Its keys for lowercasing, stripping accents and splitting ideographs.
+/// The special tokens alone, which Transformers 4 writes and libraries such as fastembed need.
+pub const SPECIAL_TOKENS_MAP: &str = "special_tokens_map.json";
+/// The settings' keys for lowercasing, stripping accents and splitting ideographs.
 pub(crate) const SWITCHES: [&str; 3] = ["do_lower_case", "strip_accents", "tokenize_chinese_chars"];
 /// The largest vocabulary file: room for several million tokens.
 const MAX_BYTES: u64 = 128 << 20;
@@ -64,8 +74,11 @@ impl File {
 pub struct Files {
     /// `vocab.txt`, or the list that was named.
     pub vocab: Option<File>,
-    /// `tokenizer.json`, or the JSON file that was named.
+    /// `tokenizer.json`, the JSON file that was named, or what `vocab.json` and `merges.txt` stand for.
     pub json: Option<File>,
+    /// The `tokenizer.json` beside a named list, if it has the same tokens and rules that only it
+    /// can hold, such as NFC.
+    pub json_of_list: Option<File>,
     /// `tokenizer_config.json`.
     pub config: Option<File>,
     /// `special_tokens_map.json`.
@@ -79,35 +92,83 @@ pub struct Files {
 impl Files {
     /// A named file stands for the vocabulary alone; the settings beside it still apply.
     pub fn read(repository: &Repository) -> Result<Self> {
-        let find = |name| File::find(repository, name);
-        let (vocab, json, added) = match repository.named_file() {
-            None => (find(VOCAB_TXT)?, find(TOKENIZER_JSON)?, find("added_tokens.json")?),
-            Some(path) => {
-                let file = Some(File::read(path, path.into())?);
-                if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) {
-                    (None, file, None)
-                } else {
-                    (file, None, None)
-                }
-            }
-        };
-        if vocab.is_none() && json.is_none() {
-            return Err(Error::at(repository.name(), "holds no vocab.txt and no tokenizer.json")
-                .help("name the folder that holds the tokenizer, or its vocabulary file; for vocab.json or a \
-                 SentencePiece model, `save_pretrained` of Transformers writes a tokenizer.json"));
+        if let Some(files) = Self::find(repository)? {
+            return Ok(files);
         }
-        let (config, special_map) = (find(TOKENIZER_CONFIG)?, find("special_tokens_map.json")?);
-        Ok(Self { vocab, json, config, special_map, added, model_config: find("config.json")? })
+        Self::refuse_unsupported(repository)?;
+        Err(Error::at(repository.name(), "holds no vocab.txt and no tokenizer.json")
+            .help("name the folder that holds the tokenizer, or its vocabulary file"))
+    }
+
+    /// The same, but `None` if there is no vocabulary in a form that we read.
+    pub fn find(repository: &Repository) -> Result<Option<Self>> {
+        let find = |name| File::find(repository, name);
+        let (mut vocab, mut json, mut bpe_vocab, mut added) = (None, None, None, None);
+        if let Some(path) = repository.named_file() {
+            let ends_with = |end| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(end));
+            let file = File::read(path, path.into())?;
+            if ends_with("model") && file.text().is_err() {
+                return Err(unsupported::sentencepiece(path));
+            } else if path.ends_with(VOCAB_JSON) && repository.get(MERGES_TXT)?.is_some() {
+                bpe_vocab = Some(file);
+            } else if ends_with("json") {
+                json = Some(file);
+            } else {
+                vocab = Some(file);
+            }
+        } else {
+            (vocab, json) = (find(VOCAB_TXT)?, find(TOKENIZER_JSON)?);
+            added = find("added_tokens.json")?;
+            if vocab.is_none() && json.is_none() {
+                bpe_vocab = find(VOCAB_JSON)?;
+            }
+        }
+        if vocab.is_none() && json.is_none() && bpe_vocab.is_none() {
+            return Ok(None);
+        }
+        let (config, special_map) = (find(TOKENIZER_CONFIG)?, find(SPECIAL_TOKENS_MAP)?);
+        let model_config = find("config.json")?;
+        let mut files =
+            Self { vocab, json, json_of_list: None, config, special_map, added, model_config };
+        if let Some(bpe_vocab) = bpe_vocab {
+            let Some(merges) = find(MERGES_TXT)? else { return Ok(None) };
+            files.json = bpe_files::to_tokenizer_json(&bpe_vocab, &merges, &files)?;
+            return Ok(files.json.is_some().then_some(files));
+        }
+        if let Some(list) = files.vocab.as_ref().filter(|_| repository.named_file().is_some())
+            && files.settings()?.is_general_class()
+        {
+            files.json_of_list = find(TOKENIZER_JSON)?.filter(|json| have_same_tokens(list, json));
+        }
+        Ok(Some(files))
     }
 
     /// The entries of `added_tokens.json`.
     pub fn added_tokens(&self) -> Result<Vec<AddedToken>> {
         let Some(file) = &self.added else { return Ok(Vec::new()) };
-        let token = |(content, id)| {
+        let token = |(content, id): (String, Value)| {
             let id = serde_json::from_value(id).at(&file.label)?;
-            Ok(AddedToken { id, content, special: false, single_word: false, normalized: true })
+            Ok(AddedToken { special: false, normalized: true, ..AddedToken::special(id, &content) })
         };
         file.object()?.into_iter().map(token).collect()
+    }
+
+    /// The tokens that `settings` and `added_tokens.json` add to the vocabulary.
+    pub(crate) fn tokens_added_by(&self, settings: &Settings) -> Result<Vec<AddedToken>> {
+        let mut added = settings.added_tokens();
+        // added_tokens.json does not say which of its tokens are special.
+        let named_special = settings.extra_special_tokens();
+        for token in self.added_tokens()? {
+            let is_special = named_special.contains(&&*token.content);
+            added.push(if is_special {
+                AddedToken::special(token.id, &token.content)
+            } else {
+                token
+            });
+        }
+        added.sort_by_key(|token| token.id);
+        added.dedup_by(|a, b| a.id == b.id && a.content == b.content);
+        Ok(added)
     }
 
     /// What Transformers is told about the tokenizer.
@@ -124,7 +185,19 @@ impl Files {
         }
         // Beside a vocabulary there may be anyone's config.json.
         let model = self.model_config.as_ref().and_then(|file| file.object().ok());
-        let class = class::Class::of(&settings, &model.unwrap_or_default(), self.config.is_some());
-        Ok(Settings { keys: Value::Object(settings), class })
+        let model = model.unwrap_or_default();
+        Ok(Settings {
+            class: class::Class::of(&settings, &model, self.config.is_some()),
+            family: Family::of(&settings, &model),
+            is_beside_model: model.contains_key("model_type"),
+            keys: Value::Object(settings),
+        })
     }
+}
+
+fn have_same_tokens(list: &File, json: &File) -> bool {
+    let (Ok(text), Ok(json)) = (list.text(), TokenizerJson::parse(json)) else { return false };
+    let lines = Vec::from_iter(text.lines());
+    lines.len() == json.entries().len()
+        && json.entries().iter().all(|entry| lines.get(entry.id as usize) == Some(&&*entry.token))
 }

@@ -3,28 +3,51 @@
 use serde_json::Value;
 
 use super::class::Class;
-use super::{AddedToken, TokenizerJson};
+use super::{AddedToken, Family, TokenizerJson};
 use crate::{Kind, Rules, Special, Splitter};
 
 /// `tokenizer_config.json` over `special_tokens_map.json`.
 pub struct Settings {
     pub(super) keys: Value,
     pub(super) class: Class,
+    pub(crate) family: Option<Family>,
+    /// Whether a model's `config.json` is beside the tokenizer, so that its ids were trained on.
+    pub is_beside_model: bool,
 }
 
 impl Settings {
-    /// Drops what the first release did not heed: special tokens beside the five roles, and how an
+    /// Drops what release 0.2.0 did not heed: the class's own behaviour, `add_prefix_space`, and the
+    /// white space that an added token takes.
+    pub(crate) fn reduce_to_second_release(&mut self) {
+        self.family = None;
+        if let Some(keys) = self.keys.as_object_mut() {
+            keys.remove("add_prefix_space");
+        }
+        self.remove_from_added_tokens(&["lstrip", "rstrip"]);
+    }
+
+    fn remove_from_added_tokens(&mut self, keys: &[&str]) {
+        let added = self.keys.get_mut("added_tokens_decoder").and_then(Value::as_object_mut);
+        for token in added.into_iter().flatten().filter_map(|(_, token)| token.as_object_mut()) {
+            token.retain(|key, _| !keys.contains(&key.as_str()));
+        }
+    }
+
+    /// Also drops what release 0.1.0 did not heed: special tokens beside the five roles, and how an
     /// added token is matched.
     pub(crate) fn reduce_to_first_release(&mut self) {
+        self.reduce_to_second_release();
+        self.remove_from_added_tokens(&["normalized"]);
         let Some(keys) = self.keys.as_object_mut() else { return };
         keys.retain(|key, _| {
             Special::KEYS.all().contains(&&key.as_str())
                 || !(key.ends_with("_token") || key.ends_with("_special_tokens"))
         });
-        let added = keys.get_mut("added_tokens_decoder").and_then(Value::as_object_mut);
-        for token in added.into_iter().flatten().filter_map(|(_, token)| token.as_object_mut()) {
-            token.remove("normalized");
-        }
+    }
+
+    /// The value of a key that is set.
+    pub(crate) fn value(&self, key: &str) -> Option<&Value> {
+        self.keys.get(key)
     }
 
     /// The value of a switch such as `do_lower_case`.
@@ -41,7 +64,10 @@ impl Settings {
         });
         let family = if is_like_roberta { Special::ROBERTA } else { Special::BERT };
         let unk = json.and_then(TokenizerJson::unk_token);
-        let defaults = Special { unk: unk.unwrap_or(family.unk), ..family };
+        self.special_names_or(Special { unk: unk.unwrap_or(family.unk), ..family })
+    }
+
+    pub(super) fn special_names_or(&self, defaults: Special<&str>) -> Special<String> {
         let (keys, defaults) = (Special::KEYS.all(), defaults.all());
         Special::from(std::array::from_fn(|role| {
             spelling(&self.keys[keys[role]]).unwrap_or(defaults[role]).to_owned()
@@ -55,8 +81,14 @@ impl Settings {
 
     /// The spellings under keys such as `bos_token`, which Transformers also keeps whole.
     pub(crate) fn role_tokens(&self) -> impl Iterator<Item = &str> {
+        self.named_tokens().map(|(_, token)| token)
+    }
+
+    /// The keys such as `bos_token`, each with its spelling.
+    pub(crate) fn named_tokens(&self) -> impl Iterator<Item = (&str, &str)> {
         let keys = self.keys.as_object().into_iter().flatten();
-        keys.filter(|(key, _)| key.ends_with("_token")).filter_map(|(_, token)| spelling(token))
+        let keys = keys.filter(|(key, _)| key.ends_with("_token"));
+        keys.filter_map(|(key, token)| Some((key.as_str(), spelling(token)?)))
     }
 
     /// The spellings of the special tokens that the settings list beside the five roles.
@@ -81,6 +113,8 @@ impl Settings {
                 special: token["special"] == true,
                 single_word: token["single_word"] == true,
                 normalized: token["normalized"].as_bool().unwrap_or(token["special"] != true),
+                lstrip: token["lstrip"].as_bool(),
+                rstrip: token["rstrip"].as_bool(),
             })
         });
         added.collect()

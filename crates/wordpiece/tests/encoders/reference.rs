@@ -29,10 +29,10 @@ fn random_rules_vocabularies_and_texts_give_the_same_ids() {
             .map(|_| ["", "##"][random.below(2)].to_owned() + &word(&mut random, &letters, 2));
         let pieces: std::collections::BTreeSet<String> =
             pieces.chain(["a", "##a", "##b"].map(Into::into)).collect();
-        let replacements = [("ş", "ș"), ("|", " "), ("a.", "aa")]
+        let replacements = [("ş", "ș"), ("bb", "b"), ("|", " "), ("a.", "aa")]
             .map(|(from, to)| Replacement { from: from.into(), to: to.into() });
         let rules = Rules {
-            replacements: replacements[..random.below(4)].into(),
+            replacements: replacements[..random.below(5)].into(),
             form: [None, Some(Form::Nfc), Some(Form::Nfd), Some(Form::Nfkc)][random.below(4)],
             clean_text: seed & 1 == 0,
             keep_joiners: seed % 3 == 0 && seed & 1 == 1,
@@ -50,6 +50,16 @@ fn random_rules_vocabularies_and_texts_give_the_same_ids() {
         let lines: Vec<String> = lines.collect();
 
         let (reference, mut encoder) = (reference(&tokenizer), tokenizer.encoder());
+        // Text without the long solidus overlay is composed run by run, and other text as a whole.
+        for line in &lines {
+            let expected = reference.encode_fast(line.as_str(), false).unwrap();
+            assert_eq!(
+                encoder.encode(line).unwrap().ids,
+                expected.get_ids(),
+                "seed {seed}: {line:?}"
+            );
+        }
+        let mut encoder = tokenizer.encoder();
         for _cold_then_warm in 0..2 {
             let (encoded, mut start) = (encoder.encode(&(lines.join("\n") + "\n")).unwrap(), 0);
             assert_eq!(encoded.line_ends.len(), lines.len());
@@ -132,4 +142,21 @@ fn a_list_whose_lines_end_with_cr_is_read_as_transformers_reads_it() {
     let sandbox = Sandbox::default();
     sandbox.write("vocab.txt", format!("{SPECIALS}a\nb\n").replace('\n', "\r"));
     assert_eq!(encode(&sandbox, "vocab.txt", "b a"), [6, 5]);
+}
+
+#[test]
+fn a_special_token_that_is_listed_twice_has_its_last_id_and_moves_no_other() {
+    let sandbox = Sandbox::default();
+    sandbox.write("list/vocab.txt", format!("{SPECIALS}a\n[MASK]\nb\n"));
+    let listed = Tokenizer::load(&sandbox.path("list")).unwrap();
+    // `tokenizers` saves such a list with a gap where the first copy was.
+    sandbox.write("saved/tokenizer.json", &listed.files(None)[0].1);
+    sandbox.edit_json("saved/tokenizer.json", |json| {
+        json["model"]["vocab"].as_object_mut().unwrap().remove("[unused0]").unwrap();
+    });
+    sandbox.write("saved/config.json", r#"{"model_type": "bert"}"#);
+    for dir in ["list", "saved"] {
+        assert_eq!(Tokenizer::load(&sandbox.path(dir)).unwrap().special().mask, 6);
+        assert_eq!(encode(&sandbox, dir, "a b"), [5, 7]);
+    }
 }
