@@ -1,4 +1,5 @@
-//! Results that take seconds to get and never change, kept in `$XDG_CACHE_HOME/bertsmith`.
+//! Results that take seconds to get and never change, kept in `$BERTSMITH_CACHE`, which is
+//! `~/.cache/bertsmith` by default.
 //!
 //! It only saves time. So an entry that is damaged counts as missing, and one that cannot be written is
 //! left out.
@@ -14,9 +15,11 @@ pub struct CacheEntry(Option<PathBuf>);
 impl CacheEntry {
     /// `key` is all that the result depends on.
     pub fn new(folder: &str, key: &str) -> Self {
-        let cache = etcetera::choose_base_strategy().ok().map(|own| own.cache_dir());
+        let usual = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("bertsmith"));
+        let named = std::env::var_os("BERTSMITH_CACHE").filter(|folder| !folder.is_empty());
+        let cache = named.map(PathBuf::from).or_else(usual);
         let name = blake3::hash(key.as_bytes()).to_hex();
-        Self(cache.map(|cache| cache.join("bertsmith").join(folder).join(name.as_str())))
+        Self(cache.map(|cache| cache.join(folder).join(name.as_str())))
     }
 
     /// What was stored, if anything.

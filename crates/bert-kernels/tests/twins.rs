@@ -14,17 +14,18 @@ fn cpus() -> Vec<Arc<dyn Backend>> {
     cpus.map(|cpu| Arc::new(cpu) as Arc<_>).collect()
 }
 
+/// A run on a card leaves out the CPU's kernels, which `just test` has tried.
 fn contenders() -> Vec<Arc<dyn Backend>> {
-    let mut all = Vec::new();
-    all.extend(cpus());
-    #[cfg(feature = "wgpu")]
-    all.push(Arc::new(bert_kernels::Wgpu(burn_tensor::Device::wgpu(Default::default()))));
     #[cfg(feature = "cuda")]
     if let Some(card) = card() {
         let best = card.backend(card.precisions()[0]);
         let next = |backend: &Arc<dyn Backend>| backend.fallback().map(|(slower, _)| slower);
-        all.extend(std::iter::successors(Some(Arc::new(best) as Arc<_>), next));
+        return std::iter::successors(Some(Arc::new(best) as Arc<_>), next).collect();
     }
+    let mut all = Vec::new();
+    all.extend(cpus());
+    #[cfg(feature = "wgpu")]
+    all.push(Arc::new(bert_kernels::Wgpu(burn_tensor::Device::wgpu(Default::default()))));
     all
 }
 

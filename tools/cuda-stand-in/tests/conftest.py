@@ -10,14 +10,21 @@ import pytest
 from bench.commands import ROOT, argv, run
 from bench.stand_in import KERNELS, environment
 
-# Two heads of 32, so that bf16 takes the fused attention.
+# Two heads of 32, so that half precision takes the fused attention.
 SMALL = {"hidden_size": 64, "per_device_train_batch_size": 4}
 
 
+def card_for(precision):
+    """The stand-in, or under `just test-card` the real card. For fp16 either acts as a Turing."""
+    if "BERTSMITH_REAL_CARD" in os.environ:
+        return os.environ | ({"BERTSMITH_CUDA_ARCH": "75"} if precision == "fp16" else {})
+    return environment(architecture=75) if precision == "fp16" else environment()
+
+
 def command(line, *arguments, env=None, **flags):
-    """Runs one of our commands on the stand-in, or under `just test-card` on the real card."""
+    """Runs one of our commands on a card."""
     words = [word for word in argv(line, *arguments, **flags) if word != "--quiet"]
-    env = env or (os.environ if "BERTSMITH_REAL_CARD" in os.environ else environment())
+    env = env or card_for(flags.get("precision"))
     return subprocess.run(words, env=env, capture_output=True, text=True)
 
 
@@ -32,6 +39,13 @@ def logged(folder, *columns):
     with open(folder / "metrics.csv") as file:
         rows = list(csv.DictReader(file))
     return [float(row[column]) for column in columns for row in rows if row[column]]
+
+
+def set_loss_scale(checkpoint, scale):
+    path = checkpoint / "trainer_state.json"
+    state = json.loads(path.read_text())
+    state["loss_scale"]["scale"] = scale
+    path.write_text(json.dumps(state))
 
 
 @pytest.fixture(scope="session")

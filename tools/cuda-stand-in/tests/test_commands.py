@@ -1,13 +1,18 @@
 """Training, resuming, finetuning and the commands that use a model on CUDA follow the CPU."""
 
+import json
+import shutil
+
 import labelled
 import pytest
+import torch
 from bench.commands import ROOT, run
-from conftest import SMALL, command, logged, report
+from conftest import SMALL, command, logged, report, set_loss_scale
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
 PRETRAINED = "google/bert_uncased_L-2_H-128_A-2"
 # Relative. A gradient's norm is a sum of squares, and the least steady of the figures.
-TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
+TOLERANCES = {"f32": 1e-4, "bf16": 2e-2, "fp16": 5e-3}
 
 
 def train(folder, device, precision="f32", **flags):
@@ -34,6 +39,39 @@ def test_ten_steps_and_resuming(shards, tmp_path, optim, precision):
     train(tmp_path / "moved", "cuda", precision, max_steps=3, **flags)
     train(tmp_path / "moved", "cpu", max_steps=7, **flags)
     assert train(tmp_path / "moved", "cuda", precision, **flags) == expected
+
+
+@pytest.mark.parametrize("optim", ["adamw", "muon"])
+def test_an_overflow_skips_steps_and_a_resumed_run_keeps_the_loss_scale(shards, tmp_path, optim):
+    flags = SMALL | {"train_data": shards, "optim": optim, "learning_rate": 1e-3}
+
+    def train_to(steps, name):
+        train(tmp_path / name, "cuda", "fp16", max_steps=steps, **flags)
+        state = json.loads((tmp_path / name / "trainer_state.json").read_text())
+        return state, (tmp_path / name / "model.safetensors").read_bytes()
+
+    state, before = train_to(2, "whole")
+    assert state["loss_scale"]["scale"] == 4096 and "skipped_steps" not in state
+    set_loss_scale(tmp_path / "whole/checkpoint-2", 2**26)
+    shutil.copytree(tmp_path / "whole", tmp_path / "resumed")
+
+    state, weights = train_to(4, "resumed")
+    assert (state["loss_scale"]["scale"], state["skipped_steps"]) == (2**24, 2)
+    assert weights == before
+
+    state, weights = train_to(16, "whole")
+    assert 2 < state["skipped_steps"] < 12 and weights != before
+    assert state["loss_scale"]["scale"] == 2 ** (26 - state["skipped_steps"])
+    assert train_to(16, "resumed")[1] == weights
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_sampled_softmax(shards, tmp_path, precision):
+    flags = SMALL | {"train_data": shards, "learning_rate": 1e-3, "max_steps": 4}
+    expected = train(tmp_path / "cpu", "cpu", softmax_samples=30, **flags)
+    expected = pytest.approx(expected, rel=TOLERANCES[precision])
+    assert train(tmp_path / "cuda", "cuda", precision, softmax_samples=30, **flags) == expected
+    assert train(tmp_path / "whole", "cpu", **flags) != expected
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
@@ -82,10 +120,10 @@ def test_modernbert_with_rows_longer_than_its_window(shards, text, tmp_path, pre
         "learning_rate": 1e-3,
         "per_device_train_batch_size": 2,
         "gradient_checkpointing": precision == "f32",
-        "max_steps": 6,
+        "max_steps": 10 if precision == "fp16" else 6,
     }
     # With sharp heads, bf16 itself moves the gradient of two pairs by 3%, on the CPU too.
-    for init, reference in [("fast", "f32"), ("transfer", precision)]:
+    for init, reference in [("fast", "f32"), ("transfer", precision.replace("fp16", "f32"))]:
         on_cpu = train(tmp_path / f"cpu-{init}", "cpu", reference, init=init, **flags)
         on_cuda = train(tmp_path / f"cuda-{init}", "cuda", precision, init=init, **flags)
         assert on_cuda == pytest.approx(on_cpu, rel=TOLERANCES[precision])
@@ -115,6 +153,40 @@ def test_a_pretrained_model(google_shards, tmp_path, precision):
     assert found == pytest.approx(expected, rel=TOLERANCES[precision])
     assert word["token"] == expected_word["token"]
     assert word["score"] == pytest.approx(expected_word["score"], rel=3 * TOLERANCES[precision])
+
+
+@pytest.mark.parametrize("model_type", ["roberta", "distilbert", "modernbert"])
+def test_each_family_as_transformers_saves_it_in_fp16(shards, tmp_path, model_type):
+    tokenizer = AutoTokenizer.from_pretrained(shards.parent / "vocab")
+    ids = {f"{role}_token_id": 0 for role in ("pad", "bos", "eos", "cls", "sep")}
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes["hidden_dim" if model_type == "distilbert" else "intermediate_size"] = 96
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, vocab_size=len(tokenizer), **sizes, **ids)
+    model = AutoModelForMaskedLM.from_config(config)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    model.save_pretrained(tmp_path / "start")
+    tokenizer.save_pretrained(tmp_path / "start")
+    assert_ten_steps_in_fp16(tmp_path / "start", shards, tmp_path)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    "name",
+    ["answerdotai/ModernBERT-base", "FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"],
+)
+def test_published_models_in_fp16(text, tmp_path, name):
+    layout = {"max_seq_length": 24, "packing": "concat"}
+    run("shard-writer", text, tokenizer=name, output_dir=tmp_path / "shards", **layout)
+    assert_ten_steps_in_fp16(name, tmp_path / "shards", tmp_path)
+
+
+def assert_ten_steps_in_fp16(model, shards, folder):
+    flags = {"model_name_or_path": model, "train_data": shards, "per_device_train_batch_size": 2}
+    expected = pytest.approx(train(folder / "cpu", "cpu", **flags), rel=TOLERANCES["bf16"])
+    assert train(folder / "cuda", "cuda", "fp16", **flags) == expected
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

@@ -14,54 +14,77 @@ TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
 FUSED = {"attention", "attention_backward_queries", "attention_backward_keys"}
 
 
-def compiled(folder, architecture, is_f32, env=()):
+def compiled(folder, architecture, precision, env=()):
     """The machine code of each kernel that the build compiles, with its name."""
     folder.mkdir()
     idle = environment("driver", "cublas", mode="idle", architecture=architecture, cubins=folder)
-    flags = {"layers": 2, "steps": 0, "f32": is_f32, "every_kernel": True}
+    flags = {"layers": 2, "steps": 0, "precision": precision, "every_kernel": True}
     report("bertsmith-dev cuda-steps", 2, 128, env=idle | dict(env), **flags)
     for cubin in folder.iterdir():
         listing = subprocess.check_output([TOOLS / "nvdisasm", "--print-code", cubin], text=True)
-        assert re.search(rf"(sm_|SM){architecture}\b", listing)
+        assert re.search(rf"(sm_|SM){architecture}a?\b", listing)
         for section in listing.split(".section\t.text.")[1:]:
             yield section.split(",")[0], section
 
 
-def faults(kernels):
+def faults(kernels, instruction):
     for name, code in kernels:
         if re.search(r"\b(STL|LDL)\b", code):
             yield f"{name} spills"
-        if name in FUSED and "HMMA.16816.F32.BF16" not in code:
+        if name in FUSED and not re.search(instruction, code):
             yield f"{name} does not use tensor cores"
 
 
+AMPERE = r"HMMA\.16816\.F32\.BF16"
+
+
+# NVRTC itself refuses a kernel with more than 48 KB of static shared memory, and Turing has 64.
 @pytest.mark.parametrize(
-    ("architecture", "is_f32"),
-    [(80, False), (86, False), (89, False), (90, False), (120, False), (75, True), (90, True)],
+    ("architecture", "precision", "instruction"),
+    [
+        (75, "f16", r"HMMA\.1688\.F32 "),
+        (80, "bf16", AMPERE),
+        (86, "bf16", AMPERE),
+        (89, "bf16", AMPERE),
+        (90, "bf16", rf"HGMMA\.64x\d+x16\.F32\.BF16|{AMPERE}"),
+        (120, "bf16", AMPERE),
+        (75, "f32", None),
+        (90, "f32", None),
+    ],
 )
-def test_every_kernel_compiles_without_a_spill(tmp_path, architecture, is_f32):
-    kernels = list(compiled(tmp_path / "cubins", architecture, is_f32))
+def test_every_kernel_compiles_without_a_spill(tmp_path, architecture, precision, instruction):
+    kernels = list(compiled(tmp_path / "cubins", architecture, precision))
     declared = declared_kernels()
-    assert {name for name, _ in kernels} == (declared - FUSED if is_f32 else declared)
-    assert not list(faults(kernels))
+    assert {name for name, _ in kernels} == (declared if instruction else declared - FUSED)
+    assert not list(faults(kernels, instruction))
     for wide in ("activate", "layer_norm", "layer_norm_backward", "adamw", "cross_entropy"):
         assert any(name == wide and "LDG.E.128" in code for name, code in kernels), wide
+    uses_hoppers_own = {name for name, code in kernels if "HGMMA" in code}
+    assert uses_hoppers_own == (FUSED if instruction and architecture == 90 else set())
 
 
 def test_a_spill_and_a_lack_of_tensor_cores_are_found(tmp_path, edited_kernels):
-    env = edited_kernels("attention.cu", "MIN_BLOCKS)\nattention(", "12)\nattention(")
-    tiles = tmp_path / "kernels/tiles.cuh"
-    scalar = "c[0] += low_half(a[0] ^ b0 ^ b1);"
-    tiles.write_text(re.sub(r'(?s)asm volatile\("mma.*?\)\);', scalar, tiles.read_text()))
+    env = edited_kernels("attention.cu", "FORWARD_BLOCKS)\nattention(", "12)\nattention(")
+    header = tmp_path / "kernels/tensor_cores.cuh"
+    scalar = "c[0] += T::low(a[0] ^ b0 ^ b1);"
+    header.write_text(re.sub(r'(?s)asm volatile\("mma.*?\)\);', scalar, header.read_text()))
     source = {"BERTSMITH_KERNELS": env["BERTSMITH_KERNELS"]}
-    found = set(faults(compiled(tmp_path / "cubins", 80, False, source)))
+    found = set(faults(compiled(tmp_path / "cubins", 80, "bf16", source), AMPERE))
     assert {"attention spills", "attention_backward_keys does not use tensor cores"} <= found
 
 
-@pytest.mark.parametrize("batch", [(64, 128), (16, 512)])
-def test_a_step_of_bert_base_takes_few_launches_and_no_read(tmp_path, batch):
+@pytest.mark.parametrize(
+    ("batch", "flags", "layers", "most_launches"),
+    [
+        ((64, 128), {}, 12, 250),
+        ((16, 512), {}, 12, 250),
+        ((16, 512), {"modernbert": True}, 22, 420),
+        ((64, 128), {"modernbert": True, "layers": 7, "hidden_size": 256}, 7, 165),
+    ],
+)
+def test_a_step_takes_few_launches_and_no_read(tmp_path, batch, flags, layers, most_launches):
     idle = environment("driver", "cublas", mode="idle", trace=tmp_path / "trace")
-    report("bertsmith-dev cuda-steps", *batch, env=idle, steps=1)
+    report("bertsmith-dev cuda-steps", *batch, env=idle, steps=1, **flags)
     # The set-up and each step end with the one read that the tool asks for.
     _, _, step = traced_steps(tmp_path / "trace")
-    assert 12 * 12 <= step.calls["product"] < step.launches <= 600
+    assert 8 * layers <= step.calls["product"] < step.launches <= most_launches

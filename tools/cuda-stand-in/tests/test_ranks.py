@@ -1,5 +1,6 @@
 """Two ranks on two cards follow one rank, through NCCL and through the host."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -7,7 +8,7 @@ import tempfile
 import pytest
 from bench.commands import argv
 from bench.stand_in import environment
-from conftest import logged
+from conftest import logged, set_loss_scale
 
 MPIRUN = "mpirun -n 2 --allow-run-as-root --oversubscribe --bind-to none --timeout 300"
 LOCAL_ONLY = "--mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
@@ -50,6 +51,21 @@ def test_one_rank_for_each_card_and_resuming(train, tmp_path, flags):
         train("resumed", environment(cards=2), ranks="auto", max_steps=steps, **flags)
     whole, resumed = (tmp_path / name / "model.safetensors" for name in ("whole", "resumed"))
     assert whole.read_bytes() == resumed.read_bytes()
+
+
+def test_an_overflow_skips_the_step_on_all_ranks_alike(train, tmp_path):
+    def after_overflows(name, **flags):
+        turings = environment(architecture=75, cards=2)
+        train(name, turings, precision="fp16", max_steps=1, **flags)
+        set_loss_scale(tmp_path / name / "checkpoint-1", 2**24)
+        done, figures = train(name, turings, precision="fp16", max_steps=12, **flags)
+        assert done.returncode == 0 and "overflowed in fp16" in done.stderr, done.stderr
+        state = json.loads((tmp_path / name / "trainer_state.json").read_text())
+        return state["skipped_steps"], figures
+
+    skipped, figures = after_overflows("one", per_device_train_batch_size=4)
+    assert 0 < skipped < 9
+    assert after_overflows("two", ranks=2) == (skipped, pytest.approx(figures, rel=5e-3))
 
 
 def test_under_mpi(train):

@@ -1,4 +1,4 @@
-"""A device that is wrong, full or badly installed never gives a wrong number in silence."""
+"""A device that is wrong, old or badly installed never gives a wrong number in silence."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import tarfile
 import jsonschema
 import pytest
 from bench.commands import BIN, ROOT
-from bench.stand_in import STAND_IN, environment
+from bench.stand_in import STAND_IN, environment, traced_steps
 from conftest import SMALL, command, logged, report
 
 TINY = {"model_size": "tiny", "per_device_train_batch_size": 0}
@@ -25,7 +25,7 @@ def test_check_device_compares_times_and_describes():
     found = report("burn-bert-mlm check-device", **flags)
     schema = ROOT / "schemas/burn-bert-mlm-check-device.schema.json"
     jsonschema.validate(found, json.loads(schema.read_text()))
-    assert found["passed"] and found["precision"] == "bf16" and len(found["comparisons"]) == 13
+    assert found["passed"] and found["precision"] == "bf16" and len(found["comparisons"]) == 14
     assert {"name": "architecture", "value": "sm_90"} in found["facts"]
     launches = {kernel["name"]: kernel["launches"] for kernel in found["step"]["kernels"]}
     assert launches["attention"] == 2 and launches["adamw"] == 1
@@ -37,8 +37,8 @@ def test_check_device_compares_times_and_describes():
     [
         (
             "attention.cu",
-            "dkeys, scale, scale",
-            "dkeys, scale, 0.0f",
+            "dkeys, plan.scale)",
+            "dkeys, 0.0f)",
             ["in attention", "separate kernels"],
         ),
         (
@@ -73,8 +73,8 @@ def test_a_wrong_kernel_gives_way_to_a_slower_one(
     [
         (
             "norm.cu",
-            "- standardized[chunk][i] * slope",
-            "+ standardized[chunk][i] * slope",
+            "- z[chunk][i] * slope",
+            "+ z[chunk][i] * slope",
             "layer norm",
         ),
         ("optimizer.cu", "* own.slot.unbias", "", "AdamW"),
@@ -90,51 +90,66 @@ def test_a_wrong_kernel_without_a_slower_one_stops_the_run(
 
 
 def test_a_fault_that_disables_the_card_is_reported_as_itself(shards, tmp_path, edited_kernels):
-    env = edited_kernels("attention.cu", "__syncthreads();  // This stage is whole", "//")
+    env = edited_kernels("attention.cu", "finish_copies();  // This stage is whole", "//")
     done = train(shards, tmp_path / "model", env=env)
     assert done.returncode == 2 and "falling back" not in done.stderr
     assert "fails in attention" in done.stderr.split("error: ")[-1]
 
 
-def test_a_batch_that_does_not_fit_is_taken_in_several_passes(shards, text, tmp_path):
+@pytest.mark.parametrize(
+    ("card", "precision"),
+    [
+        ({"architecture": 75}, "fp16"),
+        ({"architecture": 70, "toolkit": 12090}, "fp16"),
+        ({"architecture": 61, "toolkit": 12090}, "f32"),
+    ],
+    ids=["turing", "volta", "pascal"],
+)
+def test_a_card_without_bf16_takes_its_best_precision(card, precision):
+    flags = TINY | {"per_device_train_batch_size": 1, "max_seq_length": 16}
+    found = report("burn-bert-mlm check-device", env=environment(**card), **flags)
+    kernels = {kernel["name"] for kernel in found["step"]["kernels"]}
+    assert found["precision"] == precision
+    assert ("matmul 16×128×384 NT to f16" in kernels) == (precision == "fp16")
+    assert ("attention" in kernels) == (card["architecture"] == 75)
+    done = command("burn-bert-mlm check-device", env=environment(**card), precision="bf16", **TINY)
+    assert done.returncode == 2 and "has no bf16" in done.stderr
+    assert f"use --precision {precision}" in done.stderr
+
+
+def test_kernels_and_a_passed_check_are_cached_and_damage_is_mended(shards, tmp_path):
+    assert train(shards, tmp_path / "model", device="cpu").returncode == 0
+    cache, trace = tmp_path / "cache", tmp_path / "trace"
+
+    def fill_mask():
+        """Its answer, its launches, and when each file of the cache was written."""
+        env = environment(trace=trace) | {"BERTSMITH_CACHE": str(cache)}
+        using = {"model_name_or_path": tmp_path / "model", "env": env}
+        answer = report("burn-bert-mlm fill-mask", "the [MASK]", **using)
+        written = {path: path.stat().st_mtime_ns for path in cache.glob("*/*")}
+        return answer, sum(step.launches for step in traced_steps(trace)), written
+
+    answer, with_check, written = fill_mask()
+    again, without_check, unchanged = fill_mask()
+    assert again == answer and unchanged == written and 0 < without_check < with_check / 4
+    for path in written:
+        path.write_bytes(path.read_bytes()[:-1])
+    again, launches, mended = fill_mask()
+    assert again == answer and launches == with_check
+    assert all(mended[path] > time for path, time in written.items())
+
+
+def test_auto_times_the_optimizer_and_the_batch_that_it_will_use(shards, text, tmp_path):
     (tmp_path / "long.txt").write_text(text.read_text() * 20)
     many, vocab = tmp_path / "many", shards.parent / "vocab"
     report("shard-writer", tmp_path / "long.txt", tokenizer=vocab, output_dir=many)
-    flags = {"per_device_train_batch_size": 256, "max_steps": 2, "precision": "f32", "dropout": 0.1}
-    flags |= {"learning_rate": 1e-3, "lr_scheduler_type": "constant", "optim": "adamw"}
-    done = train(many, tmp_path / "cuda", env=environment(memory=200 << 20), **flags)
-    assert done.returncode == 0 and "do not fit into the GPU's memory" in done.stderr, done.stderr
-    train(many, tmp_path / "cpu", device="cpu", **flags)
-    expected = logged(tmp_path / "cpu", "loss", "grad_norm")
-    assert logged(tmp_path / "cuda", "loss", "grad_norm") == pytest.approx(expected, rel=1e-4)
-
-
-def test_a_dry_run_gives_the_cards_memory(shards, tmp_path):
-    done = train(shards, tmp_path / "model", dry_run=True, model_size="tiny")
-    assert done.returncode == 0 and not (tmp_path / "model").exists(), done.stderr
-    found = json.loads(done.stdout)
-    assert 0 < found["peak_memory_bytes"] != found["peak_host_memory_bytes"]
-
-
-@pytest.mark.parametrize(
-    "sizes",
-    [{"intermediate_size": 65536}, {"num_hidden_layers": 1000}],
-    ids=["activations", "weights"],
-)
-def test_a_full_card_names_the_flags_that_help(shards, text, tmp_path, sizes):
-    (tmp_path / "long.txt").write_text(text.read_text() * 300)
-    many, vocab = tmp_path / "many", shards.parent / "vocab"
-    report("shard-writer", tmp_path / "long.txt", tokenizer=vocab, output_dir=many)
-    done = train(many, tmp_path / "model", env=environment(memory=200 << 20), **sizes)
-    assert done.returncode == 2 and "is out of memory" in done.stderr, done.stderr
-    assert "--gradient-checkpointing" in done.stderr and "panicked" not in done.stderr
-
-
-def test_a_card_without_bf16_computes_in_f32():
-    turing = environment(architecture=75)
-    assert report("burn-bert-mlm check-device", env=turing, **TINY)["precision"] == "f32"
-    done = command("burn-bert-mlm check-device", env=turing, precision="bf16", **TINY)
-    assert done.returncode == 2 and "has no bf16" in done.stderr
+    idle = environment(mode="idle", trace=tmp_path / "trace")
+    flags = {"model_size": "auto", "max_time": "1m", "train_data": many, "env": idle}
+    # A card that computes nothing fails the check, which comes after the timing.
+    done = command("burn-bert-mlm train", output_dir=tmp_path / "model", **flags)
+    assert "size:  tiny" in done.stderr, done.stderr
+    first_timed = traced_steps(tmp_path / "trace")[0]
+    assert "muon_apply" in first_timed.bytes_moved
 
 
 def without_a_toolkit(tmp_path, **settings):

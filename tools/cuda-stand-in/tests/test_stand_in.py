@@ -19,16 +19,16 @@ def check_device(env):
     return next(own["operation"] for own in comparisons if not own["passed"]), done.stderr
 
 
-BARRIER = "__syncthreads();  // This stage is whole"
-COPIES = "finish_copies();\n    add_bias(doutputs[1]"
+BARRIER = "finish_copies();  // This stage is whole"
+COPIES = "if (turn == 0) finish_own_copies();"
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "operation", "words"),
     [
-        ("attention.cu", BARRIER, "//", "attention", "a barrier is missing"),
+        ("attention.cu", BARRIER, "finish_own_copies(); //", "attention", "a barrier is missing"),
         ("sums.cu", "__syncthreads();", "", "logits", "shared memory"),
-        ("attention.cu", COPIES, "add_bias(doutputs[1]", "attention", "asynchronous copy"),
+        ("attention.cu", COPIES, "", "attention", "asynchronous copy"),
         ("activation.cu", "store(y + at,", "store(y + at + 1,", "logits", "misaligned"),
         (
             "norm.cu",
@@ -38,9 +38,9 @@ COPIES = "finish_copies();\n    add_bias(doutputs[1]"
             "outside",
         ),
         (
-            "tiles.cuh",
-            "mma(c[n], a[k], b[0], b[1]);",
-            "if (lane()) mma(c[n], a[k], b[0], b[1]);",
+            "tensor_cores.cuh",
+            "load_matrices_transposed(b, tile",
+            "if (lane()) load_matrices_transposed(b, tile",
             "attention",
             "lanes",
         ),
