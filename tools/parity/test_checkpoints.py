@@ -8,6 +8,8 @@ import torch
 from bench.commands import ROOT, CommandError, run
 from reference import mean_loss, random_model
 from safetensors.torch import load_file, save_file
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_model import logged
 from transformers import (
@@ -182,6 +184,31 @@ def test_continuing_keeps_the_pooler_and_grows_the_embeddings(shards, text, voca
         pieces = old(word, add_special_tokens=False)["input_ids"]
         assert len(pieces) > 1
         torch.testing.assert_close(row, before[pieces].mean(0))
+
+
+def test_an_embedding_model_gives_the_same_vectors_afterwards(shards, vocab, tmp_path):
+    random_model(vocab, tmp_path / "encoder", BertModel)
+    layers = [
+        modules.Transformer(str(tmp_path / "encoder"), max_seq_length=12),
+        modules.Pooling(51, "cls"),
+        modules.Dense(51, 7),
+        modules.Normalize(),
+    ]
+    model = SentenceTransformer(modules=layers, prompts={"query": "the owl: "}, device="cpu")
+    model.save(str(tmp_path / "start"), create_model_card=False)
+    run(
+        "burn-bert-mlm train",
+        model_name_or_path=tmp_path / "start",
+        allow_mlm_on_embedding_model=True,
+        train_data=shards(),
+        output_dir=tmp_path / "out",
+        max_steps=1,
+        learning_rate=0,
+    )
+    texts = ["a cat", "the owl lives in the forest " * 5]
+    for saved in ("out", "out/checkpoint-1"):
+        ours = SentenceTransformer(str(tmp_path / saved), device="cpu")
+        torch.testing.assert_close(ours.encode_query(texts), model.encode_query(texts))
 
 
 def nested(weights):

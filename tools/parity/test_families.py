@@ -19,7 +19,13 @@ from test_finetuning import (
     assert_same_logits_and_gradients,
     finetune,
 )
-from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, pipeline
+from transformers import (
+    AutoConfig,
+    AutoModelForMaskedLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    pipeline,
+)
 
 SIZES = {"hidden_size": 42, "num_hidden_layers": 3, "num_attention_heads": 3}
 BERT = SIZES | {
@@ -28,17 +34,14 @@ BERT = SIZES | {
     "attention_probs_dropout_prob": 0,
 }
 ROBERTA = BERT | {"max_position_embeddings": 45, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+DISTIL = SIZES | {"hidden_dim": 77, "dropout": 0, "attention_dropout": 0, "seq_classif_dropout": 0}
 MODERN = SIZES | {"intermediate_size": 77, "local_attention": 8, "max_position_embeddings": 43}
 # The model type, whose tokenizer is trimmed for it, and its config.
 FAMILIES = {
     "roberta": ("roberta", "FacebookAI/roberta-base", ROBERTA | {"hidden_act": "gelu_new"}),
     "xlm-r": ("xlm-roberta", "FacebookAI/xlm-roberta-base", ROBERTA),
     "camembert": ("camembert", "FacebookAI/xlm-roberta-base", ROBERTA | {"hidden_act": "silu"}),
-    "distilbert": (
-        "distilbert",
-        "distilbert/distilbert-base-uncased",
-        SIZES | {"hidden_dim": 77, "dropout": 0, "attention_dropout": 0, "seq_classif_dropout": 0},
-    ),
+    "distilbert": ("distilbert", "distilbert/distilbert-base-uncased", DISTIL),
     "modernbert": (
         "modernbert",
         "answerdotai/ModernBERT-base",
@@ -218,6 +221,51 @@ def test_a_swapped_vocabulary_gives_transformers_loss_and_keeps_what_the_model_k
         return model.base_model(inputs["input_ids"]).last_hidden_state
 
     torch.testing.assert_close(states(new, out), states(old, tmp_path / "start"))
+
+
+def test_distilbert_with_sinusoidal_positions_uses_the_stored_ones(start, shards, tmp_path):
+    start("distilbert", tmp_path / "start")
+    config = AutoConfig.from_pretrained(tmp_path / "start", sinusoidal_pos_embds=True)
+    config.save_pretrained(tmp_path / "start")
+    folder = shards(tokenizer=tmp_path / "start")
+    report = train(tmp_path / "start", folder, tmp_path / "out", precision="f32")
+    for name, ours in [("start", report["before"]), ("out", report)]:
+        model = AutoModelForMaskedLM.from_pretrained(tmp_path / name)
+        assert model.config.sinusoidal_pos_embds
+        assert model.distilbert.embeddings.position_embeddings.weight.requires_grad
+        assert ours["eval_loss"] == pytest.approx(mean_loss(model, folder), abs=1e-5)
+
+
+@pytest.mark.parametrize(("family", "labels"), [*((family, 1) for family in MAIN), ("xlm-r", 2)])
+def test_a_cross_encoder_goes_on_from_its_own_head(start, tmp_path, family, labels):
+    start(family, tmp_path / "start")
+    model = AutoModelForSequenceClassification.from_pretrained(
+        tmp_path / "start", num_labels=labels
+    )
+    with torch.no_grad():
+        for parameter in model.classifier.parameters():
+            parameter.normal_(0, 0.3)
+    model.save_pretrained(tmp_path / "start")
+    rows = [
+        ("the owl", "lives here", 1),
+        ("the cat", "is in the river", 0),
+        ("where", "in the forest", 1),
+    ]
+    (tmp_path / "pairs.tsv").write_text("".join(f"{a}\t{b}\t{label}\n" for a, b, label in rows))
+    writing = {"tokenizer": tmp_path / "start", "task": "relevance", "max_seq_length": 40}
+    run("shard-writer", tmp_path / "pairs.tsv", output_dir=tmp_path / "pairs", **writing)
+    flags = {"learning_rate": 0, "precision": "f32"}
+    report = train(tmp_path / "start", tmp_path / "pairs", tmp_path / "out", **flags)
+
+    queries, passages, answers = map(list, zip(*rows, strict=True))
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "start")
+    inputs = tokenizer(queries, passages, padding=True, return_tensors="pt")
+    logits = model(**inputs).logits
+    expected = logits.sigmoid()[:, 0] if labels == 1 else logits.softmax(1)[:, 1]
+    loss = torch.nn.functional.binary_cross_entropy(expected, torch.tensor(answers).float())
+    assert report["before"]["eval_loss"] == pytest.approx(loss.item(), abs=1e-4)
+    exported = AutoModelForSequenceClassification.from_pretrained(tmp_path / "out/relevance")
+    torch.testing.assert_close(exported(**inputs).logits.sigmoid()[:, 0], expected)
 
 
 def test_a_model_without_a_head_gets_one_only_to_be_trained(start, shards, tmp_path):

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use bert_kernels::Backend;
 use toolkit::{At, Digest, Error, Repository, Result, files};
 
-use crate::tasks::{CLASSIFIER, Export, Task};
+use crate::other_formats::{missing_config, refuse_other_formats};
+use crate::tasks::{Export, Task};
 use crate::tensor_file::{self, Source, Stored};
 use crate::{Config, Model, Parameter, Slot, WeightFiles};
 
@@ -20,12 +21,12 @@ pub const HEADS_FILE: &str = "heads.safetensors";
 const FORMAT: (&str, &str) = ("format", "pt");
 
 impl Config {
-    /// Reads a checkpoint's `config.json`.
+    /// Reads a checkpoint's `config.json`. A model in another format is refused here, by name.
     pub fn load(repository: &Repository) -> Result<Self> {
-        let path = repository.get(CONFIG_FILE)?.ok_or_else(|| {
-            Error::at(repository.name(), format!("has no {CONFIG_FILE}"))
-                .help("give a model's folder or Hub id")
-        })?;
+        refuse_other_formats(repository)?;
+        let Some(path) = repository.get(CONFIG_FILE)? else {
+            return Err(missing_config(repository)?);
+        };
         Self::read(&path, &repository.label(CONFIG_FILE))
     }
 }
@@ -87,11 +88,6 @@ impl Model {
         Ok(Self { carried, carried_in_heads_file, ..model })
     }
 
-    /// Drops the last layer of a finetuned checkpoint, so that a head for other labels starts anew.
-    pub fn forget_classifier(&mut self) {
-        self.carried.retain(|name, _| name.split('.').next() != Some(CLASSIFIER));
-    }
-
     /// A weight of the task's head that is neither in use nor in the checkpoint.
     fn first_missing(&self, task: &Task) -> Option<&Parameter> {
         let in_use = self.parameters();
@@ -144,7 +140,7 @@ impl Model {
     }
 
     /// Writes [`CONFIG_FILE`], [`WEIGHTS_FILE`] and, for heads that have no place there,
-    /// [`HEADS_FILE`] into `dir`.
+    /// [`HEADS_FILE`] into `dir`, with any modules of sentence-transformers.
     pub fn save(&self, dir: &Path) -> Result<BTreeMap<String, Digest>> {
         let with_export = self.tasks().into_iter().filter(|task| task.export().is_some());
         let apart = Vec::from_iter(
@@ -160,23 +156,19 @@ impl Model {
                 tensor_file::write(&dir.join(HEADS_FILE), FORMAT, heads)?,
             );
         }
+        if let Some(modules) = &self.sentence_modules {
+            written.extend(modules.write(dir)?);
+        }
         Ok(written)
     }
 
     /// Writes the encoder and the head of `task` as the stock class that the task exports.
     pub fn export(&self, dir: &Path, task: &Task) -> Result<BTreeMap<String, Digest>> {
         let head = self.network.head(task);
-        let last_layer = head.classifier_slots();
-        let classifier = head.readout().map_or(CLASSIFIER, |readout| readout.classifier);
         let parameters = self.parameters_for(std::slice::from_ref(task));
         let table = self.whole_table().map(|table| Stored::matrix(&table, self.config.hidden_size));
         let tensors = parameters.into_iter().map(|parameter| {
-            let name = match parameter.name.rsplit_once('.') {
-                Some((_, part)) if last_layer.contains(&parameter.slot) => {
-                    format!("{classifier}.{part}")
-                }
-                _ => parameter.name.clone(),
-            };
+            let name = head.stock_name(parameter);
             let whole = table.as_ref().filter(|_| parameter.slot == self.table_slot());
             (name, whole.map_or(Source::Live(parameter, &self.weights), Source::Stored))
         });

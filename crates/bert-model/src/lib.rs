@@ -27,6 +27,7 @@
 mod batch;
 pub mod check;
 mod checkpoint;
+mod classifier;
 mod config;
 mod families;
 mod init;
@@ -34,9 +35,11 @@ mod layers;
 mod narrowed;
 mod neighbours;
 mod network;
+mod other_formats;
 mod parameters;
 mod pass;
 mod sampler;
+mod sentence_modules;
 pub mod synthetic;
 pub mod tasks;
 pub mod tensor_file;
@@ -51,12 +54,14 @@ use bert_kernels::{Backend, Flat, Gradients};
 
 pub use crate::batch::{Batch, Example, Label, Targets};
 pub use crate::checkpoint::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
+pub use crate::classifier::OutputMap;
 pub use crate::config::{Config, SpecialIds};
 pub use crate::init::Init;
 use crate::narrowed::Narrowed;
 use crate::network::Network;
 pub use crate::parameters::{Parameter, Role, Slot};
 pub use crate::sampler::Sampler;
+pub use crate::sentence_modules::SentenceModules;
 use crate::tasks::Task;
 use crate::tensor_file::Stored;
 pub use crate::weight_files::WeightFiles;
@@ -65,6 +70,8 @@ pub use crate::weight_files::WeightFiles;
 pub struct Model {
     /// Its `config.json`.
     pub config: Config,
+    /// What [`Model::save`] adds to make it a sentence-transformers model.
+    pub sentence_modules: Option<Arc<SentenceModules>>,
     network: Network,
     /// The names of the tasks whose heads have their weights.
     in_use: BTreeSet<String>,
@@ -85,6 +92,7 @@ impl Model {
         Self {
             weights: backend.allocate_weights(network.parameters.layout()),
             config,
+            sentence_modules: None,
             network,
             in_use: BTreeSet::new(),
             backend,

@@ -34,6 +34,12 @@ impl Stored {
         Self { dtype: Dtype::F32, shape: vec![values.len() / width, width], bytes }
     }
 
+    /// `values` in the shape in which `parameter` is stored.
+    pub(crate) fn of(parameter: &Parameter, values: &[f32]) -> Self {
+        let bytes = bytemuck::cast_slice(values).into();
+        Self { dtype: Dtype::F32, shape: parameter.stored_shape().into(), bytes }
+    }
+
     /// Converts to `f32`, if it has `parameter`'s shape.
     pub fn into_values(self, parameter: &Parameter) -> Result<Vec<f32>, String> {
         let name = &parameter.name;

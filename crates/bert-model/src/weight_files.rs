@@ -8,9 +8,13 @@ use toolkit::{Error, Repository, Result, files};
 
 use crate::WEIGHTS_FILE;
 use crate::families::TensorNames;
+use crate::other_formats::{has_file, missing_weights};
 use crate::tensor_file::{self, Stored};
 
-const PYTORCH_FILE: &str = "pytorch_model.bin";
+pub(crate) const PYTORCH_FILE: &str = "pytorch_model.bin";
+/// Where Transformers looks for weights, in its order. An index lists shards.
+pub(crate) const USUAL_FILES: [&str; 4] =
+    [WEIGHTS_FILE, "model.safetensors.index.json", PYTORCH_FILE, "pytorch_model.bin.index.json"];
 const PYTORCH_EXTENSIONS: [&str; 4] = ["bin", "pt", "pth", "ckpt"];
 
 /// One file, or the shards that an index lists.
@@ -25,26 +29,34 @@ fn is_pytorch(path: &Path) -> bool {
     path.extension().is_some_and(|end| PYTORCH_EXTENSIONS.iter().any(|known| end == *known))
 }
 
+pub(crate) fn is_weights_file(path: &Path) -> bool {
+    is_pytorch(path) || path.extension().is_some_and(|end| end == "safetensors")
+}
+
 impl WeightFiles {
     /// Looks for them in Transformers' order, unless the repository is named by a file of weights.
     pub fn find(repository: &Repository) -> Result<Self> {
-        let is_weights = |path: &&Path| {
-            is_pytorch(path) || path.extension().is_some_and(|end| end == "safetensors")
-        };
-        if let Some(named) = repository.named_file().filter(is_weights) {
+        if let Some(named) = repository.named_file().filter(|path| is_weights_file(path)) {
             return Ok(Self(vec![named.into()]));
         }
-        for name in [WEIGHTS_FILE, PYTORCH_FILE] {
-            if let Some(path) = repository.get(name)? {
-                return Ok(Self(vec![path]));
-            }
-            if let Some(index) = repository.get(&format!("{name}.index.json"))? {
-                return Self::listed_in(&index, repository);
+        for name in USUAL_FILES {
+            match repository.get(name)? {
+                Some(path) if is_weights_file(Path::new(name)) => return Ok(Self(vec![path])),
+                Some(index) => return Self::listed_in(&index, repository),
+                None => {}
             }
         }
-        Err(Error::at(repository.name(), format!("has no {WEIGHTS_FILE} and no {PYTORCH_FILE}")).help(
-            "name a .pt or .safetensors file itself; convert TensorFlow, Flax or ONNX weights to PyTorch's first",
-        ))
+        Err(missing_weights(repository)?)
+    }
+
+    /// Whether [`WeightFiles::find`] would find any. Nothing is downloaded.
+    pub(crate) fn are_in(repository: &Repository) -> Result<bool> {
+        for name in USUAL_FILES {
+            if has_file(repository, name)? {
+                return Ok(true);
+            }
+        }
+        Ok(repository.named_file().is_some_and(is_weights_file))
     }
 
     fn listed_in(index: &Path, repository: &Repository) -> Result<Self> {

@@ -2,16 +2,23 @@
 
 use std::path::PathBuf;
 
-use bert_model::Config;
+use bert_model::{Config, SentenceModules};
 use clap::Args;
 use toolkit::{Outcome, Repository, Result};
 use wordpiece::Tokenizer;
 
+use crate::model_args::mlm_on_embedding_model;
+use crate::train::holds_a_run;
+
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// A model, of which only the config is read
+    /// A model, whose weights are not read
     #[arg(long, value_name = "MODEL")]
     model_name_or_path: Option<PathBuf>,
+
+    /// The output folder of a run that will train that model on masked text
+    #[arg(long, value_name = "DIR")]
+    mlm_output_dir: Option<PathBuf>,
 
     /// A tokenizer
     #[arg(long, value_name = "TOKENIZER")]
@@ -20,7 +27,14 @@ pub(crate) struct Flags {
 
 pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
     if let Some(name) = &flags.model_name_or_path {
-        Config::load(&Repository::open(name)?)?;
+        let repository = Repository::open(name)?;
+        let config = Config::load(&repository)?;
+        if let Some(dir) = &flags.mlm_output_dir
+            && !holds_a_run(dir)?
+            && SentenceModules::load(&repository, &config)?.is_some()
+        {
+            return Err(mlm_on_embedding_model(name));
+        }
     }
     flags.tokenizer.as_deref().map(Tokenizer::load).transpose()?;
     Ok(Outcome::printed())

@@ -108,7 +108,7 @@ impl Checkpoint {
     }
 }
 
-/// Covers all that a run takes from a model but the tokenizer.
+/// The digest of a model's weights and config. It omits the tokenizer and any embedding modules.
 pub(crate) fn digest_of(model: &Repository) -> Result<Digest> {
     let weights = WeightFiles::find(model)?;
     let parts = weights.paths().iter().map(|path| Ok(("weights", Digest::of_file(path)?)));
@@ -138,6 +138,19 @@ pub(crate) fn tokenizer_of(model: &Repository) -> Result<Option<Tokenizer>> {
 /// Why [`tokenizer_of`] found none: `otherwise`, unless one is there in a form that we do not read.
 pub(crate) fn no_tokenizer(model: &Repository, otherwise: Error) -> Error {
     Files::refuse_unsupported(&model.folder()).err().unwrap_or(otherwise)
+}
+
+/// The refusal to train the embedding model `name` on masked text.
+pub(crate) fn mlm_on_embedding_model(name: &Path) -> Error {
+    let cause = "is a sentence-transformers embedding model, and masked language modelling makes \
+                 its embeddings worse even while the perplexity falls";
+    Error::at(name, cause).help(
+        "for better search, train a reranker from it on pairs (`shard-writer --task relevance`, \
+         then `train`), or train its embeddings on pairs with sentence-transformers; for a \
+         classifier, `finetune` it as it is. To go ahead anyway, add \
+         --allow-mlm-on-embedding-model (in a recipe, `allow-mlm-on-embedding-model = true` under \
+         [burn-bert-mlm])",
+    )
 }
 
 pub(crate) fn require_rows_for(tokenizer: &Tokenizer, config: &Config, model: &Path) -> Result<()> {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use toolkit::{Error, Format, Result, console, files};
+use toolkit::{Error, Format, Recipe, Result, console, files};
 
 use crate::tool::Tool;
 use crate::train::TRAINER;
@@ -38,15 +38,26 @@ pub(crate) fn check_recipe(chain: &Chain) -> Result<()> {
     let base = chain.recipe_value("vocab-train", "extend")?.or(trimmed_tokenizer(chain)?);
     // With a tokenizer of its own, `prep` needs no model, and may run where there is none.
     let model = if named_tokenizer(chain)?.is_some() { None } else { chain.model()? };
+    let has_text = sources::of(chain)?.iter().any(|source| source.pair_task.is_none());
+    let allowed = chain.recipe_value(TRAINER, "allow-mlm-on-embedding-model")?;
+    let guards_embeddings = has_text && allowed.is_none_or(|value| value != "true");
     Tool::new(TRAINER)
         .word("check-model")
+        .flag_if_set("mlm-output-dir", guards_embeddings.then(|| chain.variables.out.join("model")))
         .flag_if_set("model-name-or-path", model)
         .flag_if_set("tokenizer", base)
         .run_silently()?;
     match given_tokenizer(chain)? {
-        Some(given) => chain.tool("vocab-check").inputs([given]).run_silently(),
+        Some(given) => vocab_check(chain)?.inputs([given]).run_silently(),
         None => Ok(()),
     }
+}
+
+/// A model's wrong `pad_token_id` does not stop the chain, since the trainer takes such a model.
+fn vocab_check(chain: &Chain) -> Result<Tool> {
+    let mut ignored = Recipe::read(chain.recipe, "vocab-check")?.value("ignore").to_vec();
+    ignored.push("wrong-pad-id".into());
+    Ok(chain.tool("vocab-check").flag("ignore", ignored.join(",")))
 }
 
 /// How the sources are read is said once, in `[corpus-split]`, with or without cleaning.
@@ -149,7 +160,7 @@ fn with_budget(tool: Tool, chain: &Chain) -> Result<Tool> {
 
 pub(crate) fn check(chain: &Chain) -> Result<()> {
     let held_out = split_texts(chain, "validation")?.pop();
-    chain.tool("vocab-check").flag_if_set("corpus", held_out).inputs([tokenizer(chain)?]).exec()
+    vocab_check(chain)?.flag_if_set("corpus", held_out).inputs([tokenizer(chain)?]).exec()
 }
 
 pub(crate) fn shards(chain: &Chain) -> Result<()> {

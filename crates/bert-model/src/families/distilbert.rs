@@ -28,9 +28,9 @@ pub(super) const FAMILY: Family = Family {
             "seq_classif_dropout": 0.2,
         })
     },
-    fixed_settings: || {
-        vec![("sinusoidal_pos_embds", json!(false)), ("tie_word_embeddings", json!(true))]
-    },
+    // `sinusoidal_pos_embds` only says how the table of positions started. Transformers loads the
+    // stored table either way, and from release 5 on trains it.
+    fixed_settings: || vec![("tie_word_embeddings", json!(true))],
     classifier_activation: |_| Activation::Relu,
     tensor_names: TensorNames {
         base_model: "distilbert.",

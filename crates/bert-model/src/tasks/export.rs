@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::Unit;
-use crate::Config;
+use crate::{Config, OutputMap};
 
 const SEQUENCE_CLASS: &str = "ForSequenceClassification";
 const TOKEN_CLASS: &str = "ForTokenClassification";
+const LABELS_SHOWN: usize = 4;
 
 /// The class that a task is written as.
 pub struct Export {
@@ -109,6 +110,56 @@ impl StockHead {
         };
         Ok(Some(Self { unit, labels, output }))
     }
+
+    /// If it gives one score to a text or a pair: how that score follows from its outputs. A head
+    /// for "no" and "yes" gives one too, which is the difference of their logits.
+    pub fn as_one_score(&self) -> Option<OutputMap> {
+        let terms = match (self.unit, self.output, self.labels.len()) {
+            (Unit::Sequence, _, 1) => vec![(0, 1.0)],
+            (Unit::Sequence, Output::Softmax, 2) => {
+                let [no, yes] = no_and_yes(&self.labels)?;
+                vec![(yes, 1.0), (no, -1.0)]
+            }
+            _ => return None,
+        };
+        Some(OutputMap { stored_outputs: self.labels.len(), outputs: vec![terms] })
+    }
+
+    /// Words for the finetuned head of a checkpoint, of whatever class. `None` if it has none.
+    pub fn describe(config: &Config) -> Option<String> {
+        let Ok(Some(Self { unit, labels, output })) = Self::of(config) else {
+            let class = config.other.get("architectures")?[0].as_str()?;
+            let (_, task) = class.rsplit_once("For")?;
+            let is_pretraining =
+                ["MaskedLM", "PreTraining", "NextSentencePrediction"].contains(&task);
+            return (!is_pretraining).then(|| format!("head of a {class}"));
+        };
+        let shown = labels.iter().take(LABELS_SHOWN).map(|label| format!("\"{label:.40}\""));
+        let more = (labels.len() > LABELS_SHOWN).then(|| "...".into());
+        let shown = Vec::from_iter(shown.chain(more)).join(", ");
+        Some(match (unit, output, labels.len()) {
+            (Unit::Token, _, count) => format!("head for {count} tags ({shown})"),
+            (_, Output::Value, _) => format!("head for regression ({shown})"),
+            (_, _, 1) => "head for one score".into(),
+            (_, _, count) => format!("head for {count} labels ({shown})"),
+        })
+    }
+}
+
+/// If the labels are two that mean "no" and "yes": their indices, in that order.
+pub fn no_and_yes(labels: &[String]) -> Option<[usize; 2]> {
+    const SPELLINGS: [[&str; 2]; 6] = [
+        ["0", "1"],
+        ["label0", "label1"],
+        ["false", "true"],
+        ["no", "yes"],
+        ["irrelevant", "relevant"],
+        ["notrelevant", "relevant"],
+    ];
+    let bare = |label: &String| label.to_lowercase().replace(['_', ' '], "");
+    let [first, second] = labels else { return None };
+    let labels = [bare(first), bare(second)];
+    [[0, 1], [1, 0]].into_iter().find(|order| SPELLINGS.contains(&order.map(|at| &*labels[at])))
 }
 
 fn in_order_of_id(id2label: &Value) -> Option<Vec<String>> {

@@ -18,14 +18,14 @@ use bert_kernels::{Activations, Indices, Loss, Score};
 use burn_tensor::Tensor;
 
 pub use self::classification::Unit;
-pub use self::export::{Export, Output, StockHead};
+pub use self::export::{Export, Output, StockHead, no_and_yes};
 pub use self::metrics::{Metric, Metrics};
 pub(crate) use self::readout::{CLASSIFIER, Pooling, Readout};
 use crate::families::Encoder;
 use crate::init::{Init, Values};
 use crate::parameters::Parameters;
 use crate::pass::Pass;
-use crate::{Config, Example, Label, Slot, Targets};
+use crate::{Config, Example, Label, Parameter, Slot, Targets};
 
 /// Every task of pretraining, in the order in which their weights lie and their losses are added.
 pub fn all() -> Vec<Task> {
@@ -75,6 +75,11 @@ pub trait Objective: Send + Sync {
 
     /// Whether its labels are tokens, so that its loss has a perplexity and a unigram baseline.
     fn predicts_tokens(&self) -> bool {
+        false
+    }
+
+    /// Whether its head's output is the predicted number itself, and no logit.
+    fn predicts_values(&self) -> bool {
         false
     }
 
@@ -143,9 +148,20 @@ pub trait Head: Send + Sync {
         None
     }
 
-    /// Those of its weights that are that classifier.
+    /// The weights of the final classification layer.
     fn classifier_slots(&self) -> Vec<Slot> {
         Vec::new()
+    }
+
+    /// What Transformers' class for this head calls `parameter`.
+    fn stock_name(&self, parameter: &Parameter) -> String {
+        let classifier = self.readout().map_or(CLASSIFIER, |readout| readout.classifier);
+        match parameter.name.rsplit_once('.') {
+            Some((_, part)) if self.classifier_slots().contains(&parameter.slot) => {
+                format!("{classifier}.{part}")
+            }
+            _ => parameter.name.clone(),
+        }
     }
 
     /// The stream of random numbers for the weight with this index among [`Head::slots`]. With

@@ -26,6 +26,10 @@ impl Objective for Ranking {
         sequence_head::first_token(example)
     }
 
+    fn predicts_values(&self) -> bool {
+        true
+    }
+
     /// A new head's loss is the label's square, and labels may be on any scale.
     fn divergence_threshold(&self, label: Label, _: &Config) -> f64 {
         1e9 + 1e3 * f64::from(label.value()).powi(2)

@@ -29,6 +29,10 @@ impl Objective for Regression {
         sequence_head::first_token(example)
     }
 
+    fn predicts_values(&self) -> bool {
+        true
+    }
+
     fn head(
         &self,
         config: &Config,

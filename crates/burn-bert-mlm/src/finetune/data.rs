@@ -96,14 +96,18 @@ impl Data {
         self.train.columns.len() == 3
     }
 
-    /// Says how the training file was understood.
-    pub(crate) fn summarize(&self, name: &str) {
-        let (label, texts) = self.train.columns.split_last().expect("there is a label");
-        let task = match self.task {
+    pub(super) fn describe_task(&self) -> String {
+        match self.task {
             TaskKind::Classification => format!("classification into {} labels", self.labels.len()),
             TaskKind::Regression => "regression".into(),
             TaskKind::Tokens => format!("tagging with {} tags", self.labels.len()),
-        };
+        }
+    }
+
+    /// Says how the training file was understood.
+    pub(crate) fn summarize(&self, name: &str) {
+        let (label, texts) = self.train.columns.split_last().expect("there is a label");
+        let task = self.describe_task();
         console::note(format_args!(
             "{name}:  {task}, from column {} to column {label}; {} rows to train on, {} to validate",
             texts.join(" and "),
@@ -246,7 +250,7 @@ fn warn_of_odd_labels(train: &RecordFile, counts: &BTreeMap<&str, usize>) {
 }
 
 /// What a label's spellings in any letter case and Unicode form have in common.
-fn folded(label: &str) -> String {
+pub(super) fn folded(label: &str) -> String {
     String::from_iter(label.nfkc().map(|(letter, _)| letter)).to_lowercase()
 }
 

@@ -3,6 +3,7 @@
 mod data;
 mod examples;
 mod flags;
+mod head;
 mod journal;
 mod metrics;
 mod problem;
@@ -125,7 +126,7 @@ impl<'a> Sweep<'a> {
             console::note(format_args!("{}: up to date", destination.dir.display()));
         } else {
             let settings = journal.manifest.settings.clone();
-            let problem = Problem::new(data, &start, settings.max_seq_length)?;
+            let problem = Problem::new(data, &start, &settings)?;
             let mut config = start.checkpoint.config.clone();
             if let Some(rate) = settings.dropout {
                 config.set_dropout(rate);
@@ -163,10 +164,7 @@ impl<'a> Sweep<'a> {
 }
 
 fn summarize(shared: &Shared, journal: &Journal) {
-    let Shared { settings, hardware, backend, problem, .. } = shared;
-    if problem.keeps_head {
-        console::note("model: it has a head for these labels, which training goes on from");
-    }
+    let Shared { settings, hardware, backend, .. } = shared;
     console::note(format_args!(
         "runs:  {} rate(s) with {} seed(s), of which {} have ended; each has {} steps of {} rows, \
          on {}, in {}",

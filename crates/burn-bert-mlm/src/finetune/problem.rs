@@ -1,22 +1,30 @@
 //! A task made ready for one model: its head, its rows as tokens, and how predictions are scored.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
-use bert_model::Model;
-use bert_model::tasks::{self, Output, StockHead, Task, Unit};
+use bert_model::tasks::{self, Task, Unit};
+use bert_model::{Init, Model};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use toolkit::Result;
 use toolkit::console::{self, count};
-use toolkit::{At, Result};
 
 use super::Start;
 use super::data::{Data, HeldOutFile, counts_of, value};
 use super::examples::Row;
 use super::flags::TaskKind;
+use super::head::KeptHead;
 use super::metrics::{Scores, deviation, mean};
+use super::settings::Settings;
 use crate::labelled::RecordFile;
-use crate::sequences::{Sequences, Spacing, argmax};
+use crate::sequences::{Sequence, Sequences, Spacing, argmax};
+
+/// How many training rows a kept head's scores are compared with their labels on.
+const CALIBRATION_ROWS: usize = 256;
+/// Scores that follow the labels less than this are mostly noise, which scaling would amplify.
+const MIN_CORRELATION: f64 = 0.3;
 
 /// What was read from each file.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -63,8 +71,8 @@ pub(super) struct Problem<'a> {
     pub(super) task: Task,
     /// In the order of the head's outputs.
     labels: Vec<String>,
-    /// Whether the model has a head for these very labels, which training then goes on from.
-    pub(super) keeps_head: bool,
+    /// The model's own head, if training goes on from it.
+    kept_head: Option<KeptHead>,
     scale: Option<Scale>,
     pub(super) rows: Arc<[Row]>,
     /// The ids that are in the training rows, in ascending order.
@@ -78,36 +86,23 @@ fn values(file: &RecordFile) -> Vec<f64> {
     file.labels().map(|(label, _)| f64::from(value(label))).collect()
 }
 
-/// The labels of the model's own head, if that is one for this task.
-fn labels_of_head(start: &Start, data: &Data) -> Result<Option<Vec<String>>> {
-    let checkpoint = start.checkpoint;
-    let head = StockHead::of(&checkpoint.config).at(checkpoint.repository.name())?;
-    let fits = |head: &StockHead| {
-        let has_labels = BTreeSet::from_iter(&head.labels) == BTreeSet::from_iter(&data.labels)
-            && head.labels.len() == data.labels.len();
-        let kind = match (head.unit, head.output) {
-            (Unit::Token, _) => TaskKind::Tokens,
-            (Unit::Sequence, Output::Value) => TaskKind::Regression,
-            (Unit::Sequence, _) => TaskKind::Classification,
-        };
-        has_labels && kind == data.task && !start.has_random_weights
-    };
-    Ok(head.filter(fits).map(|head| head.labels))
-}
-
 impl<'a> Problem<'a> {
-    pub(super) fn new(data: &'a Data, start: &Start, max_length: usize) -> Result<Self> {
+    pub(super) fn new(data: &'a Data, start: &Start, settings: &Settings) -> Result<Self> {
+        let max_length = settings.max_seq_length;
         let scale = (data.task == TaskKind::Regression).then(|| Scale::of(&values(&data.train)));
-        let own_labels =
-            labels_of_head(start, data)?.filter(|_| scale.is_none_or(Scale::is_modest));
-        let keeps_head = own_labels.is_some();
-        let labels = own_labels.unwrap_or_else(|| data.labels.clone());
+        let kept_head = if start.has_random_weights {
+            None
+        } else {
+            let has_modest_values = scale.is_some_and(Scale::is_modest);
+            KeptHead::of(start.checkpoint, data, settings.adapts_head, has_modest_values)?
+        };
+        let labels = kept_head.as_ref().map_or(&data.labels, |head| &head.labels).clone();
         let task = match data.task {
             TaskKind::Classification => tasks::classification(Unit::Sequence, labels.clone()),
             TaskKind::Tokens => tasks::classification(Unit::Token, labels.clone()),
             TaskKind::Regression => tasks::regression(labels[0].clone()),
         };
-        let scale = scale.filter(|_| !keeps_head);
+        let scale = scale.filter(|_| !kept_head.as_ref().is_some_and(|head| head.is_unchanged));
 
         let (train, train_counts) = encode(&data.train, start, max_length)?;
         let encode_held_out = |held_out: &HeldOutFile| -> Result<(Sequences, FileCounts)> {
@@ -121,7 +116,7 @@ impl<'a> Problem<'a> {
         Ok(Self {
             data,
             task,
-            keeps_head,
+            kept_head,
             scale,
             vocabulary: BTreeSet::from_iter(ids).into_iter().collect(),
             rows: rows(train, data, &labels, scale),
@@ -134,6 +129,50 @@ impl<'a> Problem<'a> {
                 test: test_counts,
             },
         })
+    }
+
+    /// Gives a loaded encoder the task's head: the kept one, or a new one. `origin` is for messages.
+    pub(super) fn add_head(&self, model: &mut Model, seed: u64, origin: &Path) -> Result<()> {
+        let tasks = std::slice::from_ref(&self.task);
+        let is_kept = match &self.kept_head {
+            Some(head) => model.reuse_classifier(tasks, &head.map, origin)?,
+            None => false,
+        };
+        if !is_kept {
+            model.forget_classifier();
+        }
+        model.add_head(&self.task, Init::Normal, seed, origin)?;
+        if is_kept && self.scale.is_some() {
+            self.calibrate(model, origin)?;
+        }
+        Ok(())
+    }
+
+    /// Scales and shifts a kept head's scores to the standardized labels, by least squares.
+    fn calibrate(&self, model: &Model, origin: &Path) -> Result<()> {
+        let rows = self.rows.iter().step_by(self.rows.len().div_ceil(CALIBRATION_ROWS));
+        let expected = Vec::from_iter(rows.clone().filter_map(|row| row.value).map(f64::from));
+        let all = rows.map(|Row { sequence, .. }| Sequence {
+            ids: sequence.ids.clone(),
+            type_ids: sequence.type_ids.clone(),
+            targets: sequence.targets.clone(),
+        });
+        let sample = Sequences { all: all.collect(), ..Sequences::default() };
+        let scores = sample.predict(model, &self.task, |outputs| f64::from(outputs[0]))?;
+        let correlation = Scores::of_values(&expected, &scores).score;
+        let slope = if correlation.abs() >= MIN_CORRELATION {
+            correlation * deviation(&expected) / deviation(&scores)
+        } else {
+            console::warn(format_args!(
+                "{}: its scores hardly follow the labels (Pearson {correlation:.2}), so its last \
+                 layer starts anew",
+                origin.display()
+            ));
+            0.0
+        };
+        let shift = mean(&expected) - slope * mean(&scores);
+        model.rescale_outputs(&self.task, slope as f32, shift as f32);
+        Ok(())
     }
 
     /// Makes a trained model one for any text, which predicts on the labels' own scale.

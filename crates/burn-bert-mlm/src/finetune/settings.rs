@@ -37,6 +37,10 @@ pub(super) struct Settings {
     pub(super) no_shuffle: bool,
     /// The keys above that no flag gave. A resumed job keeps their values.
     defaults: BTreeSet<String>,
+    /// Whether the model's head is also kept where it must be adapted to the labels. No flag sets
+    /// it, and a job that started without it goes on so.
+    #[serde(default)]
+    pub(super) adapts_head: bool,
 }
 
 fn learning_rates(config: &Config) -> [f64; 3] {
@@ -96,12 +100,20 @@ impl Settings {
             dropout: flags.dropout,
             no_shuffle: flags.no_shuffle,
             defaults: are_defaults.iter().filter(|own| own.1).map(|own| own.0.into()).collect(),
+            adapts_head: true,
         }
+    }
+
+    /// The keys that flags and their defaults decide, with their values.
+    fn of_flags(&self) -> Value {
+        let mut all = json!(self);
+        all.as_object_mut().expect("a struct is an object").retain(|key, _| key != "adapts_head");
+        all
     }
 
     /// The keys that no default filled in, with their values.
     pub(super) fn given(&self) -> Value {
-        let mut all = json!(self);
+        let mut all = self.of_flags();
         for key in &self.defaults {
             all[key] = Value::Null;
         }
@@ -111,7 +123,7 @@ impl Settings {
     /// How `wanted` differs, in words. What both leave to the defaults does not, since those may
     /// have changed since this job began.
     pub(super) fn changes_in(&self, wanted: &Self) -> Vec<String> {
-        let [old, new] = [self, wanted].map(|settings| json!(settings));
+        let [old, new] = [self, wanted].map(Self::of_flags);
         let mut changes = Vec::new();
         for (key, now) in new.as_object().into_iter().flatten() {
             let is_left = self.defaults.contains(key) && wanted.defaults.contains(key);

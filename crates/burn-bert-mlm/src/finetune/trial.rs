@@ -179,10 +179,7 @@ impl Stage for Finetuning<'_> {
         } else {
             Model::load(repository, &self.rows.tasks(), backend)?
         };
-        if !problem.keeps_head {
-            model.forget_classifier();
-        }
-        model.add_head(&problem.task, Init::Normal, seed, repository.name())?;
+        problem.add_head(&mut model, seed, repository.name())?;
         Ok(self.trainee(model))
     }
 

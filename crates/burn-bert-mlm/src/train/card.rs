@@ -37,6 +37,11 @@ fn card(state: &State, Parts { model, tokenizer, base_model, .. }: Parts) -> Str
     let loading = tokenizer.rules().and_then(|rules| rules.beyond_bert()).map(|lost| {
         format!("Load its tokenizer with `AutoTokenizer`: `BertTokenizer` ignores {lost}.\n\n")
     });
+    let embeddings = model.sentence_modules.as_ref().map(|_| {
+        "It has the modules of the sentence-transformers model that it was continued from, so \
+         `SentenceTransformer` loads it. Its embeddings were neither trained nor measured, and may \
+         be worse than that model's.\n\n"
+    });
     let manifest = &state.manifest;
     let step = state.exported_step.unwrap_or(state.global_step);
     let results = state
@@ -60,6 +65,7 @@ fn card(state: &State, Parts { model, tokenizer, base_model, .. }: Parts) -> Str
          # Masked language model\n\n\
          A stock `{class}` with {parameters} parameters, trained with bertsmith for {steps} \
          steps on {tokens} tokens. These are the weights of step {step}.\n\n{results}\n\n{steered}{loading}\
+         {embeddings}\
          ![The loss by step](loss.svg)\n\n\
          ## Inputs\n\n| Input | Bytes | BLAKE3 |\n|---|---|---|\n{inputs}\n\
          ## Settings\n\n| Setting | Value |\n|---|---|\n{settings}",
@@ -67,6 +73,7 @@ fn card(state: &State, Parts { model, tokenizer, base_model, .. }: Parts) -> Str
         class = model.config.class_name(None),
         parameters = count(model.config.parameter_count()),
         loading = loading.unwrap_or_default(),
+        embeddings = embeddings.unwrap_or_default(),
         steps = count(state.global_step),
         tokens = count(manifest.counts.tokens),
         step = count(step),

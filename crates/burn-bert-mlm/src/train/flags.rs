@@ -72,6 +72,10 @@ pub(super) struct ModelFlags {
     #[arg(long)]
     pub(super) swap_vocabulary: bool,
 
+    /// Train a sentence-transformers model on masked text, although that makes its embeddings worse
+    #[arg(long)]
+    pub(super) allow_mlm_on_embedding_model: bool,
+
     /// The family of a new model [default: bert]
     #[arg(long, value_enum)]
     pub(super) model_type: Option<ModelType>,

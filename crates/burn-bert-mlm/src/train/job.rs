@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bert_kernels::Backend;
-use bert_model::{Batch, Config, Model};
+use bert_model::{Batch, Config, Model, SentenceModules};
 use toolkit::Result;
 use wordpiece::Tokenizer;
 
@@ -54,6 +54,11 @@ pub(crate) trait Stage {
 
     fn evaluates_before_training(&self) -> bool {
         false
+    }
+
+    /// What is saved with the model, if that is an embedding model.
+    fn sentence_modules(&self) -> Option<&Arc<SentenceModules>> {
+        None
     }
 
     /// The state before the first step.

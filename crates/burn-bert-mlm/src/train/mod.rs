@@ -10,6 +10,7 @@ pub(crate) mod job;
 mod mixture;
 mod optimizer;
 pub(crate) mod options;
+mod pair_heads;
 mod parts;
 mod pretrained;
 mod pretraining;
@@ -122,6 +123,11 @@ pub(crate) fn run(
             Ok(report(dir, &state, timing, started, ""))
         }
     }
+}
+
+/// Whether a run has been saved in `dir`, finished or not.
+pub(crate) fn holds_a_run(dir: &Path) -> Result<bool> {
+    Ok(started::Started::in_folder(dir)?.settings.is_some())
 }
 
 /// Carries a run of one process to its end, from its newest checkpoint, and writes no finished model.

@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bert_kernels::Backend;
-use bert_model::{Config, Init, Model, SpecialIds, tasks};
+use bert_model::tasks::{self, Task};
+use bert_model::{Config, Init, Model, SentenceModules, SpecialIds};
 use toolkit::console::{self, count};
 use toolkit::{Commits, Error, Repository, Result};
 use wordpiece::{Special, Tokenizer};
 
 use super::job::Job;
-use crate::model_args::{no_tokenizer, require_rows_for, tokenizer_of};
+use crate::model_args::{mlm_on_embedding_model, no_tokenizer, require_rows_for, tokenizer_of};
 use crate::unigram::Unigram;
 
 pub(super) fn special_ids(tokenizer: &Tokenizer) -> SpecialIds {
@@ -22,6 +23,8 @@ pub(super) struct Pretrained {
     pub(super) repository: Repository,
     pub(super) config: Config,
     pub(super) tokenizer: Option<Arc<Tokenizer>>,
+    /// The pooling and other modules, if it is an embedding model.
+    pub(super) sentence_modules: Option<Arc<SentenceModules>>,
 }
 
 impl Pretrained {
@@ -35,7 +38,8 @@ impl Pretrained {
         let repository = Repository::open_pinned(name, commits)?;
         let config = Config::load(&repository)?;
         let tokenizer = tokenizer_of(&repository)?.map(Arc::new);
-        Ok(Self { repository, config, tokenizer })
+        let sentence_modules = SentenceModules::load(&repository, &config)?.map(Arc::new);
+        Ok(Self { repository, config, tokenizer, sentence_modules })
     }
 
     /// Its config once it is moved to `tokenizer`.
@@ -66,19 +70,27 @@ impl Pretrained {
             return Err(Error::at(name, format!("has another tokenizer than the shards: {difference}"))
                 .help("write the shards with the model's tokenizer, or with one from `vocab-train --extend`; or add --swap-vocabulary"));
         }
-        let pad = tokenizer.special().pad;
-        // Where the positions follow it, the weights were trained with the stated id, right or wrong.
-        match config
-            .pad_token_id
-            .filter(|&stated| stated != pad && !config.positions_follow_padding())
-        {
-            Some(stated) => Err(Error::at(
-                name,
-                format!("pad_token_id is {stated}, but the padding token has the id {pad}"),
-            )
-            .help("correct config.json, or add --swap-vocabulary, which writes the right id")),
-            None => Ok(()),
+        Ok(())
+    }
+
+    /// Says what training does to an embedding model, and refuses masked language modelling on one
+    /// unless `allows_mlm`.
+    pub(super) fn guard_embeddings(&self, tasks: &[Task], allows_mlm: bool) -> Result<()> {
+        if self.sentence_modules.is_none() {
+            return Ok(());
         }
+        let name = self.repository.name();
+        let trains_mlm = tasks.iter().any(|task| task.predicts_tokens());
+        if trains_mlm && !allows_mlm {
+            return Err(mlm_on_embedding_model(name));
+        }
+        let trained = if trains_mlm { "masked language modelling" } else { "a cross-encoder" };
+        console::warn(format_args!(
+            "{}: is an embedding model, and this run trains {trained}. The result keeps its \
+             modules, but its embeddings may be worse: measure them before you use them",
+            name.display()
+        ));
+        Ok(())
     }
 
     /// Loads the model with `config`, a head for masked tokens, and the job's vocabulary.

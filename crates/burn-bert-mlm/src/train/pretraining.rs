@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bert_kernels::Backend;
-use bert_model::{Config, Init, Model, tasks};
+use bert_model::{Config, Init, Model, SentenceModules, tasks};
 use hdf5_loader::Dataset;
 use shard_format::TokenCounts;
-use toolkit::{Commits, Digest, Error, Format, Given, Input, Repository, Result};
+use toolkit::{Commits, Digest, Error, Format, Given, Input, Repository, Result, console};
 use wordpiece::Tokenizer;
 use wordpiece::stored::Files;
 
@@ -23,7 +23,7 @@ use super::sizing::{self, Choice};
 use super::started::Started;
 use super::state::State;
 use super::steering::SteeringFlags;
-use super::{resolve, summary};
+use super::{pair_heads, resolve, summary};
 use crate::compute::{Hardware, Precision, Purpose};
 use crate::evaluate::batch_size;
 use crate::examples::{Examples, HeldOut};
@@ -107,6 +107,11 @@ impl Pretraining {
         let micro_batch_size = resolve::micro_batch_size(flags, &settings, ranks.count, positions);
         let train =
             Mixture::new(flags.train_data.clone(), train, &settings, micro_batch_size, ranks)?;
+        if let Some(pretrained) = &pretrained {
+            let is_under_way = started.settings.is_some();
+            let allows_mlm = flags.model.allow_mlm_on_embedding_model || is_under_way;
+            pretrained.guard_embeddings(&train.tasks(), allows_mlm)?;
+        }
         let held_out_rows: u64 = eval.iter().map(Dataset::rows).sum();
         let held_out_steps = held_out_rows as f64 / settings.global_batch_size as f64;
         let length = resolve::length(&flags.length, started.choice, train.epoch_steps());
@@ -182,13 +187,16 @@ impl Pretraining {
         backend: Arc<dyn Backend>,
     ) -> Result<Model> {
         let origin = pretrained.repository.name();
-        let model = pretrained.load(job, &self.config, unigram, backend)?;
+        let mut model = pretrained.load(job, &self.config, unigram, backend)?;
         let loaded = digest_of(&pretrained.repository)?;
         if state.manifest.inputs.iter().all(|input| input.digest != loaded) {
             return Err(Error::at(origin, "has changed while it was being read").help(
                 "wait until whatever writes it has finished, then run the same command again",
             ));
         }
+        let evaluated = self.eval.iter().flat_map(|data| shards::tasks_of(data.layout()));
+        let evaluated = Vec::from_iter(evaluated);
+        pair_heads::prepare(&mut model, &self.train.tasks(), &evaluated, origin)?;
         self.with_heads(job, model, origin)
     }
 
@@ -206,8 +214,10 @@ impl Pretraining {
         self.with_heads(job, model, &job.options.output_dir)
     }
 
-    /// Adds the heads that are trained, and loads those that are only evaluated.
+    /// Adds the heads that are trained, loads those that are only evaluated, and gives an embedding
+    /// model its modules.
     fn with_heads(&self, job: &Job, mut model: Model, origin: &Path) -> Result<Model> {
+        model.sentence_modules = self.sentence_modules().cloned();
         for task in self.train.tasks() {
             model.add_head(&task, Init::Normal, job.settings.seed, origin)?;
         }
@@ -227,6 +237,10 @@ impl Stage for Pretraining {
 
     fn evaluates_before_training(&self) -> bool {
         self.pretrained.is_some()
+    }
+
+    fn sentence_modules(&self) -> Option<&Arc<SentenceModules>> {
+        self.pretrained.as_ref()?.sentence_modules.as_ref()
     }
 
     fn initial_state(&self, job: &Job) -> Result<State> {
@@ -340,14 +354,25 @@ fn model_config(
     if let Some(rate) = flags.model.dropout {
         config.set_dropout(rate);
     }
-    if config.lacks_pad_token_id {
-        config.pad_token_id = Some(tokenizer.special().pad);
-    }
+    correct_pad_id(&mut config, tokenizer.special().pad);
     config.check().map_err(|cause| Error::new(cause).help("change the model's size flags"))?;
     if let Some(pretrained) = pretrained.filter(|_| !swaps) {
         pretrained.require_fit(tokenizer, &config)?;
     }
     Ok(config)
+}
+
+/// PyTorch never trains the embedding at `pad_token_id`, so a saved model gets the true id. Where
+/// the positions follow it, the weights were trained with the stated one, right or wrong.
+fn correct_pad_id(config: &mut Config, pad: u32) {
+    let stated = config.pad_token_id.filter(|_| !config.positions_follow_padding());
+    let Some(stated) = stated.filter(|&stated| stated != pad) else { return };
+    if !config.lacks_pad_token_id {
+        console::note(format_args!(
+            "model: pad_token_id is {stated}, and is saved as {pad}, the padding token's id"
+        ));
+    }
+    config.pad_token_id = Some(pad);
 }
 
 fn input_paths(flags: &Flags) -> Vec<PathBuf> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use bert_model::WEIGHTS_FILE;
 use bert_model::tasks::{self, Task};
+use bert_model::{SentenceModules, WEIGHTS_FILE};
 use toolkit::files;
 use toolkit::{
     CHECKPOINT_PREFIX, Error, Format, Manifest, OutputDir, Result, checkpoint_step, console,
@@ -47,7 +47,8 @@ impl Store {
     pub(super) fn open(job: &Job) -> Result<Self> {
         let dir = &job.options.output_dir;
         let exported_alone = with_own_folder(job.stage.examples().tasks());
-        let folders = || exported_alone.iter().map(|task| task.name());
+        let modules = job.stage.sentence_modules().map(|found| found.names()).unwrap_or_default();
+        let folders = || exported_alone.iter().map(|task| task.name()).chain(modules.clone());
         let mut output = OutputDir::claim(dir, Format::MODEL)?;
         for path in files::list(dir)? {
             let name = name_of(&path);
@@ -129,6 +130,10 @@ impl Store {
     }
 
     fn remove_checkpoint(&mut self, step: u64) -> Result<()> {
+        let dir = self.checkpoint_dir(step);
+        if let Some(state) = files::find_json::<State>(&dir.join(state::FILE))? {
+            SentenceModules::remove(&dir, state.manifest.outputs.keys())?;
+        }
         self.output.remove_folder(&checkpoint_name(step), is_in_checkpoint)
     }
 
@@ -198,8 +203,15 @@ impl Store {
                     self.output.remove_folder(name, |name| MODEL_FILES.contains(&name))?;
                 }
             }
+            for name in self.output.owned().clone() {
+                if SentenceModules::is_folder(&name) {
+                    let is_ours = |file: &str| SentenceModules::FOLDER_FILES.contains(&file);
+                    self.output.remove_folder(&name, is_ours)?;
+                }
+            }
             self.output.remove_where(|name| {
                 ![state::FILE, watch::RUNS].contains(&name)
+                    && !SentenceModules::is_folder(name)
                     && !folders.contains(&name)
                     && checkpoint_step(name).is_none()
             })?;
@@ -264,6 +276,9 @@ impl Store {
     /// Writes the finished model, its results and its card, and the manifest last.
     pub(super) fn export(&mut self, parts: Parts, state: &mut State) -> Result<()> {
         MODEL_FILES.iter().try_for_each(|name| self.output.reserve(name).map(drop))?;
+        for name in parts.model.sentence_modules.iter().flat_map(|modules| modules.names()) {
+            self.output.reserve(name)?;
+        }
         state.manifest.outputs = parts.write(self.output.path())?;
         for task in &self.exported_alone {
             let written = parts.write_export(&self.output.reserve(task.name())?, task)?;

@@ -308,7 +308,6 @@ fn what_does_not_fit_is_refused_before_the_first_step() {
         ("hidden_act", "\"mish\"", "mish"),
         ("position_embedding_type", "\"relative_key\"", "relative_key"),
         ("vocab_size", "299", "300 tokens"),
-        ("pad_token_id", "3", "pad_token_id is 3"),
         ("num_hidden_layers", "1", "has no place for"),
         ("num_hidden_layers", "3", "is missing"),
         ("intermediate_size", "9", "has the shape"),

@@ -133,9 +133,9 @@ impl Client {
         format!("{}/{}/resolve/{}/{file}", self.endpoint, self.id, revision.replace('/', "%2F"))
     }
 
-    /// A repository may hold only a model or only a tokenizer, so several files are tried.
+    /// A repository may hold only a model, a tokenizer or an adapter, so several files are tried.
     pub(super) fn commit_of(&self, revision: &str) -> Result<String, Failure> {
-        for file in ["config.json", "tokenizer.json", "vocab.txt"] {
+        for file in ["config.json", "tokenizer.json", "vocab.txt", "adapter_config.json"] {
             if let Some(remote) = self.describe(revision, file)? {
                 let stranger =
                     || Failure::unreachable("what answers is not the Hub: it names no commit");

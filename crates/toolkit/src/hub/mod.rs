@@ -115,8 +115,10 @@ impl Model {
         let blob = self.cache.join("blobs").join(&name);
         download::download(client, &remote, &blob, &label)?;
 
-        fs::create_dir_all(self.snapshot("")).at(&self.cache)?;
-        let linked = std::os::unix::fs::symlink(Path::new("../../blobs").join(name), &snapshot);
+        fs::create_dir_all(snapshot.with_file_name("")).at(&self.cache)?;
+        // The file may be in a folder of the repository, as `1_Pooling/config.json` is.
+        let to_cache = "../".repeat(2 + file.matches('/').count());
+        let linked = std::os::unix::fs::symlink(format!("{to_cache}blobs/{name}"), &snapshot);
         // Unless another process has linked it first, this is a disk without links.
         if linked.is_err() && !files::exists(&snapshot)? {
             fs::rename(&blob, &snapshot).map_err(|error| write_error(&snapshot, error))?;

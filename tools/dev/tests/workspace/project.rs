@@ -196,6 +196,23 @@ fn prep_refuses_a_model_or_tokenizer_that_we_cannot_serve_before_any_work() {
 }
 
 #[test]
+fn prep_refuses_mlm_on_an_embedding_model_unless_it_is_allowed_or_under_way() {
+    let sandbox = Sandbox::with_format(1);
+    let modules = r#"[{"path": "", "type": "Transformer"}, {"path": "1", "type": "Pooling"}]"#;
+    sandbox.write("model/modules.json", modules);
+    sandbox.edit_json("model/config.json", |config| config["pad_token_id"] = 2.into());
+    let recipe = "[shard-writer]\nmax-seq-length = 16\n[burn-bert-mlm]\nmax-steps = 1\n";
+    let chain = ["corpus=text.txt", "recipe=mine.toml", "model=model", "prep", "train"];
+    sandbox.write("mine.toml", recipe);
+    just(&sandbox, &chain).fails(&["allow-mlm-on-embedding-model = true"]);
+    assert!(!sandbox.path("work").exists());
+    sandbox.write("mine.toml", format!("{recipe}allow-mlm-on-embedding-model = true\n"));
+    just(&sandbox, &chain).ok();
+    sandbox.write("mine.toml", recipe);
+    just(&sandbox, &chain).exits(0, &["up to date"]);
+}
+
+#[test]
 fn the_recipe_adapt_trims_the_vocabulary_of_a_model_from_the_recipe_modern() {
     let sandbox = Sandbox::default();
     sandbox.write("all.txt", corpus(200));
