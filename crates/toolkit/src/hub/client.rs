@@ -1,92 +1,21 @@
 //! Requests to the Hub or a mirror, with their redirects, retries and timeouts.
 
 use std::io::{self, Cursor, Read};
-use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use ureq::http::{Method, Request, Response, Uri};
+use ureq::http::{Method, Request, Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
-use super::{environment, is_hash};
-use crate::{Error, console};
+use super::environment::{self, Token};
+use super::failure::{Failure, with_retries, with_retries_within};
+use super::is_hash;
+use crate::console;
 
 const MAX_REDIRECTS: usize = 10;
-const RETRIES: u32 = 4;
-const FIRST_WAIT: Duration = Duration::from_millis(500);
-/// The Hub counts requests over five minutes.
-const MAX_WAIT: Duration = Duration::from_secs(300);
-
-/// Why a request failed.
-pub(super) struct Failure {
-    pub(super) cause: String,
-    kind: Kind,
-}
-
-#[derive(Clone, Copy)]
-enum Kind {
-    /// The Hub does not give us what we asked for.
-    Refused,
-    /// There is no connection, or what answers is not the Hub.
-    Unreachable,
-    /// The same request may succeed later: after this time, if the Hub names one.
-    Passing(Option<Duration>),
-}
-
-impl Failure {
-    pub(super) fn refused(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), kind: Kind::Refused }
-    }
-
-    pub(super) fn unreachable(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), kind: Kind::Unreachable }
-    }
-
-    pub(super) fn interrupted(cause: impl std::fmt::Display) -> Self {
-        Self { cause: format!("the transfer broke off: {cause}"), kind: Kind::Passing(None) }
-    }
-
-    pub(super) fn is_passing(&self) -> bool {
-        matches!(self.kind, Kind::Passing(_))
-    }
-
-    pub(super) fn help(&self) -> &'static str {
-        match self.kind {
-            Kind::Refused => {
-                "check the name and the revision; a private or gated model needs HF_TOKEN"
-            }
-            Kind::Unreachable => {
-                "check the path, or else the connection, the proxy and HF_ENDPOINT"
-            }
-            Kind::Passing(_) => {
-                "run the same command again later; a download goes on where it stopped"
-            }
-        }
-    }
-
-    pub(super) fn at(self, label: &Path) -> Error {
-        Error::at(label, &self.cause).help(self.help())
-    }
-}
-
-/// Repeats `request` while its failure may pass, and waits twice as long each time.
-pub(super) fn with_retries<T>(
-    mut request: impl FnMut() -> Result<T, Failure>,
-) -> Result<T, Failure> {
-    for retry in 0..RETRIES {
-        let Failure { cause, kind } = match request() {
-            Err(failure) => failure,
-            done => return done,
-        };
-        let Kind::Passing(asked) = kind else { return Err(Failure { cause, kind }) };
-        let wait = asked.unwrap_or(FIRST_WAIT * 2_u32.pow(retry)).min(MAX_WAIT);
-        console::note(format_args!("{cause}; trying again in {:.1} s", wait.as_secs_f64()));
-        std::thread::sleep(wait);
-    }
-    request()
-}
 
 /// What the Hub says of a file.
 #[derive(Default)]
@@ -104,7 +33,9 @@ pub(super) struct Client {
     agent: Agent,
     endpoint: String,
     id: String,
-    token: Option<String>,
+    token: Option<Token>,
+    /// Whether the Hub has rejected the token, and serves this model without one.
+    is_anonymous: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -126,6 +57,7 @@ impl Client {
             endpoint: environment::endpoint(),
             id: id.into(),
             token: environment::token(),
+            is_anonymous: Arc::default(),
         }
     }
 
@@ -134,9 +66,12 @@ impl Client {
     }
 
     /// A repository may hold only a model, a tokenizer or an adapter, so several files are tried.
-    pub(super) fn commit_of(&self, revision: &str) -> Result<String, Failure> {
+    /// `patience` is the longest wait for a busy Hub.
+    pub(super) fn commit_of(&self, revision: &str, patience: Duration) -> Result<String, Failure> {
         for file in ["config.json", "tokenizer.json", "vocab.txt", "adapter_config.json"] {
-            if let Some(remote) = self.describe(revision, file)? {
+            if let Some(remote) =
+                with_retries_within(patience, || self.describe_once(revision, file))?
+            {
                 let stranger =
                     || Failure::unreachable("what answers is not the Hub: it names no commit");
                 return remote.commit.filter(|commit| is_hash(commit)).ok_or_else(stranger);
@@ -149,27 +84,29 @@ impl Client {
 
     /// `None` if there is no such file.
     pub(super) fn describe(&self, revision: &str, file: &str) -> Result<Option<Remote>, Failure> {
-        with_retries(|| {
-            let mut url = self.url(revision, file);
-            let mut remote = Remote { url: url.clone(), ..Remote::default() };
-            for _ in 0..MAX_REDIRECTS {
-                let Some(answer) = self.send(Method::HEAD, &url, None)? else { return Ok(None) };
-                let next = redirect(&url, &answer);
-                let own = |name| header(&answer, name).filter(|_| next.is_none());
-                let linked = header(&answer, "x-linked-etag").map(bare_etag);
-                let size = header(&answer, "x-linked-size").or(own("content-length"));
-                remote.commit = remote.commit.or(header(&answer, "x-repo-commit").map(Into::into));
-                remote.sha256 = linked.clone().filter(|etag| etag.len() == 64).or(remote.sha256);
-                remote.etag = remote.etag.or(linked).or(own("etag").map(bare_etag));
-                remote.bytes = size.and_then(|size| size.parse().ok());
-                // The store that holds a large file knows less of it than the Hub does.
-                match next {
-                    Some(next) if remote.etag.is_none() || remote.bytes.is_none() => url = next,
-                    _ => return Ok(Some(remote)),
-                }
+        with_retries(|| self.describe_once(revision, file))
+    }
+
+    fn describe_once(&self, revision: &str, file: &str) -> Result<Option<Remote>, Failure> {
+        let mut url = self.url(revision, file);
+        let mut remote = Remote { url: url.clone(), ..Remote::default() };
+        for _ in 0..MAX_REDIRECTS {
+            let Some(answer) = self.send(Method::HEAD, &url, None)? else { return Ok(None) };
+            let next = redirect(&url, &answer);
+            let own = |name| header(&answer, name).filter(|_| next.is_none());
+            let linked = header(&answer, "x-linked-etag").map(bare_etag);
+            let size = header(&answer, "x-linked-size").or(own("content-length"));
+            remote.commit = remote.commit.or(header(&answer, "x-repo-commit").map(Into::into));
+            remote.sha256 = linked.clone().filter(|etag| etag.len() == 64).or(remote.sha256);
+            remote.etag = remote.etag.or(linked).or(own("etag").map(bare_etag));
+            remote.bytes = size.and_then(|size| size.parse().ok());
+            // The store that holds a large file knows less of it than the Hub does.
+            match next {
+                Some(next) if remote.etag.is_none() || remote.bytes.is_none() => url = next,
+                _ => return Ok(Some(remote)),
             }
-            Err(Failure::unreachable("the Hub redirects in a loop"))
-        })
+        }
+        Err(Failure::unreachable("the Hub redirects in a loop"))
     }
 
     /// The content at `url`, or the `range` of it. `None` if there is no such file.
@@ -185,19 +122,60 @@ impl Client {
         Err(Failure::unreachable("the Hub redirects in a loop"))
     }
 
+    /// `None` if there is no such file.
     fn send(
         &self,
         method: Method,
         url: &str,
         range: Option<&str>,
     ) -> Result<Option<Response<ureq::Body>>, Failure> {
-        let unusable = |what: &str| Failure::unreachable(format!("{what} is not a valid address"));
-        let address: Uri = url.parse().map_err(|_| unusable(url))?;
-        let proxy = environment::proxy_for(&address).map(|proxy| Proxy::new(&proxy));
-        let proxy = proxy.transpose().map_err(|_| unusable("the proxy"))?;
+        let sends_token = origin(url) == origin(&self.endpoint) && !self.is_anonymous.load(Relaxed);
+        let token = self.token.as_ref().filter(|_| sends_token);
+        let mut answer = self.send_with_token(&method, url, range, token)?;
+        // The Hub rejects an expired or revoked token even where it needs none.
+        if let Some(token) = token.filter(|_| answer.status() == StatusCode::UNAUTHORIZED) {
+            let mut rejection = Failure::from_answer(answer.status(), answer.headers());
+            rejection.cause += &format!(" to the token in {}", token.source);
+            answer = self.send_with_token(&method, url, range, None)?;
+            if matches!(answer.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+                return Err(rejection);
+            }
+            self.is_anonymous.store(true, Relaxed);
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                console::warn(format_args!(
+                    "{}, so it is left out; private and gated models need a new one",
+                    rejection.cause
+                ));
+            });
+        }
+        match answer.status().as_u16() {
+            404 => Ok(None),
+            400.. => Err(Failure::from_answer(answer.status(), answer.headers())),
+            _ => Ok(Some(answer)),
+        }
+    }
+
+    /// One request, and its answer of any status.
+    fn send_with_token(
+        &self,
+        method: &Method,
+        url: &str,
+        range: Option<&str>,
+        token: Option<&Token>,
+    ) -> Result<Response<ureq::Body>, Failure> {
+        let address: Uri = url
+            .parse()
+            .map_err(|_| Failure::unreachable(format!("{url} is not a valid address")))?;
+        let proxy =
+            environment::proxy_for(&address).map(|proxy| parse_proxy(&proxy)).transpose()?;
+        // A proxy's whole address may hold a password.
+        let route = proxy.as_ref().map_or(String::new(), |proxy| {
+            format!(" through the proxy {}:{}", proxy.host(), proxy.port())
+        });
         let mut request = Request::builder().method(method).uri(address);
-        if let Some(token) = self.token.as_ref().filter(|_| origin(url) == origin(&self.endpoint)) {
-            request = request.header("authorization", format!("Bearer {token}"));
+        if let Some(token) = token {
+            request = request.header("authorization", format!("Bearer {}", token.secret));
         }
         if let Some(range) = range {
             request = request.header("range", range);
@@ -207,22 +185,26 @@ impl Client {
         let request =
             request.map_err(|error| Failure::refused(format!("the request is bad: {error}")))?;
         let answer = self.agent.run(self.agent.configure_request(request).proxy(proxy).build());
-        let answer = answer.map_err(|error| match error {
+        answer.map_err(|error| match error {
             ureq::Error::Timeout(ureq::Timeout::RecvResponse) => Failure::interrupted(error),
             ureq::Error::Io(cause) if is_dropped(&cause) => Failure::interrupted(cause),
-            _ => Failure::unreachable(format!("the Hub cannot be reached: {error}")),
-        })?;
-        let cause = format!("the Hub answers {}", answer.status());
-        match answer.status().as_u16() {
-            404 => Ok(None),
-            408 | 429 | 500.. => {
-                let seconds = header(&answer, "retry-after").and_then(|text| text.parse().ok());
-                Err(Failure { cause, kind: Kind::Passing(seconds.map(Duration::from_secs)) })
-            }
-            400.. => Err(Failure::refused(cause)),
-            _ => Ok(Some(answer)),
-        }
+            _ => Failure::unreachable(format!("the Hub cannot be reached{route}: {error}")),
+        })
     }
+}
+
+/// As in Python, a SOCKS5 proxy looks up the Hub's name itself: behind one, our own lookup often
+/// fails. `ureq` does that only for the scheme `socks5h`.
+fn parse_proxy(address: &str) -> Result<Proxy, Failure> {
+    let address = match address.trim().split_once("://") {
+        Some((scheme, rest)) if ["socks", "socks5"].contains(&&*scheme.to_lowercase()) => {
+            format!("socks5h://{rest}")
+        }
+        _ => address.trim().into(),
+    };
+    Proxy::new(&address).map_err(|_| {
+        Failure::unreachable("the proxy is not a valid http://, https:// or socks5:// address")
+    })
 }
 
 fn is_dropped(error: &io::Error) -> bool {

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
-use super::client::{Client, Failure, Remote, with_retries};
+use super::client::{Client, Remote};
+use super::failure::{Failure, with_retries};
 use crate::files::{self, write_error};
 use crate::{Progress, Result};
 

@@ -43,14 +43,27 @@ pub(super) fn endpoint() -> String {
     endpoint.trim().trim_end_matches('/').into()
 }
 
-pub(super) fn token() -> Option<String> {
+#[derive(Clone)]
+pub(super) struct Token {
+    pub(super) secret: String,
+    /// The variable or file that holds the token.
+    pub(super) source: String,
+}
+
+pub(super) fn token() -> Option<Token> {
     if is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
         return None;
     }
-    let file = path_in("HF_TOKEN_PATH").unwrap_or_else(|| home().join("token"));
-    let token = (variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")))
-        .or_else(|| std::fs::read_to_string(file).ok())?;
-    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
+    let in_variable = |name: &str| Some((variable(name)?, name.to_owned()));
+    let in_file = || {
+        let file = path_in("HF_TOKEN_PATH").unwrap_or_else(|| home().join("token"));
+        Some((std::fs::read_to_string(&file).ok()?, file.display().to_string()))
+    };
+    let (secret, source) = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]
+        .into_iter()
+        .find_map(in_variable)
+        .or_else(in_file)?;
+    Some(Token { secret: secret.trim().into(), source }).filter(|token| !token.secret.is_empty())
 }
 
 /// How long the Hub may stay silent.

@@ -6,14 +6,20 @@
 mod client;
 mod download;
 mod environment;
+mod failure;
 
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use self::client::{Client, Failure};
+use self::client::Client;
+use self::failure::{Failure, with_retries};
 use crate::files::{self, write_error};
 use crate::{At, Digest, Error, Result, console};
+
+/// The longest wait for a busy Hub, if the cache has a copy to use instead.
+const PATIENCE_WITH_CACHE: Duration = Duration::from_secs(5);
 
 /// One model repository, pinned to the commit that its revision stood for when it was opened.
 #[derive(Clone)]
@@ -41,7 +47,8 @@ impl Model {
             Some(switch) => Err(Failure::refused(format!("{switch} is set"))),
             None => {
                 let client = Client::new(id);
-                client.commit_of(revision).map(|commit| (client, commit))
+                let patience = if cached.is_some() { PATIENCE_WITH_CACHE } else { Duration::MAX };
+                client.commit_of(revision, patience).map(|commit| (client, commit))
             }
         };
         let (commit, client) = match (online, cached) {
@@ -129,7 +136,7 @@ impl Model {
     pub(crate) fn head(&self, file: &str, length: u64) -> Result<Option<Vec<u8>>> {
         let Some(client) = &self.client else { return Ok(None) };
         let range = format!("bytes=0-{}", length.saturating_sub(1));
-        let start = client::with_retries(|| {
+        let start = with_retries(|| {
             let Some(body) = client.get(&client.url(&self.commit, file), Some(&range))? else {
                 return Ok(None);
             };

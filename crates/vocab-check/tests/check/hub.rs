@@ -1,5 +1,11 @@
 //! Hub ids, against a small server on the loopback address.
 
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
 use testkit::faults::{Fault, NOT_PERMITTED};
 use testkit::hub::{Answer, Request, Server};
 use testkit::{Ran, SPECIALS, Sandbox};
@@ -220,4 +226,126 @@ fn a_file_whose_download_failed_is_not_absent_offline() {
     sandbox.run(CHECK).fails(&["tokenizer_config.json", "its download failed"]);
     check(&sandbox, &Server::start(|request, _| hub(request)), CHECK, &[]).ok();
     sandbox.run(CHECK).ok();
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_unless_the_model_is_cached() {
+    let limited = |quotas: &str| Answer::status(429).with(&format!("ratelimit: {quotas}"));
+    let server = Server::start(move |request, earlier| match earlier.len() {
+        0 => limited(r#""api";r=7;t=200, "resolvers"; r=0; t=1"#).with("retry-after: 0"),
+        // Every answer has this header, so it is the reason only if no request remains.
+        1 => limited(r#""resolvers";r=7;t=200"#).with("retry-after: 0"),
+        _ => hub(request),
+    });
+    let (sandbox, started) = (Sandbox::default(), Instant::now());
+    check(&sandbox, &server, CHECK, &[]).exits(0, &["again in 2.0 s", "again in 0.0 s"]);
+    assert!(started.elapsed() >= Duration::from_secs(2));
+
+    let server = Server::start(move |_, _| limited(r#""resolvers";r=0;t=9"#));
+    check(&sandbox, &server, CHECK, &[]).exits(0, &["cached copy", "429"]);
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[test]
+fn a_refusal_quotes_the_hubs_reason() {
+    for (status, code, message, words) in [
+        (401, "GatedRepo", "Restricted: café", ["Restricted: café", "ask for access"]),
+        (403, "GatedRepo", "Awaiting review", ["Awaiting review", "ask for access"]),
+        (403, "Other", "Wrong scope\u{202e}", ["Wrong scope<U+202E>", "may read this model"]),
+        (503, "Other", "Back at noon", ["Back at noon", "again later"]),
+    ] {
+        let server = Server::start(move |_, _| {
+            let answer = Answer::status(status).with(&format!("x-error-code: {code}"));
+            answer.with(&format!("x-error-message: {message}")).with("retry-after: 0")
+        });
+        check(&Sandbox::default(), &server, CHECK, &[("HF_TOKEN", "secret")]).fails(&words);
+    }
+}
+
+#[test]
+fn a_stale_token_stops_only_a_model_that_needs_one() {
+    let has_token = |request: &Request| request.header("authorization").is_some();
+    let server = Server::start(move |request, _| match request.path.starts_with("/owner/model/") {
+        _ if has_token(request) => Answer::status(401).with("x-error-message: It has expired"),
+        true => hub(request),
+        false => Answer::status(401).with("x-error-message: Log in"),
+    });
+    let sandbox = Sandbox::default();
+    sandbox.write("hf/token", "hf_stale\n");
+    let public = check(&sandbox, &server, CHECK, &[]).exits(0, &["It has expired", "hf/token"]);
+    assert_cached(&sandbox);
+    assert_eq!(server.requests().into_iter().filter(has_token).count(), 1);
+
+    let private =
+        check(&sandbox, &server, "vocab-check owner/private", &[("HF_TOKEN", "hf_stale")])
+            .fails(&["It has expired", "the token in HF_TOKEN"]);
+    assert!(!public.stderr.contains("hf_stale") && !private.stderr.contains("hf_stale"));
+}
+
+/// Starts a SOCKS5 proxy that takes the password `p@ss`, and leads every connection to `server`.
+/// Returns its host and port, and the host names that it is asked for.
+fn socks_proxy(server: &Server) -> (String, Receiver<Vec<u8>>) {
+    fn take(client: &mut TcpStream, count: usize) -> Vec<u8> {
+        let mut bytes = vec![0; count];
+        client.read_exact(&mut bytes).unwrap();
+        bytes
+    }
+    fn take_counted(client: &mut TcpStream) -> Vec<u8> {
+        let count = take(client, 1)[0];
+        take(client, count.into())
+    }
+    fn relay(mut from: TcpStream, mut to: TcpStream) {
+        thread::spawn(move || {
+            io::copy(&mut from, &mut to).and_then(|_| to.shutdown(Shutdown::Write))
+        });
+    }
+    const WITH_PASSWORD: u8 = 2;
+    const CONNECT_BY_NAME: [u8; 4] = [5, 1, 0, 3];
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, target) = (listener.local_addr().unwrap(), server.address.replace("http://", ""));
+    let (sender, names) = mpsc::channel();
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            assert_eq!(take(&mut client, 1), [5]);
+            assert!(take_counted(&mut client).contains(&WITH_PASSWORD));
+            client.write_all(&[5, WITH_PASSWORD]).unwrap();
+            assert_eq!(take(&mut client, 1), [1]);
+            let is_known =
+                [take_counted(&mut client), take_counted(&mut client)] == [b"user", b"p@ss"];
+            client.write_all(&[1, u8::from(!is_known)]).unwrap();
+            if is_known {
+                assert_eq!(take(&mut client, 4), CONNECT_BY_NAME);
+                sender.send(take_counted(&mut client)).unwrap();
+                let _port = take(&mut client, 2);
+                client.write_all(&[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]).unwrap();
+                let hub = TcpStream::connect(&target).unwrap();
+                relay(client.try_clone().unwrap(), hub.try_clone().unwrap());
+                relay(hub, client);
+            }
+        }
+    });
+    (address.to_string(), names)
+}
+
+#[test]
+fn a_socks_proxy_carries_the_download_and_looks_up_the_name() {
+    let server = Server::start(|request, _| hub(request));
+    let (proxy, names) = socks_proxy(&server);
+    let endpoint = server.address.replace("127.0.0.1", "localhost");
+    let through = |sandbox: &Sandbox, variable: &str, start: &str| {
+        let variables = [("HF_ENDPOINT", &*endpoint), (variable, &format!("{start}@{proxy}"))];
+        check(sandbox, &server, CHECK, &variables)
+    };
+    for (variable, scheme) in [("ALL_PROXY", "socks5"), ("http_proxy", "socks5h")] {
+        let sandbox = Sandbox::default();
+        through(&sandbox, variable, &format!("{scheme}://user:p%40ss")).ok();
+        assert_cached(&sandbox);
+    }
+    assert_eq!(Vec::from_iter(names.try_iter()), vec![b"localhost"; server.requests().len()]);
+
+    for (start, words) in [("socks5://user:guess", &*proxy), ("ftp://user:guess", "not a valid")] {
+        let failed = through(&Sandbox::default(), "ALL_PROXY", start).fails(&["proxy", words]);
+        assert!(!failed.stderr.contains("guess"));
+    }
 }
