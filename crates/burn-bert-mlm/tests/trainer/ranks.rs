@@ -92,6 +92,24 @@ fn without_mpi_a_rank_that_dies_or_hangs_ends_the_job_which_resumes() {
     assert!(sandbox.files("out") == sandbox.files("unbroken"));
 }
 
+#[test]
+fn the_slurm_script_asks_for_cores_and_hands_them_to_each_rank() {
+    let script = testkit::repository("tools/train.sbatch");
+    // sbatch reads options only up to the script's first command.
+    let text = std::fs::read_to_string(&script).unwrap();
+    let mut header = text.lines().take_while(|line| line.starts_with('#'));
+    let cores = header.find_map(|line| line.strip_prefix("#SBATCH --cpus-per-task="));
+    assert!(cores.unwrap().parse::<usize>().unwrap() > 1);
+
+    let with_mock_srun = r#"srun() { printf '%s|' "$@"; }; source "$0" --output-dir 'my model'"#;
+    let mut job = Command::new("bash");
+    job.args(["-c", with_mock_srun]).arg(script).env("SLURM_CPUS_PER_TASK", "12");
+    let arguments = Ran::from(job.output().unwrap()).ok().stdout;
+    let (for_srun, for_trainer) = arguments.split_once("burn-bert-mlm|").unwrap();
+    assert!(for_srun.contains("|--cpus-per-task=12|"), "{for_srun}");
+    assert_eq!(for_trainer, "train|--output-dir|my model|");
+}
+
 #[cfg(not(feature = "mpi"))]
 #[test]
 fn a_build_without_mpi_refuses_several_ranks() {
