@@ -226,6 +226,11 @@ Result cuCtxSetCurrent(void* context) {
     return SUCCESS;
 }
 
+Result cuCtxGetCurrent(void** context) {
+    *context = has_context ? &the_context : nullptr;
+    return SUCCESS;
+}
+
 Result cuCtxSynchronize() {
     NEEDS_CONTEXT;
     host_waits_for_all();

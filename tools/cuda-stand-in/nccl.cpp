@@ -121,11 +121,12 @@ Result ncclGetUniqueId(Id* id) {
 
 // STAND_IN_NCCL_HANG imitates cards between which peer-to-peer copies never arrive. With 1, the
 // collectives hang unless NCCL_P2P_DISABLE is 1; with `always`, even then; with `init`, this call hangs.
+// With `init-last`, it hangs on the last rank alone. With `abort`, the collectives and ncclCommAbort hang.
 Result ncclCommInitRank(Communicator** communicator, int ranks, Id id, int rank) {
     std::string hang = variable("STAND_IN_NCCL_HANG");
-    bool hangs = (uses_peer_to_peer() && hang == "1") || hang == "always";
+    bool hangs = (uses_peer_to_peer() && hang == "1") || hang == "always" || hang == "abort";
     while (hang == "init") pause();
-    std::lock_guard<std::recursive_mutex> guard(lock);
+    std::unique_lock<std::recursive_mutex> guard(lock);
     if (rank < 0 || rank >= ranks) return refused(INVALID_ARGUMENT, "no such rank");
     if (!has_context) return refused(CUDA_ERROR, "no context is current");
     auto* own = new Communicator{id.folder, rank, ranks};
@@ -134,6 +135,8 @@ Result ncclCommInitRank(Communicator** communicator, int ranks, Id id, int rank)
     // One rank that hangs stops them all.
     for (const std::string& theirs : own->meet(hangs ? "hangs" : "")) own->hangs |= !theirs.empty();
     communicators.insert(*communicator = own);
+    guard.unlock();
+    while (hang == "init-last" && rank == ranks - 1) pause();
     return SUCCESS;
 }
 
@@ -145,6 +148,7 @@ Result ncclCommGetAsyncError(Communicator* communicator, Result* error) {
 }
 
 Result ncclCommAbort(Communicator* communicator) {
+    while (variable("STAND_IN_NCCL_HANG") == "abort") pause();
     std::lock_guard<std::recursive_mutex> guard(lock);
     if (!communicators.erase(communicator)) return refused(INVALID_ARGUMENT, "not a communicator");
     end_hang(communicator);

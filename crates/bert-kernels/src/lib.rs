@@ -52,7 +52,7 @@ use burn_tensor::{Device, Tensor, TensorData};
 pub use crate::autodiff::{Activations, Caught, Loss, Root};
 pub use crate::backend::{Backend, KernelTime};
 pub use crate::bins::binned_scores;
-pub use crate::collectives::Collectives;
+pub use crate::collectives::{Collectives, SetupError};
 pub use crate::cpu::isa::Isa;
 pub use crate::cpu::{Cpu, memory};
 pub use crate::disk_cache::CacheEntry;

@@ -84,8 +84,7 @@ def test_the_sum_starts_during_the_backward_pass(train, tmp_path):
 
 
 def test_a_sum_that_starts_before_its_gradient_is_ready_is_caught(train):
-    # The check at the start waits three times.
-    done, _ = train("two", environment(cards=2, ignore_wait=4), ranks=2)
+    done, _ = train("two", environment(cards=2, ignore_wait=1), ranks=2)
     assert done.returncode == 2
     assert "ncclAllReduce: reads memory without being ordered after" in done.stderr
 
@@ -102,6 +101,42 @@ def test_the_host_sums_where_nccl_is_missing_or_wrong(train):
         done, figures = train(name, env, ranks=2)
         assert "summed on the host" in done.stderr and cause in done.stderr, done.stderr
         assert figures == expected
+
+
+def test_the_host_sums_where_nccl_hangs(train):
+    expected = alone(train)
+    for hang, variables, words in [
+        ("1", {}, "a first exchange within 3s. Try again with NCCL_P2P_DISABLE=1"),
+        ("always", {"NCCL_P2P_DISABLE": "1"}, "a first exchange within 3s. Set NCCL_DEBUG=INFO"),
+        ("init", {}, "on rank 0, NCCL has not joined the ranks within 3s"),
+        ("init-last", {}, "on rank 1, NCCL has not joined the ranks within 3s"),
+    ]:
+        env = environment(cards=2, nccl_hang=hang) | variables
+        done, figures = train(hang, env, ranks=2, nccl_timeout=3)
+        assert done.stderr.count("summed on the host") == 1 and words in done.stderr, done.stderr
+        assert figures == expected
+
+
+def test_both_remedies_for_a_hang_work(train):
+    expected, env = alone(train), environment(cards=2, nccl_hang=1)
+    for words, variables, backend in [
+        ("NCCL 2.28 sums", {"NCCL_P2P_DISABLE": "1"}, "nccl"),
+        ("the host sums", {}, "host"),
+    ]:
+        done, figures = train(backend, env | variables, ranks=2, ddp_backend=backend)
+        assert words in done.stderr and "warning" not in done.stderr, done.stderr
+        assert figures == expected
+
+
+@pytest.mark.parametrize(
+    ("hang", "backend", "words"),
+    [("1", "nccl", "NCCL cannot be used"), ("abort", "auto", "NCCL has left a GPU unusable")],
+)
+def test_a_hang_ends_the_job_where_the_host_cannot_take_over(train, hang, backend, words):
+    env = environment(cards=2, nccl_hang=hang)
+    done, _ = train("two", env, ranks=2, ddp_backend=backend, nccl_timeout=3)
+    assert done.returncode == 2 and done.stderr.count("error:") == 1, done.stderr
+    assert words in done.stderr and "--ddp-backend host" in done.stderr, done.stderr
 
 
 def test_idle_cards_are_named(train):

@@ -1,8 +1,8 @@
-//! How many processes a run has.
+//! How many processes a run has, and how they talk.
 
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use toolkit::{Error, Result};
 
 use super::launcher;
@@ -10,6 +10,8 @@ use super::launcher;
 const MOST_LOCAL_RANKS: usize = 64;
 /// As in Transformers. Rank 0 may take long over a download or a checkpoint, while the others wait.
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// NCCL usually starts within seconds, and more slowly with many machines.
+const NCCL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Several processes")]
@@ -22,6 +24,23 @@ pub(crate) struct RankFlags {
     /// End the job when nothing has come from the other ranks for this long [default: 30m]
     #[arg(long, value_name = "TIME", value_parser = seconds_or_time)]
     ddp_timeout: Option<Duration>,
+
+    /// What sums the ranks' gradients; auto takes NCCL where it works, and otherwise the host (the CPU)
+    #[arg(long, value_name = "NAME", value_enum, default_value_t)]
+    ddp_backend: DdpBackend,
+
+    /// Give up on NCCL if joining it and a first exchange take longer than this, or than half of
+    /// --ddp-timeout [default: 1m]
+    #[arg(long, value_name = "TIME", value_parser = seconds_or_time)]
+    nccl_timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub(super) enum DdpBackend {
+    #[default]
+    Auto,
+    Nccl,
+    Host,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +78,8 @@ pub(super) enum Start {
 pub(crate) struct Plan {
     pub(super) start: Start,
     pub(super) timeout: Duration,
+    pub(super) ddp_backend: DdpBackend,
+    pub(super) nccl_timeout: Duration,
 }
 
 impl RankFlags {
@@ -79,7 +100,10 @@ impl RankFlags {
             (_, None, Some(RankCount::Auto)) => Start::Local(cards()),
         };
         let start = if matches!(start, Start::Local(0 | 1)) { Start::Alone } else { start };
-        Ok(Plan { start, timeout: self.ddp_timeout.unwrap_or(TIMEOUT) })
+        let timeout = self.ddp_timeout.unwrap_or(TIMEOUT);
+        // The watchdog must not end the job while the ranks still wait for NCCL.
+        let nccl_timeout = self.nccl_timeout.unwrap_or(NCCL_TIMEOUT).min(timeout / 2);
+        Ok(Plan { start, timeout, ddp_backend: self.ddp_backend, nccl_timeout })
     }
 }
 

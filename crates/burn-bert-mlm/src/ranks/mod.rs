@@ -11,19 +11,21 @@ mod flags;
 mod gradient_sum;
 mod launcher;
 mod local;
+mod nccl_setup;
 mod ring;
 mod watchdog;
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toolkit::{Error, Outcome, Result, console};
 
 pub(crate) use self::exchange::Exchange;
-use self::flags::Start;
+use self::flags::{DdpBackend, Start};
 pub(crate) use self::flags::{Plan, RankFlags};
 pub(crate) use self::gradient_sum::{GradientSum, Summed};
 pub(crate) use self::launcher::local_rank;
@@ -35,6 +37,8 @@ pub(crate) struct Ranks {
     pub(crate) rank: usize,
     pub(crate) count: usize,
     ring: Option<Arc<Ring>>,
+    ddp_backend: DdpBackend,
+    nccl_timeout: Duration,
     /// Whether all ranks are failing at the same point, so that none is left waiting.
     fail_together: Cell<bool>,
 }
@@ -58,7 +62,14 @@ impl Ranks {
         }
         let watchdog = Watchdog::start(rank, plan.timeout, local::end);
         let ring = Arc::new(Ring::new(rank, count, link, watchdog));
-        let ranks = Self { rank, count, ring: Some(ring.clone()), fail_together: Cell::new(false) };
+        let ranks = Self {
+            rank,
+            count,
+            ring: Some(ring.clone()),
+            ddp_backend: plan.ddp_backend,
+            nccl_timeout: plan.nccl_timeout,
+            fail_together: Cell::new(false),
+        };
         ranks.any(false);
         local::forget_sockets();
 
@@ -78,7 +89,14 @@ impl Ranks {
 
     /// This process as a job of its own, whoever started it.
     pub(crate) fn alone() -> Self {
-        Self { rank: 0, count: 1, ring: None, fail_together: Cell::new(false) }
+        Self {
+            rank: 0,
+            count: 1,
+            ring: None,
+            ddp_backend: DdpBackend::Auto,
+            nccl_timeout: Duration::ZERO,
+            fail_together: Cell::new(false),
+        }
     }
 
     /// Marks an error that every rank meets here, so that it is reported once.

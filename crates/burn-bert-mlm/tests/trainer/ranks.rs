@@ -54,6 +54,8 @@ fn ranks_without_mpi_follow_one_rank() {
     sandbox.run(&format!("{TRAIN} --ranks auto --device cpu --output-dir auto --max-steps 1")).ok();
     let failed = sandbox.run(&format!("{TRAIN} --ranks 2 --output-dir text.txt/out"));
     failed.fails(&["rank 0: ", "text.txt"]);
+    let line = format!("{TRAIN} --ranks 2 --device cpu --ddp-backend nccl --output-dir nccl");
+    sandbox.run(&line).fails(&["NCCL cannot be used", "not a CUDA GPU"]);
 }
 
 #[test]

@@ -89,6 +89,7 @@ impl<'a> Trainer<'a> {
         let backend = job.stage.backend(job, &state)?;
         state.precision = Some(Precision::of(&*backend));
         job.ranks.require_same(&state.precision, "their precision")?;
+        let exchange = Exchange::open(job.ranks, &*backend)?;
         let (trainee, optimizer) = starting_point(job, &state, backend.clone())?;
         if let Some(scale) = state.embedding_scale.take() {
             trainee.model.scale_embeddings(1.0 / scale);
@@ -112,7 +113,7 @@ impl<'a> Trainer<'a> {
         let loss_scale = state.loss_scale.map(LossScale::from).unwrap_or_default();
         let gradients = trainee.model.new_gradients().scaled(&*backend, loss_scale);
         Ok(Self {
-            exchange: Exchange::open(job.ranks, &*backend),
+            exchange,
             sampler,
             batch_limit: job
                 .hardware
