@@ -17,6 +17,7 @@ pub mod memory;
 mod model_args;
 mod predict;
 mod ranks;
+mod remedies;
 mod score;
 mod sequences;
 mod shards;
@@ -32,6 +33,7 @@ use schemars::{Schema, schema_for};
 use toolkit::{Given, Outcome, Result};
 
 use crate::ranks::{RankFlags, Ranks};
+use crate::remedies::Running;
 
 /// Train, finetune, evaluate and run masked language models: BERT, RoBERTa, DistilBERT, ModernBERT
 #[doc(hidden)]
@@ -81,8 +83,23 @@ enum Command {
     CheckModel(check_model::Flags),
 }
 
+impl Command {
+    fn running(&self) -> Running {
+        match self {
+            Self::Train(_) => Running::Train,
+            Self::Eval(_) => Running::Eval,
+            Self::Finetune(_) => Running::Finetune,
+            Self::Compare(flags) => Running::Compare { keeps_runs: flags.keeps_runs() },
+            Self::Predict(_) => Running::Predict,
+            Self::CheckDevice(_) => Running::CheckDevice,
+            Self::FillMask(_) | Self::Score(_) | Self::CheckModel(_) => Running::Other,
+        }
+    }
+}
+
 #[doc(hidden)]
 pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
+    cli.command.running().set();
     match cli.command {
         Command::Train(flags) => {
             let plan = flags.ranks.plan(|| flags.compute.cuda_cards())?;

@@ -8,11 +8,10 @@ use std::alloc::{GlobalAlloc, Layout};
 use bert_kernels::memory::Allocator as Inner;
 use bert_model::Config;
 use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, System};
+use toolkit::advice::rerun_caveat;
 use toolkit::{Error, Result, console};
 
-pub(crate) const REMEDY: &str = "lower --per-device-train-batch-size and raise \
-    --gradient-accumulation-steps to match, add --gradient-checkpointing, or lower \
-    --per-device-eval-batch-size; if the weights alone are too large, choose a smaller --model-size";
+use crate::remedies::for_lack_of_memory;
 
 /// The kernels' allocator, but that it exits with status 2 where that has no memory left.
 pub struct Allocator;
@@ -20,7 +19,8 @@ pub struct Allocator;
 /// Allocates nothing, and takes no lock that the failing thread may hold.
 fn or_exit(memory: *mut u8) -> *mut u8 {
     if memory.is_null() {
-        for part in ["error: out of memory\n  help: ", REMEDY, "\n"] {
+        for part in ["error: out of memory\n  help: ", for_lack_of_memory(), rerun_caveat(""), "\n"]
+        {
             // SAFETY: the pointer and the length are those of one string.
             unsafe { libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.len()) };
         }
@@ -107,7 +107,7 @@ pub(crate) fn require_room_to_train(
                 "too little memory: the weights with their optimizer take at least {weights} and \
                  a batch {activations}, and there are {capacity}"
             );
-            Err(Error::new(cause).help(REMEDY))
+            Err(Error::new(cause).help(for_lack_of_memory()))
         }
     }
 }

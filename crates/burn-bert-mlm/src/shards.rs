@@ -29,7 +29,9 @@ pub(crate) fn require_fit(dirs: &[PathBuf], datasets: &[Dataset], config: &Confi
                 dir,
                 format!("its rows have {length} tokens, but the model has {positions} positions"),
             )
-            .help(format!("write the shards with --max-seq-length {positions} or less")));
+            .help(format!(
+                "write the shards with shard-writer's --max-seq-length {positions} or less"
+            )));
         }
     }
     Ok(())
@@ -158,6 +160,6 @@ fn pass<T: Send + 'static>(
     settings.shuffle = false;
     settings.last_batch = LastBatch::Short;
     settings.num_workers = workers;
-    let loader = Loader::new(vec![dataset.clone()], settings)?;
+    let loader = Loader::new(vec![dataset.clone()], settings)?.with_checked_reads();
     Ok(Box::new(loader.map_rows(map).take(loader.epoch_steps() as usize)))
 }

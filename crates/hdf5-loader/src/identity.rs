@@ -11,6 +11,8 @@ use toolkit::{At, Digest, Error, Result};
 
 /// How much of each end of a foreign shard goes into its digest.
 const SAMPLED_BYTES: u64 = 16 << 10;
+const RESTORE: &str = "to go on, restore the shards, as by writing them with their old settings; \
+    write other shards to another folder";
 
 /// A shard's content, as it was when its folder was opened.
 pub(crate) struct Identity {
@@ -41,16 +43,13 @@ impl Identity {
     /// `touch` their data to keep it from being purged.
     pub(crate) fn require_unchanged(&self) -> Result<()> {
         let mut stamp = self.stamp.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = Stamp::of(&self.path)?;
+        let now = Stamp::of(&self.path).map_err(|error| error.help(RESTORE))?;
         if now == *stamp {
             return Ok(());
         }
         let found = if self.is_listed { Digest::of_file(&self.path)? } else { sample(&self.path)? };
         if found != self.digest {
-            return Err(Error::at(&self.path, "has changed since this run started").help(
-                "to go on, restore the shards, as by writing them with their old settings; write \
-                 other shards to another folder",
-            ));
+            return Err(Error::at(&self.path, "has changed since this run started").help(RESTORE));
         }
         *stamp = now;
         Ok(())

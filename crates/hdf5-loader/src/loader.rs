@@ -92,6 +92,15 @@ impl Loader {
         Ok(Self { settings, order, reader, maskers, layouts, picker, state })
     }
 
+    /// The same stream, but that it fails rather than give a row of a shard that was written to
+    /// while it was open. That costs a `stat` for each shard in a batch.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_checked_reads(mut self) -> Self {
+        self.reader.check_reads();
+        self
+    }
+
     /// The global batches in an epoch, if its last may be short.
     #[doc(hidden)]
     pub fn epoch_steps(&self) -> u64 {
@@ -150,7 +159,10 @@ impl Loader {
         let Settings { num_workers, prefetch_factor, .. } = self.settings;
         let (mut loader, map, mut rows) = (self.clone(), Arc::new(map), Vec::new());
         let work = move |(span, pick): (Range<u64>, Option<Pick>)| {
-            let position = loader.read(&span, pick, &mut rows)?;
+            let position = loader.read(&span, pick, &mut rows);
+            // A change is the better explanation of a failed read, too.
+            loader.reader.require_unchanged()?;
+            let position = position?;
             let only = (loader.layouts.len() == 1).then_some(0);
             let source = pick.map(|pick| pick.source).or(only);
             let layout = loader.layouts[source.unwrap_or(0)];

@@ -1,5 +1,6 @@
 //! Reads rows of several datasets, with a bounded number of open files.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -34,6 +35,8 @@ pub(crate) struct Reader {
     most_open: NonZeroUsize,
     /// In stored order one for each dataset, since it holds that dataset's next rows.
     scratch: Vec<Scratch>,
+    /// The datasets and shards that were read since the last check. `None` if reads are not checked.
+    unchecked: Option<BTreeSet<(usize, usize)>>,
 }
 
 impl Reader {
@@ -41,13 +44,30 @@ impl Reader {
         let most_open = files_to_keep_open(&datasets, shuffled);
         let open = Arc::new(Mutex::new(LruCache::new(most_open)));
         let scratch = vec![Scratch::default(); if shuffled { 1 } else { datasets.len() }];
-        Self { datasets, open, most_open, scratch }
+        Self { datasets, open, most_open, scratch, unchecked: None }
+    }
+
+    /// Makes [`Reader::require_unchanged`] cover the reads from now on.
+    pub(crate) fn check_reads(&mut self) {
+        self.unchecked.get_or_insert_default();
+    }
+
+    /// Fails if a shard that was read since the last call may have given other rows than it had.
+    pub(crate) fn require_unchanged(&mut self) -> Result<()> {
+        let read = self.unchecked.as_mut().map(std::mem::take).unwrap_or_default();
+        let check = |(source, number): (usize, usize)| {
+            self.datasets[source].identities[number].require_unchanged()
+        };
+        read.into_iter().try_for_each(check)
     }
 
     pub(crate) fn read(&mut self, source: usize, index: u64, row: &mut Row) -> Result<()> {
         let dataset = &self.datasets[source];
         let (number, index) = dataset.locate(index);
         let shard = &dataset.shards[number];
+        if let Some(unchecked) = &mut self.unchecked {
+            unchecked.insert((source, number));
+        }
         let open = || self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let cached = open().get(&(source, number)).cloned();
         let file = match cached {

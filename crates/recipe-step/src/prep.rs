@@ -5,10 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use toolkit::{Error, Format, Recipe, Result, console, files};
+use toolkit::{Error, Format, InUse, Recipe, Result, console, files};
 
 use crate::tool::Tool;
-use crate::train::TRAINER;
+use crate::train::{TRAINER, prepared_names};
 use crate::{Chain, if_set, sources};
 
 const READING_KEYS: [&str; 7] = [
@@ -24,6 +24,10 @@ const READING_SWITCHES: [&str; 2] = ["no-quoting", "skip-invalid"];
 
 /// Also refuses a model or tokenizer that a later step could not use.
 pub(crate) fn check_recipe(chain: &Chain) -> Result<()> {
+    // `shard-writer` would refuse a running job's shards only after the split had been replaced.
+    for name in prepared_names(chain)? {
+        InUse::require_released(&chain.shards_dir(&name, "train"), Format::SHARDS)?;
+    }
     for name in [
         "corpus-clean",
         "corpus-split",

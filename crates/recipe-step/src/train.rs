@@ -63,7 +63,7 @@ pub(crate) fn last_text_source(chain: &Chain) -> Result<Option<PathBuf>> {
 }
 
 /// The names of the sources that `prep` wrote shards for.
-fn prepared_names(chain: &Chain) -> Result<Vec<PathBuf>> {
+pub(crate) fn prepared_names(chain: &Chain) -> Result<Vec<PathBuf>> {
     let Some(bytes) = files::find(&chain.names_file())? else { return Ok(vec![PathBuf::new()]) };
     let lines = bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
     Ok(lines.map(|line| OsStr::from_bytes(line).into()).collect())

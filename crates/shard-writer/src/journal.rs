@@ -49,9 +49,7 @@ impl Journal {
     ) -> Result<Self> {
         let path = output.reserve(FILE)?;
         let text = format!("{job}\n{}", String::from_iter(finished.values().map(line)));
-        output.write(FILE, text.as_bytes())?;
-        let file =
-            File::options().append(true).open(&path).map_err(|error| write_error(&path, error))?;
+        let file = toolkit::files::start_log(&path, text.as_bytes())?;
         Ok(Self { job, path, file })
     }
 

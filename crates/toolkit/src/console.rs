@@ -10,7 +10,7 @@ use indicatif::MultiProgress;
 use serde::Serialize;
 use unicode_categories::UnicodeCategories;
 
-use crate::{Error, Result};
+use crate::{Error, Result, advice};
 
 /// Libraries stay silent until a command's `main` says otherwise.
 static QUIET: AtomicBool = AtomicBool::new(true);
@@ -42,13 +42,15 @@ pub fn note(message: impl Display) {
 /// One line on standard error, even under `--quiet`: the result may not be what was meant.
 pub fn warn(message: impl Display) {
     if !SILENT.load(Ordering::Relaxed) {
-        to_stderr(format_args!("warning: {}", escape(&message.to_string())));
+        let message = advice::with_place_of_keys(message.to_string());
+        to_stderr(format_args!("warning: {}", escape(&message)));
     }
 }
 
 /// Prints an [`Error`], which escapes itself.
 pub fn report(error: impl Display) {
-    to_stderr(format_args!("error: {error}"));
+    let message = error.to_string();
+    to_stderr(format_args!("error: {message}{}", advice::rerun_caveat(&message)));
 }
 
 pub(crate) fn to_stderr(line: impl Display) {

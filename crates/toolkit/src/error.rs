@@ -51,6 +51,12 @@ impl Error {
         Self { help: Some(help.to_string()), ..self }
     }
 
+    /// Rewrites what to do next, if the error says that.
+    #[must_use]
+    pub fn map_help(self, rewrite: impl FnOnce(&str) -> String) -> Self {
+        Self { help: self.help.as_deref().map(rewrite), ..self }
+    }
+
     /// The place and the cause, without the help.
     pub fn first_line(&self) -> String {
         Self { help: None, ..self.clone() }.to_string()

@@ -5,12 +5,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 
-use crate::{At, Digest, Error, Result, console};
+use crate::advice::same_command;
+use crate::{At, Digest, Error, Result, console, permissions};
 
 /// Room for the history of a run of 80 million steps.
 const MAX_JSON_BYTES: u64 = 2 << 30;
@@ -69,6 +71,11 @@ impl Stamp {
         let found = path.metadata().at(path)?;
         Ok(Self { bytes: found.len(), modified: found.modified().ok() })
     }
+
+    /// Whether this file was last written before the `other`.
+    pub fn is_older_than(self, other: Self) -> bool {
+        self.modified < other.modified
+    }
 }
 
 /// Reads a file of at most `limit` bytes.
@@ -110,7 +117,8 @@ pub fn create_folder(dir: &Path) -> Result<()> {
     if exists(dir)? {
         return Ok(());
     }
-    fs::create_dir_all(dir).map_err(|error| write_error(dir, error))
+    fs::create_dir_all(dir).map_err(|error| write_error(dir, error))?;
+    permissions::restore(dir)
 }
 
 /// Writes a whole file atomically.
@@ -118,6 +126,20 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<Digest> {
     let mut file = NewFile::create(path)?;
     file.write_all(bytes).map_err(|error| write_error(path, error))?;
     file.finish()
+}
+
+/// Writes the start of a log atomically, and opens it for more. Its owner can write to it, even if
+/// the one that it replaces was read-only.
+pub fn start_log(path: &Path, start: &[u8]) -> Result<File> {
+    write(path, start)?;
+    let open = || {
+        let permissions = path.metadata()?.permissions();
+        if permissions.readonly() {
+            fs::set_permissions(path, fs::Permissions::from_mode(permissions.mode() | 0o200))?;
+        }
+        File::options().append(true).open(path)
+    };
+    open().map_err(|error| write_error(path, error))
 }
 
 /// Writes a JSON file atomically.
@@ -128,13 +150,15 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<Digest> 
 /// The error for a file that is there and cannot be read.
 pub fn read_error(path: &Path, cause: io::Error) -> Error {
     Error::at(path, format!("cannot read: {cause}"))
-        .help("check the permissions and the disk, then run the same command again")
+        .help(format!("check the permissions and the disk, then run {} again", same_command()))
 }
 
 /// The error for a write that failed.
 pub fn write_error(path: &Path, cause: io::Error) -> Error {
-    let mut error = Error::at(path, format!("cannot write: {cause}"))
-        .help("check the free space and the permissions, then run the same command again");
+    let mut error = Error::at(path, format!("cannot write: {cause}")).help(format!(
+        "check the free space and the permissions, then run {} again",
+        same_command()
+    ));
     error.is_disk_full = matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
     error
 }
@@ -153,12 +177,16 @@ pub fn sync(path: &Path) -> Result<()> {
 pub fn publish(path: &Path) -> Result<()> {
     let temporary = temporary_name(path);
     let folder = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-    let rename = || {
-        File::open(&temporary)?.sync_all()?;
-        fs::rename(&temporary, path)?;
-        File::open(folder)?.sync_all()
-    };
-    rename().map_err(|error| write_error(path, error))
+    let sync = |synced| File::open(synced)?.sync_all();
+    sync(temporary.as_path()).map_err(|error| write_error(path, error))?;
+    replace(path, &temporary)?;
+    sync(folder).map_err(|error| write_error(path, error))
+}
+
+/// Renames `new` to `path`, with the permissions of what it replaces.
+pub fn replace(path: &Path, new: &Path) -> Result<()> {
+    permissions::inherit(path, new)?;
+    fs::rename(new, path).map_err(|error| write_error(path, error))
 }
 
 /// Renames a file or folder to `NAME.suffix`, with a number if that is taken, and returns the new
@@ -169,8 +197,21 @@ pub fn set_aside(path: &Path, suffix: &str) -> Result<PathBuf> {
         number += 1;
         aside = path.with_added_extension(format!("{suffix}-{number}"));
     }
+    permissions::remember(path)?;
     fs::rename(path, &aside).map_err(|error| write_error(path, error))?;
     Ok(aside)
+}
+
+/// Sets aside one of our files that is no longer as it was written, since it is the only copy of
+/// someone's changes.
+pub fn keep_changed(path: &Path) -> Result<()> {
+    let aside = set_aside(path, "changed")?;
+    console::warn(format_args!(
+        "{} has changed since it was written, and is kept as {}",
+        path.display(),
+        aside.display()
+    ));
+    Ok(())
 }
 
 /// Removes a folder, with all that is in it, that may already be gone.
@@ -199,9 +240,15 @@ pub struct NewFile {
 impl NewFile {
     /// Starts the file under its temporary name.
     pub fn create(path: &Path) -> Result<Self> {
-        let file = File::create(temporary_name(path)).map_err(|error| write_error(path, error))?;
+        let temporary = temporary_name(path);
+        // A killed run may have left one that is read-only. Any real obstacle shows in the next line.
+        fs::remove_file(&temporary).ok();
+        let file = File::create(&temporary).map_err(|error| write_error(path, error))?;
         let file = BufWriter::with_capacity(1 << 18, file);
-        Ok(Self { path: path.into(), file, hasher: blake3::Hasher::new() })
+        let new = Self { path: path.into(), file, hasher: blake3::Hasher::new() };
+        // Private text must not be readable while it is written either.
+        permissions::inherit(path, &temporary)?;
+        Ok(new)
     }
 
     /// Where the file will be.

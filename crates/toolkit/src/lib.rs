@@ -19,6 +19,7 @@
 //! });
 //! ```
 
+pub mod advice;
 mod checkpoints;
 mod cli;
 pub mod console;
@@ -27,10 +28,13 @@ pub mod files;
 mod format;
 #[cfg(feature = "hub")]
 mod hub;
+mod in_use;
+mod ledger;
 mod manifest;
 mod output;
 mod parallel;
 pub mod parse;
+mod permissions;
 mod progress;
 pub mod random;
 mod recipe;
@@ -40,6 +44,7 @@ pub use checkpoints::{CHECKPOINT_PREFIX, checkpoint_step};
 pub use cli::{Given, Outcome, Threads, command, main};
 pub use error::{At, Error, Result};
 pub use format::Format;
+pub use in_use::InUse;
 pub use manifest::{Digest, Input, Manifest};
 pub use output::{OutputDir, holds_only_output, is_output_dir, require_finished};
 pub use parallel::ordered_map;

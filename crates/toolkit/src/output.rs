@@ -2,31 +2,22 @@
 //! that we replace and delete only those.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File, TryLockError};
-use std::io::{Read, Seek, Write};
+use std::fs;
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoints::newest_checkpoint;
+use crate::files::{NewFile, Stamp};
 use crate::format::require_known_output;
-use crate::{At, Digest, Error, Format, Input, Manifest, Result, console, files};
-
-/// Lines of `manifest<TAB>file`. It outlives the manifest, so it also marks an unfinished folder.
-const LEDGER: &str = ".bertsmith";
-
-fn entries(ledger: &str) -> impl Iterator<Item = (&str, &str)> {
-    ledger.lines().filter_map(|line| line.split_once('\t'))
-}
-
-fn read_ledger(dir: &Path) -> Result<String> {
-    Ok(String::from_utf8_lossy(&files::find(&dir.join(LEDGER))?.unwrap_or_default()).into())
-}
+use crate::ledger::{self, Ledger, entries};
+use crate::{At, Digest, Error, Format, InUse, Input, Manifest, Result, files, permissions};
 
 /// Whether all that is visible in `dir` was written by our tools.
 pub fn holds_only_output(dir: &Path) -> bool {
-    let ledger = fs::read_to_string(dir.join(LEDGER)).unwrap_or_default();
+    let ledger = fs::read_to_string(dir.join(ledger::FILE)).unwrap_or_default();
     let ours: BTreeSet<&str> = entries(&ledger).map(|(_, file)| file).collect();
     let mut names = dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
     names.all(|name| name.to_str().is_some_and(|name| name.starts_with('.') || ours.contains(name)))
@@ -34,7 +25,7 @@ pub fn holds_only_output(dir: &Path) -> bool {
 
 /// Whether one of our tools writes to `dir`.
 pub fn is_output_dir(dir: &Path) -> Result<bool> {
-    files::exists(&dir.join(LEDGER))
+    files::exists(&dir.join(ledger::FILE))
 }
 
 /// Fails if one of our tools began `path`, a folder or a file in one, and did not finish, or is
@@ -46,7 +37,7 @@ pub fn require_finished(path: &Path) -> Result<()> {
     } else {
         (path.parent().unwrap_or(path), path.file_name())
     };
-    let ledger = read_ledger(dir)?;
+    let ledger = ledger::read(dir)?;
     let manifests: BTreeSet<&str> = entries(&ledger)
         .filter(|(_, file)| name.is_none_or(|name| name == *file))
         .map(|(manifest, _)| manifest)
@@ -54,6 +45,9 @@ pub fn require_finished(path: &Path) -> Result<()> {
     for manifest in manifests {
         if !files::exists(&dir.join(manifest))? {
             let mut help = "run the command that wrote it again, and let it finish".to_owned();
+            if [Format::MODEL.manifest, Format::FINETUNED.manifest].contains(&manifest) {
+                help += ", without --overwrite-output-dir (or `overwrite=1`)";
+            }
             if let Some(checkpoint) = newest_checkpoint(dir)? {
                 help += &format!("; or use its newest checkpoint, {}", checkpoint.display());
             }
@@ -66,11 +60,10 @@ pub fn require_finished(path: &Path) -> Result<()> {
 /// An output folder that this process alone writes to.
 pub struct OutputDir {
     dir: PathBuf,
-    manifest: &'static str,
-    ledger: File,
-    owned: BTreeSet<String>,
-    /// Ledger lines of other tools that share the folder.
-    other_entries: String,
+    format: Format,
+    ledger: Ledger,
+    /// The files that were found to be as they were written, so that none is hashed twice.
+    verified: BTreeMap<String, Stamp>,
 }
 
 impl OutputDir {
@@ -78,29 +71,19 @@ impl OutputDir {
     pub fn claim(dir: &Path, format @ Format { manifest, .. }: Format) -> Result<Self> {
         format.require_known_in(dir)?;
         files::create_folder(dir)?;
-        let ledger = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(dir.join(LEDGER));
-        let mut ledger = ledger.map_err(|error| files::write_error(dir, error))?;
-        // Any other failure is a file system without locks, which is no reason to refuse the job.
-        if let Err(TryLockError::WouldBlock) = ledger.try_lock() {
-            return Err(Error::at(dir, "another run is writing to this folder")
-                .help("wait for it, or choose another --output-dir"));
-        }
-        let mut text = String::new();
-        ledger.read_to_string(&mut text).at(dir.join(LEDGER))?;
-        let (ours, others): (Vec<_>, Vec<_>) = entries(&text).partition(|e| e.0 == manifest);
-        let mut owned: BTreeSet<String> = ours.iter().map(|(_, file)| (*file).into()).collect();
+        let mut ledger = Ledger::lock(dir, manifest)?;
         // A copy made without hidden files has only the manifest to say what is ours.
         if let Some(Listing { outputs, .. }) = files::find_json(&dir.join(manifest))? {
-            owned.extend(outputs.into_keys().chain([manifest.into()]));
+            ledger.owned.extend(outputs.keys().cloned().chain([manifest.into()]));
+            ledger.written.extend(outputs);
         }
-        owned.retain(|name| Path::new(name).file_name().is_some_and(|file| file == name.as_str()));
-        let other_entries = others.iter().map(|(by, file)| format!("{by}\t{file}\n")).collect();
-        Ok(Self { dir: dir.into(), manifest, ledger, owned, other_entries })
+        let is_name = |name: &str| Path::new(name).file_name().is_some_and(|file| file == name);
+        ledger.owned.retain(|name| is_name(name));
+        ledger.written.retain(|name, _| {
+            Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+                && !name.contains(['\t', '\n'])
+        });
+        Ok(Self { dir: dir.into(), format, ledger, verified: BTreeMap::new() })
     }
 
     /// The folder.
@@ -110,7 +93,7 @@ impl OutputDir {
 
     /// The names that this tool has written here, in this run or an earlier one.
     pub fn owned(&self) -> &BTreeSet<String> {
-        &self.owned
+        &self.ledger.owned
     }
 
     /// The last run's manifest, if it had these settings and inputs and its output is intact.
@@ -119,7 +102,7 @@ impl OutputDir {
         S: DeserializeOwned + PartialEq,
         C: DeserializeOwned,
     {
-        let last = files::find_json::<Manifest<S, C>>(&self.dir.join(self.manifest))?;
+        let last = files::find_json::<Manifest<S, C>>(&self.dir.join(self.format.manifest))?;
         match last.filter(|last| last.settings == *settings && last.inputs == inputs) {
             Some(last) if last.is_intact(&self.dir)? => Ok(Some(last)),
             _ => Ok(None),
@@ -128,13 +111,13 @@ impl OutputDir {
 
     /// Whether the folder holds a finished result.
     pub fn is_finished(&self) -> Result<bool> {
-        files::exists(&self.dir.join(self.manifest))
+        files::exists(&self.dir.join(self.format.manifest))
     }
 
     /// Whether `name` is ours or unused.
     pub fn is_free(&self, name: &str) -> Result<bool> {
         let path = self.dir.join(name);
-        Ok(self.owned.contains(name)
+        Ok(self.ledger.owned.contains(name)
             || files::if_present(&path, path.symlink_metadata())?.is_none())
     }
 
@@ -155,9 +138,11 @@ impl OutputDir {
             let real = files::if_present(path, path.canonicalize())?;
             let name =
                 real.as_ref().and_then(|real| real.strip_prefix(&real_dir).ok()?.iter().next());
-            Ok(name.and_then(|name| name.to_str()).is_some_and(|name| self.owned.contains(name)))
+            Ok(name
+                .and_then(|name| name.to_str())
+                .is_some_and(|name| self.ledger.owned.contains(name)))
         };
-        for input in inputs.into_iter().filter(|_| !self.owned.is_empty()) {
+        for input in inputs.into_iter().filter(|_| !self.ledger.owned.is_empty()) {
             for path in [input.to_owned()].into_iter().chain(files::list(input)?) {
                 if is_ours(&path)? {
                     let cause = "is an input, and is in the output folder, which would replace it";
@@ -170,18 +155,15 @@ impl OutputDir {
 
     /// Takes `name` as ours, for a caller that has recognized it by its content.
     pub fn adopt(&mut self, name: &str) {
-        self.owned.insert(name.into());
+        self.ledger.owned.insert(name.into());
     }
 
-    /// Records `name` as ours before it is written, and returns its path.
+    /// Records `name` as ours before it is written, and returns its path. If someone has changed
+    /// what we left there, that is set aside.
     pub fn reserve(&mut self, name: &str) -> Result<PathBuf> {
         self.require_free(name)?;
-        if self.owned.insert(name.into()) {
-            let entry = format!("{}\t{name}\n", self.manifest);
-            self.ledger
-                .write_all(entry.as_bytes())
-                .map_err(|e| files::write_error(&self.dir, e))?;
-        }
+        self.release(name)?;
+        self.ledger.add(name)?;
         Ok(self.dir.join(name))
     }
 
@@ -190,55 +172,120 @@ impl OutputDir {
         files::write(&self.reserve(name)?, bytes)
     }
 
-    /// Sets aside those of the last run's outputs that pass `may_be_edited` and are no longer as
-    /// they were written, since they are the only copy of someone's changes.
-    pub fn keep_changes(&self, may_be_edited: impl Fn(&str) -> bool) -> Result<()> {
-        let last = files::find_json::<Listing>(&self.dir.join(self.manifest))?;
-        for (name, written) in last.into_iter().flat_map(|last| last.outputs) {
-            let path = self.dir.join(&name);
-            let is_inside =
-                Path::new(&name).components().all(|c| matches!(c, Component::Normal(_)));
-            if is_inside
-                && may_be_edited(&name)
-                && files::exists(&path)?
-                && !written.describes(&path)?
-            {
-                let aside = files::set_aside(&path, "changed")?;
-                console::warn(format_args!(
-                    "{} has changed since it was written, and is kept as {}",
-                    path.display(),
-                    aside.display()
-                ));
+    /// Replaces the last result by these small files, each a name and its text, and returns their
+    /// hashes. A full disk shows while the last result is still in place.
+    pub fn replace_with(&mut self, texts: &[(&str, String)]) -> Result<BTreeMap<String, Digest>> {
+        let mut written = Vec::new();
+        for (name, text) in texts {
+            self.require_free(name)?;
+            let mut file = NewFile::create(&self.dir.join(name))?;
+            let flushed = file.write_all(text.as_bytes()).and_then(|()| file.flush());
+            flushed.map_err(|error| files::write_error(file.path(), error))?;
+            written.push((*name, file));
+        }
+        self.keep_changes(|_| true)?;
+        self.invalidate()?;
+        let mut outputs = BTreeMap::new();
+        for (name, file) in written {
+            self.reserve(name)?;
+            outputs.insert(name.into(), file.finish()?);
+        }
+        Ok(outputs)
+    }
+
+    /// Notes what these files hold, so that later changes to them are kept. A manifest's outputs need
+    /// no such call.
+    pub fn record(&mut self, written: impl IntoIterator<Item = (String, Digest)>) -> Result<()> {
+        self.ledger.written.extend(written);
+        self.ledger.store()
+    }
+
+    /// The same for those of `names` that are files, as they are now.
+    pub fn record_files(&mut self, names: &[&str]) -> Result<()> {
+        for &name in names {
+            if let Some(bytes) = files::find(&self.dir.join(name))? {
+                self.ledger.written.insert(name.into(), Digest::of(&bytes));
             }
         }
-        Ok(())
+        self.ledger.store()
+    }
+
+    /// Sets aside the file `name` if it is not as it was recorded.
+    fn keep_if_changed(&mut self, name: &str) -> Result<()> {
+        let path = self.dir.join(name);
+        if !files::exists(&path)? {
+            return Ok(());
+        }
+        let stamp = Stamp::of(&path)?;
+        if self.verified.get(name) == Some(&stamp) || self.ledger.written[name].describes(&path)? {
+            self.verified.insert(name.into(), stamp);
+            return Ok(());
+        }
+        files::keep_changed(&path)
+    }
+
+    /// Comes before the file or folder `name` is written or deleted: keeps any changes to it, and
+    /// forgets what it held.
+    fn release(&mut self, name: &str) -> Result<()> {
+        let inside = format!("{name}/");
+        let from_name = self.ledger.written.range(name.to_owned()..).map(|(file, _)| file);
+        let files = from_name.take_while(|file| file.starts_with(name));
+        let files = Vec::from_iter(
+            files.filter(|file| *file == name || file.starts_with(&inside)).cloned(),
+        );
+        for file in &files {
+            self.keep_if_changed(file)?;
+            self.ledger.written.remove(file);
+        }
+        if files.is_empty() { Ok(()) } else { self.ledger.store() }
+    }
+
+    /// Sets aside those of the last run's outputs that pass `may_be_edited` and are no longer as
+    /// they were written. The others will be replaced unseen.
+    pub fn keep_changes(&mut self, may_be_edited: impl Fn(&str) -> bool) -> Result<()> {
+        self.require_released()?;
+        self.ledger.written.retain(|name, _| may_be_edited(name));
+        let names = Vec::from_iter(self.ledger.written.keys().cloned());
+        names.iter().try_for_each(|name| self.keep_if_changed(name))
+    }
+
+    /// Fails if a running job reads the folder.
+    pub fn require_released(&self) -> Result<()> {
+        InUse::require_released(&self.dir, self.format)
     }
 
     /// Marks the folder unfinished. Comes before any file is replaced.
     pub fn invalidate(&mut self) -> Result<()> {
-        let manifest = self.reserve(self.manifest)?;
-        self.rewrite_ledger()?;
+        self.require_released()?;
+        let manifest = self.reserve(self.format.manifest)?;
+        self.ledger.store()?;
+        permissions::remember(&manifest)?;
         files::remove(&manifest)
     }
 
     /// Deletes our files for which `stale` holds.
     pub fn remove_where(&mut self, stale: impl Fn(&str) -> bool) -> Result<()> {
-        for name in self.owned.extract_if(.., |name| stale(name)) {
-            let path = self.dir.join(name);
+        for name in Vec::from_iter(self.owned().iter().filter(|name| stale(name)).cloned()) {
+            self.release(&name)?;
+            let path = self.dir.join(&name);
+            permissions::remember(&path)?;
             files::remove(&files::temporary_name(&path))?;
             files::remove(&path)?;
+            self.ledger.owned.remove(&name);
         }
         Ok(())
     }
 
     /// Deletes one of our folders. If someone has put other files in it, those stay.
     pub fn remove_folder(&mut self, name: &str, is_ours: impl Fn(&str) -> bool) -> Result<()> {
+        self.release(name)?;
         let path = self.dir.join(name);
         let temporary = files::temporary_name(&path);
         files::remove_tree(&temporary)?;
         let (ours, others): (Vec<_>, Vec<_>) = files::list(&path)?
             .into_iter()
             .partition(|file| is_ours(&file.file_name().unwrap_or_default().to_string_lossy()));
+        ours.iter().chain([&path]).try_for_each(|old| permissions::remember(old))?;
         if !others.is_empty() {
             return ours.iter().try_for_each(|file| files::remove(file));
         }
@@ -247,7 +294,7 @@ impl OutputDir {
             fs::rename(&path, &temporary).at(&path)?;
             files::remove_tree(&temporary)?;
         }
-        self.owned.remove(name);
+        self.ledger.owned.remove(name);
         Ok(())
     }
 
@@ -257,41 +304,18 @@ impl OutputDir {
         outputs: &BTreeMap<String, Digest>,
         manifest: &impl Serialize,
     ) -> Result<()> {
-        let name = self.manifest;
+        let name = self.format.manifest;
         self.remove_where(|file| file != name && !outputs.contains_key(file))?;
         self.write_manifest(manifest)
     }
 
     /// Marks the folder finished.
     pub fn write_manifest(&mut self, manifest: &impl Serialize) -> Result<()> {
-        files::write_json(&self.reserve(self.manifest)?, manifest)?;
-        self.rewrite_ledger()
-    }
-
-    /// In place, because the lock belongs to this very file.
-    fn rewrite_ledger(&mut self) -> Result<()> {
-        let ours = self.owned.iter().map(|file| format!("{}\t{file}\n", self.manifest));
-        let text = self.other_entries.clone() + &ours.collect::<String>();
-        let path = self.dir.join(LEDGER);
-        if fs::read_to_string(&path).is_ok_and(|found| found == text) {
-            return Ok(());
-        }
-        // Shortened last, so that a full disk cannot leave it empty.
-        let mut write = || {
-            self.ledger.rewind()?;
-            self.ledger.write_all(text.as_bytes())?;
-            self.ledger.set_len(text.len() as u64)
-        };
-        write().map_err(|error| files::write_error(&path, error))
-    }
-}
-
-impl Drop for OutputDir {
-    /// A run that wrote nothing leaves nothing.
-    fn drop(&mut self) {
-        if self.owned.is_empty() && self.other_entries.is_empty() {
-            files::remove(&self.dir.join(LEDGER)).ok();
-        }
+        let path = self.reserve(self.format.manifest)?;
+        // The ledger gets the outputs' hashes too, since it stays when the manifest goes.
+        let listing = serde_json::to_value(manifest).and_then(serde_json::from_value::<Listing>);
+        self.record(listing.into_iter().flat_map(|listing| listing.outputs))?;
+        files::write_json(&path, manifest).map(drop)
     }
 }
 
@@ -337,7 +361,7 @@ mod tests {
         let dir = root.path().join("out");
         fs::create_dir(&dir).unwrap();
         fs::write(root.path().join("precious"), "").unwrap();
-        fs::write(dir.join(LEDGER), "split.json\t../precious\nsplit.json\t..\n").unwrap();
+        fs::write(dir.join(ledger::FILE), "split.json\t../precious\nsplit.json\t..\n").unwrap();
         OutputDir::claim(&dir, Format::SPLIT).unwrap().remove_where(|_| true).unwrap();
         assert!(root.path().join("precious").exists());
     }

@@ -15,7 +15,6 @@ mod trim;
 mod warnings;
 mod words;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use corpus_reader::{Corpus, ReadCounts, Reading};
@@ -184,14 +183,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         trimming,
     };
 
-    let files = tokenizer.files(None);
-    files.iter().try_for_each(|(name, _)| output.require_free(name))?;
-    output.keep_changes(|_| true)?;
-    output.invalidate()?;
-    let mut outputs = BTreeMap::new();
-    for (name, content) in files {
-        outputs.insert(name.into(), output.write(name, content.as_bytes())?);
-    }
+    let outputs = output.replace_with(&tokenizer.files(None))?;
     let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
     Ok(report(&manifest, own_rules, &cli.output_dir, ""))

@@ -10,6 +10,7 @@ pub mod tokenizers;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -149,6 +150,17 @@ impl Sandbox {
         let mut bytes = fs::read(self.path(name)).unwrap();
         edit(&mut bytes);
         self.write(name, bytes);
+    }
+
+    /// A file's permission bits.
+    #[track_caller]
+    pub fn mode(&self, name: &str) -> u32 {
+        self.path(name).metadata().unwrap().permissions().mode() & 0o777
+    }
+
+    /// Sets a file's permission bits.
+    pub fn set_mode(&self, name: &str, mode: u32) {
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(mode)).unwrap();
     }
 
     /// The files directly in a folder, with their contents.

@@ -15,12 +15,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 use toolkit::console::{self, count};
-use toolkit::{At, Commits, Digest, Error, Format, Outcome, OutputDir, Result, files, parse};
+use toolkit::{
+    At, Commits, Digest, Error, Format, Outcome, OutputDir, Result, advice, files, parse,
+};
 
 use self::grid::Grid;
 use self::tasks::Task;
 use crate::compute::{Compute, Hardware, Purpose};
-use crate::finetune::{self, Destination, Start, Sweep};
+use crate::finetune::{self, Destination, Hashed, Start, Sweep};
 use crate::model_args::Checkpoint;
 use crate::score::Pll;
 use crate::score::bits_per_byte::Passages;
@@ -74,6 +76,12 @@ pub(crate) struct Flags {
     pub(crate) compute: Compute,
 }
 
+impl Flags {
+    pub(crate) fn keeps_runs(&self) -> bool {
+        self.output_dir.is_some()
+    }
+}
+
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Entry {
     /// As it was given.
@@ -113,8 +121,7 @@ struct Measures {
 }
 
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
-    let open = |name: &PathBuf| Checkpoint::open(name, None, &Commits::new());
-    let models = flags.models.iter().map(open).collect::<Result<Vec<_>>>()?;
+    let models = flags.models.iter().map(|name| open(name)).collect::<Result<Vec<_>>>()?;
     let measures = Measures::read(flags, &models)?;
     let logs = models.iter().map(training_log).collect::<Result<Vec<_>>>()?;
     let mut output = flags.output_dir.as_deref().map(claim).transpose()?;
@@ -143,9 +150,20 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
             text_bytes: measures.passages.as_ref().map(Passages::bytes),
             models: &entries,
         })?;
+        output.record_files(&[PICTURE, Format::COMPARISON.manifest])?;
         text += &format!("\nthe picture is {}", console::path(&output.path().join(PICTURE)));
     }
     Ok(Outcome::new(&entries, text))
+}
+
+fn open(name: &Path) -> Result<Checkpoint> {
+    Checkpoint::open(name, None, &Commits::new()).map_err(|error| {
+        if advice::names_flag(&error.to_string(), "tokenizer") {
+            error.help("put its tokenizer.json into the model's folder")
+        } else {
+            error
+        }
+    })
 }
 
 /// A line with the rates to give `finetune` for this model, if any task tried several.
@@ -190,6 +208,12 @@ fn measure_all(
     work: &Path,
     hardware: &Hardware,
 ) -> Result<Vec<Entry>> {
+    let hashes = models.iter().map(Hashed::new).collect::<Result<Vec<_>>>()?;
+    let start_of = |&(index, has_random_weights): &(usize, bool)| Start {
+        checkpoint: &models[index],
+        hashed: &hashes[index],
+        has_random_weights,
+    };
     let shapes = Vec::from_iter(models.iter().map(shape_of));
     let first_of_shape =
         |index: usize| shapes.iter().position(|shape| *shape == shapes[index]).unwrap_or(index);
@@ -200,17 +224,20 @@ fn measure_all(
         results.insert((first_of_shape(index), true), Results::default());
     }
     // Finetuning takes over the signals, so all scoring comes before it.
-    for (&(index, has_random_weights), own) in &mut results {
-        measures.score(&Start { checkpoint: &models[index], has_random_weights }, own, hardware)?;
+    for (key, own) in &mut results {
+        measures.score(&start_of(key), own, hardware)?;
     }
-    for (&(index, has_random_weights), own) in &mut results {
+    for (key, own) in &mut results {
         for task in &measures.tasks {
-            let start = Start { checkpoint: &models[index], has_random_weights };
+            let start = start_of(key);
             console::note(format_args!("{start}: {}", task.name));
-            let sweep = Sweep::new(start, &task.data, &task.flags)?;
-            let dir = work.join(&sweep.digest().blake3[..16]);
-            let destination = Destination { dir: &dir, overwrite: false, exports_model: false };
-            own.tasks.insert(task.name.clone(), sweep.run(&destination, hardware)?);
+            let report = tasks::with_keys_in(&task.dir, || {
+                let sweep = Sweep::new(start, &task.data, &task.flags)?;
+                let dir = work.join(&sweep.digest().blake3[..16]);
+                let destination = Destination { dir: &dir, overwrite: false, exports_model: false };
+                sweep.run(&destination, hardware)
+            })?;
+            own.tasks.insert(task.name.clone(), report);
         }
     }
     let entry = |(index, model): (usize, &Checkpoint)| Entry {
@@ -250,6 +277,10 @@ impl Measures {
     /// Fills in the measures that take no training.
     fn score(&self, start: &Start, results: &mut Results, hardware: &Hardware) -> Result<()> {
         if self.passages.is_none() && self.pairs.is_none() {
+            // A model that does not load must show before the others have been finetuned.
+            if !start.has_random_weights {
+                start.checkpoint.load(hardware.backend(Purpose::Inference))?;
+            }
             return Ok(());
         }
         console::note(format_args!("{start}: scoring"));
@@ -264,6 +295,7 @@ impl Measures {
         } else {
             start.checkpoint.load(backend)?
         };
+        start.require_unchanged()?;
         if !loaded.model.load_head(&task, repository.name())? {
             console::warn(format_args!(
                 "{start} has no head for masked tokens, so it scores no text"

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use toolkit::{Error, Recipe, Result, console, files};
+use clap::{Args, Command};
+use toolkit::{Error, Recipe, Result, advice, console, files};
 
 use crate::finetune::{Data, TaskFlags};
 
@@ -11,12 +12,20 @@ const KEYS_FILE: &str = "task.toml";
 
 pub(super) struct Task {
     pub(super) name: String,
+    pub(super) dir: PathBuf,
     pub(super) flags: TaskFlags,
     pub(super) data: Data,
 }
 
 fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
+}
+
+/// Runs a part of `finetune`, whose messages name flags that the task in `dir` takes as keys.
+pub(super) fn with_keys_in<T>(dir: &Path, job: impl FnOnce() -> Result<T>) -> Result<T> {
+    let command = TaskFlags::augment_args(Command::new("task"));
+    let flags = command.get_arguments().filter_map(|flag| flag.get_long().map(String::from));
+    advice::with_flags_as_keys(flags.collect(), dir.join(KEYS_FILE).display().to_string(), job)
 }
 
 /// The file that `task.toml` gives under `key`, or else the one whose name starts with one of
@@ -65,7 +74,8 @@ fn read_task(dir: &Path, shared_flags: &[OsString]) -> Result<Option<Task>> {
         }
     }
     let flags = keys.parse(&arguments)?;
-    Ok(Some(Task { name: name_of(dir), data: Data::read(&flags)?, flags }))
+    let data = with_keys_in(dir, || Data::read(&flags))?;
+    Ok(Some(Task { name: name_of(dir), dir: dir.into(), data, flags }))
 }
 
 /// Every task in `dir`, or `dir` itself if it is one. `shared_flags` win over each `task.toml`.

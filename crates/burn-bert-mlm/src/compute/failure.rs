@@ -55,10 +55,9 @@ pub(crate) fn shortened(cause: &str) -> String {
 
 fn describe(gpu: &str, failure: Failure) -> Error {
     match failure {
-        Failure::OutOfMemory => {
-            Error::new(format!("{gpu} is out of memory")).help(crate::memory::REMEDY)
-        }
+        Failure::OutOfMemory => Error::new(format!("{gpu} is out of memory"))
+            .help(crate::remedies::for_lack_of_memory()),
         Failure::Other(cause) => Error::new(format!("{gpu} failed: {}", shortened(&cause)))
-            .help("a run resumes from its last checkpoint, also with --device cpu"),
+            .help(format!("{}, also with --device cpu", crate::remedies::after_crash())),
     }
 }

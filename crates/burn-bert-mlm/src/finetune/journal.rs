@@ -16,11 +16,12 @@ use super::problem::Counts;
 use super::settings::Settings;
 use super::trial::Trial;
 use crate::compute::Precision;
-use crate::train::MODEL_FILES;
+use crate::train::{self, MODEL_FILES};
 
 const PROGRESS: &str = "progress.json";
 const TRIALS: &str = "trials";
-const START_AGAIN: &str = "choose another --output-dir, or start again with --overwrite-output-dir";
+const START_AGAIN: &str = "to resume, give its settings and files again; to keep it, choose another \
+    --output-dir; to delete it and start again, add --overwrite-output-dir";
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Journal {
@@ -147,37 +148,37 @@ impl Folder {
         Ok(Self(output))
     }
 
-    /// The journal to go on with: that of the same job, or `wanted` in a folder without one.
-    pub(super) fn resume(&mut self, wanted: Journal, overwrite: bool) -> Result<Journal> {
+    /// The journal of the job that is here, if any. That job must be the `wanted` one.
+    pub(super) fn resume(&self, wanted: &Journal) -> Result<Option<Journal>> {
         let dir = self.0.path();
-        if let Some(mut journal) = if overwrite { None } else { Journal::find(dir)? } {
-            journal.require_continued_by(&wanted, dir)?;
-            if !journal.manifest.is_intact(dir)? {
-                console::warn(
-                    "the best run's files are not as they were written, so it is run again",
-                );
-                journal.best = None;
-            }
-            return Ok(journal);
+        let Some(mut journal) = Journal::find(dir)? else { return Ok(None) };
+        journal.require_continued_by(wanted, dir)?;
+        if !journal.manifest.is_intact(dir)? {
+            console::warn("the best run's files are not as they were written, so it is run again");
+            journal.best = None;
         }
+        Ok(Some(journal))
+    }
+
+    /// Deletes what an earlier job wrote.
+    pub(super) fn clear(&mut self) -> Result<()> {
         self.0.keep_changes(|_| true)?;
         // The old record goes first, so that no kill leaves it beside new files.
         self.0.remove_where(|name| name == PROGRESS)?;
         self.0.invalidate()?;
         self.0.remove_where(|name| MODEL_FILES.contains(&name))?;
         for trial in files::list(&self.0.path().join(TRIALS))? {
-            let is_ours = toolkit::is_output_dir(&trial)? && toolkit::holds_only_output(&trial);
-            if is_ours {
-                files::remove_tree(&trial)?;
+            if toolkit::is_output_dir(&trial)? {
+                train::remove_run(&trial)?;
             }
         }
-        Ok(wanted)
+        Ok(())
     }
 
     /// Marks the folder unfinished, and stores `journal`.
     pub(super) fn save(&mut self, journal: &Journal) -> Result<()> {
-        files::write_json(&self.0.reserve(PROGRESS)?, journal)?;
         self.0.keep_changes(|_| true)?;
+        files::write_json(&self.0.reserve(PROGRESS)?, journal)?;
         self.0.invalidate()
     }
 
@@ -205,7 +206,7 @@ impl Folder {
         for (name, text) in tokenizer.files(Some(inputs)) {
             outputs.insert(name.into(), self.0.write(name, text.as_bytes())?);
         }
-        Ok(())
+        self.0.record(outputs.clone())
     }
 
     pub(super) fn finish(&mut self, journal: &Journal) -> Result<()> {

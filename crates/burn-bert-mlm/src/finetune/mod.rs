@@ -1,5 +1,6 @@
 //! `finetune`: a job of several runs on labelled files, of which the best is exported.
 
+mod base;
 mod data;
 mod examples;
 mod flags;
@@ -11,13 +12,13 @@ mod report;
 mod settings;
 mod trial;
 
-use std::fmt;
 use std::path::Path;
 
 use serde_json::json;
 use toolkit::console::{self, count};
-use toolkit::{Commits, Digest, Input, Outcome, Repository, Result};
+use toolkit::{Commits, Digest, Input, Outcome, Repository, Result, advice};
 
+pub(crate) use self::base::{Hashed, Start};
 pub(crate) use self::data::Data;
 pub(crate) use self::flags::{Flags, TaskFlags};
 pub(crate) use self::journal::Journal;
@@ -27,23 +28,9 @@ pub(crate) use self::report::Report;
 use self::settings::Settings;
 use self::trial::{Shared, Trial};
 use crate::compute::{Hardware, Precision, Purpose};
-use crate::model_args::{Checkpoint, commits_of, digest_of};
+use crate::model_args::{Checkpoint, commits_of};
 use crate::ranks::Ranks;
 use crate::{sequences, train};
-
-/// The encoder that each run starts from.
-pub(crate) struct Start<'a> {
-    pub(crate) checkpoint: &'a Checkpoint,
-    /// Whether it takes only the checkpoint's shape and tokenizer.
-    pub(crate) has_random_weights: bool,
-}
-
-impl fmt::Display for Start<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let weights = if self.has_random_weights { " with random weights" } else { "" };
-        write!(f, "{}{weights}", self.checkpoint.repository.name().display())
-    }
-}
 
 /// Every run of one model on one task.
 pub(crate) struct Sweep<'a> {
@@ -73,7 +60,8 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
     if let Some(earlier) = &earlier {
         flags.model.use_recorded_tokenizer(&mut checkpoint, &earlier.manifest.inputs)?;
     }
-    let start = Start { checkpoint: &checkpoint, has_random_weights: false };
+    let hashed = Hashed::new(&checkpoint)?;
+    let start = Start { checkpoint: &checkpoint, hashed: &hashed, has_random_weights: false };
     let destination = Destination { dir, overwrite, exports_model: true };
     let report = Sweep::new(start, &data, &flags.task)?.run(&destination, hardware)?;
     report.advise();
@@ -93,7 +81,7 @@ impl<'a> Sweep<'a> {
         let model = if start.has_random_weights {
             Digest::of(json!(config).to_string().as_bytes())
         } else {
-            digest_of(repository)?
+            start.hashed.digest.clone()
         };
         let mut inputs = vec![
             ("model-name-or-path", model),
@@ -121,10 +109,10 @@ impl<'a> Sweep<'a> {
         let files = [&flags.train_file, &flags.validation_file].into_iter().chain(&flags.test_file);
         let inputs = files.map(AsRef::as_ref).chain([start.checkpoint.repository.name()]);
         let mut folder = Folder::claim(destination.dir, inputs)?;
-        let mut journal = folder.resume(journal, destination.overwrite)?;
-        if journal.next_trial().is_none() {
-            console::note(format_args!("{}: up to date", destination.dir.display()));
-        } else {
+        let earlier = if destination.overwrite { None } else { folder.resume(&journal)? };
+        let is_new = earlier.is_none();
+        let mut journal = earlier.unwrap_or(journal);
+        if let Some(first) = journal.next_trial() {
             let settings = journal.manifest.settings.clone();
             let problem = Problem::new(data, &start, &settings)?;
             let mut config = start.checkpoint.config.clone();
@@ -143,6 +131,14 @@ impl<'a> Sweep<'a> {
                 ranks: Ranks::alone(),
                 overwrite: destination.overwrite,
             };
+            if is_new {
+                // The folder stays as it is until the model is known to load.
+                train::try_start(&shared.job(first, destination.dir.into()))?;
+                folder.clear()?;
+            }
+            if destination.overwrite {
+                advice::note_overwritten();
+            }
             summarize(&shared, &journal);
             journal.precision = Some(Precision::of(&*shared.backend));
             journal.manifest.counts = problem.counts.clone();
@@ -156,6 +152,8 @@ impl<'a> Sweep<'a> {
                     None => console::warn(format_args!("the run at {name} diverged")),
                 }
             }
+        } else {
+            console::note(format_args!("{}: up to date", destination.dir.display()));
         }
         let report = Report::new(&journal, data)?;
         folder.finish(&journal)?;
@@ -187,7 +185,8 @@ fn run_trial(
     destination: &Destination,
 ) -> Result<Run> {
     let problem = shared.problem;
-    let mut fitted = train::fit(&shared.job(trial, folder.trial_dir(trial)?))?;
+    let job = shared.job(trial, folder.trial_dir(trial)?);
+    let mut fitted = train::fit(&job, || shared.start.require_unchanged())?;
     let mut run = Run { trial, score: None, test_score: None };
     if let Some(model) = &mut fitted.model {
         model.set_backend(shared.hardware.for_scores(&shared.backend));

@@ -11,6 +11,7 @@ use super::data::Data;
 use super::journal::{Best, Journal, Run};
 use super::metrics::{Metric, Scores, deviation, mean};
 use super::problem::{Counts, baseline};
+use crate::remedies;
 use crate::table::{points, table};
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -58,7 +59,7 @@ impl Report {
         let runs = &journal.runs;
         let exported = journal.best.clone().ok_or_else(|| {
             Error::new("every run diverged: its loss is not finite")
-                .help("give a lower --learning-rate, with --overwrite-output-dir")
+                .help(remedies::after_every_run_diverged())
         })?;
         // A rate at which a run diverged goes behind those at which none did.
         let merit = |rate: f64| {

@@ -61,7 +61,9 @@ impl RecordFile {
             let place = row.place;
             record(row, has_words, wanted.content != Content::Unlabelled).map_err(|cause| {
                 let error = Error::at(path, cause).line(place);
-                error.help("check --task and the columns, or drop such rows with --skip-invalid")
+                let task = if wanted.content == Content::Unlabelled { "" } else { "--task and " };
+                error
+                    .help(format!("check {task}the columns, or drop such rows with --skip-invalid"))
             })
         })?;
         if wanted.content != Content::Unlabelled {

@@ -1,5 +1,6 @@
 //! `predict`: a finetuned model's answer for each text, as Transformers' `pipeline` gives it.
 
+mod destination;
 mod output;
 mod tagging;
 
@@ -37,7 +38,8 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "NAME[,NAME]", value_delimiter = ',')]
     text_column: Vec<String>,
 
-    /// Write the results to a .csv, .tsv or .jsonl file; it replaces only earlier results
+    /// Write the results to a .csv, .tsv or .jsonl file; it replaces only earlier results that
+    /// are unchanged
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 

@@ -1,18 +1,19 @@
 //! Predictions for the terminal, and as a file. Either way each is one line or row.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
+use serde_json::{Value, json};
 use toolkit::console::{self, count, escape};
-use toolkit::{At, Error, Result, files};
+use toolkit::{At, Error, Result};
 
 use super::Prediction;
+use super::destination::Destination;
 use super::tagging::Tagged;
 
-/// How each kind of file that we write starts.
-const STARTS: [&str; 3] = ["line,text,", "line\ttext\t", "{\"line\":"];
+/// The header of each kind of table that we write.
+const HEADERS: [&str; 3] =
+    ["line,text,label,score", "line,text,text_pair,label,score", "line,text,words,tags"];
 
 /// The text with its entities marked as `[Oslo](LOC)`, or else each word as `word/TAG`.
 fn annotated(prediction: &Prediction, words: &[Tagged]) -> String {
@@ -85,8 +86,15 @@ fn table(predictions: &[Prediction], delimiter: u8) -> csv::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whether `line` is one of our headers, or a record with just our keys.
+fn is_our_first_line(line: &str) -> bool {
+    let keys = |record: Value| Some(Vec::from_iter(record.as_object()?.keys().cloned()));
+    HEADERS.contains(&line.replace('\t', ",").as_str())
+        || serde_json::from_str(line).ok().and_then(keys) == keys(json!(Prediction::default()))
+}
+
 pub(super) struct OutputFile<'a> {
-    path: &'a Path,
+    destination: Destination<'a>,
     /// `None` for JSON Lines.
     delimiter: Option<u8>,
 }
@@ -101,32 +109,18 @@ impl<'a> OutputFile<'a> {
             "jsonl" => None,
             _ => return Err(Error::at(path, "--output must end with .csv, .tsv or .jsonl")),
         };
-        let real = path.canonicalize().ok();
-        if real.is_some() && real == input.and_then(|input| input.canonicalize().ok()) {
-            return Err(Error::at(path, "is the input too").help("choose another --output"));
-        }
-        if let Some(file) = files::if_present(path, File::open(path))? {
-            let mut start = Vec::new();
-            file.take(16).read_to_end(&mut start).at(path)?;
-            if !start.is_empty() && !STARTS.iter().any(|own| start.starts_with(own.as_bytes())) {
-                return Err(Error::at(path, "is in the way, and holds no results of `predict`")
-                    .help("move it, or choose another --output"));
-            }
-        }
-        if let Some(folder) = path.parent().filter(|folder| *folder != Path::new("")) {
-            files::create_folder(folder)?;
-        }
-        Ok(Self { path, delimiter })
+        Ok(Self { destination: Destination::new(path, input, is_our_first_line)?, delimiter })
     }
 
     /// Returns a line that says so.
     pub(super) fn write(self, predictions: &[Prediction]) -> Result<String> {
         let line = |own| serde_json::to_string(own).expect("JSON") + "\n";
+        let path = self.destination.path;
         let bytes = match self.delimiter {
-            Some(delimiter) => table(predictions, delimiter).at(self.path)?,
+            Some(delimiter) => table(predictions, delimiter).at(path)?,
             None => String::from_iter(predictions.iter().map(line)).into(),
         };
-        files::write(self.path, &bytes)?;
-        Ok(format!("{}: {} result(s)", console::path(self.path), count(predictions.len())))
+        self.destination.write(&bytes)?;
+        Ok(format!("{}: {} result(s)", console::path(path), count(predictions.len())))
     }
 }

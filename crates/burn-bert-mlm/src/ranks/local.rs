@@ -16,6 +16,7 @@ use toolkit::{Error, Result, console};
 use super::launcher::{LOCAL_COUNT, LOCAL_RANK};
 use super::ring::Link;
 use super::watchdog::TICK;
+use crate::remedies;
 
 const SOCKETS: &str = "BERTSMITH_SOCKETS";
 /// A socket's buffer takes this much at once, so no thread is needed to send it.
@@ -108,8 +109,7 @@ fn end_for_lost_rank() -> ! {
     let started = started();
     if !started.children.is_empty() {
         console::report(
-            Error::new("another rank has ended, and with it the job")
-                .help("the same command resumes from the last checkpoint"),
+            Error::new("another rank has ended, and with it the job").help(remedies::after_crash()),
         );
     }
     end_with(started)

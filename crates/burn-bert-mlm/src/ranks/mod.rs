@@ -119,6 +119,11 @@ impl Ranks {
         votes[0] > 0.0
     }
 
+    /// Returns once every rank has come here.
+    pub(crate) fn barrier(&self) {
+        self.any(false);
+    }
+
     /// What rank 0 alone computes.
     pub(crate) fn on_rank_0<T: Serialize + DeserializeOwned>(
         &self,

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use toolkit::{Error, console};
 
+use crate::remedies;
+
 pub(super) const TICK: Duration = Duration::from_millis(100);
 
 /// It counts its own ticks and not the clock's, so that a job can be suspended.
@@ -23,10 +25,7 @@ impl Watchdog {
             }
             let timeout = humantime::format_duration(timeout);
             let cause = format!("rank {rank}: nothing has come from the other ranks for {timeout}");
-            console::report(Error::new(cause).help(
-                "one may hang, or have lost its link; the same command resumes. If they are only \
-                 slow, raise --ddp-timeout",
-            ));
+            console::report(Error::new(cause).help(remedies::after_timeout()));
             end()
         });
         Self(ticks)

@@ -8,7 +8,7 @@ pub(super) enum Session {}
 
 pub(super) fn join(launched: usize) -> Result<(usize, Box<dyn Link>, Session)> {
     Err(Error::new(format!("{launched} processes were started, but this build has no MPI")).help(
-        "on one machine, use --ranks instead; for several, build with `tools/just ranks=2 build` \
-         or `--features mpi`",
+        "on one machine, start one process, and give `train` --ranks; for several, build with \
+         `tools/just ranks=2 build` or `--features mpi`",
     ))
 }

@@ -133,7 +133,11 @@ pub(super) fn report(
         peak_memory_bytes: rehearsal.device_memory.unwrap_or(rehearsal.host_memory),
         peak_host_memory_bytes: rehearsal.host_memory,
         disk_bytes: costs.disk_bytes(steps, seconds),
-        advice: advice(RunLength { steps, tokens }),
+        advice: advice(RunLength {
+            steps,
+            tokens,
+            is_timed: matches!(job.length, Length::MaxSeconds(_)),
+        }),
     };
     let on_host = console::size(rehearsal.host_memory);
     let memory = match rehearsal.device_memory {

@@ -247,7 +247,7 @@ pub(super) struct LengthFlags {
     #[arg(conflicts_with_all = ["num_train_epochs", "max_steps"])]
     pub(super) max_time: Option<Duration>,
 
-    /// End a run that is under way after this many more steps, over which the rate falls to 0
+    /// End a run that is under way after this many more steps, at the end of which the rate is 0
     #[arg(long, value_name = "STEPS", value_parser = within(1, MAX_STEPS))]
     #[arg(conflicts_with_all = ["overwrite_output_dir", "dry_run"])]
     pub(super) finish_in: Option<u64>,

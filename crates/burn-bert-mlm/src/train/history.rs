@@ -29,9 +29,7 @@ impl History {
     /// Writes the file afresh, which drops whatever a killed run logged after its last checkpoint.
     pub(super) fn create(path: PathBuf, records: &[Record]) -> Result<Self> {
         let text = String::from_iter(records.iter().map(line));
-        files::write(&path, text.as_bytes())?;
-        let file =
-            File::options().append(true).open(&path).map_err(|error| write_error(&path, error))?;
+        let file = files::start_log(&path, text.as_bytes())?;
         let mut hasher = blake3::Hasher::new();
         hasher.update(text.as_bytes());
         Ok(Self { path, file, hasher })

@@ -31,7 +31,7 @@ impl Mixture {
         micro_batch_size: usize,
         ranks: &Ranks,
     ) -> Result<Self> {
-        let loader = loader(datasets.clone(), settings, ranks)?;
+        let loader = loader(datasets.clone(), settings, ranks)?.with_checked_reads();
         let has_weight =
             |&index: &usize| settings.weights.as_ref().is_none_or(|all| all[index] > 0.0);
         let drawn = Vec::from_iter((0..datasets.len()).filter(has_weight));

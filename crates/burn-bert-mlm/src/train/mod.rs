@@ -3,6 +3,7 @@
 mod card;
 mod defaults;
 mod estimate;
+mod finish;
 mod flags;
 mod history;
 pub(crate) mod intervals;
@@ -30,13 +31,13 @@ mod timing;
 mod trainer;
 mod watch;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::{self, count};
-use toolkit::{Given, Outcome, Result};
+use toolkit::{Given, InUse, Outcome, Result, advice};
 
 pub(crate) use self::estimate::Estimate;
 pub(crate) use self::flags::{EXAMPLE, Flags};
@@ -44,9 +45,11 @@ use self::job::Job;
 pub(crate) use self::parts::MODEL_FILES;
 use self::pretraining::Pretraining;
 use self::resume::ResumePoint;
+use self::schedule::Length;
 pub(crate) use self::state::State;
 pub(crate) use self::steering::SteeringFlags;
 use self::store::Store;
+pub(crate) use self::store::remove_run;
 use self::timing::Timing;
 use self::trainer::{Fitted, Trainer};
 pub(crate) use self::watch::plot::Curves;
@@ -92,6 +95,7 @@ pub(crate) fn run(
 ) -> Result<Outcome> {
     let started = Instant::now();
     let job = Pretraining::open(flags, given, ranks, hardware)?;
+    let _in_use = InUse::lock(job.input_paths.iter().map(PathBuf::as_path));
     let wanted = job.stage.initial_state(&job)?;
     ranks.require_same(&(&wanted, &job.options.intervals), "their data or settings")?;
     let here = ranks.on_this_machine();
@@ -114,11 +118,22 @@ pub(crate) fn run(
     let mut store = None;
     match ranks.on_rank_0(|| ResumePoint::of(&job, store.insert(Store::open(&job)?), wanted))? {
         ResumePoint::Finished(state) => {
+            if let (Some(_), Length::MaxSteps(_)) = (flags.length.max_time, state.length) {
+                console::note(
+                    "--model-size auto ended this run before its time, since more epochs would \
+                     gain little; to go on anyway, give a larger --num-train-epochs in place of \
+                     --max-time",
+                );
+            }
             Ok(report(dir, &state, Timing::default(), started, "up to date: "))
         }
         ResumePoint::GoesOnFrom(state) => {
             let mut trainer = Trainer::restore(&job, store, state, started)?;
-            trainer.train().map_err(|error| trainer.with_way_to_recover(error))?;
+            if job.options.overwrite_output_dir {
+                advice::note_overwritten();
+            }
+            let trained = trainer.train().map_err(|error| trainer.with_way_to_recover(error));
+            trained.and(trainer.close_logs())?;
             let (state, timing) = trainer.export()?;
             Ok(report(dir, &state, timing, started, ""))
         }
@@ -131,11 +146,20 @@ pub(crate) fn holds_a_run(dir: &Path) -> Result<bool> {
 }
 
 /// Carries a run of one process to its end, from its newest checkpoint, and writes no finished model.
-pub(crate) fn fit(job: &Job) -> Result<Fitted> {
+/// `check_loaded` is called between loading the model and the first step.
+pub(crate) fn fit(job: &Job, check_loaded: impl FnOnce() -> Result<()>) -> Result<Fitted> {
     let store = Store::open(job)?;
     let (ResumePoint::Finished(state) | ResumePoint::GoesOnFrom(state)) =
         ResumePoint::of(job, &store, job.stage.initial_state(job)?)?;
-    Trainer::restore(job, Some(store), state, Instant::now())?.fit()
+    let trainer = Trainer::restore(job, Some(store), state, Instant::now())?;
+    check_loaded()?;
+    trainer.fit()
+}
+
+/// Fails if the job's model does not load or fit. This writes nothing.
+pub(crate) fn try_start(job: &Job) -> Result<()> {
+    let state = job.stage.initial_state(job)?;
+    job.stage.start(job, &state, job.stage.backend(job, &state)?).map(drop)
 }
 
 fn report(dir: &Path, state: &State, timing: Timing, started: Instant, status: &str) -> Outcome {

@@ -33,7 +33,7 @@ impl Pretrained {
             && (model == output || model.parent() == Some(&output))
         {
             return Err(Error::at(name, "is in the output folder, where it could be replaced")
-                .help("choose another --output-dir; to resume, repeat the first command instead"));
+                .help("choose another --output-dir; to resume, repeat the first command without --overwrite-output-dir"));
         }
         let repository = Repository::open_pinned(name, commits)?;
         let config = Config::load(&repository)?;

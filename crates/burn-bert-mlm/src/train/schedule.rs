@@ -70,11 +70,12 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    /// The share of the peak rate for the step that follows `steps` finished ones. As in
-    /// Transformers, a warmup starts at 0.
-    pub(super) fn share_of_peak(&self, steps: u64, seconds: f64) -> f64 {
-        let (done, total) = self.length.position(steps, seconds);
-        let warmup = match (self.warmup, self.length) {
+    /// How long the rate rises, in the unit of the length. Under `--max-time`, a number of steps is
+    /// turned into seconds at the pace so far.
+    pub(super) fn warmup_length(&self, steps: u64, seconds: f64) -> f64 {
+        let (_, total) = self.length.position(steps, seconds);
+        match (self.warmup, self.length) {
+            _ if self.shape == Shape::Constant => 0.0,
             (Warmup::Steps(warmup), Length::MaxSteps(_)) => warmup as f64,
             (Warmup::Steps(warmup), Length::MaxSeconds(_)) if steps == 0 => warmup as f64,
             (Warmup::Steps(warmup), Length::MaxSeconds(_)) => {
@@ -82,7 +83,18 @@ impl Schedule {
             }
             (Warmup::Ratio(ratio), Length::MaxSteps(_)) => (ratio * total).ceil(),
             (Warmup::Ratio(ratio), Length::MaxSeconds(_)) => ratio * total,
-        };
+        }
+    }
+
+    pub(super) fn is_warming_up(&self, steps: u64, seconds: f64) -> bool {
+        self.length.position(steps, seconds).0 < self.warmup_length(steps, seconds)
+    }
+
+    /// The share of the peak rate for the step that follows `steps` finished ones. As in
+    /// Transformers, a warmup starts at 0.
+    pub(super) fn share_of_peak(&self, steps: u64, seconds: f64) -> f64 {
+        let (done, total) = self.length.position(steps, seconds);
+        let warmup = self.warmup_length(steps, seconds);
         let left = |span: f64| ((total - done) / span.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
         match self.shape {
             Shape::Constant => 1.0,

@@ -227,6 +227,8 @@ fn speed(
 pub(crate) struct RunLength {
     pub(super) steps: u64,
     pub(super) tokens: f64,
+    /// Whether the clock ends it. `--model-size auto` may end a run of `--max-time` by its epochs.
+    pub(super) is_timed: bool,
 }
 
 /// What is out of proportion in a new model's run. Under `--max-time` only a dry run knows `length`.
@@ -248,11 +250,12 @@ pub(super) fn advice(config: &Config, text_tokens: u64, length: Option<RunLength
             text_tokens / config.vocab_size as u64
         ));
     }
-    let Some(RunLength { steps, tokens }) = length else { return advice };
+    let Some(RunLength { steps, tokens, is_timed }) = length else { return advice };
     if steps < FEWEST_STEPS {
+        let more = if is_timed { "--max-time" } else { "--num-train-epochs, as the only length" };
         advice.push(format!(
             "the run is too short: a new model needs some thousand steps, and this has {steps}. \
-             Give more --num-train-epochs or --max-time"
+             Give more {more}"
         ));
     } else if tokens < 2.0 * weights(config) {
         let smaller = if is_above_tiny { ", or try --model-size auto" } else { "" };

@@ -249,18 +249,17 @@ impl State {
             return Ok(());
         }
         let rows = old.settings.global_batch_size;
-        let mut help = START_AGAIN.to_owned();
-        if rows != new.settings.global_batch_size {
-            help = format!(
-                "to resume, make ranks × batch size × accumulation steps {rows}; or {help}"
-            );
-        }
-        if is_only_shorter {
-            help =
-                format!("to end it sooner, keep its length and add --finish-in STEPS; or {help}");
-        }
+        let safe_way = if is_only_shorter {
+            "to end it sooner, keep its length and add --finish-in STEPS".into()
+        } else if rows != new.settings.global_batch_size {
+            format!("to resume, make ranks × batch size × accumulation steps {rows}")
+        } else {
+            "to resume, give the settings and data that it started with".into()
+        };
+        let help = format!("{safe_way}; or {START_AGAIN}");
         Err(Error::at(dir, format!("holds another run: {}", changes.join("; "))).help(help))
     }
 }
 
-pub(super) const START_AGAIN: &str = "choose another --output-dir (or `out=`), or start again by adding --overwrite-output-dir (or `overwrite=1`)";
+pub(super) const START_AGAIN: &str = "choose another --output-dir (or `out=`); or, to delete that run with \
+    its checkpoints and start again, add --overwrite-output-dir (or `overwrite=1`)";

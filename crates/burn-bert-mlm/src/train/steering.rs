@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::{self, count};
 
+use super::finish::Finish;
 use super::state::State;
 
 /// What the command asks for.
@@ -22,26 +23,6 @@ pub(super) struct Steering {
     /// The peak rate since the run recovered, in place of `learning_rate`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) recovery_learning_rate: Option<f64>,
-}
-
-/// A last stretch, over which the rate falls in a line to 0.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(super) struct Finish {
-    pub(super) from_step: u64,
-    pub(super) steps: u64,
-    /// The rate at its start, as a share of the peak.
-    share: f64,
-}
-
-impl Finish {
-    pub(super) fn last_step(self) -> u64 {
-        self.from_step + self.steps
-    }
-
-    /// The share of the peak rate for the step that follows `steps` finished ones.
-    pub(super) fn share_after(self, steps: u64) -> f64 {
-        self.share * self.last_step().saturating_sub(steps) as f64 / self.steps as f64
-    }
 }
 
 impl SteeringFlags {
@@ -62,7 +43,6 @@ impl SteeringFlags {
         }
         if let Some(steps) = self.new_finish_for(state) {
             let from_step = state.global_step;
-            let share = state.learning_rate_share();
             let (done, total) = state.length.position(from_step, state.seconds.unwrap_or(0.0));
             let steps_left = from_step as f64 * (total - done) / done;
             if steps as f64 > steps_left.round() {
@@ -71,7 +51,7 @@ impl SteeringFlags {
                     count(steps_left.round() as u64)
                 ));
             }
-            state.steering.finish = Some(Finish { from_step, steps, share });
+            state.steering.finish = Some(Finish::new(state, steps));
         }
     }
 
@@ -94,7 +74,8 @@ impl Steering {
             self.recovery_learning_rate.map(|rate| format!("the peak rate is changed to {rate:e}"));
         let finish = self.finish.map(|finish| {
             let [from, to] = [finish.from_step, finish.last_step()].map(count);
-            format!("the run ends at step {to}, with the rate falling from step {from}")
+            let course = if finish.rises() { "rising and then falling" } else { "falling" };
+            format!("the run ends at step {to}, with the rate {course} from step {from}")
         });
         rate.into_iter().chain(finish).collect()
     }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use bert_model::tasks::{self, Task};
 use bert_model::{SentenceModules, WEIGHTS_FILE};
-use toolkit::files;
+use toolkit::files::{self, Stamp};
 use toolkit::{
-    CHECKPOINT_PREFIX, Error, Format, Manifest, OutputDir, Result, checkpoint_step, console,
+    CHECKPOINT_PREFIX, Error, Format, InUse, Manifest, OutputDir, Result, checkpoint_step, console,
 };
 
 use super::card::{self, write_card};
@@ -129,10 +129,15 @@ impl Store {
         }
     }
 
+    /// Deletes a checkpoint, but for what someone has changed in it.
     fn remove_checkpoint(&mut self, step: u64) -> Result<()> {
         let dir = self.checkpoint_dir(step);
-        if let Some(state) = files::find_json::<State>(&dir.join(state::FILE))? {
-            SentenceModules::remove(&dir, state.manifest.outputs.keys())?;
+        match files::find_json::<State>(&dir.join(state::FILE))? {
+            Some(state) => {
+                keep_changed_files(&dir, &state)?;
+                SentenceModules::remove(&dir, state.manifest.outputs.keys())?;
+            }
+            None => self.set_aside(step)?,
         }
         self.output.remove_folder(&checkpoint_name(step), is_in_checkpoint)
     }
@@ -171,9 +176,16 @@ impl Store {
     /// Marks the folder unfinished, and clears the way for the steps after `state`'s. Only
     /// `overwrite` deletes a checkpoint.
     pub(super) fn cut_back_to(&mut self, state: &State, overwrite: bool) -> Result<()> {
-        let step = state.global_step;
+        self.output.require_released()?;
         if !overwrite {
             self.keep_finished_weights(state)?;
+        }
+        self.discard_after(state.global_step, overwrite)
+    }
+
+    fn discard_after(&mut self, step: u64, overwrite: bool) -> Result<()> {
+        for later in self.recorded_steps().into_iter().filter(|&recorded| recorded > step) {
+            InUse::require_released(&self.checkpoint_dir(later), Format::MODEL)?;
         }
         let card = self.output.path().join(watch::CARD);
         if step == 0 && card::is_edited(&card)? {
@@ -250,10 +262,15 @@ impl Store {
     }
 
     /// Deletes the interim checkpoints that two newer ones follow, and then the oldest beyond `limit`,
-    /// but never the newest or the best.
+    /// but never the newest, the best, or one that a running job reads.
     pub(super) fn rotate(&mut self, limit: Option<usize>, state: &mut State) -> Result<()> {
         let mut steps = self.steps()?;
-        let spared = [steps.last().copied(), state.best_step(|step| steps.contains(&step))];
+        let mut spared = vec![steps.last().copied(), state.best_step(|step| steps.contains(&step))];
+        for &step in &steps {
+            if InUse::is_held(&self.checkpoint_dir(step), Format::MODEL)? {
+                spared.push(Some(step));
+            }
+        }
         let is_expendable = |step: &u64| !spared.contains(&Some(*step));
         let older = steps.iter().copied().rev().skip(2).filter(is_expendable);
         for step in Vec::from_iter(older.filter(|step| state.interim_checkpoints.contains(step))) {
@@ -271,6 +288,13 @@ impl Store {
 
     pub(super) fn remove_checkpoints(&mut self) -> Result<()> {
         self.recorded_steps().into_iter().try_for_each(|step| self.remove_checkpoint(step))
+    }
+
+    /// Notes what the logs hold now that the run has stopped, so that changes to them are kept.
+    pub(super) fn record_logs(&mut self) -> Result<()> {
+        // The card has its hash in its last line.
+        let logs = Vec::from_iter(watch::FILES.into_iter().filter(|&name| name != watch::CARD));
+        self.output.record_files(&logs)
     }
 
     /// Writes the finished model, its results and its card, and the manifest last.
@@ -292,6 +316,33 @@ impl Store {
         write_card(&self.output.reserve(watch::CARD)?, state, parts)?;
         self.output.write_manifest(state)
     }
+}
+
+/// Sets aside those of a checkpoint's files that are not as `state` lists them. The state is written
+/// last, so older files need not be read.
+fn keep_changed_files(dir: &Path, state: &State) -> Result<()> {
+    let saved = Stamp::of(&dir.join(state::FILE))?;
+    for (name, written) in &state.manifest.outputs {
+        let path = dir.join(name);
+        if (is_in_checkpoint(name) || SentenceModules::includes(name))
+            && files::exists(&path)?
+            && !Stamp::of(&path)?.is_older_than(saved)
+            && !written.describes(&path)?
+        {
+            files::keep_changed(&path)?;
+        }
+    }
+    Ok(())
+}
+
+/// Deletes what a run wrote to `dir`, and the folder too unless it holds something else.
+pub(crate) fn remove_run(dir: &Path) -> Result<()> {
+    let output = OutputDir::claim(dir, Format::MODEL)?;
+    let mut store = Store { output, exported_alone: Vec::new() };
+    store.discard_after(0, true)?;
+    store.output.remove_where(|name| name == state::FILE)?;
+    drop(store);
+    if files::list(dir)?.is_empty() { files::remove_tree(dir) } else { Ok(()) }
 }
 
 pub(super) fn name_of(path: &Path) -> String {

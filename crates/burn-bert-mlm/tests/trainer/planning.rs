@@ -51,8 +51,12 @@ fn auto_says_why_and_a_resumed_run_keeps_its_choice() {
 fn auto_does_not_spend_hours_on_a_page_of_text() {
     let sandbox = Sandbox::with_shards(10, "--max-seq-length 24");
     let flags = "--model-size auto --max-time 100h";
-    train(&sandbox, "out", flags).exits(0, &["after 100 epochs", "100 steps"]);
-    train(&sandbox, "out", flags).exits(0, &["up to date"]);
+    let advice = "Give more --num-train-epochs, as the only length";
+    train(&sandbox, "out", flags).exits(0, &["after 100 epochs", "100 steps", advice]);
+    train(&sandbox, "out", &flags.replace("100h", "200h"))
+        .exits(0, &["up to date", "--num-train-epochs in place of --max-time"]);
+    train(&sandbox, "out", "--model-size auto --num-train-epochs 102")
+        .exits(0, &["resuming", "102 steps"]);
 }
 
 #[test]

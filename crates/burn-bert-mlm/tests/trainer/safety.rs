@@ -128,24 +128,11 @@ fn no_input_is_replaced_however_it_is_named() {
 fn shards_that_change_during_a_run_stop_it_and_touched_ones_do_not() {
     let sandbox = sandbox();
     let write = |dir: &str, seed: u8| {
-        let tool = testkit::tool("shard-writer");
-        format!(
-            "'{}' text.txt --tokenizer vocab --max-seq-length 24 --output-dir {dir} --seed {seed} >&2",
-            tool.display()
-        )
+        let flags = format!("--max-seq-length 24 --output-dir {dir} --seed {seed}");
+        sandbox.run(&format!("shard-writer text.txt --tokenizer vocab {flags}")).ok();
     };
-    let shell = |script: &str| {
-        assert!(
-            Command::new("sh")
-                .args(["-c", script])
-                .current_dir(sandbox.path(""))
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
-    };
-    shell(&write("held", 1));
+    write("held", 1);
+    write("other", 2);
     let line = |dir: &str| {
         format!(
             "{TRAIN} --eval-data held --max-steps 6 --save-steps 2 --eval-steps 3 --output-dir {dir}"
@@ -162,14 +149,14 @@ fn shards_that_change_during_a_run_stop_it_and_touched_ones_do_not() {
     };
     during("touch held/* shards/*", "touched").ok();
 
-    during(&write("held", 2), "out").fails(&["held/shard-00000.h5: has changed"]);
+    during("cp other/shard-00000.h5 held/", "out").fails(&["held/shard-00000.h5: has changed"]);
     assert_eq!(sandbox.checkpoints("out"), [2, 3]);
-    shell(&write("held", 1));
+    write("held", 1);
     sandbox.run(&line("out")).exits(0, &["resuming from out/checkpoint-3"]);
     assert_eq!(sandbox.read("out/metrics.csv"), sandbox.read("touched/metrics.csv"));
 
     during("cp held/shard-00000.h5 shards/", "spoiled")
-        .fails(&["shards/shard-00000.h5: has changed"]);
+        .fails(&["shards/shard-00000.h5: has changed", "step 2 is saved"]);
     assert_eq!(sandbox.checkpoints("spoiled"), [2]);
 }
 

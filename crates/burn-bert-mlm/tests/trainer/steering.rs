@@ -60,6 +60,27 @@ fn an_early_finish_decays_from_where_the_run_stands_and_survives_a_kill() {
 }
 
 #[test]
+fn a_finish_during_the_warmup_reaches_the_peak_rate_and_survives_a_kill() {
+    let sandbox = sandbox();
+    let shared = "--learning-rate 0.004 --save-steps 5 --logging-steps 1";
+    for (index, plan) in
+        ["--max-steps 100000", "--max-time 100h", "--max-steps 100000 --warmup-steps 5000"]
+            .into_iter()
+            .enumerate()
+    {
+        let (dir, flags) = (format!("out-{index}"), format!("{shared} {plan}"));
+        train_until(&sandbox, 10, &dir, &flags);
+        train_until(&sandbox, 20, &dir, &format!("{flags} --finish-in 20"));
+        train(&sandbox, &dir, &flags).exits(0, &["rising and then falling", "25 steps"]);
+        // The warmup takes at most a tenth of the 25 steps, and the decay 40% of the last 20.
+        let rates = sandbox.column(&dir, "learning_rate");
+        assert!(rates[5] < 1e-4 && rates[5..9].is_sorted(), "{rates:?}");
+        assert_close(&rates[8..18], &[0.004; 10], 1e-9);
+        assert_close(&rates[18..], &[35e-4, 30e-4, 25e-4, 20e-4, 15e-4, 10e-4, 5e-4], 1e-9);
+    }
+}
+
+#[test]
 fn a_run_against_the_clock_can_be_finished_in_steps() {
     let sandbox = sandbox();
     let flags =

@@ -1,7 +1,7 @@
 //! The text tools and the loader under failing reads, edited outputs and inputs that change.
 
 use testkit::Sandbox;
-use testkit::faults::Fault;
+use testkit::faults::{Fault, NO_SPACE};
 
 const TOOLS: [(&str, &str, &str); 3] = [
     ("corpus-split text.txt --validation-fraction 0.25", "split", "train.txt"),
@@ -36,6 +36,44 @@ fn an_output_that_someone_edited_is_kept() {
             assert_eq!(sandbox.read(&format!("{path}.{kept}")), edit);
         }
     }
+}
+
+#[test]
+fn an_edited_shard_is_kept() {
+    let sandbox = Sandbox::with_shards(12, "");
+    sandbox.write("shards/shard-00000.h5", "mine");
+    sandbox.run("shard-writer text.txt --tokenizer vocab --output-dir shards").ok();
+    assert_eq!(sandbox.read("shards/shard-00000.h5.changed"), "mine");
+    sandbox.run("hdf5-loader verify shards").ok();
+}
+
+#[test]
+fn a_result_that_replaces_another_keeps_its_permissions() {
+    let commands = TOOLS.map(|(command, ..)| command);
+    for command in commands.into_iter().chain(["corpus-clean text.txt"]) {
+        let (sandbox, line) = (Sandbox::with_format(1), format!("{command} --output-dir new"));
+        sandbox.run(&line).ok();
+        let before = sandbox.files("new");
+        let names = Vec::from_iter(before.keys().map(|name| format!("new/{name}")));
+        names.iter().for_each(|name| sandbox.set_mode(name, 0o600));
+        sandbox.edit("text.txt", |text| text.extend(b"\nOne more line about an owl.\n"));
+        sandbox.run(&line).ok();
+        assert!(sandbox.files("new") != before);
+        for name in &names {
+            assert_eq!(sandbox.mode(name), 0o600, "{name}, after {line}");
+        }
+    }
+}
+
+#[test]
+fn a_full_disk_leaves_the_last_vocabulary_whole() {
+    let sandbox = Sandbox::with_format(1);
+    let line = |size: u32| format!("vocab-train text.txt --output-dir new --vocab-size {size}");
+    sandbox.run(&line(150)).ok();
+    let before = sandbox.files("new");
+    let full = Fault { operation: "write", path: "vocab.txt", errno: NO_SPACE, ..Fault::default() };
+    sandbox.faulty(full, &line(140)).unwrap().fails(&["No space left"]);
+    assert!(sandbox.files("new") == before);
 }
 
 #[test]

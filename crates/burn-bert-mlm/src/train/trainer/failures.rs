@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use toolkit::advice::same_command;
 use toolkit::{Error, Result, console};
 
 use super::{Output, Trainer};
 use crate::compute::{Precision, pass_size};
 use crate::evaluate::{not_finite, require_finite};
 use crate::examples::HeldOut;
+use crate::remedies::{self, Running};
 use crate::totals::Totals;
 use crate::train::resume::is_good;
 
@@ -66,24 +68,31 @@ impl Trainer<'_> {
         };
         let rate = self.state.peak_learning_rate() / 3.0;
         error.help(format!(
-            "{start} at a third of the rate, run the same command with --recovery-learning-rate \
-             {rate:.1e} (or `recover={rate:.1e}`)"
+            "{start} at a third of the rate, add --recovery-learning-rate {rate:.1e} (or \
+             `recover={rate:.1e}`) to {}",
+            same_command()
         ))
     }
 
     /// Whether older checkpoints must stay, since the newest one's weights may be of no use.
     pub(super) fn needs_old_checkpoints(&self) -> bool {
         let Some(step) = self.state.blown_up_at else { return false };
-        console::warn(format_args!(
-            "the loss has been far worse than guessing since step {step}, so --save-total-limit \
-             deletes nothing. To go back, stop the run and add a lower --recovery-learning-rate"
-        ));
+        // Only `train` can go back. A job of `finetune` has its other rates.
+        if matches!(Running::get(), Running::Train) {
+            console::warn(format_args!(
+                "the loss has been far worse than guessing since step {step}, so --save-total-limit \
+                 deletes nothing. To go back, stop the run and add a lower \
+                 --recovery-learning-rate to {}",
+                same_command()
+            ));
+        }
         true
     }
 
     /// No further step will show whether the last update went wrong, so one more batch is tried.
     pub(super) fn require_sound_last_update(&mut self) -> Result<()> {
-        let next = self.next_batch()?;
+        let next = self.next_batch();
+        let next = self.save_if_failed(next)?;
         let predictions =
             next.micro_batches.first().map(|batch| pass_size::predict(&self.trainee.model, batch));
         self.require_finite_outputs(predictions.iter().flatten().flatten().map(|own| own.loss))
@@ -103,23 +112,30 @@ impl Trainer<'_> {
         Err(self.job.ranks.together(not_finite()))
     }
 
-    /// If held-out data has changed, the steps so far are sound, and go on once it is restored.
     pub(super) fn require_unchanged_or_save(&mut self, held_out: &[&dyn HeldOut]) -> Result<()> {
-        let unchanged = held_out.iter().try_for_each(|source| source.require_unchanged());
-        if self.job.ranks.any(unchanged.is_err()) && self.state.global_step > 0 {
-            self.save()?;
+        self.save_if_failed(held_out.iter().try_for_each(|source| source.require_unchanged()))
+    }
+
+    /// If a rank could not `read` its data, as when that has changed, the steps so far are sound and
+    /// are saved. They go on once the data is restored.
+    pub(super) fn save_if_failed<T>(&mut self, read: Result<T>) -> Result<T> {
+        if !self.job.ranks.any(read.is_err()) || self.state.global_step == 0 {
+            return read;
         }
-        unchanged
+        self.save()?;
+        // A rank that fails ends all the others, so it waits here until rank 0 has written.
+        self.job.ranks.barrier();
+        read.map_err(|error| self.with_saved_step(error))
+    }
+
+    pub(super) fn with_saved_step(&self, error: Error) -> Error {
+        error.map_help(|help| format!("step {} is saved; {help}", self.state.global_step))
     }
 
     pub(super) fn interruption(&self) -> Error {
         let step = self.state.global_step;
-        let saved = if step > 0 { ", which is saved" } else { "" };
-        let help = if self.job.options.overwrite_output_dir {
-            "to go on, run it again without --overwrite-output-dir (or `overwrite=1`)"
-        } else {
-            "to go on, run the same command again; to end sooner, add --finish-in STEPS (or `finish=STEPS`)"
-        };
-        self.job.ranks.together(Error::new(format!("interrupted at step {step}{saved}")).help(help))
+        let saved = if step > 0 && Running::get().resumes() { ", which is saved" } else { "" };
+        let error = Error::new(format!("interrupted at step {step}{saved}"));
+        self.job.ranks.together(error.help(remedies::after_interruption()))
     }
 }

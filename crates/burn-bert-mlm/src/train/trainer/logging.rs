@@ -77,7 +77,12 @@ impl Trainer<'_> {
         self.require_unchanged_or_save(&held_out)?;
         let interrupted = self.interrupted.clone();
         let should_stop = || interrupted.load(Ordering::Relaxed);
-        let Some(evaluation) = self.measure(&held_out, should_stop)? else { return Ok(()) };
+        let mut measured = self.measure(&held_out, should_stop);
+        // Several ranks cannot save here, since the others may be waiting inside the evaluation.
+        if self.job.ranks.count == 1 {
+            measured = self.save_if_failed(measured);
+        }
+        let Some(evaluation) = measured? else { return Ok(()) };
         self.require_finite_outputs([evaluation.validation_loss as f32])?;
         if !self.is_over() {
             for line in evaluation.brief_lines() {

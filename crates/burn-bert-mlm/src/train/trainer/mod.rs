@@ -95,6 +95,8 @@ impl<'a> Trainer<'a> {
             trainee.model.scale_embeddings(1.0 / scale);
         }
         let interrupted = signals::catch()?;
+        // Nothing in the folder is deleted until every rank has loaded its model.
+        job.ranks.barrier();
         let output = store.map(|store| Output::open(store, job, &trainee, &state)).transpose()?;
         let examples = job.stage.examples();
         let intervals = &job.options.intervals;
@@ -230,8 +232,9 @@ impl<'a> Trainer<'a> {
     /// One update: examples, gradients, optimizer.
     fn step(&mut self) -> Result<()> {
         let started = Instant::now();
-        let mut batch = self.next_batch()?;
+        let batch = self.next_batch();
         self.timing.waiting += started.elapsed();
+        let mut batch = self.save_if_failed(batch)?;
         self.prepare(&mut batch.micro_batches)?;
 
         let checkpointing = self.job.options.gradient_checkpointing;

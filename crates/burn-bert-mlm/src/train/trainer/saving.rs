@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use bert_model::Model;
+use toolkit::advice::same_command;
 use toolkit::{Digest, Error, Result, console};
 
 use super::Trainer;
@@ -53,7 +54,7 @@ fn known_length(job: &Job, trainee: &Trainee) -> Option<RunLength> {
     let Length::MaxSteps(steps) = job.length else { return None };
     let epochs = steps as f64 / job.stage.examples().epoch_steps() as f64;
     let tokens = epochs * trainee.unigram.as_ref().map_or(0, Unigram::tokens) as f64;
-    Some(RunLength { steps, tokens })
+    Some(RunLength { steps, tokens, is_timed: false })
 }
 
 impl Trainer<'_> {
@@ -81,6 +82,11 @@ impl Trainer<'_> {
             }
         }
         self.save()?;
+        // Every batch was checked as it was read, so the steps so far are sound. But a run that
+        // would come to a changed shard later had better stop now.
+        if self.output.is_some() && !self.is_over() {
+            self.examples.require_unchanged().map_err(|error| self.with_saved_step(error))?;
+        }
         Ok(true)
     }
 
@@ -103,7 +109,6 @@ impl Trainer<'_> {
 
     fn write_checkpoint(&mut self, embedding_scale: Option<f32>) -> Result<()> {
         let Some(Output { store, watch, history }) = &mut self.output else { return Ok(()) };
-        self.examples.require_unchanged()?;
         let mut stored = history.shortened(&self.state)?;
         stored.embedding_scale = embedding_scale;
         store.save(parts(self.job, &self.trainee), &self.optimizer, &mut stored)?;
@@ -133,6 +138,11 @@ impl Trainer<'_> {
         output.store.rotate(limit, &mut self.state)
     }
 
+    /// Comes when the loop has stopped, for whatever reason.
+    pub(in crate::train) fn close_logs(&mut self) -> Result<()> {
+        self.output.as_mut().map_or(Ok(()), |output| output.store.record_logs())
+    }
+
     /// Writes the finished model, with the last weights or the best.
     pub(in crate::train) fn export(self) -> Result<(State, Timing)> {
         let Self {
@@ -146,8 +156,10 @@ impl Trainer<'_> {
         if best != state.global_step {
             let dir = store.checkpoint_dir(best);
             if store.whole(best)?.is_none() {
-                return Err(Error::at(dir, "the best checkpoint is damaged")
-                    .help("delete it to export the next best"));
+                return Err(Error::at(dir, "the best checkpoint is damaged").help(format!(
+                    "move it elsewhere, and {} exports the next best",
+                    same_command()
+                )));
             }
             trainee = job.stage.restore(job, &dir, backend)?;
         }
@@ -163,10 +175,14 @@ impl Trainer<'_> {
         let model = match self.train() {
             Ok(()) => Some(self.trainee.model),
             Err(_) if self.diverged_at.is_some() => None,
-            Err(error) => return Err(error),
+            Err(error) => {
+                self.close_logs().ok();
+                return Err(error);
+            }
         };
-        let Output { store, mut watch, .. } = self.output.expect("a lone process writes");
+        let Output { mut store, mut watch, .. } = self.output.expect("a lone process writes");
         watch.plot(&self.state)?;
+        store.record_logs()?;
         Ok(Fitted { model, store })
     }
 }

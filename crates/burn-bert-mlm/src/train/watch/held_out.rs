@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use toolkit::advice::same_command;
 use toolkit::console::{count, warn};
 
 use crate::train::state::State;
@@ -27,9 +28,10 @@ pub(super) fn rise(state: &State) -> Option<String> {
     is_rising.then(|| {
         format!(
             "the held-out loss has risen from {lowest:.3} at step {} to {loss:.3}. If the training \
-             loss still falls, the model is learning its text by heart: stop it and go on with \
-             --early-stopping-patience {RISING_EVALUATIONS}, or get more text",
-            count(best)
+             loss still falls, the model is learning its text by heart: get more text, or stop it \
+             and add --early-stopping-patience {RISING_EVALUATIONS} to {}",
+            count(best),
+            same_command()
         )
     })
 }
@@ -42,9 +44,10 @@ pub(in crate::train) fn warn_of_poor_result(state: &State, saved: &BTreeSet<u64>
         let remedy = if best == 0 {
             "Training has made it worse: try a lower --learning-rate, or fewer epochs"
         } else if saved.contains(&best) {
-            "The same command with --load-best-model-at-end exports those weights"
+            &format!("To export those weights, add --load-best-model-at-end to {}", same_command())
         } else {
-            "Those weights were not saved: train again with --early-stopping-patience 3, which keeps them"
+            "Those weights were not saved: a run in another --output-dir keeps them with \
+             --early-stopping-patience 3"
         };
         warn(format_args!(
             "the exported model's held-out loss is {loss:.3}, and it was {lowest:.3} at step {}. {remedy}",

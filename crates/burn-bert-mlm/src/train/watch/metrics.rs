@@ -36,9 +36,7 @@ impl Metrics {
                 history.iter().try_for_each(|record| text.write_record(cells(record, columns)))
             })
             .expect("in memory");
-        files::write(&path, &text.into_inner().expect("in memory"))?;
-        let file =
-            File::options().append(true).open(&path).map_err(|error| write_error(&path, error))?;
+        let file = files::start_log(&path, &text.into_inner().expect("in memory"))?;
         Ok(Self { path, file: csv::Writer::from_writer(file) })
     }
 

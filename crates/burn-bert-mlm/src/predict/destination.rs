@@ -1,0 +1,91 @@
+//! The file of `--output`, which replaces only earlier results that nobody has changed. A hidden file
+//! beside it has their hash, since a ledger would make the user's whole folder ours.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use toolkit::{Digest, Error, Result, console, files};
+
+/// A first line that is longer than this is not taken for one of ours.
+const MAX_LINE_BYTES: u64 = 16 << 20;
+
+pub(super) struct Destination<'a> {
+    pub(super) path: &'a Path,
+    /// Whether a file's first line is one that we write.
+    is_our_first_line: fn(&str) -> bool,
+}
+
+/// What is in the place of the results.
+enum Occupant {
+    /// No file, an empty one, or our last results.
+    Expendable,
+    /// Results that have been changed, or of which that cannot be told.
+    Results,
+}
+
+impl<'a> Destination<'a> {
+    /// Fails now if the `input` or a stranger's file is in the way.
+    pub(super) fn new(
+        path: &'a Path,
+        input: Option<&Path>,
+        is_our_first_line: fn(&str) -> bool,
+    ) -> Result<Self> {
+        let real = path.canonicalize().ok();
+        if real.is_some() && real == input.and_then(|input| input.canonicalize().ok()) {
+            return Err(Error::at(path, "is the input too").help("choose another --output"));
+        }
+        let destination = Self { path, is_our_first_line };
+        destination.occupant()?;
+        if let Some(folder) = path.parent().filter(|folder| *folder != Path::new("")) {
+            files::create_folder(folder)?;
+        }
+        Ok(destination)
+    }
+
+    fn hash_file(&self) -> PathBuf {
+        let name = self.path.file_name().unwrap_or_default();
+        self.path.with_file_name(format!(".{}.bertsmith", name.display()))
+    }
+
+    fn occupant(&self) -> Result<Occupant> {
+        let path = self.path;
+        let Some(found) = files::if_present(path, path.metadata())? else {
+            return Ok(Occupant::Expendable);
+        };
+        if found.is_file() {
+            let written = files::find_json::<Digest>(&self.hash_file())?;
+            if found.len() == 0 || written.map_or(Ok(false), |written| written.describes(path))? {
+                return Ok(Occupant::Expendable);
+            }
+            if (self.is_our_first_line)(&self.first_line()?) {
+                return Ok(Occupant::Results);
+            }
+        }
+        Err(Error::at(path, "is in the way, and is not as `predict` writes its results")
+            .help("move it, or choose another --output"))
+    }
+
+    fn first_line(&self) -> Result<String> {
+        let mut line = Vec::new();
+        File::open(self.path)
+            .and_then(|file| BufReader::new(file.take(MAX_LINE_BYTES)).read_until(b'\n', &mut line))
+            .map_err(|error| files::read_error(self.path, error))?;
+        Ok(String::from_utf8_lossy(&line).trim_end().into())
+    }
+
+    pub(super) fn write(&self, bytes: &[u8]) -> Result<()> {
+        // Someone may have edited the file while the model ran.
+        if matches!(self.occupant()?, Occupant::Results)
+            && !Digest::of(bytes).describes(self.path)?
+        {
+            let aside = files::set_aside(self.path, "changed")?;
+            console::warn(format_args!(
+                "{} may hold someone's corrections, and is kept as {}",
+                self.path.display(),
+                aside.display()
+            ));
+        }
+        files::write_json(&self.hash_file(), &files::write(self.path, bytes)?).map(drop)
+    }
+}
