@@ -68,9 +68,9 @@ parity *options: build _python
 bench *names: (_build with_mpi) _python
     PYTHONPATH=tools "$target/python/bin/python" -m bench "$@"
 
-# Pretrain for some minutes on an NVIDIA card, and score the models
-bench-card: (_build with_cuda) _python
-    PYTHONPATH=tools "$target/python/bin/python" -m bench.card
+# All that needs an NVIDIA card: its tests, its speed, recipes and a long run; name parts to run only those
+bench-card *options: (_build with_cuda) _python
+    PYTHONPATH=tools "$target/python/bin/python" -m bench.card "$@"
 
 # Fuzz each parser for some seconds; what crashes one is left in target/fuzz/
 fuzz seconds="180" *names="vocabulary manifests rows":

@@ -79,7 +79,7 @@ impl SentenceModules {
     }
 
     /// Whether a file that was saved with a model, at this path in its folder, is one of these.
-    fn includes(path: &str) -> bool {
+    pub fn includes(path: &str) -> bool {
         match path.split_once('/') {
             Some((folder, file)) => Self::is_folder(folder) && Self::FOLDER_FILES.contains(&file),
             None => [MODULES_FILE, PROMPTS_FILE, ENCODER_FILE].contains(&path),

@@ -20,6 +20,8 @@ class Check:
     work: Path
     options: argparse.Namespace
     deadline: float
+    halves: list[str]
+    """The device's half precisions, the best first."""
     has_failed: bool = False
 
     def report(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Tokens per second of our trainer and of PyTorch's, on the same rows in bf16."""
+"""Tokens per second of our trainer and of PyTorch's, on the same rows in half precision."""
 
 import itertools
 import statistics
@@ -45,6 +45,7 @@ MODERNBERT = {
     "base": Model("ModernBERT base", 768, 22, 12, 1152, "modernbert"),
 }
 MINI = Model("mini", 256, 4, 4, 1024)
+NARROW = Model("ModernBERT 7x256", 256, 7, 4, 384, "modernbert")
 
 
 @dataclass(frozen=True)
@@ -61,16 +62,16 @@ class Job:
 
     def interval(self) -> int:
         # A short step needs more of them for the clock outside to tell.
-        return int(self.check.options.steps * (5 if self.model == MINI else 1))
+        return int(self.check.options.steps * (5 if self.model in (MINI, NARROW) else 1))
 
-    def train(self) -> Ended | None:
+    def train(self, precision: str) -> Ended | None:
         return self.check.train(
-            self.name("ours"),
+            self.name(f"ours-{precision}"),
             INTERVALS,
             self.interval(),
             train_data=self.check.work / str(self.length),
             device=self.check.options.device,
-            precision="bf16",
+            precision=precision,
             masking="stored",
             init="normal",
             optim="adamw",
@@ -92,7 +93,9 @@ class Job:
         shape = self.model.shape() | {"vocab_size": VOCABULARY[check.options.model_size]}
         data = (check.work / f"{self.length}.json", self.rows(), check.options.device)
         steps = (RATE, INTERVALS * self.interval(), self.interval(), check.log_of(name))
-        return check.start(name, peer_argv("gpu.train", form, shape, *data, *steps))
+        return check.start(
+            name, peer_argv("gpu.train", form, check.halves[0], shape, *data, *steps)
+        )
 
     def finish_peer(self, form: str, running: Running) -> Ended | None:
         name = self.name(form)
@@ -122,12 +125,20 @@ def measure(check: Check) -> None:
     main = [Job(check, BERT[options.model_size], length) for length in LENGTHS]
     jobs = main + [Job(check, MINI, LENGTHS[0])] * (options.model_size == "base")
     jobs += [Job(check, MODERNBERT[options.model_size], LENGTHS[1])] * options.full
+    jobs += [Job(check, NARROW, LENGTHS[0])] * (options.full and options.model_size == "base")
     forms = {"eager": jobs, "compiled": main, "tuned": jobs * options.full}
+    if options.speed_only:
+        forms = {"tuned": jobs} if options.full else {"compiled": main}
     peers = [(form, job) for form, own in forms.items() for job in own if not options.no_peers]
 
     header = ["Tokens a second", "Ours against it", "Range of the intervals", "Last loss"]
-    check.start_table(f"Training on {options.device} in bf16", "Trainer", "Model", "Batch", *header)
-    ours = {job.name(""): job.report("Ours", job.train()) for job in jobs}
+    best, *others = check.halves
+    check.start_table(
+        f"Training on {options.device} in {best}", "Trainer", "Model", "Batch", *header
+    )
+    ours = {job.name(""): job.report("Ours", job.train(best)) for job in jobs}
+    for precision, job in itertools.product(others, jobs):
+        job.report(f"Ours in {precision}", job.train(precision), ours[job.name("")])
     with ExitStack() as stack:
         # Each starts as it is drawn.
         started = (stack.enter_context(job.start_peer(form)) for form, job in peers)

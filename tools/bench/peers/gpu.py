@@ -1,4 +1,4 @@
-"""PyTorch in bf16. Needs no more than PyTorch and Transformers."""
+"""PyTorch under autocast. Needs no more than PyTorch and Transformers."""
 
 import csv
 import itertools
@@ -77,6 +77,7 @@ def as_cuda_graph(step: Callable[..., Any], batch: Any) -> Callable[..., Any]:
 
 def train(
     form: str,
+    precision: str,
     shape: dict[str, Any],
     data: str,
     rows: int,
@@ -112,12 +113,16 @@ def train(
     if form != "eager":
         loss_of = torch.compile(loss_of)
 
+    scaler = torch.amp.GradScaler(device, enabled=precision == "fp16")
+
     def plain_step(*batch: Any) -> Any:
-        with torch.autocast(device, torch.bfloat16):
+        with torch.autocast(device, torch.float16 if precision == "fp16" else torch.bfloat16):
             loss = loss_of(*batch)
-        loss.backward()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
         return loss.detach()
 

@@ -175,7 +175,11 @@ def test_each_family_as_transformers_saves_it_in_fp16(shards, tmp_path, model_ty
 @pytest.mark.large
 @pytest.mark.parametrize(
     "name",
-    ["answerdotai/ModernBERT-base", "FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"],
+    [
+        "answerdotai/ModernBERT-base",
+        "FacebookAI/roberta-base",
+        "distilbert/distilbert-base-uncased",
+    ],
 )
 def test_published_models_in_fp16(text, tmp_path, name):
     layout = {"max_seq_length": 24, "packing": "concat"}

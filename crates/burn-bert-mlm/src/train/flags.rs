@@ -138,8 +138,8 @@ pub(super) struct DataFlags {
     #[arg(long, value_name = "F", value_parser = parse::rate)]
     pub(super) mlm_probability: Option<f64>,
 
-    /// On the CPU, train with a softmax over about this many sampled tokens; 0 takes all [default: 0;
-    /// for a new, small model under --max-time, by its size]
+    /// Train with a softmax over about this many sampled tokens; 0 takes all [default: 0; for a new,
+    /// small model on the CPU under --max-time, by its size]
     #[arg(long, value_name = "N", value_parser = softmax_samples)]
     pub(super) softmax_samples: Option<usize>,
 

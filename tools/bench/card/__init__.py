@@ -1,0 +1,1 @@
+"""What `just bench-card` runs: all that needs an NVIDIA card."""

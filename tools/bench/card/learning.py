@@ -1,0 +1,162 @@
+"""What longer runs on a card learn. Runs that are not timed share it."""
+
+import json
+import lzma
+import shutil
+import statistics
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from bench import quality
+from bench.card.plan import Plan
+from bench.commands import CommandError, argv, run
+from bench.harness import data_file
+from bench.learning import logged, prepare, train
+
+Shards = tuple[Path, Path]
+Runs = dict[str, dict[str, object]]
+
+ROWS = 128
+RATES = [1e-4, 3e-4]
+SEEDS = [0, 1, 2]
+# A spike is measured against the median of this many earlier lines of the log.
+RECENT = 20
+
+
+def scored(plan: Plan, title: str, shards: Shards, runs: Runs, at_once: bool) -> None:
+    """Trains each of `runs`, and scores it on the tasks in `plan.work / "tasks"`."""
+    tasks = sorted(path.name for path in (plan.work / "tasks").iterdir())
+    folders = [plan.work / f"run-{number}" for number in range(len(runs))]
+    if plan.is_rehearsal:
+        for name in tasks[:-1]:
+            shutil.rmtree(plan.work / "tasks" / name)
+        tasks = tasks[-1:]
+        settings = "learning-rate = 1e-3\nnum-train-epochs = 1\nseeds = 2\n"
+        (plan.work / "tasks" / tasks[0] / "task.toml").write_text(settings)
+
+    def pretrain(folder: Path, flags: dict[str, object]) -> Any:
+        return train(folder, shards, **flags)
+
+    def row(name: str, folder: Path, trained: Any) -> list[str]:
+        comparing = {"tasks": plan.work / "tasks", **plan.device()}
+        (entry,) = run("burn-bert-mlm compare", folder / "model", **comparing)
+        scores = (entry["tasks"][task] for task in tasks)
+        cells = (f"{100 * own['mean']:.1f} ± {100 * own['deviation']:.1f}" for own in scores)
+        return [name, f"{logged(folder, 'tokens')[-1]:,.0f}", f"{trained['eval_loss']:.3f}", *cells]
+
+    with ThreadPoolExecutor(len(runs) if at_once else 1) as pool:
+        trained = list(pool.map(pretrain, folders, runs.values()))
+    with ThreadPoolExecutor(len(runs)) as pool:
+        header = ["Model", "Tokens", "Held-out loss", *map(str.capitalize, tasks)]
+        plan.table(title, header, pool.map(row, runs, folders, trained))
+
+
+def english(plan: Plan) -> Shards:
+    quality.write_tasks(plan.work / "tasks", RATES, with_held_out=True)
+    return prepare(plan.work)
+
+
+def fp16(plan: Plan) -> None:
+    shards, steps = prepare(plan.work), plan.steps(1000)
+    # The CPU has no fp16.
+    precisions = ["bf16", "f32" if plan.is_rehearsal else "fp16"]
+    models = {
+        "BERT small, AdamW": plan.run("small", 64) | {"optim": "adamw"},
+        "ModernBERT mini, Muon": plan.run("mini", 64) | {"model_type": "modernbert"},
+    }
+
+    def result(name: str, precision: str, seed: int) -> tuple[float, int]:
+        folder = plan.work / f"{name}-{precision}-{seed}"
+        flags = models[name] | {"precision": precision, "seed": seed, "max_steps": steps}
+        loss = train(folder, shards, eval_strategy="no", **flags)["eval_loss"]
+        state = json.loads((folder / "model/trainer_state.json").read_text())
+        return loss, state.get("skipped_steps", 0)
+
+    def row(name: str) -> list[str]:
+        with ThreadPoolExecutor(len(precisions) * len(SEEDS)) as pool:
+            runs = [[pool.submit(result, name, own, seed) for seed in SEEDS] for own in precisions]
+        losses = [[done.result()[0] for done in own] for own in runs]
+        cells = [f"{statistics.mean(own):.4f} ± {statistics.stdev(own):.4f}" for own in losses]
+        skipped = max(done.result()[1] for done in runs[1])
+        return [name, *cells, f"{sum(losses[1]) / sum(losses[0]) - 1:+.2%}", str(skipped)]
+
+    header = ["Model", *precisions, "Difference", "Most steps skipped"]
+    plan.table(f"Held-out loss after {steps:,} steps, over three seeds", header, map(row, models))
+
+
+def recipes(plan: Plan) -> None:
+    seconds = plan.seconds(60)
+    shared = plan.run("small", ROWS) | {"max_time": f"{seconds}s"}
+    first_defaults = {"init": "fast", "weight_decay": 0.01, "dropout": 0}
+    runs: Runs = {
+        "ModernBERT": shared | {"model_type": "modernbert"},
+        "BERT": shared,
+        "BERT, the first release's defaults": shared | first_defaults,
+    }
+    scored(plan, f"The small model after {seconds} s", english(plan), runs, at_once=False)
+
+
+def muon(plan: Plan) -> None:
+    seconds = plan.seconds(120)
+    shared = plan.run("base", 2 * ROWS) | {"max_time": f"{seconds}s"}
+    runs: Runs = {name: shared | {"optim": name.lower()} for name in ("AdamW", "Muon")}
+    scored(plan, f"BERT-base after {seconds} s", english(plan), runs, at_once=False)
+
+
+def epochs(plan: Plan) -> None:
+    work = plan.work
+    text = work / "javanese.txt"
+    text.write_bytes(lzma.decompress(data_file("corpora/javanese-5mb.txt.xz").read_bytes()))
+    shutil.copytree(data_file("tasks/javanese"), work / "tasks", copy_function=shutil.copyfile)
+    for folder in [work / "tasks", *(work / "tasks").iterdir()]:
+        folder.chmod(0o755)
+    run("corpus-split", text, output_dir=work / "split", validation_fraction=0.02)
+    vocabulary = {"vocab_size": 8192, "cased": True}
+    run("vocab-train", work / "split/train.txt", output_dir=work / "vocab", **vocabulary)
+    for part in ("train", "validation"):
+        layout = {"tokenizer": work / "vocab", "packing": "concat", "no_gather": True}
+        run("shard-writer", work / f"split/{part}.txt", output_dir=work / part, **layout)
+    shared = plan.run("mini", ROWS) | {"model_type": "modernbert", "eval_strategy": "no"}
+    counts = [(0.001 if plan.is_rehearsal else plan.scale) * count for count in (100, 500)]
+    runs: Runs = {f"{count:g} epochs": shared | {"num_train_epochs": count} for count in counts}
+    shards = (work / "train", work / "validation")
+    scored(plan, "A mini ModernBERT on Javanese", shards, runs, at_once=True)
+
+
+def long_run(plan: Plan) -> None:
+    seconds, interval = plan.seconds(600), 1 if plan.is_rehearsal else 10
+    length = {"max_time": f"{seconds}s", "logging_steps": interval}
+    train(plan.work, prepare(plan.work), **plan.run("base", ROWS), **length)
+    losses, norms = logged(plan.work, "loss"), logged(plan.work, "grad_norm")
+    rises = [
+        loss - statistics.median(losses[max(0, at - RECENT) : at] or [loss])
+        for at, loss in enumerate(losses)
+    ]
+
+    def rows() -> Iterator[list[str]]:
+        for fifth in range(5):
+            part = slice(fifth * len(losses) // 5, (fifth + 1) * len(losses) // 5)
+            figures = (statistics.mean(losses[part]), max(rises[part]), max(norms[part]))
+            yield [f"{interval * part.stop:,}", *(f"{figure:.2f}" for figure in figures)]
+
+    header = ["Up to step", "Mean loss", "Its largest rise", "Largest gradient norm"]
+    plan.table(f"BERT-base for {seconds} s", header, rows())
+
+
+def auto(plan: Plan) -> None:
+    shards, seconds = prepare(plan.work), plan.seconds(30)
+    flags = {"model_size": "auto", "model_type": "modernbert", "max_time": f"{seconds}s"}
+    data = {"train_data": shards[0], "eval_data": shards[1], "output_dir": plan.work / "model"}
+    command = argv("burn-bert-mlm train", **data, **flags, **plan.device())
+    command.remove("--quiet")
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise CommandError(done.stderr)
+    planned = next(line for line in done.stderr.splitlines() if line.startswith("size:"))
+    trained = logged(plan.work, "tokens")[-1] / 1e6
+    plan.report(
+        f"\n### auto for {seconds} s\n\n`{planned}`\n\nIt trained on {trained:.1f} million."
+    )
