@@ -245,7 +245,7 @@ fn the_command_inspects_dumps_and_refuses() {
 #[test]
 fn verify_finds_any_flipped_byte() {
     let (sandbox, mut random) = (Sandbox::with_shards(50, ""), Random::new(&[0]));
-    sandbox.run("hdf5-loader verify shards").exits(0, &["0 fault(s); 5 file(s) hashed"]);
+    sandbox.run("hdf5-loader verify shards").exits(0, &["0 fault(s); 6 file(s) hashed"]);
     for round in 0..40 {
         let name = ["shards/shard-00000.h5", "shards/vocab.txt"][usize::from(round == 0)];
         let at = random.bits() as usize;

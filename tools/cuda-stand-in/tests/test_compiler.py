@@ -11,7 +11,8 @@ from conftest import report
 
 # Triton, which comes with PyTorch, brings NVIDIA's disassembler.
 TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
-FUSED = {"attention", "attention_backward_queries", "attention_backward_keys"}
+ON_TENSOR_CORES = {"attention", "attention_backward"}
+FUSED = ON_TENSOR_CORES | {"attention_deltas"}
 
 
 def compiled(folder, architecture, precision, env=()):
@@ -31,7 +32,7 @@ def faults(kernels, instruction):
     for name, code in kernels:
         if re.search(r"\b(STL|LDL)\b", code):
             yield f"{name} spills"
-        if name in FUSED and not re.search(instruction, code):
+        if name in ON_TENSOR_CORES and not re.search(instruction, code):
             yield f"{name} does not use tensor cores"
 
 
@@ -60,7 +61,7 @@ def test_every_kernel_compiles_without_a_spill(tmp_path, architecture, precision
     for wide in ("activate", "layer_norm", "layer_norm_backward", "adamw", "cross_entropy"):
         assert any(name == wide and "LDG.E.128" in code for name, code in kernels), wide
     uses_hoppers_own = {name for name, code in kernels if "HGMMA" in code}
-    assert uses_hoppers_own == (FUSED if instruction and architecture == 90 else set())
+    assert uses_hoppers_own == (ON_TENSOR_CORES if instruction and architecture == 90 else set())
 
 
 def test_a_spill_and_a_lack_of_tensor_cores_are_found(tmp_path, edited_kernels):
@@ -70,7 +71,7 @@ def test_a_spill_and_a_lack_of_tensor_cores_are_found(tmp_path, edited_kernels):
     header.write_text(re.sub(r'(?s)asm volatile\("mma.*?\)\);', scalar, header.read_text()))
     source = {"BERTSMITH_KERNELS": env["BERTSMITH_KERNELS"]}
     found = set(faults(compiled(tmp_path / "cubins", 80, "bf16", source), AMPERE))
-    assert {"attention spills", "attention_backward_keys does not use tensor cores"} <= found
+    assert {"attention spills", "attention_backward does not use tensor cores"} <= found
 
 
 @pytest.mark.parametrize(

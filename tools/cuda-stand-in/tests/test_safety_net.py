@@ -90,7 +90,7 @@ def test_a_wrong_kernel_without_a_slower_one_stops_the_run(
 
 
 def test_a_fault_that_disables_the_card_is_reported_as_itself(shards, tmp_path, edited_kernels):
-    env = edited_kernels("attention.cu", "finish_copies();  // This stage is whole", "//")
+    env = edited_kernels("tensor_cores.cuh", "finish_copies();  // This stage is whole", "//")
     done = train(shards, tmp_path / "model", env=env)
     assert done.returncode == 2 and "falling back" not in done.stderr
     assert "fails in attention" in done.stderr.split("error: ")[-1]
@@ -223,7 +223,7 @@ def test_the_bundle_compiles_the_kernels_in_its_folder(tmp_path):
     done = subprocess.run([*script, "--no-peers"], **options)
     assert done.returncode == 0 and done.stdout.count("| passed") == 2, done.stdout + done.stderr
     assert (
-        done.stdout.count("× attention_backward_keys") == 2 and done.stdout.count("| Ours |") == 2
+        done.stdout.count("× attention_backward") == 2 and done.stdout.count("| Ours |") == 2
     )
 
     (bundle / "kernels/rows.cu").write_text("#error edited here\n")

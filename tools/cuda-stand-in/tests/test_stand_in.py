@@ -20,15 +20,15 @@ def check_device(env):
 
 
 BARRIER = "finish_copies();  // This stage is whole"
-COPIES = "if (turn == 0) finish_own_copies();"
+COPIES = "finish_copies();\n    HeldRows keys("
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "operation", "words"),
     [
-        ("attention.cu", BARRIER, "finish_own_copies(); //", "attention", "a barrier is missing"),
+        ("tensor_cores.cuh", BARRIER, 'asm volatile("cp.async.wait_all;"); //', "attention", "a barrier is missing"),
         ("sums.cu", "__syncthreads();", "", "logits", "shared memory"),
-        ("attention.cu", COPIES, "", "attention", "asynchronous copy"),
+        ("attention.cu", COPIES, "__syncthreads();\n    HeldRows keys(", "attention", "asynchronous copy"),
         ("activation.cu", "store(y + at,", "store(y + at + 1,", "logits", "misaligned"),
         (
             "norm.cu",

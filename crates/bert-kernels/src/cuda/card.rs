@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use burn_cubecl::CubeDevice;
 use burn_tensor::{DType, Device};
-use cudarc::driver::result::{self as driver, device, module};
+use cudarc::driver::result::{self as driver, device, function, module};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction, CUmodule, CUresult};
 
 use super::cublas::Cublas;
@@ -204,15 +204,17 @@ impl Card {
         facts
     }
 
-    /// A kernel, whose file is compiled the first time that it is wanted with these macros.
-    pub(super) fn function(&self, variant: Variant, name: &'static str) -> Raw<CUfunction> {
-        self.try_function(variant, name).unwrap_or_else(|failure| fail(failure))
+    /// A kernel, whose file is compiled the first time that it is wanted with these macros. It may take
+    /// `shared_bytes` of dynamic shared memory.
+    pub(super) fn function(&self, variant: Variant, name: &'static str, shared_bytes: usize) -> Raw<CUfunction> {
+        self.try_function(variant, name, shared_bytes).unwrap_or_else(|failure| fail(failure))
     }
 
     fn try_function(
         &self,
         variant: Variant,
         name: &'static str,
+        shared_bytes: usize,
     ) -> Result<Raw<CUfunction>, Failure> {
         use std::collections::hash_map::Entry::{Occupied, Vacant};
         // A failure leaves the map whole.
@@ -233,9 +235,12 @@ impl Card {
         }
         let raw = module.raw;
         let symbol = CString::new(name).expect("a name has no NUL");
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the module is never unloaded.
-        let function =
-            self.stream.call(move |_| unsafe { module::get_function({ raw }.0, symbol) }.map(Raw));
+        let function = self.stream.call(move |_| unsafe {
+            let found = module::get_function({ raw }.0, symbol)?;
+            function::set_function_attribute(found, limit, shared_bytes as i32).map(|()| Raw(found))
+        });
         let function =
             function.map_err(|error| Failure::Other(format!("{name}: {:?}", error.0)))?;
         module.functions.insert(name, function);

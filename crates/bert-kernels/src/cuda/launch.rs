@@ -190,8 +190,13 @@ impl<'a> Matmul<'a> {
 
 impl Cuda {
     pub(super) fn launch(&self, kernel: Kernel, grid: Grid, arguments: Vec<Argument>) {
+        self.launch_with_shared_memory(kernel, grid, 0, arguments);
+    }
+
+    /// A kernel always takes the same number of bytes of dynamic shared memory.
+    pub(super) fn launch_with_shared_memory(&self, kernel: Kernel, grid: Grid, shared_bytes: usize, arguments: Vec<Argument>) {
         let Kernel { file, name, defines } = kernel;
-        let function = self.card.function((file, defines), name);
+        let function = self.card.function((file, defines), name, shared_bytes);
         let [blocks, threads] = [grid.blocks, grid.threads].map(|[x, y]| (x as u32, y as u32, 1));
         // All parameters lie in one block, each on a multiple of eight bytes.
         let sizes = Vec::from_iter(arguments.iter().map(|own| own.words.len().next_multiple_of(2)));
@@ -213,7 +218,7 @@ impl Cuda {
                 // the kernel states. The stand-in of `just test-cuda` checks every access against
                 // them.
                 unsafe {
-                    driver::launch_kernel({ function }.0, blocks, threads, 0, stream, &mut places)
+                    driver::launch_kernel({ function }.0, blocks, threads, shared_bytes as u32, stream, &mut places)
                 }
                 .map_err(from_driver)
             },

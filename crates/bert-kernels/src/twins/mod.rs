@@ -209,10 +209,16 @@ pub(crate) fn to_cpu(x: Tensor<2>) -> Tensor<2> {
     moved.into_tensor()
 }
 
+/// Of each row. On the CPU burn adds a row up in one run, which in f32 is too coarse for a large vocabulary.
+fn log_softmax(logits: Tensor<2>) -> Tensor<2> {
+    let dtype = if is_on_cpu(&logits) { DType::F64 } else { DType::F32 };
+    activation::log_softmax(logits.cast(dtype), 1).cast(DType::F32)
+}
+
 /// `loss[n] = -log_softmax(logits[n])[labels[n]]`, from `[N, V]` to `[N, 1]`.
 pub(crate) fn cross_entropy(logits: Tensor<2>, labels: &Indices) -> Tensor<2> {
     let labels = labels.tensor(&logits.device()).reshape([labels.len(), 1]);
-    activation::log_softmax(logits, 1).gather(1, labels).neg()
+    log_softmax(logits).gather(1, labels).neg()
 }
 
 /// The loss of [`Backend::sampled_decoder_loss`], from all `[N, V]` logits.
@@ -236,7 +242,7 @@ pub(crate) fn sampled_loss(
 
 /// Each row's cross-entropy, and whether its label has the largest logit. `logits` is `[N, V]`.
 pub(crate) fn scores(logits: Tensor<2>, labels: &Indices) -> Vec<Score> {
-    let lowest = values(&activation::log_softmax(logits.clone(), 1).max_dim(1).neg());
+    let lowest = values(&log_softmax(logits.clone()).max_dim(1).neg());
     let losses = values(&cross_entropy(logits, labels));
     losses
         .into_iter()

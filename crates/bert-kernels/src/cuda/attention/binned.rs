@@ -157,14 +157,14 @@ pub(super) fn attend(
         attention,
     };
     if let Some(rope) = &own.attention.rope {
-        rope::rotate(&own.cuda, &qkv, rope, rope::FORWARDS);
+        rope::rotate(&own.cuda, &qkv, rope::QUERIES_AND_KEYS, rope, rope::FORWARDS);
     }
     let split = own.split(&qkv, bias.as_ref().map(exact).as_ref());
     let (y, weights) = own.forward(&split);
     let backward = move |dy: &Matrix| {
         let dqkv = own.backward(&split, &weights, dy);
         if let Some(rope) = &own.attention.rope {
-            rope::rotate(&own.cuda, &dqkv, rope, rope::BACKWARDS);
+            rope::rotate(&own.cuda, &dqkv, rope::QUERIES_AND_KEYS, rope, rope::BACKWARDS);
         }
         if let Some(bias) = &bias {
             own.cuda.sum_rows_into(&dqkv, bias);

@@ -3,7 +3,7 @@
 
 use burn_tensor::DType;
 
-use super::{Backward, Plans};
+use super::{Backward, Plans, rope};
 use crate::cuda::launch::{Argument, Grid, Kernel, arguments, c_type};
 use crate::cuda::storage::exact;
 use crate::cuda::{Cuda, Matrix};
@@ -15,6 +15,8 @@ const THREADS: usize = 128;
 /// The sizes of the kernels' `Job` and `QueryStats`.
 const JOB_WORDS: usize = 3;
 const STATS_WORDS: usize = 3 * TILE;
+/// The backward kernel's two `QueryStage`s.
+const STAGES_BYTES: usize = 2 * (STATS_WORDS + THREADS) * size_of::<u32>();
 
 /// A job for each tile of each sequence.
 #[derive(Clone)]
@@ -44,18 +46,16 @@ struct Fused {
     cuda: Cuda,
     plan: Plan,
     attention: Attention,
-    /// The forward pass leaves Q in it with its bias or RoPE.
+    /// The forward pass leaves Q and K in it as it used them.
     qkv: Matrix,
     bias: Option<Weight>,
 }
 
 /// What the backward pass reads beside Q, K, V and the output.
 struct Saved {
-    logsumexps: Matrix,
+    stats: Matrix,
     /// With dropout, a bit for each score.
     kept: Option<Matrix>,
-    /// With RoPE, K as it was used.
-    turned_keys: Option<Matrix>,
 }
 
 impl Fused {
@@ -76,74 +76,78 @@ impl Fused {
         self.plan.most_tiles.min(2 * self.attention.window_or_all().div_ceil(TILE) + 1)
     }
 
-    /// Launches a kernel, whose first parameters are those that all three share.
-    fn launch(&self, name: &'static str, rest: Vec<Argument>) {
+    /// Launches a kernel, whose first parameter is the `Plan`.
+    fn launch(&self, name: &'static str, shared_bytes: usize, rest: Vec<Argument>) {
         let Attention { heads, rope, dropout, .. } = &self.attention;
         let head_size = self.width() / heads;
         let defines = format!(
-            "T={} D={head_size} HAS_BIAS={} HAS_ROPE={} HAS_DROPOUT={} MODE={}",
+            "T={} D={head_size} HAS_BIAS={} HAS_ROPE={} HAS_DROPOUT={}",
             c_type(self.qkv.dtype),
             self.bias.is_some(),
             rope.is_some(),
             dropout.is_some(),
-            u8::from(rope.is_some()),
         );
-        let sizes = [*heads, self.attention.window_or_all(), self.reach()].map(Argument::from);
         let scale = (head_size as f32).sqrt().recip();
-        let plan = [(&self.plan.jobs).into()].into_iter().chain(sizes).chain([scale.into()]);
-        let mut arguments = arguments![
-            Argument::structure(plan),
-            &self.qkv,
-            self.bias.as_ref().map(exact).as_ref(),
-            rope.as_ref().map(|own| Matrix::from(own.table.clone())).as_ref(),
-            rope.as_ref().map(|own| own.positions.prepared::<Matrix>()),
-        ];
-        arguments.extend(rest);
+        let plan = arguments![&self.plan.jobs, *heads, self.attention.window_or_all(), self.reach(), scale];
+        let arguments = [Argument::structure(plan)].into_iter().chain(rest).collect();
         let kernel = Kernel { file: "attention.cu", name, defines };
-        self.cuda.launch(kernel, Grid::new([self.blocks(), 1], THREADS), arguments);
+        let grid = Grid::new([self.blocks(), 1], THREADS);
+        self.cuda.launch_with_shared_memory(kernel, grid, shared_bytes, arguments);
+    }
+
+    /// RoPE's table and positions.
+    fn rope(&self) -> (Option<Matrix>, Option<&Matrix>) {
+        let rope = self.attention.rope.as_ref();
+        rope.map(|own| (own.table.clone().into(), own.positions.prepared::<Matrix>())).unzip()
     }
 
     fn forward(&self, is_tracked: bool) -> (Matrix, Option<Saved>) {
-        let Self { cuda: Cuda { card, .. }, attention, qkv, .. } = self;
-        let like_output = || card.empty([qkv.rows, self.width()], qkv.dtype);
-        let kept = || card.empty([self.blocks() * self.reach(), THREADS], DType::U32);
+        let Self { cuda, attention, qkv, bias, .. } = self;
+        if let Some(own) = &attention.rope {
+            rope::rotate(cuda, qkv, rope::KEYS, own, rope::FORWARDS);
+        }
+        let kept = || cuda.card.empty([self.blocks() * self.reach(), THREADS], DType::U32);
         let saved = is_tracked.then(|| Saved {
-            logsumexps: card.empty([self.blocks(), TILE], DType::F32),
+            stats: cuda.card.empty([self.blocks(), STATS_WORDS], DType::F32),
             kept: attention.dropout.is_some().then(kept),
-            turned_keys: attention.rope.is_some().then(like_output),
         });
-        let y = like_output();
+        let y = cuda.card.empty([qkv.rows, self.width()], qkv.dtype);
+        let (table, positions) = self.rope();
         let arguments = arguments![
+            qkv,
+            bias.as_ref().map(exact).as_ref(),
+            table.as_ref(),
+            positions,
             attention.dropout.as_ref(),
             saved.as_ref().and_then(|own| own.kept.as_ref()),
-            saved.as_ref().map(|own| &own.logsumexps),
+            saved.as_ref().map(|own| &own.stats),
             &y,
-            saved.as_ref().and_then(|own| own.turned_keys.as_ref()),
         ];
-        self.launch("attention", arguments);
+        self.launch("attention", 0, arguments);
         (y, saved)
     }
 
-    fn backward(&self, y: &Matrix, saved: &Saved, dy: &Matrix) -> Matrix {
+    fn backward(&self, y: &Matrix, Saved { stats, kept }: &Saved, dy: &Matrix) -> Matrix {
         let Self { cuda, attention, qkv, bias, .. } = self;
+        let dropout_scale = attention.dropout.as_ref().map_or(1.0, Dropout::scale);
+        let biases = bias.as_ref().map(exact);
+        self.launch("attention_deltas", 0, arguments![biases.as_ref(), dropout_scale, y, dy, stats]);
+
         let dqkv = cuda.card.empty(qkv.shape(), qkv.dtype);
-        let query_stats = cuda.card.empty([self.blocks(), STATS_WORDS], DType::F32);
-        let partial_sums =
-            bias.as_ref().map(|_| cuda.card.empty([self.jobs(), qkv.columns], DType::F32));
-        let shared = || {
-            arguments![
-                attention.dropout.as_ref().map_or(1.0, Dropout::scale),
-                saved.kept.as_ref(),
-                saved.turned_keys.as_ref(),
-                dy,
-                &query_stats,
-                &dqkv,
-                partial_sums.as_ref(),
-            ]
-        };
-        let by_queries = shared().into_iter().chain(arguments![y, &saved.logsumexps]);
-        self.launch("attention_backward_queries", by_queries.collect());
-        self.launch("attention_backward_keys", shared());
+        let partial_sums = biases.map(|_| cuda.card.empty([self.jobs(), qkv.columns], DType::F32));
+        let (table, positions) = self.rope();
+        let arguments = arguments![
+            qkv,
+            table.as_ref(),
+            positions,
+            dropout_scale,
+            kept.as_ref(),
+            dy,
+            stats,
+            &dqkv,
+            partial_sums.as_ref(),
+        ];
+        self.launch("attention_backward", STAGES_BYTES, arguments);
         cuda.add_vector_gradients(bias.as_ref().zip(partial_sums));
         dqkv
     }

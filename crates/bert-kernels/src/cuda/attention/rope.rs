@@ -1,25 +1,30 @@
-//! RoPE for attention in bins, in place: `kernels/rope.cu`.
+//! RoPE, in place: `kernels/rope.cu`.
+
+use std::ops::Range;
 
 use crate::Rope;
-use crate::cuda::launch::{Grid, Kernel, WARP, arguments, c_type, vector_size};
+use crate::cuda::launch::{Grid, Kernel, arguments, c_type, vector_size};
 use crate::cuda::{Cuda, Matrix};
 
 pub(super) const FORWARDS: f32 = 1.0;
 pub(super) const BACKWARDS: f32 = -1.0;
-const MAX_THREADS: usize = 128;
+/// Thirds of `qkv`.
+pub(super) const QUERIES_AND_KEYS: Range<usize> = 0..2;
+pub(super) const KEYS: Range<usize> = 1..2;
+const THREADS: usize = 256;
 
-/// Turns Q and K in `qkv`, `[T, 3H]`, or their gradients.
-pub(super) fn rotate(cuda: &Cuda, qkv: &Matrix, rope: &Rope, direction: f32) {
+/// Turns these thirds of `qkv`, `[T, 3H]`, or of its gradient.
+pub(super) fn rotate(cuda: &Cuda, qkv: &Matrix, thirds: Range<usize>, rope: &Rope, direction: f32) {
     let table = Matrix::from(rope.table.clone());
     let width = qkv.columns / 3;
+    let (first, count) = (thirds.start * width, thirds.len() * width);
     let half = table.columns / 2;
     let vector = vector_size(half);
-    let vectors = width / vector;
-    let threads = vectors.next_multiple_of(WARP).min(MAX_THREADS);
     let defines = format!("T={} VEC={vector}", c_type(qkv.dtype));
+    let positions = rope.positions.prepared::<Matrix>();
     cuda.launch(
         Kernel { file: "rope.cu", name: "rotate", defines },
-        Grid::new([qkv.rows, vectors.div_ceil(threads)], threads),
-        arguments![qkv, &table, rope.positions.prepared::<Matrix>(), width, half, direction],
+        Grid::new([(qkv.rows * count / 2 / vector).div_ceil(THREADS), 1], THREADS),
+        arguments![qkv, &table, positions, qkv.rows, width, first, count, half, direction],
     );
 }

@@ -14,14 +14,14 @@
 // - V's bias is added to the sums in f32, which spares V a second rounding.
 //
 // A block takes one head and 64 positions of one sequence, and goes through the tiles that those can
-// see, copying the next while it computes. The backward pass is two kernels, one by queries and one by
-// keys, so that no sum needs atomics and a run repeats to the bit.
+// see. Backwards it does that twice, once for its queries and once
+// for its keys, so that no sum needs atomics and a run repeats to the bit.
 
 #include "tensor_cores.cuh"
 
 constexpr float LOG2_E = 1.44269504f;
 
-// The backward kernels take this much of a tile at a time, to stay within their registers.
+// The backward pass takes this much of a tile at a time, to stay within its registers.
 #ifndef QUERIES_PART
 #define QUERIES_PART 32
 #endif
@@ -29,13 +29,13 @@ constexpr float LOG2_E = 1.44269504f;
 #define KEYS_PART 32
 #endif
 #ifndef FORWARD_BLOCKS
-#define FORWARD_BLOCKS 3
+#define FORWARD_BLOCKS USES_WGMMA ? 4 : 3
 #endif
-#ifndef QUERIES_BLOCKS
-#define QUERIES_BLOCKS 3
+#ifndef ROLES
+#define ROLES 3
 #endif
-#ifndef KEYS_BLOCKS
-#define KEYS_BLOCKS 2
+#ifndef BACKWARD_BLOCKS
+#define BACKWARD_BLOCKS USES_WGMMA ? 3 : 2
 #endif
 
 struct Job {
@@ -93,7 +93,8 @@ struct Block : Job {
     INLINE u32 rows() const { return min(TILE, length - first); }
 };
 
-// What the kernel for keys needs to know of a tile of queries. With dP = dO Vᵀ × dropout's scale,
+// What the backward pass needs to know of a tile of queries: log2 of the sum of each one's
+// exponentials, and two more numbers. With dP = dO Vᵀ × dropout's scale,
 // where V has no bias, dS = P × (dP + kept_offset) for a weight that was kept, and -P × delta otherwise.
 struct alignas(16) QueryStats {
     float logsumexp[TILE];
@@ -128,53 +129,43 @@ INLINE void rotate_back(float (&c)[D / 8][4], const Block& block, const float* t
     }
 }
 
-// A tile of Q or K on its way into shared memory, where it gets its bias or its RoPE. A thread copies
-// a piece from each half of a row, which RoPE turns together, and so needs no barrier before it
-// changes them.
-struct Unprepared {
-    static constexpr u32 ROWS_AT_ONCE = 2 * THREADS / PIECES_IN_ROW;
-    static INLINE u32 row(int turn) { return 2 * threadIdx.x / PIECES_IN_ROW + turn * ROWS_AT_ONCE; }
-    static INLINE u32 column(int piece) { return moved_column() ^ piece * D / 2; }
-
-    // As `start_copy` for a tile.
-    static INLINE void start(Tile& tile, const T* rows, const Block& block, u32 first) {
+// Puts the block's queries into a tile with their bias and RoPE, and also back in `q` if `is_stored`.
+// A thread takes a piece from each half of a row, which RoPE turns together.
+INLINE void prepare_queries(Tile& tile, T* q, bool is_stored, const Block& block, const float* bias,
+                            const float* table, const u32* positions) {
+    constexpr u32 THREADS_IN_ROW = PIECES_IN_ROW / 2, TURNS = TILE * THREADS_IN_ROW / THREADS;
+    u32 column = threadIdx.x % THREADS_IN_ROW * 8;
+    auto row_of = [](int turn) { return (turn * THREADS + threadIdx.x) / THREADS_IN_ROW; };
+    auto place_of = [&](int turn) { return q + (u64)(block.first + row_of(turn)) * block.stride + column; };
+    float a[TURNS][8] = {}, b[TURNS][8] = {};
 #pragma unroll
-        for (int i = 0; i < 2 * TILE / ROWS_AT_ONCE; i++) {
-            u32 position = first + row(i / 2);
-            const T* from = rows + (u64)min(position, block.length - 1) * block.stride + column(i % 2);
-            start_copy(tile.at(row(i / 2), column(i % 2)), from, position < block.length);
+    for (int turn = 0; turn < TURNS; turn++) {
+        if (row_of(turn) >= block.rows()) continue;
+        load(a[turn], place_of(turn));
+        load(b[turn], place_of(turn) + D / 2);
+    }
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) {
+        if (HAS_BIAS) {
+            load_and_add(a[turn], bias + block.column + column);
+            load_and_add(b[turn], bias + block.column + column + D / 2);
+        }
+        if (HAS_ROPE) {
+            const float* angles = angles_of(table, positions, block.start + block.position(row_of(turn))) + column;
+            float cosines[8], sines[8];
+            load(cosines, angles);
+            load(sines, angles + D / 2);
+#pragma unroll
+            for (int i = 0; i < 8; i++) rotate(a[turn][i], b[turn][i], cosines[i], sines[i]);
+        }
+        store(tile.at(row_of(turn), column), a[turn]);
+        store(tile.at(row_of(turn), column + D / 2), b[turn]);
+        if (is_stored && row_of(turn) < block.rows()) {
+            store(place_of(turn), a[turn]);
+            store(place_of(turn) + D / 2, b[turn]);
         }
     }
-
-    // Also stores the result in `rows`, unless that is null.
-    static INLINE void finish(Tile& tile, const Block& block, u32 first, const float* bias, const float* table,
-                              const u32* positions, T* rows, u32 stride) {
-#pragma unroll
-        for (int turn = 0; turn < TILE / ROWS_AT_ONCE; turn++) {
-            u32 position = first + row(turn);
-            float pieces[2][8], cosines[8], sines[8];
-            if (HAS_ROPE) {
-                const float* angles = angles_of(table, positions, block.start + min(position, block.length - 1));
-                load(cosines, angles + column(0) % (D / 2));
-                load(sines, angles + column(0) % (D / 2) + D / 2);
-            }
-            if (turn == 0) finish_own_copies();
-#pragma unroll
-            for (int piece = 0; piece < 2; piece++) {
-                load(pieces[piece], tile.at(row(turn), column(piece)));
-                if (HAS_BIAS) load_and_add(pieces[piece], bias + block.column + column(piece));
-            }
-            float direction = column(0) < D / 2 ? 1.0f : -1.0f;
-#pragma unroll
-            for (int i = 0; i < 8 && HAS_ROPE; i++) rotate(pieces[0][i], pieces[1][i], cosines[i], sines[i] * direction);
-#pragma unroll
-            for (int piece = 0; piece < 2; piece++) {
-                store(tile.at(row(turn), column(piece)), pieces[piece]);
-                if (rows && position < block.length) store(rows + (u64)position * stride + column(piece), pieces[piece]);
-            }
-        }
-    }
-};
+}
 
 INLINE float power_of_two(float exponent) {
     float power;
@@ -207,49 +198,42 @@ INLINE void mask(float (&products)[EIGHTS][4], const Job& job, u32 other, u32 wi
     }
 }
 
+// The walk through K and V. `q` is the head's part of the sequence in qkv.
+template <int HELD>
+INLINE auto keys_and_values(Tiles<HELD>& tiles, const T* q, const Block& block) {
+    return Pipeline(block.reach_start, block.reach_end, [&tiles, q, &block](u32 stage, u32 first) {
+        start_copy(tiles.staged(stage, 0), q + block.width, block.stride, first, block.length);
+        start_copy(tiles.staged(stage, 1), q + 2 * block.width, block.stride, first, block.length);
+    });
+}
+
 // O = dropout(softmax(Q Kᵀ × scale)) V. output is [tokens, heads × D].
 //
-// For the backward pass it also writes `kept` and `logsumexps`, [blocks, TILE]: log2 of the sum of each
-// query's exponentials. Both are null if there will be no such pass.
+// For the backward pass it also writes `kept`, and the logsumexp of `stats`, [blocks].
+// Both are null if there will be no such pass.
 KERNEL __launch_bounds__(THREADS, FORWARD_BLOCKS)
 attention(Plan plan, T* qkv, const float* __restrict__ bias, const float* __restrict__ rope_table,
           const u32* __restrict__ positions, Dropout dropout, u32* __restrict__ kept,
-          float* __restrict__ logsumexps, T* __restrict__ output, T* __restrict__ turned_keys) {
-    __shared__ Tile keys[2], values[2];
+          QueryStats* __restrict__ stats, T* __restrict__ output) {
+    __shared__ Tiles<1> tiles;
     Block block(plan);
     T* q = qkv + block.qkv_start();
-    auto start_stage = [&](u32 stage, u32 first) {
-        if (HAS_ROPE && MODE > 0) {
-            Unprepared::start(keys[stage], q + block.width, block, first);
-        } else {
-            start_copy(keys[stage], q + block.width, block.stride, first, block.length);
-        }
-        start_copy(values[stage], q + 2 * block.width, block.stride, first, block.length);
-    };
-    // Q passes through a tile that the loop does not need yet.
-    Unprepared::start(keys[1], q, block, block.first);
-    start_stage(0, block.reach_start);
+    auto pipeline = keys_and_values(tiles, q, block);
     u32 dropout_keys[2];
 #pragma unroll
     for (int half = 0; half < 2 && HAS_DROPOUT; half++) {
         dropout_keys[half] = dropout.key(block.start + block.position(own_row(half)), block.column / D);
     }
-    Unprepared::finish(keys[1], block, block.first, bias, rope_table, positions, logsumexps && MODE < 2 ? q : nullptr, block.stride);
+    prepare_queries(tiles.held(0), q, stats, block, bias, rope_table, positions);
     __syncthreads();
-    Fragments<D / 16> queries = load_fragments(keys[1]);
+    HeldRows queries(tiles.held(0));
 
     float sums[D / 8][4] = {};
     float tops[2] = {LOWEST, LOWEST}, totals[2] = {}, kept_totals[2] = {};
-    for (u32 other = block.reach_start, stage = 0; other < block.reach_end; other += TILE, stage ^= 1) {
-        if (HAS_ROPE && MODE > 0) {
-            T* to = MODE == 1 && logsumexps && other == block.first ? turned_keys + block.output_start() : nullptr;
-            Unprepared::finish(keys[stage], block, other, bias, rope_table, positions, to, block.width);
-        }
-        finish_copies();  // This stage is whole, and no warp still reads the other.
-        if (other + TILE < block.reach_end) start_stage(stage ^ 1, other + TILE);
-
+    for (u32 other = block.reach_start; other < block.reach_end; other += TILE) {
+        u32 stage = pipeline.take(other);
         float weights[TILE / 8][4];
-        multiply_by_transposed(weights, queries, keys[stage], 0);
+        multiply_by_transposed(weights, queries, tiles.staged(stage, 0), 0);
         wait_for(weights);
         mask(weights, block, other, plan.window);
 
@@ -285,7 +269,7 @@ attention(Plan plan, T* qkv, const float* __restrict__ bias, const float* __rest
             }
             if (kept) kept[plan.kept_place(blockIdx.x, block.first, other) + threadIdx.x] = bits;
         }
-        multiply(sums, rounded(weights), values[stage], 0);
+        multiply(sums, rounded(weights), tiles.staged(stage, 1), 0);
         wait_for(sums);
     }
 
@@ -293,9 +277,7 @@ attention(Plan plan, T* qkv, const float* __restrict__ bias, const float* __rest
     for (int half = 0; half < 2; half++) {
         float total = warp_reduce<Sum, 4>(totals[half]);
         float kept_total = HAS_DROPOUT ? warp_reduce<Sum, 4>(kept_totals[half]) : total;
-        if (logsumexps && own_column() == 0) {
-            logsumexps[(u64)blockIdx.x * TILE + own_row(half)] = tops[half] + log2f(total);
-        }
+        if (stats && own_column() == 0) stats[blockIdx.x].logsumexp[own_row(half)] = tops[half] + log2f(total);
         float factor = __fdividef(dropout.scale, total);
 #pragma unroll
         for (int n = 0; n < D / 8; n++) {
@@ -306,78 +288,80 @@ attention(Plan plan, T* qkv, const float* __restrict__ bias, const float* __rest
         }
     }
     __syncthreads();
-    write_tile(keys[0], sums, 1.0f);
+    write_tile(tiles.all[0], sums, 1.0f);
     __syncthreads();
-    store_tile(output + block.output_start(), block.width, block.first, block.length, keys[0]);
+    store_tile(output + block.output_start(), block.width, block.first, block.length, tiles.all[0]);
 }
 
-// Writes dQ = dS K × scale into the first third of dqkv, [tokens, 3 × heads × D]. output and
-// doutput are [tokens, heads × D]. It also writes `query_stats`, [blocks], for
-// `attention_backward_keys`. `partial_sums` is [jobs, 3 × heads × D], each job's part of the bias's
-// gradient.
-KERNEL __launch_bounds__(THREADS, QUERIES_BLOCKS)
-attention_backward_queries(Plan plan, const T* __restrict__ qkv, const float* __restrict__ bias,
-                           const float* __restrict__ rope_table, const u32* __restrict__ positions,
-                           float dropout_scale, const u32* __restrict__ kept, const T* __restrict__ turned_keys,
-                           const T* __restrict__ doutput, QueryStats* __restrict__ query_stats,
-                           T* __restrict__ dqkv, float* __restrict__ partial_sums,
-                           const T* __restrict__ output, const float* __restrict__ logsumexps) {
-    __shared__ Tile keys[2], values[2], outputs;
+// Completes `stats`. output and doutput are [tokens, heads × D].
+KERNEL __launch_bounds__(THREADS)
+attention_deltas(Plan plan, const float* __restrict__ bias, float dropout_scale, const T* __restrict__ output,
+                 const T* __restrict__ doutput, QueryStats* __restrict__ stats) {
     Block block(plan);
-    const T* q = qkv + block.qkv_start();
-    const T* k = MODE == 1 ? turned_keys + block.output_start() : q + block.width;
-    u32 keys_stride = MODE == 1 ? block.width : block.stride;
-    auto start_stage = [&](u32 stage, u32 first) {
-        if (MODE == 2) Unprepared::start(keys[stage], k, block, first); else
-        start_copy(keys[stage], k, keys_stride, first, block.length);
-        start_copy(values[stage], q + 2 * block.width, block.stride, first, block.length);
-    };
-    if (MODE == 2) Unprepared::start(keys[1], q, block, block.first); else
-    start_copy(keys[1], q, block.stride, block.first, block.length);
-    start_copy(values[1], doutput + block.output_start(), block.width, block.first, block.length);
-    start_copy(outputs, output + block.output_start(), block.width, block.first, block.length);
-    start_stage(0, block.reach_start);
-    float logsumexp[2], kept_offset[2], delta[2];
+    float biases[8] = {};
+    if (HAS_BIAS) load(biases, bias + 2 * block.width + block.column + moved_column());
+    float outputs[TILE / ROWS_AT_ONCE][8], gradients[TILE / ROWS_AT_ONCE][8];
 #pragma unroll
-    for (int half = 0; half < 2; half++) logsumexp[half] = logsumexps[(u64)blockIdx.x * TILE + own_row(half)];
-    if (MODE == 2) Unprepared::finish(keys[1], block, block.first, bias, rope_table, positions, nullptr, 0);
-    finish_copies();
-    Fragments<D / 16> queries = load_fragments(keys[1]), doutputs = load_fragments(values[1]);
-    Fragments<D / 16> own_outputs = load_fragments(outputs);
-
+    for (int turn = 0; turn < TILE / ROWS_AT_ONCE; turn++) {
+        u64 at = block.output_start() + (u64)block.position(moved_row(turn)) * block.width + moved_column();
+        load(outputs[turn], output + at);
+        load(gradients[turn], doutput + at);
+    }
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
+    for (int turn = 0; turn < TILE / ROWS_AT_ONCE; turn++) {
         float with_output = 0.0f, with_bias = 0.0f;
 #pragma unroll
-        for (int n = 0; n < D / 8; n++) {
-            u32 gradients = doutputs.at[n / 2][n % 2 * 2 + half], pair = own_outputs.at[n / 2][n % 2 * 2 + half];
-            with_output += T::low(gradients) * T::low(pair) + T::high(gradients) * T::high(pair);
-            if (!HAS_BIAS) continue;
-            float biases[2];
-            load(biases, bias + 2 * block.width + block.column + 8 * n + own_column());
-            with_bias += T::low(gradients) * biases[0] + T::high(gradients) * biases[1];
+        for (int i = 0; i < 8; i++) {
+            with_output += gradients[turn][i] * outputs[turn][i];
+            with_bias += gradients[turn][i] * biases[i];
         }
-        delta[half] = warp_reduce<Sum, 4>(with_output);
-        kept_offset[half] = (HAS_BIAS ? warp_reduce<Sum, 4>(with_bias) * dropout_scale : 0.0f) - delta[half];
-        if (own_column() == 0) {
-            QueryStats& stats = query_stats[blockIdx.x];
-            stats.logsumexp[own_row(half)] = logsumexp[half];
-            stats.kept_offset[own_row(half)] = kept_offset[half];
-            stats.delta[own_row(half)] = delta[half];
-        }
+        float delta = warp_reduce<Sum, PIECES_IN_ROW>(with_output);
+        float offset = HAS_BIAS ? warp_reduce<Sum, PIECES_IN_ROW>(with_bias) * dropout_scale : 0.0f;
+        if (moved_column() > 0) continue;
+        stats[blockIdx.x].delta[moved_row(turn)] = delta;
+        stats[blockIdx.x].kept_offset[moved_row(turn)] = offset - delta;
     }
+}
+
+// What the backward pass reads and writes. The first three start at the head's part of the sequence.
+struct Backward {
+    const T* q;
+    const T* doutput;
+    T* dq;
+    const float* rope_table;
+    const u32* positions;
+    const u32* kept;
+    const QueryStats* stats;
+    // The block's part of the gradient of Q's bias. Those of K and V follow it at the block's width.
+    float* bias_sums;
+    float dropout_scale;
+};
+
+// dQ = dS K × scale, for the block's queries.
+INLINE void backward_by_queries(const Plan& plan, const Block& block, const Backward& pass, Tiles<2>& tiles) {
+    start_copy(tiles.held(0), pass.q, block.stride, block.first, block.length);
+    start_copy(tiles.held(1), pass.doutput, block.width, block.first, block.length);
+    auto pipeline = keys_and_values(tiles, pass.q, block);
+    float logsumexp[2], kept_offset[2], delta[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        logsumexp[half] = pass.stats[blockIdx.x].logsumexp[own_row(half)];
+        kept_offset[half] = pass.stats[blockIdx.x].kept_offset[own_row(half)];
+        delta[half] = pass.stats[blockIdx.x].delta[own_row(half)];
+    }
+    finish_copies();
+    HeldRows queries(tiles.held(0)), doutputs(tiles.held(1));
 
     float dqueries[D / 8][4] = {};
-    for (u32 other = block.reach_start, stage = 0; other < block.reach_end; other += TILE, stage ^= 1) {
-        u32 bits = HAS_DROPOUT ? kept[plan.kept_place(blockIdx.x, block.first, other) + threadIdx.x] : ~0u;
-        if (MODE == 2) Unprepared::finish(keys[stage], block, other, bias, rope_table, positions, nullptr, 0);
-        finish_copies();
-        if (other + TILE < block.reach_end) start_stage(stage ^ 1, other + TILE);
+    for (u32 other = block.reach_start; other < block.reach_end; other += TILE) {
+        u32 bits = HAS_DROPOUT ? pass.kept[plan.kept_place(blockIdx.x, block.first, other) + threadIdx.x] : ~0u;
+        u32 stage = pipeline.take(other);
+        Tile &keys = tiles.staged(stage, 0), &values = tiles.staged(stage, 1);
 #pragma unroll 1
         for (u32 part = 0; part < TILE && other + part < block.reach_end; part += QUERIES_PART) {
             float weights[QUERIES_PART / 8][4], dscores[QUERIES_PART / 8][4];
-            multiply_by_transposed(weights, queries, keys[stage], part);
-            multiply_by_transposed(dscores, doutputs, values[stage], part);
+            multiply_by_transposed(weights, queries, keys, part);
+            multiply_by_transposed(dscores, doutputs, values, part);
             wait_for<1>(weights);
             mask(weights, block, other + part, plan.window);
 #pragma unroll
@@ -389,72 +373,65 @@ attention_backward_queries(Plan plan, const T* __restrict__ qkv, const float* __
             for (int i = 0; i < QUERIES_PART / 2; i++) {
                 bool is_kept = !HAS_DROPOUT || (bits >> part / 2 & 1u << i);
                 float& dscore = dscores[i / 4][i % 4];
-                dscore = is_kept ? fmaf(dscore, dropout_scale, kept_offset[i % 4 / 2]) : -delta[i % 4 / 2];
+                dscore = is_kept ? fmaf(dscore, pass.dropout_scale, kept_offset[i % 4 / 2]) : -delta[i % 4 / 2];
                 dscore *= weights[i / 4][i % 4];
             }
-            multiply(dqueries, rounded(dscores), keys[stage], part);
+            multiply(dqueries, rounded(dscores), keys, part);
             wait_for(dqueries);
         }
     }
 
-    if (HAS_ROPE) rotate_back(dqueries, block, rope_table, positions);
-    write_tile(outputs, dqueries, plan.scale);
+    if (HAS_ROPE) rotate_back(dqueries, block, pass.rope_table, pass.positions);
     __syncthreads();
-    store_tile(dqkv + block.qkv_start(), block.stride, block.first, block.length, outputs);
-    if (!HAS_BIAS) return;
-    store_column_sums(partial_sums + (u64)block.job * block.stride + block.column, outputs, block.rows(), keys[0]);
+    write_tile(tiles.all[0], dqueries, plan.scale);
+    __syncthreads();
+    store_tile(pass.dq, block.stride, block.first, block.length, tiles.all[0]);
+    if (HAS_BIAS) store_column_sums(pass.bias_sums, tiles.all[0], block.rows(), tiles.all[1]);
 }
 
-// Writes dK = dSᵀ Q × scale and dV = dropout(P)ᵀ dO into the last two thirds of dqkv and of
-// `partial_sums`. Its accumulators are transposed: a row is a key, and a column a query.
-KERNEL __launch_bounds__(THREADS, KEYS_BLOCKS)
-attention_backward_keys(Plan plan, const T* __restrict__ qkv, const float*,
-                        const float* __restrict__ rope_table, const u32* __restrict__ positions,
-                        float dropout_scale, const u32* __restrict__ kept, const T* __restrict__ turned_keys,
-                        const T* __restrict__ doutput, const QueryStats* __restrict__ query_stats,
-                        T* __restrict__ dqkv, float* __restrict__ partial_sums) {
-    __shared__ Tile queries[2], doutputs[2];
-    __shared__ QueryStats stats[2];
-    __shared__ uint4 kept_words[2][THREADS / 4];
-    Block block(plan);
-    const T* q = qkv + block.qkv_start();
+// What comes with a stage's tiles of Q and dO.
+struct QueryStage {
+    QueryStats stats;
+    u32 kept_words[THREADS];
+};
+
+// dK = dSᵀ Q × scale and dV = dropout(P)ᵀ dO, for the block's keys. The accumulators are transposed: a
+// row is a key, and a column a query.
+INLINE void backward_by_keys(const Plan& plan, const Block& block, const Backward& pass, Tiles<2>& tiles,
+                             QueryStage* stages) {
     auto start_stage = [&](u32 stage, u32 first) {
-        if (MODE == 2) Unprepared::start(queries[stage], q, block, first); else
-        start_copy(queries[stage], q, block.stride, first, block.length);
-        start_copy(doutputs[stage], doutput + block.output_start(), block.width, first, block.length);
+        start_copy(tiles.staged(stage, 0), pass.q, block.stride, first, block.length);
+        start_copy(tiles.staged(stage, 1), pass.doutput, block.width, first, block.length);
         u32 their_block = blockIdx.x + (first / TILE - block.first / TILE) * plan.heads;
         if (threadIdx.x < sizeof(QueryStats) / 16) {
-            start_copy((uint4*)&stats[stage] + threadIdx.x, (const uint4*)&query_stats[their_block] + threadIdx.x);
+            start_copy((uint4*)&stages[stage].stats + threadIdx.x, (const uint4*)&pass.stats[their_block] + threadIdx.x);
         } else if (HAS_DROPOUT && threadIdx.x >= THREADS - WARP) {
-            start_copy(&kept_words[stage][lane()], kept + plan.kept_place(their_block, first, block.first) + 4 * lane());
+            const u32* words = pass.kept + plan.kept_place(their_block, first, block.first);
+            start_copy(stages[stage].kept_words + 4 * lane(), words + 4 * lane());
         }
     };
-    const T* k = MODE == 1 ? turned_keys + block.output_start() : q + block.width;
-    u32 keys_stride = MODE == 1 ? block.width : block.stride;
-    if (MODE == 2) Unprepared::start(queries[1], k, block, block.first); else
-    start_copy(queries[1], k, keys_stride, block.first, block.length);
-    start_copy(doutputs[1], q + 2 * block.width, block.stride, block.first, block.length);
-    start_stage(0, block.reach_start);
-    if (MODE == 2) Unprepared::finish(queries[1], block, block.first, nullptr, rope_table, positions, nullptr, 0);
+    start_copy(tiles.held(0), pass.q + block.width, block.stride, block.first, block.length);
+    start_copy(tiles.held(1), pass.q + 2 * block.width, block.stride, block.first, block.length);
+    Pipeline pipeline(block.reach_start, block.reach_end, start_stage);
     finish_copies();
-    Fragments<D / 16> keys = load_fragments(queries[1]), values = load_fragments(doutputs[1]);
+    HeldRows keys(tiles.held(0)), values(tiles.held(1));
 
     float dkeys[D / 8][4] = {}, dvalues[D / 8][4] = {};
-    for (u32 other = block.reach_start, stage = 0; other < block.reach_end; other += TILE, stage ^= 1) {
-        if (MODE == 2) Unprepared::finish(queries[stage], block, other, nullptr, rope_table, positions, nullptr, 0);
-        finish_copies();
-        if (other + TILE < block.reach_end) start_stage(stage ^ 1, other + TILE);
+    for (u32 other = block.reach_start; other < block.reach_end; other += TILE) {
+        u32 stage = pipeline.take(other);
+        Tile &queries = tiles.staged(stage, 0), &doutputs = tiles.staged(stage, 1);
+        const QueryStats& stats = stages[stage].stats;
 #pragma unroll 1
         for (u32 part = 0; part < TILE && other + part < block.reach_end; part += KEYS_PART) {
             float weights[KEYS_PART / 8][4], dscores[KEYS_PART / 8][4];
-            multiply_by_transposed(weights, keys, queries[stage], part);
-            multiply_by_transposed(dscores, values, doutputs[stage], part);
+            multiply_by_transposed(weights, keys, queries, part);
+            multiply_by_transposed(dscores, values, doutputs, part);
             wait_for<1>(weights);
             mask(weights, block, other + part, plan.window);
 #pragma unroll
             for (int n = 0; n < KEYS_PART / 8; n++) {
                 float logsumexp[2];
-                load(logsumexp, stats[stage].logsumexp + part + 8 * n + own_column());
+                load(logsumexp, stats.logsumexp + part + 8 * n + own_column());
 #pragma unroll
                 for (int e = 0; e < 4; e++) weights[n][e] = exponential(weights[n][e], plan.scale, logsumexp[e % 2]);
             }
@@ -463,37 +440,55 @@ attention_backward_keys(Plan plan, const T* __restrict__ qkv, const float*,
             for (int n = 0; n < KEYS_PART / 8; n++) {
                 u32 query = part + 8 * n + own_column();
                 float kept_offset[2], delta[2] = {};
-                load(kept_offset, stats[stage].kept_offset + query);
-                if (HAS_DROPOUT) load(delta, stats[stage].delta + query);
+                load(kept_offset, stats.kept_offset + query);
+                if (HAS_DROPOUT) load(delta, stats.delta + query);
 #pragma unroll
                 for (int e = 0; e < 4; e++) {
                     // The forward pass had this score in the thread `thread`, as its element `element`.
                     u32 thread = (part / 16 + n / 2) * WARP + (own_column() + e % 2) * 4 + lane() / 8;
                     u32 element = first_row_of_warp() / 2 + lane() / 4 % 2;
-                    u32 bits = HAS_DROPOUT ? ((const u32*)kept_words[stage])[thread] >> element : ~0u;
+                    u32 bits = HAS_DROPOUT ? stages[stage].kept_words[thread] >> element : ~0u;
                     bool is_kept = bits & 1u << (e / 2 * 4 + n % 2 * 2);
-                    float difference = is_kept ? fmaf(dscores[n][e], dropout_scale, kept_offset[e % 2]) : -delta[e % 2];
+                    float difference = is_kept ? fmaf(dscores[n][e], pass.dropout_scale, kept_offset[e % 2]) : -delta[e % 2];
                     dscores[n][e] = weights[n][e] * difference;
                     if (!is_kept) weights[n][e] = 0.0f;
                 }
             }
-            multiply(dvalues, rounded(weights), doutputs[stage], part);
-            multiply(dkeys, rounded(dscores), queries[stage], part);
+            multiply(dvalues, rounded(weights), doutputs, part);
+            multiply(dkeys, rounded(dscores), queries, part);
             wait_for(dvalues);
             wait_for(dkeys);
         }
     }
 
-    if (HAS_ROPE) rotate_back(dkeys, block, rope_table, positions);
+    if (HAS_ROPE) rotate_back(dkeys, block, pass.rope_table, pass.positions);
     __syncthreads();
-    write_tile(queries[0], dkeys, plan.scale);
-    write_tile(doutputs[0], dvalues, dropout_scale);
+    write_tile(tiles.all[0], dkeys, plan.scale);
+    write_tile(tiles.all[1], dvalues, pass.dropout_scale);
     __syncthreads();
-    T* dk = dqkv + block.qkv_start() + block.width;
-    store_tile(dk, block.stride, block.first, block.length, queries[0]);
-    store_tile(dk + block.width, block.stride, block.first, block.length, doutputs[0]);
+    store_tile(pass.dq + block.width, block.stride, block.first, block.length, tiles.all[0]);
+    store_tile(pass.dq + 2 * block.width, block.stride, block.first, block.length, tiles.all[1]);
     if (!HAS_BIAS) return;
-    float* sums = partial_sums + (u64)block.job * block.stride + block.column;
-    if (threadIdx.x < D) sums[block.width + threadIdx.x] = 0.0f;
-    store_column_sums(sums + 2 * block.width, doutputs[0], block.rows(), doutputs[1]);
+    if (threadIdx.x < D) pass.bias_sums[block.width + threadIdx.x] = 0.0f;
+    __syncthreads();
+    store_column_sums(pass.bias_sums + 2 * block.width, tiles.all[1], block.rows(), tiles.all[0]);
+}
+
+// Writes dqkv, which is like qkv. `partial_sums` is [jobs, 3 × heads × D], each job's part of the bias's
+// gradient. The dynamic shared memory is two `QueryStage`s, since the tiles take all the static there may
+// be. Both halves are in one kernel so that the second finds its inputs in the cache.
+KERNEL __launch_bounds__(THREADS, BACKWARD_BLOCKS)
+attention_backward(Plan plan, const T* __restrict__ qkv, const float* __restrict__ rope_table,
+                   const u32* __restrict__ positions, float dropout_scale, const u32* __restrict__ kept,
+                   const T* __restrict__ doutput, const QueryStats* __restrict__ stats, T* __restrict__ dqkv,
+                   float* __restrict__ partial_sums) {
+    __shared__ Tiles<2> tiles;
+    extern __shared__ QueryStage stages[];
+    Block block(plan);
+    float* bias_sums = HAS_BIAS ? partial_sums + (u64)block.job * block.stride + block.column : nullptr;
+    Backward pass{qkv + block.qkv_start(), doutput + block.output_start(), dqkv + block.qkv_start(),
+                  rope_table, positions, kept, stats, bias_sums, dropout_scale};
+    if (ROLES & 1) backward_by_queries(plan, block, pass, tiles);
+    __syncthreads();
+    if (ROLES & 2) backward_by_keys(plan, block, pass, tiles, stages);
 }

@@ -4,14 +4,15 @@
 
 #include "common.cuh"
 
-// With a and b the halves of a head of Q or K, they become a cos - b sin and b cos + a sin. A
+// In `count` columns of qkv from `first` on, with a and b the halves of a head, they become a cos - b sin and b cos + a sin. A
 // `direction` of -1 turns a gradient back. qkv is [tokens, 3 × width], and `table` is
-// [positions, 2 × half]: cosines, then sines. A block takes a token, and a thread VEC of its pairs.
+// [positions, 2 × half]: cosines, then sines. A thread takes VEC pairs.
 KERNEL rotate(T* __restrict__ qkv, const float* __restrict__ table, const u32* __restrict__ positions,
-              u32 width, u32 half, float direction) {
-    u32 token = blockIdx.x, pair = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
-    if (pair >= width) return;
-    T* own = qkv + (u64)token * 3 * width + pair / half * 2 * half + pair % half;
+              u32 tokens, u32 width, u32 first, u32 count, u32 half, float direction) {
+    u64 index = ((u64)blockIdx.x * blockDim.x + threadIdx.x) * VEC;
+    u32 token = index / (count / 2), pair = index % (count / 2);
+    if (token >= tokens) return;
+    T* own = qkv + (u64)token * 3 * width + first + pair / half * 2 * half + pair % half;
     const float* angles = table + (u64)positions[token] * 2 * half + pair % half;
     float a[VEC], b[VEC], cosines[VEC], sines[VEC];
     load(a, own);
@@ -20,9 +21,9 @@ KERNEL rotate(T* __restrict__ qkv, const float* __restrict__ table, const u32* _
     load(sines, angles + half);
 #pragma unroll
     for (int i = 0; i < VEC; i++) {
-        float sine = sines[i] * direction, first = a[i];
-        a[i] = first * cosines[i] - b[i] * sine;
-        b[i] = b[i] * cosines[i] + first * sine;
+        float sine = sines[i] * direction, before = a[i];
+        a[i] = before * cosines[i] - b[i] * sine;
+        b[i] = b[i] * cosines[i] + before * sine;
     }
     store(own, a);
     store(own + half, b);

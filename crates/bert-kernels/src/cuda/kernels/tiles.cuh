@@ -52,15 +52,11 @@ INLINE void start_copy(void* to, const void* from, bool is_real = true) {
 #endif
 }
 
-INLINE void finish_own_copies() {
+// Waits for the copies of all the block's threads.
+INLINE void finish_copies() {
 #if ARCH >= 80
     asm volatile("cp.async.wait_all;" : : : "memory");
 #endif
-}
-
-// Waits for the copies of all the block's threads.
-INLINE void finish_copies() {
-    finish_own_copies();
 #if ARCH == 90 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
     // Hopper's tensor cores read shared memory by another path than the one that wrote it.
     asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
