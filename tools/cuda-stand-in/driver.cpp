@@ -436,4 +436,26 @@ Result cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
     // As on a card, a kernel's fault shows in a later call.
     return SUCCESS;
 }
+
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+    int id;
+    alignas(8) char value[64];
+};
+struct LaunchConfig {
+    unsigned grid[3], block[3], dynamic_shared_bytes;
+    void* stream;
+    const LaunchAttribute* attributes;
+    unsigned attribute_count;
+};
+
+Result cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** parameters, void** extra) {
+    constexpr int PROGRAMMATIC_STREAM_SERIALIZATION = 6;
+    auto& [grid, block, shared_bytes, stream, attributes, count] = *config;
+    for (unsigned at = 0; at < count; at++) {
+        if (attributes[at].id != PROGRAMMATIC_STREAM_SERIALIZATION) return refused(INVALID_VALUE, "an unknown launch attribute");
+        if (architecture() < 90) return refused(INVALID_VALUE, "a programmatic dependent launch needs sm_90");
+    }
+    return cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes, stream, parameters, extra);
+}
 }

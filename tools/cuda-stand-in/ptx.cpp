@@ -202,6 +202,9 @@ const Definition DEFINITIONS[] = {
     {"cp.async.commit_group", "", 80, [](const Call&) { commit_copies(); }},
     {"cp.async.wait_group", "n", 80, [](const Call& call) { finish_copies(call.get<uint32_t>(0)); }},
     {"cp.async.wait_all", "", 80, wait_for_all_copies},
+    // Kernels run one after the other here, so there is nothing to wait for.
+    {"griddepcontrol.wait", "", 90, [](const Call&) {}},
+    {"griddepcontrol.launch_dependents", "", 90, [](const Call&) {}},
     {"ldmatrix.sync.aligned.m8n8.x2.shared.b16", "rrr", 75, load_matrices<2, false>},
     {"ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16", "rrr", 75, load_matrices<2, true>},
     {"ldmatrix.sync.aligned.m8n8.x4.shared.b16", "rrrrr", 75, load_matrices<4, false>},

@@ -74,7 +74,7 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
     outputs += [
         (p.stem, json.loads(p.read_text()))
         for p in stored
-        if not p.stem.startswith(("config", "tokenizer"))
+        if not p.stem.startswith(("config", "tokenizer", "special_tokens"))
     ]
     for name, output in outputs:
         jsonschema.validate(output, json.loads((ROOT / f"schemas/{name}.schema.json").read_text()))

@@ -28,10 +28,13 @@ def compiled(folder, architecture, precision, env=()):
             yield section.split(",")[0], section
 
 
-def faults(kernels, instruction):
+def faults(kernels, architecture, instruction):
     for name, code in kernels:
         if re.search(r"\b(STL|LDL)\b", code):
             yield f"{name} spills"
+        before_waiting = code.split("ACQBULK")[0]
+        if architecture >= 90 and re.search(r"\b(LDG|LDGSTS|STG|LD|ST)\b", before_waiting):
+            yield f"{name} uses memory before the kernel before it has ended"
         if name in ON_TENSOR_CORES and not re.search(instruction, code):
             yield f"{name} does not use tensor cores"
 
@@ -57,11 +60,18 @@ def test_every_kernel_compiles_without_a_spill(tmp_path, architecture, precision
     kernels = list(compiled(tmp_path / "cubins", architecture, precision))
     declared = declared_kernels()
     assert {name for name, _ in kernels} == (declared if instruction else declared - FUSED)
-    assert not list(faults(kernels, instruction))
+    assert not list(faults(kernels, architecture, instruction))
     for wide in ("activate", "layer_norm", "layer_norm_backward", "adamw", "cross_entropy"):
         assert any(name == wide and "LDG.E.128" in code for name, code in kernels), wide
     uses_hoppers_own = {name for name, code in kernels if "HGMMA" in code}
     assert uses_hoppers_own == (ON_TENSOR_CORES if instruction and architecture == 90 else set())
+
+
+def test_a_kernel_that_does_not_wait_is_found(tmp_path, edited_kernels):
+    env = edited_kernels("rope.cu", "await_earlier_kernels();", "")
+    source = {"BERTSMITH_KERNELS": env["BERTSMITH_KERNELS"]}
+    found = set(faults(compiled(tmp_path / "cubins", 90, "f32", source), 90, None))
+    assert found == {"rotate uses memory before the kernel before it has ended"}
 
 
 def test_a_spill_and_a_lack_of_tensor_cores_are_found(tmp_path, edited_kernels):
@@ -70,7 +80,7 @@ def test_a_spill_and_a_lack_of_tensor_cores_are_found(tmp_path, edited_kernels):
     scalar = "c[0] += T::low(a[0] ^ b0 ^ b1);"
     header.write_text(re.sub(r'(?s)asm volatile\("mma.*?\)\);', scalar, header.read_text()))
     source = {"BERTSMITH_KERNELS": env["BERTSMITH_KERNELS"]}
-    found = set(faults(compiled(tmp_path / "cubins", 80, "bf16", source), AMPERE))
+    found = set(faults(compiled(tmp_path / "cubins", 80, "bf16", source), 80, AMPERE))
     assert {"attention spills", "attention_backward does not use tensor cores"} <= found
 
 

@@ -182,6 +182,12 @@ impl Card {
         Cuda { card: self.clone(), precision, fuses_attention }
     }
 
+    /// Whether a kernel may start before the one before it has ended. It then waits for that itself, in
+    /// `await_earlier_kernels`.
+    pub(super) fn starts_kernels_early(&self) -> bool {
+        self.instructions >= 90
+    }
+
     pub(super) fn nccl_install_command(&self) -> String {
         let major = libraries::major_to_install(self.driver_version / 1000, self.capability);
         format!("python3 -m pip install nvidia-nccl-cu{major}")

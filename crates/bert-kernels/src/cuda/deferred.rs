@@ -59,7 +59,7 @@ impl Cuda {
         // In f32 the factors may be the residual stream's own buffers, which later layers overwrite.
         if weight.is_watched()
             || self.precision == DType::F32
-            || std::env::var_os("TRY_NO_BATCH").is_some()
+           
         {
             return self.matmul_into(
                 Matmul::new(dmatmul_out.t(), x),

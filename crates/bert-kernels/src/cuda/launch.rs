@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use burn_tensor::DType;
 use cubecl::server::Handle;
 use cudarc::driver::result as driver;
+use cudarc::driver::sys;
 
 use super::cublas::{Gemm, Operand, Places};
 use super::stream::from_driver;
@@ -50,7 +51,7 @@ impl Grid {
     /// [vector](vector_size) of a row.
     pub(super) fn across_rows(count: usize, width: usize) -> Self {
         let vectors = width / vector_size(width);
-        let threads = vectors.next_multiple_of(WARP).min(128);
+        let threads = vectors.div_ceil(vectors.div_ceil(192)).next_multiple_of(WARP);
         Self::new([count, vectors.div_ceil(threads)], threads)
     }
 }
@@ -197,7 +198,7 @@ impl Cuda {
     pub(super) fn launch_with_shared_memory(&self, kernel: Kernel, grid: Grid, shared_bytes: usize, arguments: Vec<Argument>) {
         let Kernel { file, name, defines } = kernel;
         let function = self.card.function((file, defines), name, shared_bytes);
-        let [blocks, threads] = [grid.blocks, grid.threads].map(|[x, y]| (x as u32, y as u32, 1));
+        let starts_early = self.card.starts_kernels_early() && std::env::var_os("TRY_NO_PDL").is_none();
         // All parameters lie in one block, each on a multiple of eight bytes.
         let sizes = Vec::from_iter(arguments.iter().map(|own| own.words.len().next_multiple_of(2)));
         let Argument { mut words, buffers } =
@@ -214,13 +215,29 @@ impl Cuda {
                     Vec::from_iter(sizes.iter().scan(words.as_mut_ptr(), |next, &size| {
                         Some(std::mem::replace(next, next.wrapping_add(size)).cast::<c_void>())
                     }));
+                let mut early = sys::CUlaunchAttribute {
+                    id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                    pad: [0; 4],
+                    value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+                };
+                let config = sys::CUlaunchConfig {
+                    gridDimX: grid.blocks[0] as u32,
+                    gridDimY: grid.blocks[1] as u32,
+                    gridDimZ: 1,
+                    blockDimX: grid.threads[0] as u32,
+                    blockDimY: grid.threads[1] as u32,
+                    blockDimZ: 1,
+                    sharedMemBytes: shared_bytes as u32,
+                    hStream: stream,
+                    attrs: &raw mut early,
+                    numAttrs: starts_early.into(),
+                };
                 // SAFETY: each caller lists its kernel's parameters with buffers of the sizes that
                 // the kernel states. The stand-in of `just test-cuda` checks every access against
                 // them.
-                unsafe {
-                    driver::launch_kernel({ function }.0, blocks, threads, shared_bytes as u32, stream, &mut places)
-                }
-                .map_err(from_driver)
+                unsafe { sys::cuLaunchKernelEx(&raw const config, { function }.0, places.as_mut_ptr(), std::ptr::null_mut()) }
+                    .result()
+                    .map_err(from_driver)
             },
         );
     }

@@ -14,7 +14,8 @@ use super::{Cuda, Matrix};
 use crate::autodiff::{Earlier, record};
 use crate::{Activation, Activations, Dropout, Linear, Weight, tensor, values};
 
-const FORWARD_ROWS_PER_BLOCK: usize = 8;
+/// The rows that a thread of `activate` loads at once.
+const ROWS: usize = 4;
 
 /// A layer's matmul, with what its backward pass needs.
 pub(super) struct Projection {
@@ -86,7 +87,7 @@ fn kernel(name: &'static str, y: &Matrix, activation: Activation) -> Kernel {
     Kernel {
         file: "activation.cu",
         name,
-        defines: format!("T={dtype} VEC={vector} ACTIVATION={function}"),
+        defines: format!("T={dtype} VEC={vector} ACTIVATION={function} ROWS={ROWS}"),
     }
 }
 
@@ -101,13 +102,12 @@ impl Cuda {
         let y = self.card.empty([rows, width], matmul_out.dtype);
         self.launch(
             kernel("activate", matmul_out, activation),
-            Grid::across_rows(rows.div_ceil(FORWARD_ROWS_PER_BLOCK), width),
+            Grid::across_rows(rows.div_ceil(ROWS), width),
             arguments![
                 matmul_out,
                 bias.map(exact).as_ref(),
                 &y,
                 rows,
-                FORWARD_ROWS_PER_BLOCK,
                 width
             ],
         );
@@ -137,7 +137,6 @@ impl Cuda {
                 &dmatmul_out,
                 &partial_sums,
                 rows,
-                blocks.rows_each,
                 width
             ],
         );

@@ -107,8 +107,7 @@ impl Normalization {
         let mut vectors = vec![Some(&norm.weight), norm.bias.as_ref(), self.x_bias.as_ref()];
         while vectors.pop_if(|last| last.is_none()).is_some() {}
         let (kernel, threads) = self.kernel("layer_norm_backward");
-        let rows_each = rows.div_ceil(BACKWARD_BLOCKS).next_multiple_of(threads[1]);
-        let blocks = rows.div_ceil(rows_each);
+        let blocks = rows.div_ceil(threads[1]).min(BACKWARD_BLOCKS);
         let accumulates = earlier.is_some();
         let dx = earlier.map_or_else(|| cuda.card.empty(*shape, self.x_dtype), Matrix::from);
         assert_eq!(dx.dtype, self.x_dtype);
@@ -129,7 +128,6 @@ impl Normalization {
             &partial_sums,
             vectors.len(),
             *rows,
-            rows_each,
             *width,
         ];
         cuda.launch(kernel, Grid { blocks: [blocks, 1], threads }, arguments);

@@ -27,10 +27,11 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// Long sequences go first, so that short ones fill the card's gaps at the end.
+    /// Long sequences go first, so that short ones fill the card's gaps at the end. Among equals the last
+    /// goes first, since the matmul before has left it in the cache.
     fn new(cuda: &Cuda, sequences: &Sequences) -> Self {
         let mut spans = Vec::from_iter(sequences.spans());
-        spans.sort_by_key(|span| std::cmp::Reverse(span.len().div_ceil(TILE)));
+        spans.sort_by_key(|span| std::cmp::Reverse((span.len().div_ceil(TILE), span.start)));
         let most_tiles = spans[0].len().div_ceil(TILE);
         let jobs = spans.into_iter().flat_map(|span| {
             (0..span.len()).step_by(TILE).flat_map(move |first| [span.start, span.len(), first])
@@ -77,7 +78,7 @@ impl Fused {
     }
 
     /// Launches a kernel, whose first parameter is the `Plan`.
-    fn launch(&self, name: &'static str, shared_bytes: usize, rest: Vec<Argument>) {
+    fn launch(&self, name: &'static str, blocks: usize, shared_bytes: usize, rest: Vec<Argument>) {
         let Attention { heads, rope, dropout, .. } = &self.attention;
         let head_size = self.width() / heads;
         let defines = format!(
@@ -91,7 +92,7 @@ impl Fused {
         let plan = arguments![&self.plan.jobs, *heads, self.attention.window_or_all(), self.reach(), scale];
         let arguments = [Argument::structure(plan)].into_iter().chain(rest).collect();
         let kernel = Kernel { file: "attention.cu", name, defines };
-        let grid = Grid::new([self.blocks(), 1], THREADS);
+        let grid = Grid::new([blocks, 1], THREADS);
         self.cuda.launch_with_shared_memory(kernel, grid, shared_bytes, arguments);
     }
 
@@ -123,7 +124,7 @@ impl Fused {
             saved.as_ref().map(|own| &own.stats),
             &y,
         ];
-        self.launch("attention", 0, arguments);
+        self.launch("attention", self.blocks(), 0, arguments);
         (y, saved)
     }
 
@@ -131,23 +132,13 @@ impl Fused {
         let Self { cuda, attention, qkv, bias, .. } = self;
         let dropout_scale = attention.dropout.as_ref().map_or(1.0, Dropout::scale);
         let biases = bias.as_ref().map(exact);
-        self.launch("attention_deltas", 0, arguments![biases.as_ref(), dropout_scale, y, dy, stats]);
+        self.launch("attention_deltas", self.blocks(), 0, arguments![biases.as_ref(), dropout_scale, y, dy, stats]);
 
         let dqkv = cuda.card.empty(qkv.shape(), qkv.dtype);
         let partial_sums = biases.map(|_| cuda.card.empty([self.jobs(), qkv.columns], DType::F32));
         let (table, positions) = self.rope();
-        let arguments = arguments![
-            qkv,
-            table.as_ref(),
-            positions,
-            dropout_scale,
-            kept.as_ref(),
-            dy,
-            stats,
-            &dqkv,
-            partial_sums.as_ref(),
-        ];
-        self.launch("attention_backward", STAGES_BYTES, arguments);
+        let pass = arguments![qkv, dy, &dqkv, table.as_ref(), positions, kept.as_ref(), stats, partial_sums.as_ref(), dropout_scale];
+        self.launch("attention_backward", 2 * self.blocks(), STAGES_BYTES, vec![Argument::structure(pass)]);
         cuda.add_vector_gradients(bias.as_ref().zip(partial_sums));
         dqkv
     }

@@ -2,8 +2,7 @@
 //
 //     y = f(x + bias)        dx = dy × f'(x + bias)        dbias = Σ dx
 //
-// Defined by the host: T, the type; VEC, a divisor of the width; ACTIVATION, a name from below.
-// A thread takes VEC columns of `rows_per_block` rows, so it loads its biases once.
+// Defined by the host: T, the type; VEC, a divisor of the width; ACTIVATION, a name from below; ROWS.
 
 #include "common.cuh"
 
@@ -50,58 +49,75 @@ INLINE Point approximate_gelu(float z) {
     return {z * share.value, share.value + z * share.slope * (LINEAR + 3.0f * CUBIC * z * z)};
 }
 
-// y = f(x + bias). x and y are [rows, width], and bias is [width] or null.
-KERNEL activate(const T* __restrict__ x, const float* __restrict__ bias, T* __restrict__ y,
-                u32 rows, u32 rows_per_block, u32 width) {
-    u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
+// A thread takes VEC columns. The grid is rows by parts of a row, and blocks start in the order of x
+// first, so they are numbered anew to make those of one row run together.
+struct Place {
+    u32 block, column;
+
+    INLINE Place() {
+        u32 started = blockIdx.y * gridDim.x + blockIdx.x;
+        block = started / gridDim.y;
+        column = (started % gridDim.y * blockDim.x + threadIdx.x) * VEC;
+    }
+};
+
+// y = f(x + bias). x and y are [rows, width], and bias is [width] or null. A block takes ROWS rows.
+KERNEL activate(const T* x, const float* bias, T* y, u32 rows, u32 width) {
+    await_earlier_kernels();
+    auto [block, column] = Place();
     if (column >= width) return;
-    float biases[VEC] = {};
+    float biases[VEC] = {}, values[ROWS][VEC];
     if (bias) load(biases, bias + column);
-    u32 first = blockIdx.x * rows_per_block;
-    u32 end = min(first + rows_per_block, rows);
-#pragma unroll 4
-    for (u32 row = first; row < end; row++) {
-        u64 at = (u64)row * width + column;
-        float values[VEC];
-        load(values, x + at);
 #pragma unroll
-        for (int i = 0; i < VEC; i++) values[i] = ACTIVATION(values[i] + biases[i]).value;
-        store(y + at, values);
+    for (u32 turn = 0; turn < ROWS; turn++) {
+        load(values[turn], x + (u64)from_the_end(min(block * ROWS + turn, rows - 1), rows) * width + column);
+    }
+#pragma unroll
+    for (u32 turn = 0; turn < ROWS; turn++) {
+        u32 row = from_the_end(block * ROWS + turn, rows);
+#pragma unroll
+        for (int i = 0; i < VEC; i++) values[turn][i] = ACTIVATION(values[turn][i] + biases[i]).value;
+        if (row < rows) store(y + (u64)row * width + column, values[turn]);
     }
 }
 
 // dx = dy × f'(x + bias), all [rows, width] but the bias. `partial_sums` is
 // [blocks, width], each block's part of dbias = Σ rows of dx.
-KERNEL activate_backward(const T* __restrict__ x, const float* __restrict__ bias,
-                         const T* __restrict__ dy, T* __restrict__ dx,
-                         float* __restrict__ partial_sums, u32 rows, u32 rows_per_block, u32 width) {
-    u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
+KERNEL activate_backward(const T* x, const float* bias, const T* dy, T* dx, float* partial_sums, u32 rows,
+                         u32 width) {
+    await_earlier_kernels();
+    auto [block, column] = Place();
     if (column >= width) return;
-    float biases[VEC] = {};
+    float biases[VEC] = {}, sums[VEC] = {};
     if (bias) load(biases, bias + column);
-    float sums[VEC] = {};
-    u32 first = blockIdx.x * rows_per_block;
-    u32 end = min(first + rows_per_block, rows);
-#pragma unroll 4
-    for (u32 row = first; row < end; row++) {
-        u64 at = (u64)row * width + column;
-        float values[VEC], gradients[VEC];
-        load(values, x + at);
-        load(gradients, dy + at);
+    for (u32 first = block * 2; first < rows; first += gridDim.x * 2) {
+        float values[2][VEC], gradients[2][VEC];
 #pragma unroll
-        for (int i = 0; i < VEC; i++) {
-            gradients[i] *= ACTIVATION(values[i] + biases[i]).slope;
-            sums[i] += gradients[i];
+        for (u32 turn = 0; turn < 2; turn++) {
+            u64 at = (u64)from_the_end(min(first + turn, rows - 1), rows) * width + column;
+            load(values[turn], x + at);
+            load(gradients[turn], dy + at);
         }
-        store(dx + at, gradients);
+#pragma unroll
+        for (u32 turn = 0; turn < 2; turn++) {
+            u32 row = from_the_end(first + turn, rows);
+#pragma unroll
+            for (int i = 0; i < VEC; i++) {
+                gradients[turn][i] *= ACTIVATION(values[turn][i] + biases[i]).slope;
+                sums[i] += row < rows ? gradients[turn][i] : 0.0f;
+            }
+            if (row < rows) store(dx + (u64)row * width + column, gradients[turn]);
+        }
     }
-    if (bias) store(partial_sums + (u64)blockIdx.x * width + column, sums);
+    if (bias) store(partial_sums + (u64)block * width + column, sums);
 }
 
 // y = dropout(f(a) × b), where a and b are the halves of a row of x. x is [rows, 2 × width], and y is
 // [rows, width]. A block takes one row.
-KERNEL gate(const T* __restrict__ x, Dropout dropout, T* __restrict__ y, u32 width) {
-    u32 row = blockIdx.x, column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
+KERNEL gate(const T* x, Dropout dropout, T* y, u32 width) {
+    await_earlier_kernels();
+    auto [block, column] = Place();
+    u32 row = from_the_end(block, gridDim.x);
     if (column >= width) return;
     const T* own = x + (u64)row * 2 * width + column;
     float a[VEC], b[VEC];
@@ -114,8 +130,10 @@ KERNEL gate(const T* __restrict__ x, Dropout dropout, T* __restrict__ y, u32 wid
 }
 
 // Overwrites the halves of x by da = dropout(dy) × f'(a) × b and db = dropout(dy) × f(a).
-KERNEL gate_backward(T* __restrict__ x, Dropout dropout, const T* __restrict__ dy, u32 width) {
-    u32 row = blockIdx.x, column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
+KERNEL gate_backward(T* x, Dropout dropout, const T* dy, u32 width) {
+    await_earlier_kernels();
+    auto [block, column] = Place();
+    u32 row = from_the_end(block, gridDim.x);
     if (column >= width) return;
     T* own = x + (u64)row * 2 * width + column;
     float a[VEC], b[VEC], gradients[VEC];

@@ -14,29 +14,19 @@
 // - V's bias is added to the sums in f32, which spares V a second rounding.
 //
 // A block takes one head and 64 positions of one sequence, and goes through the tiles that those can
-// see. Backwards it does that twice, once for its queries and once
-// for its keys, so that no sum needs atomics and a run repeats to the bit.
+// see. Backwards there is one block for those queries and one for
+// those keys, so that no sum needs atomics and a run repeats to the bit.
 
 #include "tensor_cores.cuh"
 
 constexpr float LOG2_E = 1.44269504f;
 
-// The backward pass takes this much of a tile at a time, to stay within its registers.
-#ifndef QUERIES_PART
-#define QUERIES_PART 32
-#endif
-#ifndef KEYS_PART
-#define KEYS_PART 32
-#endif
-#ifndef FORWARD_BLOCKS
-#define FORWARD_BLOCKS USES_WGMMA ? 4 : 3
-#endif
-#ifndef ROLES
-#define ROLES 3
-#endif
-#ifndef BACKWARD_BLOCKS
-#define BACKWARD_BLOCKS USES_WGMMA ? 3 : 2
-#endif
+// How many blocks share a multiprocessor's registers, and how much of a tile each half of the backward pass
+// takes at a time to stay within them. These were the fastest that do not spill, on an H200.
+constexpr u32 FORWARD_BLOCKS = USES_WGMMA ? 4 : 3;
+constexpr u32 BACKWARD_BLOCKS = USES_WGMMA ? 3 : 2;
+constexpr u32 QUERIES_PART = 64;
+constexpr u32 KEYS_PART = 32;
 
 struct Job {
     // The sequence's first token, and its length.
@@ -69,15 +59,15 @@ struct Plan {
 
 // This block's share. Blocks that run together take adjacent heads, and so read whole rows.
 struct Block : Job {
-    u32 job;
+    u32 number, job;
     // The head's first column, and the widths of a row of the output and of qkv.
     u32 column, width, stride;
     // The positions that it sees.
     u32 reach_start, reach_end;
 
-    INLINE Block(const Plan& plan) : Job(plan.jobs[blockIdx.x / plan.heads]) {
-        job = blockIdx.x / plan.heads;
-        column = blockIdx.x % plan.heads * D;
+    INLINE Block(const Plan& plan, u32 number) : Job(plan.jobs[number / plan.heads]), number(number) {
+        job = number / plan.heads;
+        column = number % plan.heads * D;
         width = plan.heads * D;
         stride = 3 * width;
         reach_start = plan.reach_start(first);
@@ -212,11 +202,12 @@ INLINE auto keys_and_values(Tiles<HELD>& tiles, const T* q, const Block& block) 
 // For the backward pass it also writes `kept`, and the logsumexp of `stats`, [blocks].
 // Both are null if there will be no such pass.
 KERNEL __launch_bounds__(THREADS, FORWARD_BLOCKS)
-attention(Plan plan, T* qkv, const float* __restrict__ bias, const float* __restrict__ rope_table,
-          const u32* __restrict__ positions, Dropout dropout, u32* __restrict__ kept,
-          QueryStats* __restrict__ stats, T* __restrict__ output) {
+attention(Plan plan, T* qkv, const float* bias, const float* rope_table,
+          const u32* positions, Dropout dropout, u32* kept,
+          QueryStats* stats, T* output) {
     __shared__ Tiles<1> tiles;
-    Block block(plan);
+    await_earlier_kernels();
+    Block block(plan, blockIdx.x);
     T* q = qkv + block.qkv_start();
     auto pipeline = keys_and_values(tiles, q, block);
     u32 dropout_keys[2];
@@ -295,9 +286,10 @@ attention(Plan plan, T* qkv, const float* __restrict__ bias, const float* __rest
 
 // Completes `stats`. output and doutput are [tokens, heads × D].
 KERNEL __launch_bounds__(THREADS)
-attention_deltas(Plan plan, const float* __restrict__ bias, float dropout_scale, const T* __restrict__ output,
-                 const T* __restrict__ doutput, QueryStats* __restrict__ stats) {
-    Block block(plan);
+attention_deltas(Plan plan, const float* bias, float dropout_scale, const T* output,
+                 const T* doutput, QueryStats* stats) {
+    await_earlier_kernels();
+    Block block(plan, blockIdx.x);
     float biases[8] = {};
     if (HAS_BIAS) load(biases, bias + 2 * block.width + block.column + moved_column());
     float outputs[TILE / ROWS_AT_ONCE][8], gradients[TILE / ROWS_AT_ONCE][8];
@@ -323,38 +315,44 @@ attention_deltas(Plan plan, const float* __restrict__ bias, float dropout_scale,
     }
 }
 
-// What the backward pass reads and writes. The first three start at the head's part of the sequence.
+// What the backward pass reads and writes. dqkv is like qkv, and `partial_sums` is [jobs, 3 × heads × D]:
+// each job's part of the bias's gradient.
 struct Backward {
-    const T* q;
+    const T* qkv;
     const T* doutput;
-    T* dq;
+    T* dqkv;
     const float* rope_table;
     const u32* positions;
     const u32* kept;
     const QueryStats* stats;
-    // The block's part of the gradient of Q's bias. Those of K and V follow it at the block's width.
-    float* bias_sums;
+    float* partial_sums;
     float dropout_scale;
+
+    // The block's part of the gradient of Q's bias. Those of K and V follow it at the block's width.
+    INLINE float* bias_sums(const Block& block) const {
+        return partial_sums + (u64)block.job * block.stride + block.column;
+    }
 };
 
 // dQ = dS K × scale, for the block's queries.
 INLINE void backward_by_queries(const Plan& plan, const Block& block, const Backward& pass, Tiles<2>& tiles) {
-    start_copy(tiles.held(0), pass.q, block.stride, block.first, block.length);
-    start_copy(tiles.held(1), pass.doutput, block.width, block.first, block.length);
-    auto pipeline = keys_and_values(tiles, pass.q, block);
+    const T *q = pass.qkv + block.qkv_start(), *doutput = pass.doutput + block.output_start();
+    start_copy(tiles.held(0), q, block.stride, block.first, block.length);
+    start_copy(tiles.held(1), doutput, block.width, block.first, block.length);
+    auto pipeline = keys_and_values(tiles, q, block);
     float logsumexp[2], kept_offset[2], delta[2];
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        logsumexp[half] = pass.stats[blockIdx.x].logsumexp[own_row(half)];
-        kept_offset[half] = pass.stats[blockIdx.x].kept_offset[own_row(half)];
-        delta[half] = pass.stats[blockIdx.x].delta[own_row(half)];
+        logsumexp[half] = pass.stats[block.number].logsumexp[own_row(half)];
+        kept_offset[half] = pass.stats[block.number].kept_offset[own_row(half)];
+        delta[half] = pass.stats[block.number].delta[own_row(half)];
     }
     finish_copies();
     HeldRows queries(tiles.held(0)), doutputs(tiles.held(1));
 
     float dqueries[D / 8][4] = {};
     for (u32 other = block.reach_start; other < block.reach_end; other += TILE) {
-        u32 bits = HAS_DROPOUT ? pass.kept[plan.kept_place(blockIdx.x, block.first, other) + threadIdx.x] : ~0u;
+        u32 bits = HAS_DROPOUT ? pass.kept[plan.kept_place(block.number, block.first, other) + threadIdx.x] : ~0u;
         u32 stage = pipeline.take(other);
         Tile &keys = tiles.staged(stage, 0), &values = tiles.staged(stage, 1);
 #pragma unroll 1
@@ -385,8 +383,8 @@ INLINE void backward_by_queries(const Plan& plan, const Block& block, const Back
     __syncthreads();
     write_tile(tiles.all[0], dqueries, plan.scale);
     __syncthreads();
-    store_tile(pass.dq, block.stride, block.first, block.length, tiles.all[0]);
-    if (HAS_BIAS) store_column_sums(pass.bias_sums, tiles.all[0], block.rows(), tiles.all[1]);
+    store_tile(pass.dqkv + block.qkv_start(), block.stride, block.first, block.length, tiles.all[0]);
+    if (HAS_BIAS) store_column_sums(pass.bias_sums(block), tiles.all[0], block.rows(), tiles.all[1]);
 }
 
 // What comes with a stage's tiles of Q and dO.
@@ -397,12 +395,12 @@ struct QueryStage {
 
 // dK = dSᵀ Q × scale and dV = dropout(P)ᵀ dO, for the block's keys. The accumulators are transposed: a
 // row is a key, and a column a query.
-INLINE void backward_by_keys(const Plan& plan, const Block& block, const Backward& pass, Tiles<2>& tiles,
-                             QueryStage* stages) {
+INLINE void backward_by_keys(const Plan& plan, const Block& block, const Backward& pass, Tiles<2>& tiles, QueryStage* stages) {
+    const T *q = pass.qkv + block.qkv_start(), *doutput = pass.doutput + block.output_start();
     auto start_stage = [&](u32 stage, u32 first) {
-        start_copy(tiles.staged(stage, 0), pass.q, block.stride, first, block.length);
-        start_copy(tiles.staged(stage, 1), pass.doutput, block.width, first, block.length);
-        u32 their_block = blockIdx.x + (first / TILE - block.first / TILE) * plan.heads;
+        start_copy(tiles.staged(stage, 0), q, block.stride, first, block.length);
+        start_copy(tiles.staged(stage, 1), doutput, block.width, first, block.length);
+        u32 their_block = block.number + (first / TILE - block.first / TILE) * plan.heads;
         if (threadIdx.x < sizeof(QueryStats) / 16) {
             start_copy((uint4*)&stages[stage].stats + threadIdx.x, (const uint4*)&pass.stats[their_block] + threadIdx.x);
         } else if (HAS_DROPOUT && threadIdx.x >= THREADS - WARP) {
@@ -410,8 +408,8 @@ INLINE void backward_by_keys(const Plan& plan, const Block& block, const Backwar
             start_copy(stages[stage].kept_words + 4 * lane(), words + 4 * lane());
         }
     };
-    start_copy(tiles.held(0), pass.q + block.width, block.stride, block.first, block.length);
-    start_copy(tiles.held(1), pass.q + 2 * block.width, block.stride, block.first, block.length);
+    start_copy(tiles.held(0), q + block.width, block.stride, block.first, block.length);
+    start_copy(tiles.held(1), q + 2 * block.width, block.stride, block.first, block.length);
     Pipeline pipeline(block.reach_start, block.reach_end, start_stage);
     finish_copies();
     HeldRows keys(tiles.held(0)), values(tiles.held(1));
@@ -466,29 +464,26 @@ INLINE void backward_by_keys(const Plan& plan, const Block& block, const Backwar
     write_tile(tiles.all[0], dkeys, plan.scale);
     write_tile(tiles.all[1], dvalues, pass.dropout_scale);
     __syncthreads();
-    store_tile(pass.dq + block.width, block.stride, block.first, block.length, tiles.all[0]);
-    store_tile(pass.dq + 2 * block.width, block.stride, block.first, block.length, tiles.all[1]);
+    T* dq = pass.dqkv + block.qkv_start();
+    store_tile(dq + block.width, block.stride, block.first, block.length, tiles.all[0]);
+    store_tile(dq + 2 * block.width, block.stride, block.first, block.length, tiles.all[1]);
     if (!HAS_BIAS) return;
-    if (threadIdx.x < D) pass.bias_sums[block.width + threadIdx.x] = 0.0f;
+    if (threadIdx.x < D) pass.bias_sums(block)[block.width + threadIdx.x] = 0.0f;
     __syncthreads();
-    store_column_sums(pass.bias_sums + 2 * block.width, tiles.all[1], block.rows(), tiles.all[0]);
+    store_column_sums(pass.bias_sums(block) + 2 * block.width, tiles.all[1], block.rows(), tiles.all[0]);
 }
 
-// Writes dqkv, which is like qkv. `partial_sums` is [jobs, 3 × heads × D], each job's part of the bias's
-// gradient. The dynamic shared memory is two `QueryStage`s, since the tiles take all the static there may
-// be. Both halves are in one kernel so that the second finds its inputs in the cache.
+// It has twice the blocks. The two halves take turns, and so share their inputs in the cache. The
+// dynamic shared memory is two `QueryStage`s, since on Hopper the tiles take all the static.
 KERNEL __launch_bounds__(THREADS, BACKWARD_BLOCKS)
-attention_backward(Plan plan, const T* __restrict__ qkv, const float* __restrict__ rope_table,
-                   const u32* __restrict__ positions, float dropout_scale, const u32* __restrict__ kept,
-                   const T* __restrict__ doutput, const QueryStats* __restrict__ stats, T* __restrict__ dqkv,
-                   float* __restrict__ partial_sums) {
+attention_backward(Plan plan, Backward pass) {
     __shared__ Tiles<2> tiles;
     extern __shared__ QueryStage stages[];
-    Block block(plan);
-    float* bias_sums = HAS_BIAS ? partial_sums + (u64)block.job * block.stride + block.column : nullptr;
-    Backward pass{qkv + block.qkv_start(), doutput + block.output_start(), dqkv + block.qkv_start(),
-                  rope_table, positions, kept, stats, bias_sums, dropout_scale};
-    if (ROLES & 1) backward_by_queries(plan, block, pass, tiles);
-    __syncthreads();
-    if (ROLES & 2) backward_by_keys(plan, block, pass, tiles, stages);
+    await_earlier_kernels();
+    Block block(plan, blockIdx.x / 2);
+    if (blockIdx.x % 2 == 0) {
+        backward_by_keys(plan, block, pass, tiles, stages);
+    } else {
+        backward_by_queries(plan, block, pass, tiles);
+    }
 }

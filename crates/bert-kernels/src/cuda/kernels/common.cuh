@@ -19,6 +19,26 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 // is scaled without rounding, so that holds in a fused multiply-add too.
 constexpr float LOWEST = -0x1p100f;
 
+// Every kernel starts with this. From Hopper on, the host lets a kernel start while the one before it
+// ends, which hides the gap between them. No pointer here is __restrict__, since the compiler could move a
+// load through one ahead of the wait.
+INLINE void await_earlier_kernels() {
+#if ARCH >= 90
+    asm volatile("griddepcontrol.wait;" : : : "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// The row that a kernel between two matmuls takes as its `number`th. It goes from the last to the first,
+// so it starts on what the matmul before it has left in the cache, and leaves there what the next needs
+// first. A number beyond the rows gives a row beyond them.
+INLINE u32 from_the_end(u32 number, u32 rows) {
+#ifdef FORWARDS
+    return number;
+#endif
+    return rows - 1 - number;
+}
+
 // The two half-precision types. `pack` rounds two numbers into one word, where the number that comes
 // first in memory is the low half. `low` and `high` take them out again.
 

@@ -24,11 +24,12 @@ INLINE void load_rivals(float (&logits)[VEC], const T* row, const float* bias, u
 //
 // Under a sampled softmax the bias includes `corrections`, [width], and the loss that is reported takes
 // the label's out again. Otherwise that is null.
-KERNEL cross_entropy(T* product, const float* __restrict__ bias, const float* __restrict__ corrections,
-                     const u32* __restrict__ labels, float* __restrict__ losses,
-                     float* __restrict__ is_top, u32 width, u32 rivals, float scale,
-                     const float* __restrict__ loss_scale) {
+KERNEL cross_entropy(T* product, const float* bias, const float* corrections,
+                     const u32* labels, float* losses,
+                     float* is_top, u32 width, u32 rivals, float scale,
+                     const float* loss_scale) {
     __shared__ float scratch[2][WARP];
+    await_earlier_kernels();
     T* row = product + (u64)blockIdx.x * width;
     u32 label = labels[blockIdx.x];
     float own = widen(row[label]) + bias[label];

@@ -47,13 +47,14 @@ INLINE void load_weights(float (&weights)[VEC], const float* from) {
 //     sum = before(x + x_bias) + residual        rstd = 1 / √(variance(sum) + epsilon)
 //     z = (sum - mean(sum)) × rstd               y = after(z × weight + bias)
 KERNEL __launch_bounds__(MAX_THREADS)
-layer_norm(const X* __restrict__ x, const float* __restrict__ x_bias, Dropout before,
-           const float* __restrict__ residual, const float* __restrict__ weight,
-           const float* __restrict__ bias, Dropout after, T* __restrict__ y,
-           float* __restrict__ y_unrounded, T* __restrict__ z, float* __restrict__ rstds, u32 rows,
+layer_norm(const X* x, const float* x_bias, Dropout before,
+           const float* residual, const float* weight,
+           const float* bias, Dropout after, T* y,
+           float* y_unrounded, T* z, float* rstds, u32 rows,
            u32 width, float epsilon) {
     __shared__ float scratch[2][1][MAX_THREADS / WARP];
-    u32 row = blockIdx.x * blockDim.y + threadIdx.y;
+    await_earlier_kernels();
+    u32 row = from_the_end(blockIdx.x * blockDim.y + threadIdx.y, rows);
     u64 start = (u64)row * width;
     auto is_outside = [&](int chunk) { return row >= rows || own_column(chunk) >= width; };
 
@@ -124,7 +125,7 @@ INLINE void store_column_sums(float* sums, float (&values)[CHUNKS][VEC], u32 wid
     }
 }
 
-// A block takes `rows_per_block` rows. dy, saved, dsum, dx and dx_rounded are [rows, width]. `saved` is
+// dy, saved, dsum, dx and dx_rounded are [rows, width]. `saved` is
 // z, or y if `is_y`. `dsum` is the residual's gradient, and null without a residual. `dx_rounded` is a
 // copy of dx, or null. If it `accumulates`, it adds to dx. `partial_sums` is [vectors, blocks, width]:
 // each block's part of the first one, two or three of dweight, dbias and dx_bias.
@@ -133,20 +134,20 @@ INLINE void store_column_sums(float* sums, float (&values)[CHUNKS][VEC], u32 wid
 //     dx = before(dsum)                dx_bias = Σ rows of dx
 //     dbias = Σ rows of after(dy)      dweight = Σ rows of after(dy) × z
 KERNEL __launch_bounds__(MAX_THREADS, CHUNKS == 1 ? 2 : 1)
-layer_norm_backward(const DY* __restrict__ dy, Dropout after, const T* __restrict__ saved, u32 is_y,
-                    const float* __restrict__ rstds, const float* __restrict__ weight, Dropout before,
-                    float* __restrict__ dsum, X* __restrict__ dx, T* __restrict__ dx_rounded,
-                    u32 accumulates, float* __restrict__ partial_sums, u32 vectors, u32 rows,
-                    u32 rows_per_block, u32 width) {
+layer_norm_backward(const DY* dy, Dropout after, const T* saved, u32 is_y,
+                    const float* rstds, const float* weight, Dropout before,
+                    float* dsum, X* dx, T* dx_rounded,
+                    u32 accumulates, float* partial_sums, u32 vectors, u32 rows,
+                    u32 width) {
     __shared__ float scratch[2][2][MAX_THREADS / WARP];
     __shared__ float4 columns[MAX_THREADS * VEC / 4];
+    await_earlier_kernels();
     float dweight[CHUNKS][VEC] = {}, dbias[CHUNKS][VEC] = {}, dx_bias[CHUNKS][VEC] = {};
-    u32 end = min((blockIdx.x + 1) * rows_per_block, rows);
-    for (u32 first = blockIdx.x * rows_per_block, turn = 0; first < end; first += blockDim.y, turn ^= 1) {
-        u32 row = first + threadIdx.y;
+    for (u32 first = blockIdx.x * blockDim.y, turn = 0; first < rows; first += gridDim.x * blockDim.y, turn ^= 1) {
+        u32 row = from_the_end(first + threadIdx.y, rows);
         u64 start = (u64)row * width;
-        auto is_outside = [&](int chunk) { return row >= end || own_column(chunk) >= width; };
-        float rstd = rstds[min(row, end - 1)];
+        auto is_outside = [&](int chunk) { return row >= rows || own_column(chunk) >= width; };
+        float rstd = rstds[min(row, rows - 1)];
         float dz[CHUNKS][VEC], z[CHUNKS][VEC], earlier[CHUNKS][VEC] = {}, sums[2] = {};
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {

@@ -65,9 +65,10 @@ INLINE void store_weights(float* weights, T* rounded, u64 at, const float (&valu
 }
 
 // partial_sums[block] = Σ gradient² over the block's values. partial_sums is [blocks].
-KERNEL sum_squares(const Slot* __restrict__ slots, u32 count, const float* __restrict__ gradients,
-                   float* __restrict__ partial_sums) {
+KERNEL sum_squares(const Slot* slots, u32 count, const float* gradients,
+                   float* partial_sums) {
     __shared__ float scratch[WARP];
+    await_earlier_kernels();
     Share own(slots, count);
     float sum = 0.0f;
 #pragma unroll 4
@@ -86,10 +87,11 @@ KERNEL sum_squares(const Slot* __restrict__ slots, u32 count, const float* __res
 //
 //     norm = √(Σ partial_sums) / scale
 //     factor = min(1, max_grad_norm / (norm + 1e-6)) / scale, or 1 / scale if max_grad_norm is 0
-KERNEL finish_norm(const float* __restrict__ partial_sums, u32 count, float max_grad_norm,
-                   LossScale* __restrict__ loss_scale, float usual_scale, float growth_interval,
-                   Verdict* __restrict__ verdict) {
+KERNEL finish_norm(const float* partial_sums, u32 count, float max_grad_norm,
+                   LossScale* loss_scale, float usual_scale, float growth_interval,
+                   Verdict* verdict) {
     __shared__ float scratch[WARP];
+    await_earlier_kernels();
     float root = root_of_sum(partial_sums, count, scratch);
     if (threadIdx.x > 0) return;
     float scale = loss_scale ? loss_scale->scale : 1.0f;
@@ -113,11 +115,12 @@ KERNEL finish_norm(const float* __restrict__ partial_sums, u32 count, float max_
 //     g = gradient × factor
 //     first = β₁ first + (1 - β₁) g        second = β₂ second + (1 - β₂) g²
 //     weight = weight × shrink - first / (√second × unbias + epsilon) × step_size
-KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weights,
-             T* __restrict__ rounded, const float* __restrict__ gradients,
-             float* __restrict__ first_moments, float* __restrict__ second_moments,
-             const Verdict* __restrict__ verdict, float beta1,
+KERNEL adamw(const Slot* slots, u32 count, float* weights,
+             T* rounded, const float* gradients,
+             float* first_moments, float* second_moments,
+             const Verdict* verdict, float beta1,
              float one_minus_beta1, float beta2, float one_minus_beta2, float epsilon) {
+    await_earlier_kernels();
     if (verdict->is_skipped) return;
     Share own(slots, count);
     float factor = verdict->factor;
@@ -148,10 +151,11 @@ KERNEL adamw(const Slot* __restrict__ slots, u32 count, float* __restrict__ weig
 //
 //     g = gradient × factor                      momentum = decay × momentum + (1 - decay) g
 //     update = decay × momentum + (1 - decay) g  partial_sums[block] = Σ update²
-KERNEL muon_momentum(const Slot* __restrict__ slots, u32 count, float* __restrict__ gradients,
-                     float* __restrict__ momenta, const Verdict* __restrict__ verdict, float decay,
-                     float* __restrict__ partial_sums) {
+KERNEL muon_momentum(const Slot* slots, u32 count, float* gradients,
+                     float* momenta, const Verdict* verdict, float decay,
+                     float* partial_sums) {
     __shared__ float scratch[WARP];
+    await_earlier_kernels();
     if (verdict->is_skipped) return;
     Share own(slots, count);
     float gradient_scale = (1.0f - decay) * verdict->factor;
@@ -176,10 +180,11 @@ KERNEL muon_momentum(const Slot* __restrict__ slots, u32 count, float* __restric
 
 // batch[slot] = update / max(‖update‖, min_norm). batch is [count, size], and the norms come from
 // the partial sums of `muon_momentum`. In a skipped step it gets zeros.
-KERNEL muon_normalize(const Slot* __restrict__ slots, u32 count, const float* __restrict__ updates,
-                      const float* __restrict__ partial_sums, const Verdict* __restrict__ verdict,
-                      float min_norm, T* __restrict__ batch) {
+KERNEL muon_normalize(const Slot* slots, u32 count, const float* updates,
+                      const float* partial_sums, const Verdict* verdict,
+                      float min_norm, T* batch) {
     __shared__ float scratch[WARP];
+    await_earlier_kernels();
     Share own(slots, count);
     bool is_skipped = verdict->is_skipped;
     float norm = root_of_sum(partial_sums + own.slot.first_block, is_skipped ? 0 : gridDim.x / count, scratch);
@@ -195,9 +200,10 @@ KERNEL muon_normalize(const Slot* __restrict__ slots, u32 count, const float* __
 
 // weight = weight × shrink - batch[slot] × step_size. batch is [count, size], and holds the
 // orthogonalized updates.
-KERNEL muon_apply(const Slot* __restrict__ slots, u32 count, const T* __restrict__ batch,
-                  const Verdict* __restrict__ verdict, float* __restrict__ weights,
-                  T* __restrict__ rounded) {
+KERNEL muon_apply(const Slot* slots, u32 count, const T* batch,
+                  const Verdict* verdict, float* weights,
+                  T* rounded) {
+    await_earlier_kernels();
     if (verdict->is_skipped) return;
     Share own(slots, count);
     for (u64 at = own.start; at < own.end; at += own.stride) {

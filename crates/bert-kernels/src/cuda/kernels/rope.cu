@@ -7,10 +7,11 @@
 // In `count` columns of qkv from `first` on, with a and b the halves of a head, they become a cos - b sin and b cos + a sin. A
 // `direction` of -1 turns a gradient back. qkv is [tokens, 3 × width], and `table` is
 // [positions, 2 × half]: cosines, then sines. A thread takes VEC pairs.
-KERNEL rotate(T* __restrict__ qkv, const float* __restrict__ table, const u32* __restrict__ positions,
+KERNEL rotate(T* qkv, const float* table, const u32* positions,
               u32 tokens, u32 width, u32 first, u32 count, u32 half, float direction) {
+    await_earlier_kernels();
     u64 index = ((u64)blockIdx.x * blockDim.x + threadIdx.x) * VEC;
-    u32 token = index / (count / 2), pair = index % (count / 2);
+    u32 token = from_the_end(index / (count / 2), tokens), pair = index % (count / 2);
     if (token >= tokens) return;
     T* own = qkv + (u64)token * 3 * width + first + pair / half * 2 * half + pair % half;
     const float* angles = table + (u64)positions[token] * 2 * half + pair % half;

@@ -10,8 +10,9 @@ INLINE u32 own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * VEC; 
 // y[row] = dropout(x[rows[row]]) × factor + addend[row]. If `rows` is null, it reads x[row]. x is
 // [any, width], rows is [gridDim.x], and y is [gridDim.x, width]. `factor` is [1] or null, and `addend`
 // is like y, y itself, or null.
-KERNEL copy_rows(const IN* __restrict__ x, const u32* __restrict__ rows, Dropout dropout,
-                 const float* __restrict__ factor, const OUT* addend, OUT* y, u32 width) {
+KERNEL copy_rows(const IN* x, const u32* rows, Dropout dropout,
+                 const float* factor, const OUT* addend, OUT* y, u32 width) {
+    await_earlier_kernels();
     u32 row = blockIdx.x, column = own_column();
     if (column >= width) return;
     float values[VEC];
@@ -27,7 +28,8 @@ KERNEL copy_rows(const IN* __restrict__ x, const u32* __restrict__ rows, Dropout
 // y[token] = Σ table[rows[token]], over the tables that are not null. Each table is [any, width],
 // its rows are [tokens], and y is [tokens, width].
 KERNEL embed(const IN* first, const u32* first_rows, const IN* second, const u32* second_rows,
-             const IN* third, const u32* third_rows, OUT* __restrict__ y, u32 width) {
+             const IN* third, const u32* third_rows, OUT* y, u32 width) {
+    await_earlier_kernels();
     u32 token = blockIdx.x, column = own_column();
     if (column >= width) return;
     float sums[VEC];
@@ -48,13 +50,14 @@ struct Group {
 // [any, width]. A block takes a group, and no two groups have the same destination.
 //
 //     y[destination] = Σ x[order[start..end]] + (accumulates ? y[destination] : 0)
-KERNEL sum_groups(const IN* __restrict__ x, const u32* __restrict__ order,
-                  const Group* __restrict__ groups, OUT* __restrict__ y, u32 accumulates, u32 width) {
+KERNEL sum_groups(const IN* x, const u32* order,
+                  const Group* groups, OUT* y, u32 accumulates, u32 width) {
+    await_earlier_kernels();
     u32 column = own_column();
     if (column >= width) return;
     Group group = groups[blockIdx.x];
     float sums[VEC] = {};
-#pragma unroll 4
+#pragma unroll 16
     for (u32 at = group.start; at < group.end; at++) {
         load_and_add(sums, x + (u64)order[at] * width + column);
     }

@@ -7,8 +7,9 @@
 
 // The first level, where no other kernel gives it: partial_sums[block] = Σ x[row] over the block's
 // `rows_per_block` rows. x is [rows, width], and partial_sums is [blocks, width].
-KERNEL sum_rows(const T* __restrict__ x, float* __restrict__ partial_sums, u32 rows,
+KERNEL sum_rows(const T* x, float* partial_sums, u32 rows,
                 u32 rows_per_block, u32 width) {
+    await_earlier_kernels();
     u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
     if (column >= width) return;
     float sums[VEC] = {};
@@ -41,6 +42,7 @@ constexpr u32 ROW_LANES = 16;
 // [width]. A block is WARP columns by ROW_LANES rows.
 KERNEL finish_sums(const VectorSums all, u32 count) {
     __shared__ float sums[ROW_LANES][WARP];
+    await_earlier_kernels();
     VectorSum own = all.at[owner_of_block(count, [&](u32 index) { return all.at[index].first_block; })];
     u32 column = (blockIdx.x - own.first_block) * WARP + threadIdx.x;
     float sum = 0.0f;
