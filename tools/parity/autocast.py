@@ -12,7 +12,8 @@ MODELS = [
     "google/bert_uncased_L-2_H-128_A-2",
     pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.large),
 ]
-ROWS = 2
+# With fewer, chance moves the gradients' error by more than a tenth.
+ROWS = 12
 
 
 def results(model, inputs, precision):

@@ -92,6 +92,12 @@ pub trait Backend: Send + Sync {
         twins::linear(x.into_tensor(), layer, activation, self.precision()).into()
     }
 
+    /// [`Backend::linear`] in a head. Rounding its result would add half again to the logits' error, and it
+    /// has few rows, so a backend may keep that in f32.
+    fn head_linear(&self, x: Activations, layer: &Linear, activation: Activation) -> Activations {
+        self.linear(x, layer, activation)
+    }
+
     /// `dropout(activation(first half) × second half)` of `x × weightᵀ`, whose `weight` is `[2I, H]`.
     /// With GELU this is GeGLU.
     fn gated_linear(

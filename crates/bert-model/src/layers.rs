@@ -179,7 +179,7 @@ pub(crate) struct Projection {
 impl Projection {
     /// `[N, H]` to `[N, H]`.
     pub(crate) fn forward(&self, pass: &Pass, x: Activations) -> Activations {
-        let x = pass.backend.linear(x, &self.dense.weights(pass), self.activation);
+        let x = pass.backend.head_linear(x, &self.dense.weights(pass), self.activation);
         match self.norm {
             Some(norm) => pass.backend.layer_norm(x, &norm.weights(pass), None),
             None => x,

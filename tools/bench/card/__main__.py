@@ -51,6 +51,7 @@ PARTS: dict[str, Callable[[Plan], None]] = {
     "speed": lambda plan: check_gpu(plan, 8192),
     "large-steps": lambda plan: check_gpu(plan, 32768, "--speed-only"),
     "fp16": learning.fp16,
+    "softmax": learning.softmax,
     "recipes": learning.recipes,
     "muon": learning.muon,
     "epochs": learning.epochs,

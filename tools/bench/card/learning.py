@@ -21,6 +21,7 @@ Runs = dict[str, dict[str, object]]
 
 ROWS = 128
 RATES = [1e-4, 3e-4]
+LARGE_VOCABULARY = 250_000
 SEEDS = [0, 1, 2]
 # A spike is measured against the median of this many earlier lines of the log.
 RECENT = 20
@@ -85,6 +86,31 @@ def fp16(plan: Plan) -> None:
 
     header = ["Model", *precisions, "Difference", "Most steps skipped"]
     plan.table(f"Held-out loss after {steps:,} steps, over three seeds", header, map(row, models))
+
+
+def softmax(plan: Plan) -> None:
+    """The vocabulary is filled up with tokens that never occur, so this tells only the speed."""
+    work = plan.work
+    prepare(work)
+    tokens = (work / "vocab/vocab.txt").read_text().splitlines()
+    tokens += [f"[unused{number}]" for number in range(LARGE_VOCABULARY - len(tokens))]
+    (work / "large.txt").write_text("\n".join(tokens) + "\n")
+    layout = {"tokenizer": work / "large.txt", "packing": "concat", "no_gather": True}
+    run("shard-writer", work / "split/train.txt", output_dir=work / "large", **layout)
+
+    def speed(size: str, samples: int) -> float:
+        flags = plan.run(size, 64) | {"model_type": "modernbert", "optim": "adamw", "init": "normal"}
+        flags |= {"max_steps": plan.steps(400), "softmax_samples": samples}
+        output = {"output_dir": work / "model", "overwrite_output_dir": True}
+        trained = run("burn-bert-mlm train", train_data=work / "large", **output, **flags)
+        return float(trained["train_tokens_per_second"])
+
+    def row(size: str) -> list[str]:
+        whole, sampled = speed(size, 0), speed(size, 8192)
+        return [size, f"{whole:,.0f}", f"{sampled:,.0f}", f"{sampled / whole:.2f}×"]
+
+    title = f"Tokens a second of ModernBERT with a vocabulary of {LARGE_VOCABULARY:,}"
+    plan.table(title, ["Size", "Whole softmax", "8,192 samples", "Gain"], map(row, ["mini", "base"]))
 
 
 def recipes(plan: Plan) -> None:

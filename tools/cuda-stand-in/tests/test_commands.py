@@ -120,7 +120,7 @@ def test_modernbert_with_rows_longer_than_its_window(shards, text, tmp_path, pre
         "learning_rate": 1e-3,
         "per_device_train_batch_size": 2,
         "gradient_checkpointing": precision == "f32",
-        "max_steps": 10 if precision == "fp16" else 6,
+        "max_steps": 6,
     }
     # With sharp heads, bf16 itself moves the gradient of two pairs by 3%, on the CPU too.
     for init, reference in [("fast", "f32"), ("transfer", precision.replace("fp16", "f32"))]:

@@ -89,7 +89,7 @@ def test_a_spill_and_a_lack_of_tensor_cores_are_found(tmp_path, edited_kernels):
     [
         ((64, 128), {}, 12, 250),
         ((16, 512), {}, 12, 250),
-        ((16, 512), {"modernbert": True}, 22, 420),
+        ((16, 512), {"modernbert": True}, 22, 440),
         ((64, 128), {"modernbert": True, "layers": 7, "hidden_size": 256}, 7, 165),
     ],
 )

@@ -65,6 +65,7 @@ def test_one_long_text_late_in_finetuning_and_in_predicting(modernbert, tmp_path
         if device == "cuda":
             assert_cut_up(tuned, tmp_path / "trace")
         using |= {"model_name_or_path": folder, "input": file, "precision": "f32"}
+        using["env"] = env | {"STAND_IN_MEMORY": str(12 << 20)}
         predicted = command("burn-bert-mlm predict", **using)
         if device == "cuda":
             assert_cut_up(predicted, tmp_path / "trace")

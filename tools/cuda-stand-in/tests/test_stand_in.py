@@ -29,7 +29,7 @@ COPIES = "finish_copies();\n    HeldRows keys("
         ("tensor_cores.cuh", BARRIER, 'asm volatile("cp.async.wait_all;"); //', "attention", "a barrier is missing"),
         ("sums.cu", "__syncthreads();", "", "logits", "shared memory"),
         ("attention.cu", COPIES, "__syncthreads();\n    HeldRows keys(", "attention", "asynchronous copy"),
-        ("activation.cu", "store(y + at,", "store(y + at + 1,", "logits", "misaligned"),
+        ("activation.cu", "column, values[turn])", "column + 1, values[turn])", "logits", "misaligned"),
         (
             "norm.cu",
             "(weights, weight + column);\n        if (bias)",

@@ -99,7 +99,11 @@ fn dropout(trial: &Trial) -> Results {
 fn linear(trial: &Trial, activation: Activation) -> Results {
     let Sizes { hidden, outputs, .. } = *trial.sizes;
     trial.layer([hidden], &trial.linear_groups(1, hidden, outputs), |[x], weights| {
-        trial.backend.linear(x, &linear_of(weights), activation)
+        // Only heads have tanh.
+        match activation {
+            Activation::Tanh => trial.backend.head_linear(x, &linear_of(weights), activation),
+            _ => trial.backend.linear(x, &linear_of(weights), activation),
+        }
     })
 }
 

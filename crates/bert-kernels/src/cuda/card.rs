@@ -212,7 +212,12 @@ impl Card {
 
     /// A kernel, whose file is compiled the first time that it is wanted with these macros. It may take
     /// `shared_bytes` of dynamic shared memory.
-    pub(super) fn function(&self, variant: Variant, name: &'static str, shared_bytes: usize) -> Raw<CUfunction> {
+    pub(super) fn function(
+        &self,
+        variant: Variant,
+        name: &'static str,
+        shared_bytes: usize,
+    ) -> Raw<CUfunction> {
         self.try_function(variant, name, shared_bytes).unwrap_or_else(|failure| fail(failure))
     }
 

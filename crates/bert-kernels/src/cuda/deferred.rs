@@ -57,10 +57,7 @@ impl Cuda {
     pub(super) fn add_matrix_gradient(&self, weight: &Weight, dmatmul_out: &Matrix, x: &Matrix) {
         let gradient = self.gradient_of(weight, weight.shape);
         // In f32 the factors may be the residual stream's own buffers, which later layers overwrite.
-        if weight.is_watched()
-            || self.precision == DType::F32
-           
-        {
+        if weight.is_watched() || self.precision == DType::F32 {
             return self.matmul_into(
                 Matmul::new(dmatmul_out.t(), x),
                 &gradient.matrix,

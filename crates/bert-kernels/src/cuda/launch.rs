@@ -47,6 +47,13 @@ impl Grid {
         Self { blocks, threads: [threads, 1] }
     }
 
+    /// A thread for each of so many vectors.
+    pub(super) fn of_vectors(count: usize) -> Self {
+        const THREADS: usize = 256;
+        assert!(count < 1 << 31, "a kernel counts its vectors in 32 bits");
+        Self::new([count.div_ceil(THREADS), 1], THREADS)
+    }
+
     /// `count` blocks along x, each as many times along y as it takes to give a thread to each
     /// [vector](vector_size) of a row.
     pub(super) fn across_rows(count: usize, width: usize) -> Self {
@@ -195,10 +202,16 @@ impl Cuda {
     }
 
     /// A kernel always takes the same number of bytes of dynamic shared memory.
-    pub(super) fn launch_with_shared_memory(&self, kernel: Kernel, grid: Grid, shared_bytes: usize, arguments: Vec<Argument>) {
+    pub(super) fn launch_with_shared_memory(
+        &self,
+        kernel: Kernel,
+        grid: Grid,
+        shared_bytes: usize,
+        arguments: Vec<Argument>,
+    ) {
         let Kernel { file, name, defines } = kernel;
         let function = self.card.function((file, defines), name, shared_bytes);
-        let starts_early = self.card.starts_kernels_early() && std::env::var_os("TRY_NO_PDL").is_none();
+        let starts_early = self.card.starts_kernels_early();
         // All parameters lie in one block, each on a multiple of eight bytes.
         let sizes = Vec::from_iter(arguments.iter().map(|own| own.words.len().next_multiple_of(2)));
         let Argument { mut words, buffers } =

@@ -103,13 +103,7 @@ impl Cuda {
         self.launch(
             kernel("activate", matmul_out, activation),
             Grid::across_rows(rows.div_ceil(ROWS), width),
-            arguments![
-                matmul_out,
-                bias.map(exact).as_ref(),
-                &y,
-                rows,
-                width
-            ],
+            arguments![matmul_out, bias.map(exact).as_ref(), &y, rows, width],
         );
         y
     }
@@ -149,17 +143,18 @@ impl Cuda {
         x: Activations,
         layer: &Linear,
         activation: Activation,
+        dtype: DType,
     ) -> Activations {
         record([x], |[x], _| {
             let projection = Projection::new(self, &x, &layer.weight);
-            let matmul_out = projection.forward(self.precision);
+            let matmul_out = projection.forward(dtype);
             let y = self.activate(&matmul_out, layer.bias.as_ref(), activation);
             let cuda = self.clone();
             let bias = layer.bias.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
                 let dmatmul_out =
                     cuda.activate_backward(&matmul_out, bias.as_ref(), activation, dy.into());
-                [projection.backward(&dmatmul_out, earlier)]
+                [projection.backward(&cuda.convert(dmatmul_out, cuda.precision), earlier)]
             };
             (self.card.tensor(y).into(), Box::new(backward))
         })
@@ -176,14 +171,14 @@ impl Cuda {
             let projection = Projection::new(self, &x, weight);
             let halves = projection.forward(self.precision);
             let width = halves.columns / 2;
-            let grid = Grid::across_rows(halves.rows, width);
+            let grid = Grid::of_vectors(halves.rows * width / vector_size(width));
             let y = self.card.empty([halves.rows, width], self.precision);
-            let arguments = arguments![&halves, dropout.as_ref(), &y, width];
+            let arguments = arguments![&halves, dropout.as_ref(), &y, halves.rows, width];
             self.launch(kernel("gate", &y, activation), grid, arguments);
             let cuda = self.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
                 let dy = cuda.convert(dy.into(), cuda.precision);
-                let arguments = arguments![&halves, dropout.as_ref(), &dy, width];
+                let arguments = arguments![&halves, dropout.as_ref(), &dy, halves.rows, width];
                 cuda.launch(kernel("gate_backward", &dy, activation), grid, arguments);
                 [projection.backward(&halves, earlier)]
             };

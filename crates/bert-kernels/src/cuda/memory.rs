@@ -9,7 +9,9 @@ use std::sync::{Mutex, MutexGuard};
 use cubecl::server::Handle;
 
 use super::matrix::is_same_memory;
+use super::stream::fail;
 use super::{Card, Matrix};
+use crate::Failure;
 
 /// With this set, each buffer has its exact size and is used once, so that a checker of memory
 /// accesses sees every stray one.
@@ -77,9 +79,10 @@ impl Card {
         whole.offset_end(unused)
     }
 
-    /// A buffer that goes back to the driver when it is dropped.
+    /// A buffer that goes back to the driver when it is dropped. It outlives any failed pass, so a lack of
+    /// memory is reported at once.
     pub(super) fn lasting_buffer(&self, bytes: usize) -> Handle {
-        self.try_allocate(bytes).unwrap_or_else(|| self.stream.out_of_memory(bytes))
+        self.try_allocate(bytes).unwrap_or_else(|| fail(Failure::OutOfMemory))
     }
 
     /// Under WSL2 the driver never refuses, but spills into the host's memory and crawls. So what is

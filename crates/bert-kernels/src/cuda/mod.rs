@@ -104,7 +104,11 @@ impl Backend for Cuda {
     }
 
     fn linear(&self, x: Activations, layer: &Linear, activation: Activation) -> Activations {
-        self.linear_layer(x, layer, activation)
+        self.linear_layer(x, layer, activation, self.precision)
+    }
+
+    fn head_linear(&self, x: Activations, layer: &Linear, activation: Activation) -> Activations {
+        self.linear_layer(x, layer, activation, DType::F32)
     }
 
     fn gated_linear(

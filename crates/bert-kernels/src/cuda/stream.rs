@@ -156,7 +156,20 @@ impl Stream {
     }
 
     pub(super) fn write(&self, buffer: &Handle, bytes: cubecl::bytes::Bytes) {
-        if !self.is_out_of_memory() {
+        assert!(bytes.len() as u64 <= buffer.size_in_used());
+        // The driver puts a copy of up to this size into the stream itself, without pinned memory.
+        const INLINE_BYTES: usize = 64 << 10;
+        if (1..=INLINE_BYTES).contains(&bytes.len()) {
+            self.submit(
+                || "upload".into(),
+                vec![buffer.clone()],
+                move |stream, addresses| {
+                    // SAFETY: the buffer has room for the bytes, which the driver has read when it returns.
+                    unsafe { driver::memcpy_htod_async(addresses[0], &bytes[..], stream) }
+                        .map_err(from_driver)
+                },
+            );
+        } else if !self.is_out_of_memory() {
             self.client.write(buffer, bytes);
         }
     }

@@ -89,7 +89,13 @@ impl Fused {
             dropout.is_some(),
         );
         let scale = (head_size as f32).sqrt().recip();
-        let plan = arguments![&self.plan.jobs, *heads, self.attention.window_or_all(), self.reach(), scale];
+        let plan = arguments![
+            &self.plan.jobs,
+            *heads,
+            self.attention.window_or_all(),
+            self.reach(),
+            scale
+        ];
         let arguments = [Argument::structure(plan)].into_iter().chain(rest).collect();
         let kernel = Kernel { file: "attention.cu", name, defines };
         let grid = Grid::new([blocks, 1], THREADS);
@@ -132,13 +138,33 @@ impl Fused {
         let Self { cuda, attention, qkv, bias, .. } = self;
         let dropout_scale = attention.dropout.as_ref().map_or(1.0, Dropout::scale);
         let biases = bias.as_ref().map(exact);
-        self.launch("attention_deltas", self.blocks(), 0, arguments![biases.as_ref(), dropout_scale, y, dy, stats]);
+        self.launch(
+            "attention_deltas",
+            self.blocks(),
+            0,
+            arguments![biases.as_ref(), dropout_scale, y, dy, stats],
+        );
 
         let dqkv = cuda.card.empty(qkv.shape(), qkv.dtype);
         let partial_sums = biases.map(|_| cuda.card.empty([self.jobs(), qkv.columns], DType::F32));
         let (table, positions) = self.rope();
-        let pass = arguments![qkv, dy, &dqkv, table.as_ref(), positions, kept.as_ref(), stats, partial_sums.as_ref(), dropout_scale];
-        self.launch("attention_backward", 2 * self.blocks(), STAGES_BYTES, vec![Argument::structure(pass)]);
+        let pass = arguments![
+            qkv,
+            dy,
+            &dqkv,
+            table.as_ref(),
+            positions,
+            kept.as_ref(),
+            stats,
+            partial_sums.as_ref(),
+            dropout_scale
+        ];
+        self.launch(
+            "attention_backward",
+            2 * self.blocks(),
+            STAGES_BYTES,
+            vec![Argument::structure(pass)],
+        );
         cuda.add_vector_gradients(bias.as_ref().zip(partial_sums));
         dqkv
     }

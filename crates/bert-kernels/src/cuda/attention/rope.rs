@@ -11,7 +11,6 @@ pub(super) const BACKWARDS: f32 = -1.0;
 /// Thirds of `qkv`.
 pub(super) const QUERIES_AND_KEYS: Range<usize> = 0..2;
 pub(super) const KEYS: Range<usize> = 1..2;
-const THREADS: usize = 256;
 
 /// Turns these thirds of `qkv`, `[T, 3H]`, or of its gradient.
 pub(super) fn rotate(cuda: &Cuda, qkv: &Matrix, thirds: Range<usize>, rope: &Rope, direction: f32) {
@@ -24,7 +23,7 @@ pub(super) fn rotate(cuda: &Cuda, qkv: &Matrix, thirds: Range<usize>, rope: &Rop
     let positions = rope.positions.prepared::<Matrix>();
     cuda.launch(
         Kernel { file: "rope.cu", name: "rotate", defines },
-        Grid::new([(qkv.rows * count / 2 / vector).div_ceil(THREADS), 1], THREADS),
+        Grid::of_vectors(qkv.rows * count / 2 / vector),
         arguments![qkv, &table, positions, qkv.rows, width, first, count, half, direction],
     );
 }

@@ -113,12 +113,11 @@ KERNEL activate_backward(const T* x, const float* bias, const T* dy, T* dx, floa
 }
 
 // y = dropout(f(a) × b), where a and b are the halves of a row of x. x is [rows, 2 × width], and y is
-// [rows, width]. A block takes one row.
-KERNEL gate(const T* x, Dropout dropout, T* y, u32 width) {
+// [rows, width].
+KERNEL gate(const T* x, Dropout dropout, T* y, u32 rows, u32 width) {
     await_earlier_kernels();
-    auto [block, column] = Place();
-    u32 row = from_the_end(block, gridDim.x);
-    if (column >= width) return;
+    auto [row, column] = vector_of_thread(rows, width);
+    if (row >= rows) return;
     const T* own = x + (u64)row * 2 * width + column;
     float a[VEC], b[VEC];
     load(a, own);
@@ -130,11 +129,10 @@ KERNEL gate(const T* x, Dropout dropout, T* y, u32 width) {
 }
 
 // Overwrites the halves of x by da = dropout(dy) × f'(a) × b and db = dropout(dy) × f(a).
-KERNEL gate_backward(T* x, Dropout dropout, const T* dy, u32 width) {
+KERNEL gate_backward(T* x, Dropout dropout, const T* dy, u32 rows, u32 width) {
     await_earlier_kernels();
-    auto [block, column] = Place();
-    u32 row = from_the_end(block, gridDim.x);
-    if (column >= width) return;
+    auto [row, column] = vector_of_thread(rows, width);
+    if (row >= rows) return;
     T* own = x + (u64)row * 2 * width + column;
     float a[VEC], b[VEC], gradients[VEC];
     load(a, own);

@@ -23,7 +23,7 @@ constexpr float LOG2_E = 1.44269504f;
 
 // How many blocks share a multiprocessor's registers, and how much of a tile each half of the backward pass
 // takes at a time to stay within them. These were the fastest that do not spill, on an H200.
-constexpr u32 FORWARD_BLOCKS = USES_WGMMA ? 4 : 3;
+constexpr u32 FORWARD_BLOCKS = USES_WGMMA ? 4 : ARCH >= 100 && HAS_DROPOUT ? 2 : 3;
 constexpr u32 BACKWARD_BLOCKS = USES_WGMMA ? 3 : 2;
 constexpr u32 QUERIES_PART = 64;
 constexpr u32 KEYS_PART = 32;

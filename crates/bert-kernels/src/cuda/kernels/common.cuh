@@ -32,12 +32,7 @@ INLINE void await_earlier_kernels() {
 // The row that a kernel between two matmuls takes as its `number`th. It goes from the last to the first,
 // so it starts on what the matmul before it has left in the cache, and leaves there what the next needs
 // first. A number beyond the rows gives a row beyond them.
-INLINE u32 from_the_end(u32 number, u32 rows) {
-#ifdef FORWARDS
-    return number;
-#endif
-    return rows - 1 - number;
-}
+INLINE u32 from_the_end(u32 number, u32 rows) { return rows - 1 - number; }
 
 // The two half-precision types. `pack` rounds two numbers into one word, where the number that comes
 // first in memory is the low half. `low` and `high` take them out again.
@@ -253,3 +248,15 @@ INLINE u32 owner_of_block(u32 count, FirstBlock first_block) {
     }
     return low;
 }
+
+#ifdef VEC
+struct Vector {
+    u32 row, column;
+};
+
+// Where this thread's VEC values are, if the grid has a thread for each such vector of a matrix.
+INLINE Vector vector_of_thread(u32 rows, u32 width) {
+    u32 number = blockIdx.x * blockDim.x + threadIdx.x;
+    return {from_the_end(number / (width / VEC), rows), number % (width / VEC) * VEC};
+}
+#endif

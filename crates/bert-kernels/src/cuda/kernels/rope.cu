@@ -10,8 +10,7 @@
 KERNEL rotate(T* qkv, const float* table, const u32* positions,
               u32 tokens, u32 width, u32 first, u32 count, u32 half, float direction) {
     await_earlier_kernels();
-    u64 index = ((u64)blockIdx.x * blockDim.x + threadIdx.x) * VEC;
-    u32 token = from_the_end(index / (count / 2), tokens), pair = index % (count / 2);
+    auto [token, pair] = vector_of_thread(tokens, count / 2);
     if (token >= tokens) return;
     T* own = qkv + (u64)token * 3 * width + first + pair / half * 2 * half + pair % half;
     const float* angles = table + (u64)positions[token] * 2 * half + pair % half;
