@@ -122,8 +122,12 @@ def test_modernbert_with_rows_longer_than_its_window(shards, text, tmp_path, pre
         "gradient_checkpointing": precision == "f32",
         "max_steps": 6,
     }
+    if precision == "fp16":
+        # The gradient of two pairs is large enough to overflow, and the CPU skips no step.
+        flags |= {"train_data": long, "max_steps": 10}
     # With sharp heads, bf16 itself moves the gradient of two pairs by 3%, on the CPU too.
-    for init, reference in [("fast", "f32"), ("transfer", precision.replace("fp16", "f32"))]:
+    for init, reference in [("fast", "f32"), ("transfer", precision)]:
+        reference = reference.replace("fp16", "f32")
         on_cpu = train(tmp_path / f"cpu-{init}", "cpu", reference, init=init, **flags)
         on_cuda = train(tmp_path / f"cuda-{init}", "cuda", precision, init=init, **flags)
         assert on_cuda == pytest.approx(on_cpu, rel=TOLERANCES[precision])
