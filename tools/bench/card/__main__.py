@@ -22,13 +22,8 @@ TESTS = ROOT / "tools/cuda-stand-in/tests"
 
 def tests(plan: Plan) -> None:
     """A rehearsal only collects them, since `just test-cuda` runs them on the stand-in."""
-    pytest = [
-        sys.executable,
-        "-m",
-        "pytest",
-        TESTS / "test_commands.py",
-        TESTS / "test_autocast.py",
-    ]
+    files = [str(TESTS / name) for name in ("test_commands.py", "test_autocast.py")]
+    pytest = [sys.executable, "-m", "pytest", *files]
     pytest.append("--collect-only" if plan.is_rehearsal else "--numprocesses=auto")
     variables = os.environ | {"BERTSMITH_REAL_CARD": "1", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(pytest, cwd=ROOT, env=variables, capture_output=True, text=True)

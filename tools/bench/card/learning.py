@@ -99,7 +99,11 @@ def softmax(plan: Plan) -> None:
     run("shard-writer", work / "split/train.txt", output_dir=work / "large", **layout)
 
     def speed(size: str, samples: int) -> float:
-        flags = plan.run(size, 64) | {"model_type": "modernbert", "optim": "adamw", "init": "normal"}
+        flags = plan.run(size, 64) | {
+            "model_type": "modernbert",
+            "optim": "adamw",
+            "init": "normal",
+        }
         flags |= {"max_steps": plan.steps(400), "softmax_samples": samples}
         output = {"output_dir": work / "model", "overwrite_output_dir": True}
         trained = run("burn-bert-mlm train", train_data=work / "large", **output, **flags)
@@ -110,7 +114,9 @@ def softmax(plan: Plan) -> None:
         return [size, f"{whole:,.0f}", f"{sampled:,.0f}", f"{sampled / whole:.2f}×"]
 
     title = f"Tokens a second of ModernBERT with a vocabulary of {LARGE_VOCABULARY:,}"
-    plan.table(title, ["Size", "Whole softmax", "8,192 samples", "Gain"], map(row, ["mini", "base"]))
+    plan.table(
+        title, ["Size", "Whole softmax", "8,192 samples", "Gain"], map(row, ["mini", "base"])
+    )
 
 
 def recipes(plan: Plan) -> None:

@@ -222,9 +222,7 @@ def test_the_bundle_compiles_the_kernels_in_its_folder(tmp_path):
     options = {"cwd": tmp_path, "env": environment(), "capture_output": True, "text": True}
     done = subprocess.run([*script, "--no-peers"], **options)
     assert done.returncode == 0 and done.stdout.count("| passed") == 2, done.stdout + done.stderr
-    assert (
-        done.stdout.count("× attention_backward") == 2 and done.stdout.count("| Ours |") == 2
-    )
+    assert done.stdout.count("× attention_backward") == 2 and done.stdout.count("| Ours |") == 2
 
     (bundle / "kernels/rows.cu").write_text("#error edited here\n")
     done = subprocess.run([*script, "--no-peers", "--minutes=0.5"], **options)

@@ -26,10 +26,28 @@ COPIES = "finish_copies();\n    HeldRows keys("
 @pytest.mark.parametrize(
     ("file", "old", "new", "operation", "words"),
     [
-        ("tensor_cores.cuh", BARRIER, 'asm volatile("cp.async.wait_all;"); //', "attention", "a barrier is missing"),
+        (
+            "tensor_cores.cuh",
+            BARRIER,
+            'asm volatile("cp.async.wait_all;"); //',
+            "attention",
+            "a barrier is missing",
+        ),
         ("sums.cu", "__syncthreads();", "", "logits", "shared memory"),
-        ("attention.cu", COPIES, "__syncthreads();\n    HeldRows keys(", "attention", "asynchronous copy"),
-        ("activation.cu", "column, values[turn])", "column + 1, values[turn])", "logits", "misaligned"),
+        (
+            "attention.cu",
+            COPIES,
+            "__syncthreads();\n    HeldRows keys(",
+            "attention",
+            "asynchronous copy",
+        ),
+        (
+            "activation.cu",
+            "column, values[turn])",
+            "column + 1, values[turn])",
+            "logits",
+            "misaligned",
+        ),
         (
             "norm.cu",
             "(weights, weight + column);\n        if (bias)",

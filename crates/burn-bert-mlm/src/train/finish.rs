@@ -101,8 +101,8 @@ fn is_warming_up(state: &State) -> bool {
             finish.rising_share(rise, step) < rise.scheduled_share(step, finish.last_step())
         }
         _ => {
-            let plan = state.manifest.settings.schedule(state.length);
-            plan.is_warming_up(step, state.seconds.unwrap_or(0.0))
+            let (plan, seconds) = state.schedule();
+            plan.is_warming_up(step, seconds)
         }
     }
 }

@@ -10,7 +10,7 @@ use toolkit::{Commits, Digest, Error, Format, Input, Manifest, Result};
 
 use super::defaults::Edition;
 use super::record::{Measured, Record};
-use super::schedule::Length;
+use super::schedule::{Length, Schedule};
 use super::settings::Settings;
 use super::sizing::Choice;
 use super::steering::Steering;
@@ -29,6 +29,9 @@ pub(crate) struct State {
     pub(super) length: Length,
     /// Under `--max-time`, how much of it is used.
     pub(super) seconds: Option<f64>,
+    /// Under `--max-time`, how much of it was used before the first step. The schedule starts there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) start_up_seconds: Option<f64>,
     #[serde(flatten)]
     pub(super) steering: Steering,
     /// In the finished model: the step whose weights it holds.
@@ -120,6 +123,7 @@ impl State {
             global_step: 0,
             length,
             seconds: None,
+            start_up_seconds: None,
             steering: Steering::default(),
             exported_step: None,
             manifest: Manifest {
@@ -184,8 +188,19 @@ impl State {
         if let Some(finish) = self.steering.finish {
             return finish.share_after(self.global_step);
         }
-        let schedule = self.manifest.settings.schedule(self.length);
-        schedule.share_of_peak(self.global_step, self.seconds.unwrap_or(0.0))
+        let (schedule, seconds) = self.schedule();
+        schedule.share_of_peak(self.global_step, seconds)
+    }
+
+    /// The planned schedule, and the seconds that it has run. Starting up could otherwise use up a short
+    /// run's warmup, without which a deep BERT learns nothing.
+    pub(super) fn schedule(&self) -> (Schedule, f64) {
+        let start = self.start_up_seconds.unwrap_or(0.0);
+        let length = match self.length {
+            Length::MaxSeconds(seconds) => Length::MaxSeconds(seconds - start),
+            in_steps @ Length::MaxSteps(_) => in_steps,
+        };
+        (self.manifest.settings.schedule(length), self.seconds.map_or(0.0, |now| now - start))
     }
 
     pub(super) fn evaluations(&self) -> impl DoubleEndedIterator<Item = (u64, &Evaluation)> {

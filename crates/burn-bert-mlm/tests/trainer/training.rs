@@ -267,9 +267,28 @@ fn max_time_fits_the_schedule_into_the_time() {
     assert!(rates[1..].iter().all(|&rate| rate > 0.0));
     let seconds = sandbox.json("out/trainer_state.json")["seconds"].as_f64().unwrap();
     assert!(seconds >= 2.0 && seconds <= report["train_runtime"].as_f64().unwrap());
+    // Starting up is no part of the schedule, or it could use up the warmup.
+    let start_up = sandbox.json("out/trainer_state.json")["start_up_seconds"].as_f64().unwrap();
+    assert!(0.0 < start_up && start_up < seconds);
     // The clock that it goes by is the real one: the steps alone took no longer.
     let tokens = sandbox.json("out/trainer_state.json")["counts"]["tokens"].as_f64().unwrap();
     assert!(tokens / report["train_tokens_per_second"].as_f64().unwrap() <= seconds + 0.01);
+}
+
+#[test]
+fn a_slow_start_does_not_use_up_the_warmup() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    let flags = "--learning-rate 0.001 --warmup-ratio 0.5 --logging-steps 1 --max-time";
+    train(&sandbox, "out", &format!("{flags} 1ms")).ok();
+    // As if starting up had taken all but a second of an hour, and the first step no time.
+    for folder in ["out", "out/checkpoint-1"] {
+        let path = format!("{folder}/trainer_state.json");
+        let mut state = sandbox.json(&path);
+        (state["start_up_seconds"], state["seconds"]) = (3599.0.into(), 3599.0.into());
+        sandbox.write(&path, state.to_string());
+    }
+    train(&sandbox, "out", &format!("{flags} 1h")).ok();
+    assert_eq!(sandbox.column("out", "learning_rate")[..2], [0.0, 0.0]);
 }
 
 #[test]

@@ -187,6 +187,13 @@ impl<'a> Trainer<'a> {
         self.state.seconds.unwrap_or(0.0)
     }
 
+    /// Under `--max-time`, how much of it is used by rank 0's clock.
+    fn used_seconds(&self) -> Result<Option<f64>> {
+        let Length::MaxSeconds(_) = self.job.length else { return Ok(None) };
+        let seconds = self.earlier_seconds + self.process_started.elapsed().as_secs_f64();
+        self.job.ranks.on_rank_0(|| Ok(seconds)).map(Some)
+    }
+
     fn epoch(&self) -> f64 {
         self.state.manifest.counts.rows as f64 / self.examples.epoch_rows() as f64
     }
@@ -236,6 +243,9 @@ impl<'a> Trainer<'a> {
         self.timing.waiting += started.elapsed();
         let mut batch = self.save_if_failed(batch)?;
         self.prepare(&mut batch.micro_batches)?;
+        if self.state.global_step == 0 {
+            self.state.start_up_seconds = self.used_seconds()?;
+        }
 
         let checkpointing = self.job.options.gradient_checkpointing;
         let backward = gradients::backward(
@@ -282,10 +292,7 @@ impl<'a> Trainer<'a> {
         }) {
             self.read_pending_steps()?;
         }
-        if let Length::MaxSeconds(_) = self.job.length {
-            let seconds = self.earlier_seconds + self.process_started.elapsed().as_secs_f64();
-            self.state.seconds = Some(self.job.ranks.on_rank_0(|| Ok(seconds))?);
-        }
+        self.state.seconds = self.used_seconds()?.or(self.state.seconds);
         if self.logging.is_up(number, self.seconds()) || self.is_over() {
             self.log_training_loss(learning_rate)?;
         }
