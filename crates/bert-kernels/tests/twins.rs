@@ -20,7 +20,12 @@ fn contenders() -> Vec<Arc<dyn Backend>> {
     if let Some(card) = card() {
         let best = card.backend(card.precisions()[0]);
         let next = |backend: &Arc<dyn Backend>| backend.fallback().map(|(slower, _)| slower);
-        return std::iter::successors(Some(Arc::new(best) as Arc<_>), next).collect();
+        let mut all = Vec::from_iter(std::iter::successors(Some(Arc::new(best) as Arc<_>), next));
+        // The run as a card with bf16 has tried the same kernels in f32.
+        if all[0].precision() == DType::F16 {
+            all.pop();
+        }
+        return all;
     }
     let mut all = Vec::new();
     all.extend(cpus());

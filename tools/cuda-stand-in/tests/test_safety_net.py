@@ -36,7 +36,7 @@ def test_check_device_compares_times_and_describes():
     ("file", "old", "new", "words"),
     [
         (
-            "attention.cu",
+            "attention_backward.cu",
             "dkeys, plan.scale)",
             "dkeys, 0.0f)",
             ["in attention", "separate kernels"],

@@ -35,7 +35,7 @@ COPIES = "finish_copies();\n    HeldRows keys("
         ),
         ("sums.cu", "__syncthreads();", "", "logits", "shared memory"),
         (
-            "attention.cu",
+            "attention_backward.cu",
             COPIES,
             "__syncthreads();\n    HeldRows keys(",
             "attention",

@@ -224,7 +224,7 @@ impl Nccl {
     }
 
     /// Queues `work` for NCCL's stream, after all that the card's own stream has so far. Flat
-    /// buffers lie outside the pool, so their addresses stay good while it runs.
+    /// buffers are not cached, so nothing else is given their memory while it runs.
     fn submit(
         &self,
         matrices: &[Matrix],

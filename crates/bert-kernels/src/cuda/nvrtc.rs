@@ -19,9 +19,11 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("kernels/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 12] = built_in![
+const SOURCES: [(&str, &str); 14] = built_in![
     "activation.cu",
     "attention.cu",
+    "attention.cuh",
+    "attention_backward.cu",
     "bins.cu",
     "common.cuh",
     "cross_entropy.cu",

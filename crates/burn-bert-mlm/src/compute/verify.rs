@@ -40,29 +40,33 @@ impl Hardware {
 fn find_fault(backend: &Arc<dyn Backend>, config: &Config, purpose: Purpose) -> Option<Comparison> {
     let is_wrong = |comparison: &Comparison| !is_within_tolerance(comparison, &**backend);
     let cpu: Arc<dyn Backend> = Arc::new(Cpu::best());
-    match purpose {
-        Purpose::NewRun | Purpose::ResumedRun(_) | Purpose::RunInF32 => {
-            check::everything(backend, &cpu, config).find(is_wrong)
-        }
-        Purpose::Inference => {
-            let passed = record_of_passing(&**backend, config);
-            if passed.as_ref().is_some_and(|passed| passed.read().is_some()) {
-                return None;
-            }
-            let fault = check::for_inference(backend, &cpu, config).find(is_wrong);
-            passed.filter(|_| fault.is_none()).inspect(|passed| passed.write(&[]));
-            fault
-        }
+    let trains = purpose != Purpose::Inference;
+    let passed = record_of_passing(&**backend, config, trains);
+    if passed.as_ref().is_some_and(|passed| passed.read().is_some()) {
+        return None;
     }
+    let fault = match trains {
+        true => check::everything(backend, &cpu, config).find(is_wrong),
+        false => check::for_inference(backend, &cpu, config).find(is_wrong),
+    };
+    if let (None, Some(passed)) = (&fault, passed) {
+        passed.write(&[]);
+    }
+    fault
 }
 
 /// Where it is noted that this build has passed the check on this device, with its libraries and for this
 /// model. One `predict` would otherwise spend most of its time on the check.
-fn record_of_passing(backend: &dyn Backend, config: &Config) -> Option<CacheEntry> {
+fn record_of_passing(backend: &dyn Backend, config: &Config, trains: bool) -> Option<CacheEntry> {
     let program = std::env::current_exe().and_then(std::fs::metadata).ok()?;
     let build = (program.len(), program.modified().ok()?);
-    let key =
-        (build, backend.identity()?, backend.precision(), serde_json::to_string(config).ok()?);
+    let key = (
+        build,
+        trains,
+        backend.identity()?,
+        backend.precision(),
+        serde_json::to_string(config).ok()?,
+    );
     Some(CacheEntry::new("checks", &format!("{key:?}")))
 }
 

@@ -58,7 +58,8 @@ pub(super) fn to_tokenizer_json(
         Error::at(&vocab.label, format!("is not a map from tokens to ids: {cause}"))
             .help(FETCH_AGAIN)
     })?;
-    if !is_robertas && !(ids.contains_key("Ġ") && ids.contains_key(Special::ROBERTA.cls)) {
+    let has_robertas_tokens = ids.contains_key("Ġ") && ids.contains_key(Special::ROBERTA.cls);
+    if !is_robertas && !has_robertas_tokens {
         return Ok(None);
     }
 

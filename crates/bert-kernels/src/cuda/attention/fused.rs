@@ -1,5 +1,5 @@
 //! Attention in half precision on tensor cores, with no matrix of scores in memory:
-//! `kernels/attention.cu`.
+//! `kernels/attention.cuh`.
 
 use burn_tensor::DType;
 
@@ -97,7 +97,8 @@ impl Fused {
             scale
         ];
         let arguments = [Argument::structure(plan)].into_iter().chain(rest).collect();
-        let kernel = Kernel { file: "attention.cu", name, defines };
+        let file = if name == "attention" { "attention.cu" } else { "attention_backward.cu" };
+        let kernel = Kernel { file, name, defines };
         let grid = Grid::new([blocks, 1], THREADS);
         self.cuda.launch_with_shared_memory(kernel, grid, shared_bytes, arguments);
     }

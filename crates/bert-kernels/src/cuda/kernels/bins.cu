@@ -1,5 +1,5 @@
 // Attention in bins (see `bins.rs`), around cuBLAS's batched matmuls. It serves f32, and head
-// sizes that `attention.cu` does not.
+// sizes that `attention.cuh` does not.
 //
 // The split form of Q, K or V is [bins × heads × length, head_size], and that of the scores is
 // [bins × heads × length, length]. Scores and softmax are float.
@@ -58,8 +58,7 @@ struct Piece {
 // split[part, bin, head, place] = (merged + bias)[token, part, head], for the token in that place
 // of the bin. merged is [tokens, parts × heads × head_size], and split is [parts, rows, head_size],
 // where rows is bins × heads × length. `bias` may be null. Empty slots get zeros.
-KERNEL split_heads(const T* merged, const float* bias,
-                   const Slot* slots, T* split, u32 rows, u32 length,
+KERNEL split_heads(const T* merged, const float* bias, const Slot* slots, T* split, u32 rows, u32 length,
                    u32 heads, u32 head_size) {
     await_earlier_kernels();
     Piece piece(slots, rows, length, heads, head_size);
@@ -74,8 +73,8 @@ KERNEL split_heads(const T* merged, const float* bias,
 
 // merged[token, part, head] = split[part, bin, head, place], for the token in that place of the
 // bin. split is [parts, rows, head_size], and merged is [tokens, parts × heads × head_size].
-KERNEL merge_heads(const T* split, const Slot* slots,
-                   T* merged, u32 rows, u32 length, u32 heads, u32 head_size) {
+KERNEL merge_heads(const T* split, const Slot* slots, T* merged, u32 rows, u32 length, u32 heads,
+                   u32 head_size) {
     await_earlier_kernels();
     Piece piece(slots, rows, length, heads, head_size);
     if (piece.is_outside || piece.is_empty) return;
@@ -86,8 +85,8 @@ KERNEL merge_heads(const T* split, const Slot* slots,
 
 // The scores become P = softmax(scores) over the keys of a query's sequence and window, and 0 for
 // all other keys; kept = dropout(P). Both are [bins × heads × length, length]. A warp takes a row.
-KERNEL softmax(float* scores, const Slot* slots, Dropout dropout,
-               T* kept, u32 length, u32 heads, u32 window) {
+KERNEL softmax(float* scores, const Slot* slots, Dropout dropout, T* kept, u32 length, u32 heads,
+               u32 window) {
     await_earlier_kernels();
     u32 index = blockIdx.x * blockDim.y + threadIdx.y;
     Row row(slots, index, length, heads);
@@ -114,9 +113,8 @@ KERNEL softmax(float* scores, const Slot* slots, Dropout dropout,
 
 // dscores = P × (dP - Σ over keys of P × dP), where P is `weights` and dP = dropout(dkept). It also
 // writes kept = dropout(P) again. All four are [bins × heads × length, length]. A warp takes a row.
-KERNEL softmax_backward(const float* weights, const float* dkept,
-                        const Slot* slots, Dropout dropout, T* dscores,
-                        T* kept, u32 length, u32 heads) {
+KERNEL softmax_backward(const float* weights, const float* dkept, const Slot* slots, Dropout dropout,
+                        T* dscores, T* kept, u32 length, u32 heads) {
     await_earlier_kernels();
     u32 index = blockIdx.x * blockDim.y + threadIdx.y;
     Row row(slots, index, length, heads);

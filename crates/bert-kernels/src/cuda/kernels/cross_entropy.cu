@@ -24,9 +24,8 @@ INLINE void load_rivals(float (&logits)[VEC], const T* row, const float* bias, u
 //
 // Under a sampled softmax the bias includes `corrections`, [width], and the loss that is reported takes
 // the label's out again. Otherwise that is null.
-KERNEL cross_entropy(T* product, const float* bias, const float* corrections,
-                     const u32* labels, float* losses,
-                     float* is_top, u32 width, u32 rivals, float scale,
+KERNEL cross_entropy(T* product, const float* bias, const float* corrections, const u32* labels,
+                     float* losses, float* is_top, u32 width, u32 rivals, float scale,
                      const float* loss_scale) {
     __shared__ float scratch[2][WARP];
     await_earlier_kernels();

@@ -47,10 +47,8 @@ INLINE void load_weights(float (&weights)[VEC], const float* from) {
 //     sum = before(x + x_bias) + residual        rstd = 1 / √(variance(sum) + epsilon)
 //     z = (sum - mean(sum)) × rstd               y = after(z × weight + bias)
 KERNEL __launch_bounds__(MAX_THREADS)
-layer_norm(const X* x, const float* x_bias, Dropout before,
-           const float* residual, const float* weight,
-           const float* bias, Dropout after, T* y,
-           float* y_unrounded, T* z, float* rstds, u32 rows,
+layer_norm(const X* x, const float* x_bias, Dropout before, const float* residual, const float* weight,
+           const float* bias, Dropout after, T* y, float* y_unrounded, T* z, float* rstds, u32 rows,
            u32 width, float epsilon) {
     __shared__ float scratch[2][1][MAX_THREADS / WARP];
     await_earlier_kernels();
@@ -134,11 +132,9 @@ INLINE void store_column_sums(float* sums, float (&values)[CHUNKS][VEC], u32 wid
 //     dx = before(dsum)                dx_bias = Σ rows of dx
 //     dbias = Σ rows of after(dy)      dweight = Σ rows of after(dy) × z
 KERNEL __launch_bounds__(MAX_THREADS, CHUNKS == 1 ? 2 : 1)
-layer_norm_backward(const DY* dy, Dropout after, const T* saved, u32 is_y,
-                    const float* rstds, const float* weight, Dropout before,
-                    float* dsum, X* dx, T* dx_rounded,
-                    u32 accumulates, float* partial_sums, u32 vectors, u32 rows,
-                    u32 width) {
+layer_norm_backward(const DY* dy, Dropout after, const T* saved, u32 is_y, const float* rstds,
+                    const float* weight, Dropout before, float* dsum, X* dx, T* dx_rounded, u32 accumulates,
+                    float* partial_sums, u32 vectors, u32 rows, u32 width) {
     __shared__ float scratch[2][2][MAX_THREADS / WARP];
     __shared__ float4 columns[MAX_THREADS * VEC / 4];
     await_earlier_kernels();

@@ -65,8 +65,7 @@ INLINE void store_weights(float* weights, T* rounded, u64 at, const float (&valu
 }
 
 // partial_sums[block] = Σ gradient² over the block's values. partial_sums is [blocks].
-KERNEL sum_squares(const Slot* slots, u32 count, const float* gradients,
-                   float* partial_sums) {
+KERNEL sum_squares(const Slot* slots, u32 count, const float* gradients, float* partial_sums) {
     __shared__ float scratch[WARP];
     await_earlier_kernels();
     Share own(slots, count);
@@ -87,9 +86,8 @@ KERNEL sum_squares(const Slot* slots, u32 count, const float* gradients,
 //
 //     norm = √(Σ partial_sums) / scale
 //     factor = min(1, max_grad_norm / (norm + 1e-6)) / scale, or 1 / scale if max_grad_norm is 0
-KERNEL finish_norm(const float* partial_sums, u32 count, float max_grad_norm,
-                   LossScale* loss_scale, float usual_scale, float growth_interval,
-                   Verdict* verdict) {
+KERNEL finish_norm(const float* partial_sums, u32 count, float max_grad_norm, LossScale* loss_scale,
+                   float usual_scale, float growth_interval, Verdict* verdict) {
     __shared__ float scratch[WARP];
     await_earlier_kernels();
     float root = root_of_sum(partial_sums, count, scratch);
@@ -115,10 +113,8 @@ KERNEL finish_norm(const float* partial_sums, u32 count, float max_grad_norm,
 //     g = gradient × factor
 //     first = β₁ first + (1 - β₁) g        second = β₂ second + (1 - β₂) g²
 //     weight = weight × shrink - first / (√second × unbias + epsilon) × step_size
-KERNEL adamw(const Slot* slots, u32 count, float* weights,
-             T* rounded, const float* gradients,
-             float* first_moments, float* second_moments,
-             const Verdict* verdict, float beta1,
+KERNEL adamw(const Slot* slots, u32 count, float* weights, T* rounded, const float* gradients,
+             float* first_moments, float* second_moments, const Verdict* verdict, float beta1,
              float one_minus_beta1, float beta2, float one_minus_beta2, float epsilon) {
     await_earlier_kernels();
     if (verdict->is_skipped) return;
@@ -151,9 +147,8 @@ KERNEL adamw(const Slot* slots, u32 count, float* weights,
 //
 //     g = gradient × factor                      momentum = decay × momentum + (1 - decay) g
 //     update = decay × momentum + (1 - decay) g  partial_sums[block] = Σ update²
-KERNEL muon_momentum(const Slot* slots, u32 count, float* gradients,
-                     float* momenta, const Verdict* verdict, float decay,
-                     float* partial_sums) {
+KERNEL muon_momentum(const Slot* slots, u32 count, float* gradients, float* momenta, const Verdict* verdict,
+                     float decay, float* partial_sums) {
     __shared__ float scratch[WARP];
     await_earlier_kernels();
     if (verdict->is_skipped) return;
@@ -180,9 +175,8 @@ KERNEL muon_momentum(const Slot* slots, u32 count, float* gradients,
 
 // batch[slot] = update / max(‖update‖, min_norm). batch is [count, size], and the norms come from
 // the partial sums of `muon_momentum`. In a skipped step it gets zeros.
-KERNEL muon_normalize(const Slot* slots, u32 count, const float* updates,
-                      const float* partial_sums, const Verdict* verdict,
-                      float min_norm, T* batch) {
+KERNEL muon_normalize(const Slot* slots, u32 count, const float* updates, const float* partial_sums,
+                      const Verdict* verdict, float min_norm, T* batch) {
     __shared__ float scratch[WARP];
     await_earlier_kernels();
     Share own(slots, count);
@@ -200,8 +194,7 @@ KERNEL muon_normalize(const Slot* slots, u32 count, const float* updates,
 
 // weight = weight × shrink - batch[slot] × step_size. batch is [count, size], and holds the
 // orthogonalized updates.
-KERNEL muon_apply(const Slot* slots, u32 count, const T* batch,
-                  const Verdict* verdict, float* weights,
+KERNEL muon_apply(const Slot* slots, u32 count, const T* batch, const Verdict* verdict, float* weights,
                   T* rounded) {
     await_earlier_kernels();
     if (verdict->is_skipped) return;

@@ -7,8 +7,8 @@
 // In `count` columns of qkv from `first` on, with a and b the halves of a head, they become a cos - b sin and b cos + a sin. A
 // `direction` of -1 turns a gradient back. qkv is [tokens, 3 × width], and `table` is
 // [positions, 2 × half]: cosines, then sines. A thread takes VEC pairs.
-KERNEL rotate(T* qkv, const float* table, const u32* positions,
-              u32 tokens, u32 width, u32 first, u32 count, u32 half, float direction) {
+KERNEL rotate(T* qkv, const float* table, const u32* positions, u32 tokens, u32 width, u32 first, u32 count,
+              u32 half, float direction) {
     await_earlier_kernels();
     auto [token, pair] = vector_of_thread(tokens, count / 2);
     if (token >= tokens) return;

@@ -10,8 +10,8 @@ INLINE u32 own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * VEC; 
 // y[row] = dropout(x[rows[row]]) × factor + addend[row]. If `rows` is null, it reads x[row]. x is
 // [any, width], rows is [gridDim.x], and y is [gridDim.x, width]. `factor` is [1] or null, and `addend`
 // is like y, y itself, or null.
-KERNEL copy_rows(const IN* x, const u32* rows, Dropout dropout,
-                 const float* factor, const OUT* addend, OUT* y, u32 width) {
+KERNEL copy_rows(const IN* x, const u32* rows, Dropout dropout, const float* factor, const OUT* addend,
+                 OUT* y, u32 width) {
     await_earlier_kernels();
     u32 row = blockIdx.x, column = own_column();
     if (column >= width) return;
@@ -50,8 +50,7 @@ struct Group {
 // [any, width]. A block takes a group, and no two groups have the same destination.
 //
 //     y[destination] = Σ x[order[start..end]] + (accumulates ? y[destination] : 0)
-KERNEL sum_groups(const IN* x, const u32* order,
-                  const Group* groups, OUT* y, u32 accumulates, u32 width) {
+KERNEL sum_groups(const IN* x, const u32* order, const Group* groups, OUT* y, u32 accumulates, u32 width) {
     await_earlier_kernels();
     u32 column = own_column();
     if (column >= width) return;

@@ -7,8 +7,7 @@
 
 // The first level, where no other kernel gives it: partial_sums[block] = Σ x[row] over the block's
 // `rows_per_block` rows. x is [rows, width], and partial_sums is [blocks, width].
-KERNEL sum_rows(const T* x, float* partial_sums, u32 rows,
-                u32 rows_per_block, u32 width) {
+KERNEL sum_rows(const T* x, float* partial_sums, u32 rows, u32 rows_per_block, u32 width) {
     await_earlier_kernels();
     u32 column = (blockIdx.y * blockDim.x + threadIdx.x) * VEC;
     if (column >= width) return;
