@@ -180,7 +180,6 @@ fn embeddings_and_picking_rows() {
     assert_twins(&["embeddings", "picking rows"], sizes.map(sized));
 }
 
-/// The CPU has no kernel of its own for this, so there the twin alone would be compared with itself.
 #[test]
 fn picking_rows_gives_the_values_and_gradients_worked_out_by_hand() {
     for backend in contenders() {

@@ -15,6 +15,7 @@ pub mod memory;
 mod muon;
 mod norm;
 mod rope;
+mod rows;
 mod sampled_decoder;
 mod storage;
 
@@ -76,6 +77,14 @@ impl Backend for Cpu {
 
     fn embed(&self, lookups: &[Lookup]) -> Activations {
         embedding::embed(lookups)
+    }
+
+    fn pick_rows(&self, x: Activations, rows: &Indices) -> Activations {
+        rows::pick(x, rows)
+    }
+
+    fn mean_rows(&self, x: Activations, lengths: &[usize]) -> Activations {
+        rows::mean(x, lengths)
     }
 
     fn dropout(&self, x: Activations, dropout: &Dropout) -> Activations {
