@@ -12,12 +12,12 @@ test *filters:
 
 # Run the build with CUDA and MPI on a stand-in for a card, and compile its kernels with NVIDIA's NVRTC
 test-cuda *options: (_build with_both) _python _stand_in
-    for card in 90 75; do \
-        env -u CUDA_VISIBLE_DEVICES -u CUDA_PATH -u CUDA_HOME -u CONDA_PREFIX STAND_IN_ARCHITECTURE=$card \
-            LD_LIBRARY_PATH="$stand_in/driver:$stand_in/nvrtc:$stand_in/cublas" \
-            BERTSMITH_CACHE="$stand_in/nvrtc/cache/compute" BERTSMITH_NO_BUFFER_CACHE=1 \
-            cargo test --release --locked --workspace $with_both --test twins || exit; \
-    done
+    @# A Hopper and a Turing at once, since the stand-in computes on one core.
+    printf '%s\n' 90 75 | xargs --max-procs=2 --replace=%card% \
+        env -u CUDA_VISIBLE_DEVICES -u CUDA_PATH -u CUDA_HOME -u CONDA_PREFIX STAND_IN_ARCHITECTURE=%card% \
+        LD_LIBRARY_PATH="$stand_in/driver:$stand_in/nvrtc:$stand_in/cublas" \
+        BERTSMITH_CACHE="$stand_in/nvrtc/cache/compute" BERTSMITH_NO_BUFFER_CACHE=1 \
+        cargo test --release --locked --workspace $with_both --test twins
     OMP_NUM_THREADS=1 "$target/python/bin/python" -m pytest $on_all_cores tools/cuda-stand-in/tests "$@"
 
 # Run the tests that the build with CUDA and MPI leaves out, without compiling burn again

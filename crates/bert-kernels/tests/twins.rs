@@ -49,7 +49,12 @@ fn assert_twins(names: &[&str], all_sizes: impl IntoIterator<Item = Sizes>) {
         for operation in operations.clone() {
             let expected = operation.results(&Plain::f32(), &sizes);
             assert!(expected.iter().all(|(_, values)| !values.is_empty()), "{}", operation.name);
-            for (number, backend) in contenders().into_iter().enumerate() {
+            let mut contenders = contenders();
+            // Two forms of a card in one precision differ only in their attention.
+            if !operation.name.contains("attention") {
+                contenders.dedup_by_key(|own| (own.name(), own.precision()));
+            }
+            for (number, backend) in contenders.into_iter().enumerate() {
                 let run = |backend: &dyn Backend| operation.results(backend, &sizes);
                 let found = Comparison::new(operation.name, &*backend, &expected, run);
                 let precision = backend.precision();

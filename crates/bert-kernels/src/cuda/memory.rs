@@ -4,6 +4,7 @@
 //! is on one stream, so a buffer can be used again as soon as the host has dropped it.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use cubecl::server::Handle;
@@ -21,6 +22,8 @@ pub(super) struct BufferCache {
     /// The buffers of each size, in use or not. The one that was handed out last comes last.
     by_size: Mutex<BTreeMap<usize, Vec<Handle>>>,
     reuses_buffers: bool,
+    /// Whether the cache has ever held more than was left free.
+    is_tight: AtomicBool,
 }
 
 impl BufferCache {
@@ -28,6 +31,7 @@ impl BufferCache {
         Self {
             by_size: Mutex::default(),
             reuses_buffers: std::env::var_os(NO_CACHE_VARIABLE).is_none(),
+            is_tight: AtomicBool::new(false),
         }
     }
 
@@ -35,13 +39,22 @@ impl BufferCache {
         self.by_size.lock().expect("no thread panics while it holds this lock")
     }
 
-    /// A spare buffer of this size or up to twice that. A recent one may still be in the card's cache.
+    /// A spare buffer, preferably a recent one, which may still be in the card's cache. It may be twice too
+    /// large, unless memory is tight: a pass that has fitted once must then never need more.
     fn take_spare(&self, size: usize) -> Option<Handle> {
-        self.lock().range_mut(size..=2 * size).find_map(|(_, buffers)| {
+        let largest = if self.is_tight.load(Relaxed) { size } else { 2 * size };
+        self.lock().range_mut(size..=largest).find_map(|(_, buffers)| {
             let spare = buffers.iter().rposition(is_spare)?;
             buffers[spare..].rotate_left(1);
             buffers.last().cloned()
         })
+    }
+
+    fn add(&self, buffer: Handle, free_bytes: Option<usize>) {
+        let mut by_size = self.lock();
+        by_size.entry(buffer.size() as usize).or_default().push(buffer);
+        let held: usize = by_size.iter().map(|(size, buffers)| size * buffers.len()).sum();
+        self.is_tight.fetch_or(free_bytes.is_some_and(|free| free < held), Relaxed);
     }
 
     fn forget_spares(&self) {
@@ -71,7 +84,7 @@ impl Card {
         }
         let whole = cache.take_spare(size).filter(|_| cache.reuses_buffers).or_else(|| {
             let new = self.try_allocate(size)?;
-            cache.lock().entry(size).or_default().push(new.clone());
+            cache.add(new.clone(), self.free_memory());
             Some(new)
         });
         let whole = whole.unwrap_or_else(|| self.stream.out_of_memory(bytes));
