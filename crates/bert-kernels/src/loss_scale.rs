@@ -14,8 +14,8 @@ pub struct LossScale {
 }
 
 impl LossScale {
-    /// Below this, which is where PyTorch starts, the scale doubles at every sound step until one
-    /// overflows. Climbing to it loses one step at most, where falling from it would lose several.
+    /// The scale doubles at every step until it, or the scaled gradient's norm, reaches this. PyTorch
+    /// starts here, and loses several steps where the gradients are large, as in finetuning.
     pub const USUAL: f32 = 65_536.0;
     /// The sound steps before the scale doubles otherwise, as in PyTorch.
     pub const GROWTH_INTERVAL: u32 = 2000;

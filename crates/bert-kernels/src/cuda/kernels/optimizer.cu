@@ -103,7 +103,8 @@ KERNEL finish_norm(const float* partial_sums, u32 count, float max_grad_norm, Lo
     } else if (loss_scale->steps_to_growth > 1.0f) {
         loss_scale->steps_to_growth -= 1.0f;
     } else {
-        *loss_scale = {fminf(2.0f * scale, 0x1p40f), 2.0f * scale < usual_scale ? 1.0f : growth_interval};
+        bool climbs = 2.0f * fmaxf(scale, root) < usual_scale;
+        *loss_scale = {fminf(2.0f * scale, 0x1p40f), climbs ? 1.0f : growth_interval};
     }
 }
 
