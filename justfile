@@ -15,6 +15,8 @@ model := ""
 mixture := if file_stem(config) =~ '^mixture' { "1" } else { "" }
 # Processes to train in, or auto for one on each card
 ranks := "1"
+# 1 builds with MPI, for several machines, and starts the ranks with mpirun
+mpi := ""
 # cuda, wgpu or none; by default cuda if there is an NVIDIA card
 gpu := found_gpu
 # How long to train, in place of the recipe's length
@@ -54,7 +56,7 @@ yes := '^(1|true|yes)$'
 sample := root / if mixture =~ yes { "fixtures/mixture" } else { "fixtures/corpus.txt" }
 mixture_flag := if mixture =~ yes { " --mixture" } else { "" }
 clean_flag := if clean =~ yes { " --clean" } else { "" }
-mpi_flag := if is_built == "true" { "" } else { " --mpi" }
+mpi_flag := if mpi =~ yes { " --mpi" } else { "" }
 overwrite_flag := if overwrite =~ yes { " --overwrite" } else { "" }
 # Runs one step's tool on every source.
 step := 'recipe-step --config="$config" --corpus="$corpus" --default-corpus="$sample" --out="$out"' + \
@@ -63,7 +65,7 @@ step := 'recipe-step --config="$config" --corpus="$corpus" --default-corpus="$sa
 with_mpi := "--features=burn-bert-mlm/mpi"
 with_cuda := "--features=bertsmith-dev/cuda"
 with_gpu := if gpu =~ '^(none)?$' { "" } else if gpu == "cuda" { with_cuda } else if gpu == "wgpu" { "--features=burn-bert-mlm/wgpu --config=tools/wgpu.toml" } else { error("gpu must be cuda, wgpu or none") }
-features := trim(if ranks =~ '^(1|auto)$' { with_gpu } else { with_gpu + " " + with_mpi })
+features := trim(if mpi =~ yes { with_gpu + " " + with_mpi } else { with_gpu })
 
 [no-cd]
 _help:

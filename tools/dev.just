@@ -1,6 +1,6 @@
 # Working on bertsmith itself. The justfile imports this in a checkout.
 
-# The same build as under `gpu=cuda ranks=2`.
+# The same build as under `gpu=cuda mpi=1`.
 with_both := with_cuda + " " + with_mpi
 # pytest takes a process for each core, up to four, since each loads PyTorch and whole models.
 on_all_cores := "--numprocesses=auto --maxprocesses=4 --dist=worksteal"
@@ -27,7 +27,8 @@ test-without-features: (_build with_both)
     # Only the trainer is compiled again, unoptimized. It replaces the program in target/release/.
     trap 'cargo build --release --locked --workspace $with_both' EXIT
     cargo test --release --locked --workspace --features=bert-kernels/cuda \
-        --config=profile.release.package.burn-bert-mlm.opt-level=0 --test trainer ::a_build_without_
+        --config=profile.release.package.{bert-infer,bert-train,bert-tasks,burn-bert-mlm}.opt-level=0 \
+        --test trainer ::a_build_without_
 
 # Run those of its tests that compare with the CPU on a real NVIDIA card
 test-card *options: (_build with_cuda) _python

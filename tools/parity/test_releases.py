@@ -15,5 +15,11 @@ def test_todays_interface_holds_that_of_a_release(release):
     # It is left out only under --trim or --add-words, which 0.1.0 did not have. The release's own
     # command lines still write it, as `tools/dev/tests/workspace/releases.rs` shows.
     promised.discard("vocab_manifest.settings.vocab_size is always there")
+    # These went with the upgrade steps in CHANGELOG.md.
+    promised -= {
+        "burn-bert-mlm train --init fast",
+        'recipe.burn-bert-mlm.init = "fast"',
+        "trainer_state.defaults: string",
+    }
     assert len(promised) > 1000
     assert sorted(promised - set(interface(ROOT))) == []

@@ -23,6 +23,17 @@ pub trait Backend: Send + Sync {
     /// Where its tensors are.
     fn device(&self) -> &Device;
 
+    /// Whether that is not the CPU.
+    fn is_gpu(&self) -> bool {
+        *self.device() != Device::flex()
+    }
+
+    /// The bytes that this process holds of its GPU's memory. This may wait for the GPU.
+    fn reserved_memory(&self) -> Option<u64> {
+        let usage = self.is_gpu().then(|| self.device().memory_pool_usage()).flatten();
+        usage.map(|usage| usage.bytes_reserved)
+    }
+
     /// What computes, for people: "AVX2", or a card's name and how it is reached.
     fn name(&self) -> String;
 

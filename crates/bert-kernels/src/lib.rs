@@ -47,7 +47,9 @@ mod twins;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
-use burn_tensor::{Device, Tensor, TensorData};
+pub use burn_tensor::activation::log_sigmoid;
+pub use burn_tensor::{DType, Tensor};
+use burn_tensor::{Device, TensorData};
 
 pub use crate::autodiff::{Activations, Caught, Loss, Root};
 pub use crate::backend::{Backend, KernelTime};

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use bert_kernels::Backend;
 use bert_kernels::check::{
     self, ACTIVATIONS, Comparison, LAYERS, OPTIMIZERS, Operation, PRE_NORM_LAYERS, Results,
     SAMPLED_DECODER, Sizes,
 };
+use bert_kernels::{Backend, Loss};
 use toolkit::random::Random;
 
-use crate::tasks::{self, Task};
-use crate::{Batch, Config, Example, Model, Parameter, Role};
+use crate::{
+    Batch, Classifier, Config, Export, Head, Model, Parameter, Role, Targets, Tokens, Unit,
+};
 
 /// One is longer than an attention tile and ModernBERT's window, and one is a single token.
 const SEQUENCES: [usize; 3] = [70, 1, 25];
@@ -26,7 +27,7 @@ fn sizes(config: &Config) -> Sizes {
         heads: config.num_attention_heads,
         outputs: config.intermediate_size,
         dropout: DROPOUT as f32,
-        window: config.family.is_pre_norm.then_some(WINDOW),
+        window: config.family.is_pre_norm().then_some(WINDOW),
     }
 }
 
@@ -37,7 +38,7 @@ pub fn everything(
     reference: &Arc<dyn Backend>,
     config: &Config,
 ) -> impl Iterator<Item = Comparison> {
-    let pre_norm = PRE_NORM_LAYERS.into_iter().filter(|_| config.family.is_pre_norm);
+    let pre_norm = PRE_NORM_LAYERS.into_iter().filter(|_| config.family.is_pre_norm());
     let operations = LAYERS.into_iter().chain(pre_norm).chain([SAMPLED_DECODER]).chain(OPTIMIZERS);
     alone(operations, backend, reference, config).chain(for_inference(backend, reference, config))
 }
@@ -48,7 +49,7 @@ pub fn for_inference(
     reference: &Arc<dyn Backend>,
     config: &Config,
 ) -> impl Iterator<Item = Comparison> {
-    let used = [config.activation(), (config.family.classifier_activation)(config)];
+    let used = [config.activation(), config.classifier_activation()];
     let unusual = ACTIVATIONS.into_iter().filter(move |(activation, _)| used.contains(activation));
     alone(unusual.map(|(_, operation)| operation), backend, reference, config)
         .chain(std::iter::once_with(|| whole_layer(backend, reference, config)))
@@ -70,8 +71,11 @@ fn whole_layer(
     reference: &Arc<dyn Backend>,
     config: &Config,
 ) -> Comparison {
-    let (stock, kinds_of_layers) =
-        if config.family.is_pre_norm { (Config::modernbert(), 2) } else { (Config::default(), 1) };
+    let (stock, kinds_of_layers) = if config.family.is_pre_norm() {
+        (Config::modernbert(), 2)
+    } else {
+        (Config::default(), 1)
+    };
     let config = Config {
         vocab_size: VOCABULARY,
         hidden_size: config.hidden_size,
@@ -89,17 +93,17 @@ fn whole_layer(
     })
 }
 
-/// A task on tokens and one on whole sequences, which between them use every operation.
-fn two_tasks() -> Vec<Task> {
-    let on_sequences = tasks::all().into_iter().find(|task| task.export().is_some());
-    [tasks::language_model()].into_iter().chain(on_sequences).collect()
+/// A head on tokens and one on whole sequences, which between them use every operation.
+fn two_heads() -> [Head; 2] {
+    let classifier = Some(Classifier::stock(Unit::Sequence, 1, Export::regression("score")));
+    [Head::LANGUAGE_MODEL, Head { name: "score", classifier }]
 }
 
 /// Unlike a new model, it has no bias of zero and no attention that is nearly uniform, which would
 /// hide faults.
 fn random_model(config: &Config, backend: Arc<dyn Backend>) -> Model {
-    let mut model = Model::zeros(config.clone(), &two_tasks(), backend);
-    model.in_use.extend(two_tasks().iter().map(|task| task.name().into()));
+    let mut model = Model::zeros(config.clone(), &two_heads(), backend);
+    model.in_use.extend(two_heads().map(|head| head.name));
     for (&Parameter { shape: [rows, columns], role, slot, .. }, seed) in
         model.parameters().into_iter().zip(0..)
     {
@@ -109,34 +113,45 @@ fn random_model(config: &Config, backend: Arc<dyn Backend>) -> Model {
             Role::Gain => (1.0, 0.3),
         };
         let values = check::normal(seed, rows * columns, deviation);
-        model.weights.write(slot, &Vec::from_iter(values.iter().map(|value| mean + value)));
+        model.weights().write(slot, &Vec::from_iter(values.iter().map(|value| mean + value)));
     }
     model
 }
 
 fn results(model: &Model) -> Results {
-    let mut batch = Batch::new(&model.tasks());
+    let mut batch = Batch::default();
     let mut random = Random::new(&[]);
-    for (number, length) in SEQUENCES.into_iter().enumerate() {
-        let mut id = || (random.bits() % VOCABULARY as u64) as u32;
-        let ids = Vec::from_iter((0..length).map(|_| id()));
-        let example = Example {
-            type_ids: &Vec::from_iter((0..length).map(|position| u32::from(2 * position > length))),
-            token_labels: &Vec::from_iter((1..length).step_by(3).map(|position| (position, id()))),
-            sequence_label: Some((number % 2) as f32),
-            ..Example::of(&ids)
-        };
-        batch.push_with_dropout(&example, Random::new(&[number as u64]));
+    let mut random_id = || (random.bits() % VOCABULARY as u64) as u32;
+    let (mut masked, mut starts) = (Vec::new(), Vec::new());
+    for (length, seed) in SEQUENCES.into_iter().zip(0..) {
+        let ids = Vec::from_iter((0..length).map(|_| random_id()));
+        let type_ids =
+            &Vec::from_iter((0..length).map(|position| u32::from(2 * position > length)));
+        let row = Tokens { type_ids, ..Tokens::of(&ids) };
+        let start = batch.push_with_dropout(&row, Random::new(&[seed]));
+        masked.extend((start + 1..start + length as u32).step_by(3));
+        starts.push(start);
     }
-    let predictions = model.predict(&batch);
+    let labels = Vec::from_iter(masked.iter().map(|_| random_id()));
+    let [language_model, score] = &two_heads();
+    let targets = [
+        Targets { head: language_model, tokens: &masked },
+        Targets { head: score, tokens: &starts },
+    ];
+
+    let scores = model.forward(&batch, &targets[..1], |_, output| output.scores(labels.clone()));
     let gradients = model.new_gradients();
     // Sums and not means, so that no gradient is too small for its errors to show.
-    let losses = model.backward(&batch, &[1.0, 1.0], false, &gradients);
+    let losses = model.backward(&batch, &targets, false, &gradients, |index, output| match index {
+        0 => output.cross_entropy(labels.clone(), None, 1.0),
+        _ => Loss::new(output.logits(), 1.0),
+    });
     let terms = losses.iter().flatten().flat_map(|loss| loss.terms(model.backend()));
+    let held_out = scores.iter().flatten().flatten().map(|score| score.loss);
     let mut results = vec![
-        ("logits".into(), model.logits(&batch)),
-        ("held-out losses".into(), predictions[0].iter().map(|own| own.loss).collect()),
-        ("pair outputs".into(), predictions[1].iter().map(|own| own.output).collect()),
+        ("logits".into(), model.logits(&batch, targets[0])),
+        ("held-out losses".into(), held_out.collect()),
+        ("pair outputs".into(), model.logits(&batch, targets[1])),
         ("training loss".into(), vec![terms.map(f64::from).sum::<f64>() as f32]),
     ];
     for Parameter { name, slot, .. } in model.parameters() {

@@ -7,15 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use toolkit::{At, Error, Result, files};
 
-use crate::families::{self, FAMILIES, Family};
-use crate::network::Network;
-use crate::tasks::{self, Export};
+use crate::families::{self, Architecture, FAMILIES, Family};
 
 const MAX_LAYERS: usize = 1024;
 const MAX_WIDTH: usize = 1 << 16;
 const MAX_ROWS: usize = 1 << 23;
-/// Thirty times BERT-large.
-const MAX_PARAMETERS: usize = 10_000_000_000;
 /// The version whose `config.json` we write. Without one, or with one from 4.57.3 up to this,
 /// Transformers 4.57 takes any large vocabulary for Mistral's, and advises a flag that breaks it.
 const TRANSFORMERS_VERSION: &str = "5.0.0";
@@ -151,9 +147,7 @@ impl Config {
                 keys.insert(ours.into(), value);
             }
         }
-        let config = Self { lacks_pad_token_id, ..Self::from_keys(family, keys).at(label)? };
-        config.check().at(label)?;
-        Ok(config)
+        Ok(Self { lacks_pad_token_id, ..Self::from_keys(family, keys).at(label)? })
     }
 
     /// Its family's name in `config.json`.
@@ -203,14 +197,13 @@ impl Config {
         config
     }
 
-    /// The class of Transformers that loads a checkpoint, or an `export`.
-    pub fn class_name(&self, export: Option<&Export>) -> String {
-        let suffix = export.map_or("ForMaskedLM", |export| export.class_suffix);
+    /// The family's class in Transformers whose name ends with `suffix`, such as `ForMaskedLM`.
+    pub fn class_name(&self, suffix: &str) -> String {
         format!("{}{suffix}", self.family.class_prefix)
     }
 
-    /// The file of a masked language model, or of the class that `export` names.
-    pub(crate) fn to_json(&self, export: Option<Export>) -> Value {
+    /// The file of the class that ends with `class_suffix`.
+    pub(crate) fn to_json(&self, class_suffix: &str) -> Map<String, Value> {
         let mut config = self.clone();
         if let Some(rates) = self.saved_dropout {
             [config.hidden_dropout_prob, config.attention_probs_dropout_prob] = rates;
@@ -221,14 +214,10 @@ impl Config {
         let mut settings = (self.family.fixed_settings)();
         settings.extend([
             ("model_type", json!(self.family.model_type)),
-            ("architectures", json!([self.class_name(export.as_ref())])),
+            ("architectures", json!([self.class_name(class_suffix)])),
             ("dtype", json!("float32")),
             ("transformers_version", json!(TRANSFORMERS_VERSION)),
         ]);
-        if let Some(export) = export {
-            config.other.retain(|key, _| !Export::KEYS.contains(&key.as_str()));
-            settings.extend(export.settings);
-        }
         let Value::Object(mut keys) = json!(config) else { unreachable!("a struct is an object") };
         keys.extend(settings.into_iter().map(|(key, value)| (key.into(), value)));
         self.family.fill_in_defaults(&mut keys);
@@ -237,11 +226,11 @@ impl Config {
                 keys.insert(theirs.into(), value);
             }
         }
-        keys.into()
+        keys
     }
 
-    /// Fails if the sizes make no model, or one past the limits.
-    pub fn check(&self) -> Result<(), String> {
+    /// Fails if the keys make no model.
+    pub(crate) fn check_keys(&self) -> Result<(), String> {
         for (name, size, limit) in [
             ("vocab_size", self.vocab_size, MAX_ROWS),
             ("hidden_size", self.hidden_size, MAX_WIDTH),
@@ -252,24 +241,37 @@ impl Config {
             ("type_vocab_size", self.type_vocab_size, MAX_WIDTH),
         ] {
             if !(1..=limit).contains(&size) {
-                let name = self.family.own_name(name);
+                let name = self.family.key_name(name);
                 return Err(format!("{name} is {size}, and must be from 1 to {limit}"));
             }
         }
         self.activation_under("hidden_act")?;
-        (self.family.check)(self)?;
+        self.check_positions()?;
         let hidden = self.hidden_size;
         let heads = self.num_attention_heads;
-        let count = self.parameter_count();
+        if let Architecture::ModernBert = self.family.architecture {
+            self.activation_under("classifier_activation")?;
+            families::modernbert::check(&self.other, hidden / heads)?;
+        }
         let rates = [self.hidden_dropout_prob, self.attention_probs_dropout_prob];
         if !hidden.is_multiple_of(heads) {
             Err(format!("hidden_size {hidden} is not a multiple of num_attention_heads {heads}"))
         } else if !rates.iter().all(|rate| (0.0..1.0).contains(rate)) {
             Err("a dropout rate must be at least 0 and below 1".into())
-        } else if count > MAX_PARAMETERS {
-            Err(format!("the model has {count} parameters, and the limit is {MAX_PARAMETERS}"))
         } else {
             Ok(())
+        }
+    }
+
+    fn check_positions(&self) -> Result<(), String> {
+        let positions = self.max_position_embeddings;
+        match self.pad_token_id {
+            _ if !self.positions_follow_padding() => Ok(()),
+            None => Err("pad_token_id is null, but the positions start after it".into()),
+            Some(pad) if self.first_position() >= positions => Err(format!(
+                "positions start after pad_token_id {pad}, but there are only {positions}"
+            )),
+            Some(_) => Ok(()),
         }
     }
 
@@ -308,24 +310,23 @@ impl Config {
             let known = one_of(ACTIVATIONS.iter().map(|(name, _)| *name));
             format!(
                 "{} is {stated}, and only these are supported: {known}",
-                self.family.own_name(key)
+                self.family.key_name(key)
             )
         })
     }
 
-    /// That of the feed-forward layers.
+    /// The activation of the feed-forward layers.
     pub(crate) fn activation(&self) -> Activation {
         self.activation_under("hidden_act").expect("the config was checked")
     }
 
-    /// The number of values in the encoder and its language model's head.
-    pub fn parameter_count(&self) -> usize {
-        let network = Network::new(self, &[tasks::language_model()]);
-        network.parameters.all().iter().map(|parameter| parameter.size()).sum()
-    }
-
-    /// The same without the vocabulary's rows, which is how scaling laws count.
-    pub fn non_embedding_parameters(&self) -> usize {
-        self.parameter_count() - self.vocab_size * (self.hidden_size + 1)
+    /// The activation in the layer before a classifier of sequences.
+    pub(crate) fn classifier_activation(&self) -> Activation {
+        match self.family.architecture {
+            Architecture::PostNorm(variant) => variant.pooler_activation,
+            Architecture::ModernBert => {
+                self.activation_under("classifier_activation").expect("the config was checked")
+            }
+        }
     }
 }

@@ -56,7 +56,7 @@ impl Parameter {
 /// The weights that have been declared, as `VarBuilder` collects them in candle. Layers declare
 /// them in the order of the forward pass, so the backward pass fills the gradients from the end.
 #[derive(Default)]
-pub struct Parameters {
+pub(crate) struct Parameters {
     /// In PyTorch's order, on which a seed's random weights and the optimizer's sums depend.
     declared: Vec<Parameter>,
     /// Each name's place in `declared`.

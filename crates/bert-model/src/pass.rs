@@ -7,9 +7,10 @@ use bert_kernels::{
     Activations, Backend, Dropout, Flat, Gradients, Indices, Rope, Sequences, Weight,
 };
 
+use crate::batch::Batch;
+use crate::config::Config;
+use crate::families::Pooling;
 use crate::parameters::Slot;
-use crate::tasks::Pooling;
-use crate::{Batch, Config, Model, Targets};
 
 /// A batch as a backend takes it. Each list has a number for each token.
 pub(crate) struct Inputs<'a> {
@@ -19,12 +20,12 @@ pub(crate) struct Inputs<'a> {
     pub(crate) positions: Indices,
     pub(crate) sequences: Sequences,
     pub(crate) dropout_keys: Indices,
-    /// The places of the tokens that some head reads, task after task, and their dropout keys.
+    /// The places of the tokens that some head reads, head after head, and their dropout keys.
     pub(crate) targets: Indices,
     pub(crate) target_dropout_keys: Indices,
-    /// For each task, its part of `targets`.
+    /// For each head, its part of `targets`.
     parts: Vec<Part>,
-    /// Those that a layer has asked for, by their θ.
+    /// The RoPE tables that a layer has asked for, by their θ.
     ropes: RefCell<Vec<(f32, Rope)>>,
 }
 
@@ -35,40 +36,42 @@ struct Part {
 }
 
 impl Part {
-    /// Appends the places of the tokens that the head of `targets` reads.
-    fn new(targets: &Targets, batch: &Batch, model: &Model, places: &mut Vec<u32>) -> Self {
-        let start = places.len();
-        let pooling = || model.network.head(&targets.task).readout().map(|own| own.pooling);
-        if targets.tokens.is_empty() || pooling() != Some(Pooling::Mean) {
-            places.extend(&targets.tokens);
-            return Self { rows: start..places.len(), pooled: None };
+    /// Appends to `read` the indices of the tokens whose states stand for `tokens`.
+    fn new(tokens: &[u32], pooling: Pooling, batch: &Batch, read: &mut Vec<u32>) -> Self {
+        let start = read.len();
+        if pooling == Pooling::Cls {
+            read.extend(tokens);
+            return Self { rows: start..read.len(), pooled: None };
         }
-        let sequences = targets.tokens.iter().map(|&at| batch.sequence_around(at));
-        places.extend(sequences.clone().flatten());
-        Self { rows: start..places.len(), pooled: Some(sequences.map(|own| own.len()).collect()) }
+        let sequences = tokens.iter().map(|&at| batch.sequence_around(at));
+        read.extend(sequences.clone().flatten());
+        Self { rows: start..read.len(), pooled: Some(sequences.map(|range| range.len()).collect()) }
     }
 }
 
 impl<'a> Inputs<'a> {
-    pub(crate) fn new(batch: &'a Batch, model: &Model) -> Self {
-        let backend = model.backend();
-        let ids = match &model.narrowed {
-            Some(narrowed) => batch.ids.iter().map(|&id| narrowed.row_of(id)).collect(),
-            None => batch.ids.clone(),
-        };
-        let config = &model.config;
+    /// `ids` are the tokens' rows in the embedding table, and `by_head` has each head's targets.
+    pub(crate) fn new<'t>(
+        batch: &'a Batch,
+        ids: Vec<u32>,
+        by_head: impl Iterator<Item = (&'t [u32], Pooling)>,
+        config: &Config,
+        backend: &dyn Backend,
+    ) -> Self {
         let type_ids =
             if config.has_token_types() { batch.type_ids.clone() } else { vec![0; batch.tokens()] };
         let first_position = config.first_position() as u32;
         let mut targets = Vec::new();
-        let parts = batch.targets().iter().map(|own| Part::new(own, batch, model, &mut targets));
+        let parts =
+            by_head.map(|(tokens, pooling)| Part::new(tokens, pooling, batch, &mut targets));
         Self {
             batch,
             parts: parts.collect(),
             ids: backend.indices(ids),
             type_ids: backend.indices(type_ids),
-            positions: backend
-                .indices(batch.positions.iter().map(|own| first_position + own).collect()),
+            positions: backend.indices(
+                batch.positions.iter().map(|position| first_position + position).collect(),
+            ),
             sequences: backend.sequences(&batch.sequences),
             dropout_keys: backend.indices(batch.dropout_keys.clone()),
             target_dropout_keys: backend.indices(batch.dropout_keys_of(&targets)),
@@ -89,7 +92,7 @@ pub(crate) enum Mode<'a> {
 }
 
 /// What the layers and heads of a forward pass share.
-pub struct Pass<'a> {
+pub(crate) struct Pass<'a> {
     pub(crate) config: &'a Config,
     pub(crate) backend: &'a dyn Backend,
     pub(crate) inputs: &'a Inputs<'a>,
@@ -120,7 +123,7 @@ impl Pass<'_> {
     /// The batch's positions under this θ, which are worked out once for all layers.
     pub(crate) fn rope(&self, theta: f32) -> Rope {
         let mut ropes = self.inputs.ropes.borrow_mut();
-        if let Some((_, known)) = ropes.iter().find(|(own, _)| *own == theta) {
+        if let Some((_, known)) = ropes.iter().find(|(known, _)| *known == theta) {
             return known.clone();
         }
         let head_size = self.config.hidden_size / self.config.num_attention_heads;
@@ -134,7 +137,7 @@ impl Pass<'_> {
         self.backend.pick_rows(x, &self.inputs.targets)
     }
 
-    /// From those rows to one for each target of the batch's task with this index, `[N, H]`.
+    /// From those rows to one for each target of the head with this index, `[N, H]`.
     pub(crate) fn states_of(&self, index: usize, kept: &Activations) -> Activations {
         let Part { rows, pooled } = &self.inputs.parts[index];
         let mut states = kept.clone();

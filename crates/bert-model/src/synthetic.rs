@@ -3,15 +3,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use bert_kernels::{Backend, Flat, Gradients, LossScale, Rule, SlotUpdate, Update};
+use bert_kernels::{Backend, Flat, Gradients, LossScale, Rule, Sample, SlotUpdate, Update};
 use toolkit::random::Random;
 
-use crate::{Batch, Config, Example, Init, Model, Role, Sampler, tasks};
+use crate::{Batch, Config, Head, Init, Model, Role, Targets, Tokens};
+
+const HEAD: Head = Head::LANGUAGE_MODEL;
 
 /// A new model with an optimizer's state, and one batch in which 15% of the tokens are targets.
 pub struct SyntheticTraining {
     model: Model,
     batch: Batch,
+    targets: Vec<u32>,
+    labels: Vec<u32>,
+    sample: Option<Sample>,
     gradients: Gradients,
     moments: [Flat; 2],
     uses_muon: bool,
@@ -21,40 +26,42 @@ pub struct SyntheticTraining {
 impl SyntheticTraining {
     /// The batch has `rows` sequences of `length` tokens.
     pub fn new(config: Config, backend: Arc<dyn Backend>, rows: usize, length: usize) -> Self {
-        let tasks = [tasks::language_model()];
-        let mut batch = Batch::new(&tasks);
+        let mut batch = Batch::default();
+        let (mut targets, mut labels) = (Vec::new(), Vec::new());
         let mut random = Random::new(&[]);
         for row in 0..rows {
             let mut id = || (random.bits() % config.vocab_size as u64) as u32;
             let ids = Vec::from_iter((0..length).map(|_| id()));
             let count = (length * 15).div_ceil(100);
-            let targets = Vec::from_iter((0..count).map(|number| (number * length / count, id())));
-            let example = Example { token_labels: &targets, ..Example::of(&ids) };
-            batch.push_with_dropout(&example, Random::new(&[row as u64]));
+            let start = batch.push_with_dropout(&Tokens::of(&ids), Random::new(&[row as u64]));
+            targets.extend((0..count).map(|number| start + (number * length / count) as u32));
+            labels.extend((0..count).map(|_| id()));
         }
         let max_position_embeddings = config.max_position_embeddings.max(length);
         let mut model = Model::new(
             Config { max_position_embeddings, ..config },
-            &tasks,
+            &[HEAD],
             Init::Normal,
             0,
             backend,
         );
-        model.add_head(&tasks[0], Init::Normal, 0, Path::new("")).expect("no checkpoint is read");
+        model.add_head(&HEAD, Init::Normal, 0, Path::new("")).expect("no checkpoint is read");
         Self {
             gradients: model.new_gradients().scaled(model.backend(), LossScale::default()),
-            moments: [(); 2].map(|()| model.backend.allocate(model.weights.layout().clone())),
+            moments: [(); 2].map(|()| model.backend().allocate(model.weights().layout().clone())),
             uses_muon: false,
             model,
             batch,
+            targets,
+            labels,
+            sample: None,
             steps: 0,
         }
     }
 
-    /// From now on the softmax is over about this many tokens of the vocabulary.
-    pub fn sample_softmax(&mut self, samples: usize) {
-        let sampler = Sampler::new(&[], self.model.config.vocab_size, samples, 0);
-        self.batch.sample_softmax(sampler.draw(0));
+    /// From now on the softmax is over this sample of the vocabulary.
+    pub fn sample_softmax(&mut self, sample: Sample) {
+        self.sample = Some(sample);
     }
 
     /// From now on the layers' matrices take steps of Muon, not of AdamW.
@@ -63,18 +70,17 @@ impl SyntheticTraining {
     }
 
     fn pass(&self) {
-        self.model.backward(
-            &self.batch,
-            &[self.batch.target_count() as f64],
-            false,
-            &self.gradients,
-        );
+        let targets = Targets { head: &HEAD, tokens: &self.targets };
+        let scale = 1.0 / self.targets.len() as f32;
+        self.model.backward(&self.batch, &[targets], false, &self.gradients, |_, output| {
+            output.cross_entropy(self.labels.clone(), self.sample.as_ref(), scale)
+        });
     }
 
     /// Accumulates gradients without a step, and waits for the device.
     pub fn run_passes(&mut self, passes: usize) {
         (0..passes).for_each(|_| self.pass());
-        self.model.backend.values(&self.model.backend.upload(vec![0.0], [1, 1]));
+        self.model.backend().values(&self.model.backend().upload(vec![0.0], [1, 1]));
     }
 
     /// Takes steps with clipping, and waits for the device after the last.
@@ -89,8 +95,8 @@ impl SyntheticTraining {
                 let rule = if uses_muon { Rule::Muon } else { Rule::AdamW { step: self.steps } };
                 SlotUpdate { slot: parameter.slot, rule, weight_decay: 0.01 }
             });
-            grad_norm = Some(self.model.backend.update(&Update {
-                weights: &self.model.weights,
+            grad_norm = Some(self.model.backend().update(&Update {
+                weights: self.model.weights(),
                 gradients: &self.gradients,
                 first_moments: &self.moments[0],
                 second_moments: &self.moments[1],
@@ -102,7 +108,7 @@ impl SyntheticTraining {
             }));
         }
         if let Some(grad_norm) = grad_norm {
-            self.model.backend.values(&grad_norm);
+            self.model.backend().values(&grad_norm);
         }
     }
 }

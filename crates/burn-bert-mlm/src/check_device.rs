@@ -5,18 +5,18 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bert_infer::{Hardware, Precision, Purpose, is_within_tolerance, shortened, tolerating_panics};
 use bert_kernels::Backend;
 use bert_kernels::check::tolerance;
-use bert_model::synthetic::SyntheticTraining;
-use bert_model::{Config, check};
+use bert_model::{Config, SyntheticTraining, check};
+use bert_tasks::pretraining::{ModelType, Size};
 use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::{count, escape};
 use toolkit::{Outcome, parse};
 
-use crate::compute::{Compute, Hardware, Precision, Purpose, failure, is_within_tolerance};
-use crate::size::{ModelType, Size};
+use crate::shared_flags::HardwareFlags;
 
 /// Steps are timed until they have taken this many seconds.
 const TIMED_SECONDS: f64 = 1.0;
@@ -40,7 +40,7 @@ pub(crate) struct Flags {
     max_seq_length: usize,
 
     #[command(flatten)]
-    pub(crate) compute: Compute,
+    pub(crate) hardware: HardwareFlags,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -99,13 +99,13 @@ struct Kernel {
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Outcome {
     let backend = &hardware.backend(Purpose::NewRun);
     let config = flags.model_size.config(flags.model_type);
-    let comparisons = failure::tolerating_panics(|| {
+    let comparisons = tolerating_panics(|| {
         Vec::from_iter(check::everything(backend, &hardware.reference(), &config))
     });
     let comparisons = Vec::from_iter(comparisons.into_iter().map(|comparison| Compared {
         passed: is_within_tolerance(&comparison, &**backend),
         operation: comparison.operation.into(),
-        result: failure::shortened(&comparison.result),
+        result: shortened(&comparison.result),
         error: Some(comparison.error).filter(|error| error.is_finite()),
     }));
     let passed = comparisons.iter().all(|compared| compared.passed);

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use bert_model::{Config, SentenceModules};
+use bert_tasks::pretraining::mlm_on_embedding_model;
+use bert_train::stored_run;
 use clap::Args;
 use toolkit::{Outcome, Repository, Result};
 use wordpiece::Tokenizer;
-
-use crate::model_args::mlm_on_embedding_model;
-use crate::train::holds_a_run;
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -30,7 +29,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
         let repository = Repository::open(name)?;
         let config = Config::load(&repository)?;
         if let Some(dir) = &flags.mlm_output_dir
-            && !holds_a_run(dir)?
+            && stored_run(dir)?.is_none()
             && SentenceModules::load(&repository, &config)?.is_some()
         {
             return Err(mlm_on_embedding_model(name));

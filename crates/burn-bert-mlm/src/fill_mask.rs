@@ -3,7 +3,9 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use bert_model::{Batch, Example, tasks};
+use bert_infer::{Loaded, MicroBatch, require_finite};
+use bert_model::{Head, Tokens};
+use bert_tasks::pretraining::shards;
 use clap::Args;
 use hdf5_loader::{Dataset, Rows};
 use schemars::JsonSchema;
@@ -12,10 +14,7 @@ use toolkit::console::escape;
 use toolkit::{Outcome, Result, parse};
 use wordpiece::Boundary;
 
-use crate::compute::pass_size;
-use crate::evaluate::require_finite;
-use crate::model_args::{Loaded, ModelArgs};
-use crate::shards;
+use crate::shared_flags::ModelFlags;
 use crate::texts::{Text, Texts};
 
 const EXAMPLES: usize = 4;
@@ -35,7 +34,7 @@ pub(crate) struct Flags {
     texts: Texts,
 
     #[command(flatten)]
-    pub(crate) model: ModelArgs,
+    pub(crate) model: ModelFlags,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -68,11 +67,11 @@ pub(crate) fn run(flags: &Flags, loaded: &Loaded) -> Result<Outcome> {
                 .error(format!("has no {spelling}"))
                 .help(format!("put {spelling} in place of a word")));
         }
-        let token_labels = Vec::from_iter(masks.iter().map(|&at| (at, mask)));
-        let mut batch = Batch::new(&[tasks::language_model()]);
-        batch.push(&Example { token_labels: &token_labels, ..Example::of(&text.ids) });
+        let mut pass = MicroBatch::new(1);
+        pass.batch.push(&Tokens::of(&text.ids));
+        masks.iter().for_each(|&at| pass.targets[0].push(at as u32, ()));
         writeln!(printed, "{}", escape(&text.text)).ok();
-        let logits = pass_size::logits(model, &batch);
+        let logits = pass.logits(model, &Head::LANGUAGE_MODEL);
         require_finite(logits.iter().copied())?;
         for (&at, logits) in masks.iter().zip(logits.chunks(model.config.vocab_size)) {
             let candidates =

@@ -1,39 +1,31 @@
 //! Trains, finetunes, evaluates and runs masked language models of BERT's kind.
 //!
-//! The interface is the `burn-bert-mlm` command. This library exists for its `main` and for the
-//! generated reference.
+//! The interface is the `burn-bert-mlm` command. This crate has its flags, and a module for each
+//! subcommand, which hands the work to `bert-tasks`, `bert-train` and `bert-infer`. It is a library only
+//! for its `main` and for the generated reference.
 
+#[doc(hidden)]
+pub mod allocator;
 mod check_device;
 mod check_model;
 mod compare;
-mod compute;
-mod evaluate;
-mod examples;
+mod eval;
 mod fill_mask;
 mod finetune;
-mod labelled;
-#[doc(hidden)]
-pub mod memory;
-mod model_args;
 mod predict;
-mod ranks;
-mod remedies;
 mod score;
-mod sequences;
-mod shards;
-mod size;
+mod shared_flags;
 mod table;
 mod texts;
-mod totals;
 mod train;
-mod unigram;
 
+use bert_infer::recovery::Recovery;
+use bert_tasks::finetuning;
+use bert_tasks::pretraining::{PretrainingConfig, PretrainingState};
+use bert_train::{Estimate, Evaluation, Ranks, State};
 use clap::{Parser, Subcommand};
 use schemars::{Schema, schema_for};
 use toolkit::{Given, Outcome, Result};
-
-use crate::ranks::{RankFlags, Ranks};
-use crate::remedies::Running;
 
 /// Train, finetune, evaluate and run masked language models: BERT, RoBERTa, DistilBERT, ModernBERT
 #[doc(hidden)]
@@ -53,7 +45,7 @@ enum Command {
     /// Measure the loss, perplexity and accuracy on stored masks
     #[command(after_help = "Example:\n  burn-bert-mlm eval --model-name-or-path work/model \
                             --eval-data work/shards/validation")]
-    Eval(evaluate::Flags),
+    Eval(eval::Flags),
     /// Suggest tokens for each [MASK]
     #[command(after_help = "Example:\n  burn-bert-mlm fill-mask --model-name-or-path work/model \
                             'The owl lives in the [MASK].'")]
@@ -84,45 +76,62 @@ enum Command {
 }
 
 impl Command {
-    fn running(&self) -> Running {
-        match self {
-            Self::Train(_) => Running::Train,
-            Self::Eval(_) => Running::Eval,
-            Self::Finetune(_) => Running::Finetune,
-            Self::Compare(flags) => Running::Compare { keeps_runs: flags.keeps_runs() },
-            Self::Predict(_) => Running::Predict,
-            Self::CheckDevice(_) => Running::CheckDevice,
-            Self::FillMask(_) | Self::Score(_) | Self::CheckModel(_) => Running::Other,
-        }
+    /// What to advise after a failure in code that all commands share.
+    fn recovery(&self) -> Recovery {
+        let (resumes, for_lack_of_memory) = match self {
+            Self::Train(_) => (
+                true,
+                "lower --per-device-train-batch-size and raise --gradient-accumulation-steps to match, \
+                 add --gradient-checkpointing, or lower --per-device-eval-batch-size; if the weights \
+                 alone are too large, choose a smaller --model-size",
+            ),
+            Self::Finetune(_) => (
+                true,
+                "lower --per-device-train-batch-size and raise --gradient-accumulation-steps to match, \
+                 add --gradient-checkpointing, or lower --max-seq-length",
+            ),
+            Self::Compare(flags) => (
+                flags.keeps_runs(),
+                "leave out the largest model or, in a task's task.toml, set gradient-checkpointing = \
+                 true or a lower max-seq-length",
+            ),
+            Self::Eval(_) => (false, "lower --per-device-eval-batch-size"),
+            Self::Predict(_) => (false, "give fewer texts at a time, or lower --max-seq-length"),
+            Self::CheckDevice(_) => {
+                (false, "lower --per-device-train-batch-size or --max-seq-length")
+            }
+            Self::FillMask(_) | Self::Score(_) | Self::CheckModel(_) => return Recovery::NONE,
+        };
+        Recovery { for_lack_of_memory, resumes }
     }
 }
 
 #[doc(hidden)]
 pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
-    cli.command.running().set();
+    cli.command.recovery().install();
     match cli.command {
         Command::Train(flags) => {
-            let plan = flags.ranks.plan(|| flags.compute.cuda_cards())?;
-            flags.compute.run_as_one_of(plan.local_ranks(), |hardware| {
+            let plan = flags.ranks.plan(flags.hardware.device)?;
+            flags.hardware.run_as_one_of(plan.local_ranks(), |hardware| {
                 Ranks::run(plan, |ranks| train::run(&flags, given, ranks, hardware))
             })
         }
         Command::Eval(flags) => {
-            let plan = RankFlags::default().plan(|| 1)?;
-            flags.model.run(|loaded| Ranks::run(plan, |ranks| evaluate::run(&flags, loaded, ranks)))
+            let plan = flags.timeout.plan()?;
+            flags.model.run(|loaded| Ranks::run(plan, |ranks| eval::run(&flags, loaded, ranks)))
         }
         Command::FillMask(flags) => flags.model.run(|loaded| fill_mask::run(&flags, &loaded)),
         Command::Score(flags) => flags.model.run(|loaded| score::run(&flags, given, &loaded)),
         Command::Finetune(flags) => {
-            flags.model.compute.run(|hardware| finetune::run(&flags, hardware))
+            flags.model.hardware.run(|hardware| finetune::run(&flags, hardware))
         }
         Command::Predict(flags) => {
-            flags.model.compute.run(|hardware| predict::run(&flags, given, hardware))
+            flags.model.hardware.run(|hardware| predict::run(&flags, given, hardware))
         }
-        Command::Compare(flags) => flags.compute.run(|hardware| compare::run(&flags, hardware)),
+        Command::Compare(flags) => flags.hardware.run(|hardware| compare::run(&flags, hardware)),
         Command::CheckModel(flags) => check_model::run(&flags),
         Command::CheckDevice(flags) => {
-            flags.compute.run(|hardware| Ok(check_device::run(&flags, hardware)))
+            flags.hardware.run(|hardware| Ok(check_device::run(&flags, hardware)))
         }
     }
 }
@@ -130,10 +139,10 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
 #[doc(hidden)]
 pub fn schemas() -> Vec<(&'static str, Schema)> {
     vec![
-        ("trainer_state", schema_for!(train::State)),
+        ("trainer_state", schema_for!(State<PretrainingConfig, PretrainingState>)),
         ("burn-bert-mlm-train", schema_for!(train::Report)),
-        ("burn-bert-mlm-train-dry-run", schema_for!(train::Estimate)),
-        ("eval_results", schema_for!(evaluate::Evaluation)),
+        ("burn-bert-mlm-train-dry-run", schema_for!(Estimate)),
+        ("eval_results", schema_for!(Evaluation)),
         ("token_counts", schema_for!(shard_format::TokenCounts)),
         ("burn-bert-mlm-fill-mask", schema_for!(Vec<Vec<fill_mask::Candidate>>)),
         ("burn-bert-mlm-check-device", schema_for!(check_device::Report)),
@@ -144,7 +153,7 @@ pub fn schemas() -> Vec<(&'static str, Schema)> {
         ("burn-bert-mlm-predict", schema_for!(Vec<predict::Prediction>)),
         ("burn-bert-mlm-compare", schema_for!(Vec<compare::Entry>)),
         ("compare", schema_for!(compare::Stored)),
-        ("finetune", schema_for!(finetune::Journal)),
-        ("burn-bert-mlm-finetune", schema_for!(finetune::Report)),
+        ("finetune", schema_for!(finetuning::Journal)),
+        ("burn-bert-mlm-finetune", schema_for!(finetuning::Report)),
     ]
 }

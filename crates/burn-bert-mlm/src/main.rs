@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use bert_kernels::memory::keep_freed_memory;
-use burn_bert_mlm::memory::Allocator;
+use burn_bert_mlm::allocator::Allocator;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;

@@ -2,12 +2,11 @@
 
 use std::io::{IsTerminal, Read};
 
+use bert_infer::Loaded;
 use clap::Args;
 use toolkit::console::{self, count};
 use toolkit::{At, Error, Result};
 use wordpiece::{Encoded, Loss};
-
-use crate::model_args::Loaded;
 
 #[derive(Args)]
 pub(crate) struct Texts {

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bert_kernels::{Backend, Plain, Wgpu};
-use bert_model::Config;
-use bert_model::synthetic::SyntheticTraining;
+use bert_model::{Config, SyntheticTraining};
 use burn_tensor::{DType, Device, DeviceKind};
 use clap::Args;
 use cubecl::dry_run::DryRun;

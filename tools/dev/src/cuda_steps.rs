@@ -5,10 +5,8 @@ use std::time::Instant;
 
 use bert_kernels::check::{Operation, Sizes};
 use bert_kernels::cuda::Card;
-use bert_kernels::{Backend, Failure};
-use bert_model::Config;
-use bert_model::synthetic::SyntheticTraining;
-use burn_tensor::DType;
+use bert_kernels::{Backend, DType, Failure};
+use bert_model::{Config, SyntheticTraining};
 use clap::Args;
 use serde_json::json;
 use toolkit::Outcome;

@@ -3,10 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bert_infer::MicroBatch;
 use bert_kernels::{Backend, Cpu, Layout, Plain};
-use bert_model::tasks::{self, Output, StockHead, Task};
 use bert_model::tensor_file::{self, Source};
-use bert_model::{Batch, Config, Example, Model, Parameter, Role};
+use bert_model::{Config, Model, Output, Parameter, Role, StockHead, Tokens};
+use bert_tasks::losses::{CrossEntropy, Elementwise};
+use bert_tasks::mlm::MaskedLanguageModel;
+use bert_tasks::pretraining::shards;
+use bert_train::{Label, Objective, backward};
 use clap::Args;
 use hdf5_loader::{Dataset, Loader, Rows, Settings};
 use serde::Deserialize;
@@ -46,72 +50,72 @@ fn backend(flags: &Flags) -> Arc<dyn Backend> {
     }
 }
 
-/// A row for a finetuned model, with either classes at some positions or a value.
+/// A row for a finetuned model, with either classes at some positions or a value for each output.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct LabelledRow {
     input_ids: Vec<u32>,
     token_type_ids: Vec<u32>,
     classes: Vec<(usize, u32)>,
-    value: Option<f32>,
+    values: Option<Vec<f32>>,
 }
 
-fn labelled_batch(flags: &Flags, tasks: &[Task]) -> Result<Batch> {
-    let mut batch = Batch::new(tasks);
-    for row in files::read_json::<Vec<LabelledRow>>(&flags.data)?.iter().take(flags.rows) {
-        batch.push(&Example {
-            type_ids: &row.token_type_ids,
-            token_labels: &row.classes,
-            sequence_label: row.value,
-            ..Example::of(&row.input_ids)
-        });
+fn labelled_batch(flags: &Flags) -> Result<MicroBatch<Label>> {
+    let mut pass = MicroBatch::new(1);
+    for row in files::read_json::<Vec<LabelledRow>>(&flags.data)?.into_iter().take(flags.rows) {
+        let start = pass
+            .batch
+            .push(&Tokens { type_ids: &row.token_type_ids, ..Tokens::of(&row.input_ids) });
+        for (at, class) in row.classes {
+            pass.targets[0].push(start + at as u32, Label::Class(class));
+        }
+        if let Some(values) = row.values {
+            pass.targets[0].push(start, Label::Values(values.into()));
+        }
     }
-    Ok(batch)
+    Ok(pass)
 }
 
-fn masked_batch(flags: &Flags, tasks: &[Task]) -> Result<Batch> {
-    let mut settings = Settings::new(flags.rows);
+fn masked_batch(flags: &Flags, objectives: [Arc<dyn Objective>; 1]) -> Result<MicroBatch<Label>> {
+    let size = flags.rows;
+    let mut settings = Settings::new(size);
     settings.shuffle = false;
-    let mut rows = Loader::new(vec![Dataset::open(&flags.data)?], settings)?
-        .map_rows(|Rows { rows, .. }| rows.to_vec());
-    let mut batch = Batch::new(tasks);
-    for row in rows.next().expect("the stream is endless")? {
-        batch.push(&Example {
-            type_ids: &row.segments,
-            sequences: &row.sequences,
-            token_labels: &Vec::from_iter(
-                row.targets.iter().map(|target| (target.position, target.label)),
-            ),
-            ..Example::of(&row.ids)
-        });
-    }
-    Ok(batch)
+    let mut batches = Loader::new(vec![Dataset::open(&flags.data)?], settings)?
+        .map_rows(move |rows: Rows| shards::micro_batches(&rows, size, &objectives, 0).remove(0));
+    batches.next().expect("the stream is endless")
 }
 
 pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
     let repository = Repository::open(&flags.model)?;
-    let head = StockHead::of(&Config::load(&repository)?).at(&flags.model)?;
-    let read = if head.is_some() { labelled_batch } else { masked_batch };
-    let tasks = [match head {
-        None => tasks::language_model(),
-        Some(head) if head.output == Output::Value => tasks::regression(head.labels[0].clone()),
-        Some(head) => tasks::classification(head.unit, head.labels),
+    let stored = StockHead::of(&Config::load(&repository)?).at(&flags.model)?;
+    let objectives: [Arc<dyn Objective>; 1] = [match &stored {
+        None => Arc::new(MaskedLanguageModel::default()),
+        Some(stored) => match stored.output {
+            Output::Softmax => Arc::new(CrossEntropy(stored.as_head())),
+            Output::Sigmoid => Arc::new(Elementwise::binary_cross_entropy(stored.as_head())),
+            Output::Value => Arc::new(Elementwise::squared_error(stored.as_head())),
+        },
     }];
-    let batch = read(flags, &tasks)?;
-    let mut model = Model::load(&repository, &tasks, backend(flags))?;
-    model.require_head(&tasks[0], &flags.model)?;
+    let pass = if stored.is_some() {
+        labelled_batch(flags)?
+    } else {
+        masked_batch(flags, objectives.clone())?
+    };
+    let head = objectives[0].head();
+    let mut model = Model::load(&repository, std::slice::from_ref(head), backend(flags))?;
+    model.require_head(head, &flags.model)?;
     model.config.set_dropout(0.0);
 
-    let targets = batch.target_count();
+    let targets = pass.target_count();
     let gradients = model.new_gradients();
-    let losses = model.backward(&batch, &[targets as f64], false, &gradients);
+    let losses = backward(&model, &pass, &objectives, &[targets as f64], false, &gradients);
     let terms = losses.iter().flatten().flat_map(|loss| loss.terms(model.backend()));
     let loss = terms.map(f64::from).sum::<f64>() / targets as f64;
 
     let with_gradient =
         |own: &Parameter| (own.clone(), gradients.read(own.slot).expect("it is used"));
     let mut results = Vec::from_iter(model.parameters().into_iter().map(with_gradient));
-    let logits = model.logits(&batch);
+    let logits = pass.logits(&model, head);
     let shape = [targets, logits.len() / targets];
     results.push((Parameter { name: "logits".into(), shape, role: Role::Linear, slot: 0 }, logits));
     let all = Cpu::best().allocate(Layout::new(results.iter().map(|(own, _)| vec![own.shape])));

@@ -17,7 +17,7 @@ mod rows;
 
 use std::sync::OnceLock;
 
-use burn_tensor::{DType, Device, Tensor};
+use burn_tensor::{DType, Device, DeviceKind, DeviceType, Tensor};
 
 use crate::{
     Activation, Activations, Attention, Backend, Dropout, Indices, Linear, Lookup, Loss, Norm,
@@ -26,6 +26,24 @@ use crate::{
 
 /// One of burn's wgpu devices.
 pub struct Wgpu(pub Device);
+
+impl Wgpu {
+    /// The machine's GPUs of its best kind. Without any, a device that only imitates one counts if
+    /// `takes_software`.
+    pub fn all(takes_software: bool) -> Vec<Self> {
+        use DeviceKind::{Cpu, DiscreteGpu, IntegratedGpu, VirtualGpu};
+
+        // Listed before any is used, since using one that is not there panics.
+        let all = Device::enumerate(DeviceType::Wgpu).into_vec();
+        let of_kind = |kind: fn(usize) -> _| {
+            let numbered = (0..all.len()).map(|index| Device::wgpu(kind(index)));
+            Vec::from_iter(numbered.filter(|device| all.contains(device)).map(Self))
+        };
+        let software = if takes_software { of_kind(|_| Cpu) } else { Vec::new() };
+        let kinds = [DiscreteGpu, IntegratedGpu, VirtualGpu].map(of_kind);
+        kinds.into_iter().find(|devices| !devices.is_empty()).unwrap_or(software)
+    }
+}
 
 impl Backend for Wgpu {
     fn device(&self) -> &Device {

@@ -3,11 +3,7 @@
 use bert_kernels::Activation;
 use serde_json::json;
 
-use super::post_norm::{BertModel, DenseAndNorm, Variant};
-use super::{Family, TensorNames};
-use crate::Config;
-use crate::init::Distribution;
-use crate::tasks::Readout;
+use super::{Architecture, CLASSIFIER, DenseAndNorm, Family, TensorNames, Variant};
 
 pub(super) const FAMILY: Family = Family {
     model_type: "bert",
@@ -23,14 +19,7 @@ pub(super) const FAMILY: Family = Family {
         ]
     },
     normalize: |_| Ok(()),
-    check: |_| Ok(()),
     positions_follow_padding: false,
-    is_pre_norm: false,
-    classifier_activation: |_| Activation::Tanh,
-    distribution: |config, _| Distribution {
-        deviation: config.initializer_range as f32,
-        cutoff: f32::INFINITY,
-    },
     tensor_names: TensorNames {
         base_model: "bert.",
         base_modules: &["embeddings", "encoder", "pooler"],
@@ -39,7 +28,7 @@ pub(super) const FAMILY: Family = Family {
         decoder_bias: "cls.predictions.bias",
         layers: "bert.encoder.",
     },
-    encoder: |config, parameters| Box::new(BertModel::new(config, parameters, &VARIANT)),
+    architecture: Architecture::PostNorm(&VARIANT),
 };
 
 pub(super) const VARIANT: Variant = Variant {
@@ -55,7 +44,10 @@ pub(super) const VARIANT: Variant = Variant {
         "cls.predictions.transform.dense",
         "cls.predictions.transform.LayerNorm",
     ),
-    transform_activation: Config::activation,
+    transform_activation: None,
     pooler: "bert.pooler.dense",
-    sequence_readout: Readout::PLAIN,
+    pooler_activation: Activation::Tanh,
+    drops_pooler_input: false,
+    pooler_dropout_key: "classifier_dropout",
+    classifier: CLASSIFIER,
 };

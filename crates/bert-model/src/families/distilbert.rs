@@ -3,10 +3,7 @@
 use bert_kernels::Activation;
 use serde_json::json;
 
-use super::post_norm::{BertModel, DenseAndNorm, Variant};
-use super::{Family, TensorNames, bert};
-use crate::Config;
-use crate::tasks::Readout;
+use super::{Architecture, DenseAndNorm, Family, TensorNames, Variant, bert};
 
 pub(super) const FAMILY: Family = Family {
     model_type: "distilbert",
@@ -31,7 +28,6 @@ pub(super) const FAMILY: Family = Family {
     // `sinusoidal_pos_embds` only says how the table of positions started. Transformers loads the
     // stored table either way, and from release 5 on trains it.
     fixed_settings: || vec![("tie_word_embeddings", json!(true))],
-    classifier_activation: |_| Activation::Relu,
     tensor_names: TensorNames {
         base_model: "distilbert.",
         base_modules: &["embeddings", "transformer"],
@@ -40,7 +36,7 @@ pub(super) const FAMILY: Family = Family {
         decoder_bias: "vocab_projector.bias",
         layers: "distilbert.transformer.",
     },
-    encoder: |config, parameters| Box::new(BertModel::new(config, parameters, &VARIANT)),
+    architecture: Architecture::PostNorm(&VARIANT),
     ..bert::FAMILY
 };
 
@@ -54,7 +50,8 @@ const VARIANT: Variant = Variant {
     output: DenseAndNorm("ffn.lin2", "output_layer_norm"),
     drops_attention_output: false,
     transform: DenseAndNorm("vocab_transform", "vocab_layer_norm"),
-    transform_activation: Config::activation,
     pooler: "pre_classifier",
-    sequence_readout: Readout { dropout_key: "seq_classif_dropout", ..Readout::PLAIN },
+    pooler_activation: Activation::Relu,
+    pooler_dropout_key: "seq_classif_dropout",
+    ..bert::VARIANT
 };

@@ -1,23 +1,19 @@
-//! The families of encoders. Each has a file that declares its weights and computes its layers, and
-//! a line in [`FAMILIES`].
+//! The families of models, as Transformers names their settings and weights. Each has a file, and a
+//! line in [`FAMILIES`]. They are plain descriptions: `encoders/` computes them.
 
 mod bert;
 mod distilbert;
 pub(crate) mod modernbert;
-mod post_norm;
 mod roberta;
 
-use bert_kernels::{Activation, Activations};
+use bert_kernels::Activation;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::init::{Distribution, Init, Values};
-use crate::layers::{Embedding, Linear, Projection};
-use crate::parameters::Parameters;
-use crate::pass::Pass;
-use crate::tasks::{Readout, Unit};
-use crate::{Config, Parameter};
+/// The module of a finetuned checkpoint that is, or holds, its last layer.
+pub(crate) const CLASSIFIER: &str = "classifier";
 
-/// The first is that of a `config.json` without `model_type`.
+/// A `config.json` without `model_type` belongs to the first.
 pub(crate) static FAMILIES: [Family; 6] = [
     bert::FAMILY,
     roberta::FAMILY,
@@ -27,36 +23,81 @@ pub(crate) static FAMILIES: [Family; 6] = [
     modernbert::FAMILY,
 ];
 
-/// What Transformers calls a family, and how to build its encoder.
+/// What Transformers calls a family, and which encoder it has.
 #[derive(Debug)]
 pub struct Family {
     pub(crate) model_type: &'static str,
     /// What the names of its classes start with, as in `BertForMaskedLM`.
     pub(crate) class_prefix: &'static str,
-    /// Those of BERT's keys that it calls otherwise, or does not have.
+    /// The keys of BERT's config that this family renames, or does not have.
     pub(crate) key_names: &'static [(&'static str, Option<&'static str>)],
-    /// An object with its defaults that are not those of [`Config`], under BERT's names.
+    /// An object with the defaults that differ from BERT's, under BERT's names.
     pub(crate) defaults: fn() -> Value,
     /// The keys of `config.json` that must have these values, since we compute no other variant.
     pub(crate) fixed_settings: fn() -> Vec<(&'static str, Value)>,
     /// Brings keys that have several forms into the one that we read and write.
     pub(crate) normalize: fn(&mut Map<String, Value>) -> Result<(), String>,
-    /// Fails if its own keys make no model.
-    pub(crate) check: fn(&Config) -> Result<(), String>,
     /// Whether a sequence's first position is the pad id + 1.
     pub(crate) positions_follow_padding: bool,
-    pub(crate) is_pre_norm: bool,
-    /// The activation in the layer before a classifier of sequences.
-    pub(crate) classifier_activation: fn(&Config) -> Activation,
-    /// What a new matrix is drawn from.
-    pub(crate) distribution: fn(&Config, &Parameter) -> Distribution,
     pub(crate) tensor_names: TensorNames,
-    pub(crate) encoder: fn(&Config, &mut Parameters) -> Box<dyn Encoder>,
+    pub(crate) architecture: Architecture,
+}
+
+/// The encoder that computes a family.
+#[derive(Debug)]
+pub(crate) enum Architecture {
+    /// BERT's, in this variant.
+    PostNorm(&'static Variant),
+    ModernBert,
+}
+
+/// What a post-norm family calls its modules, and where it differs from BERT.
+#[derive(Debug)]
+pub(crate) struct Variant {
+    pub(crate) embeddings: &'static str,
+    pub(crate) has_type_embeddings: bool,
+    /// A layer's name is this and its number. The next four modules are inside a layer.
+    pub(crate) layer: &'static str,
+    pub(crate) query_key_value: [&'static str; 3],
+    pub(crate) attention_output: DenseAndNorm,
+    pub(crate) intermediate: &'static str,
+    pub(crate) output: DenseAndNorm,
+    pub(crate) drops_attention_output: bool,
+    /// The layers before the vocabulary's decoder.
+    pub(crate) transform: DenseAndNorm,
+    /// `None` stands for the activation of the feed-forward layers.
+    pub(crate) transform_activation: Option<Activation>,
+    /// The layer before a classifier of sequences.
+    pub(crate) pooler: &'static str,
+    pub(crate) pooler_activation: Activation,
+    /// Whether there is dropout before the pooler, and not only after it.
+    pub(crate) drops_pooler_input: bool,
+    /// The key of `config.json` for the rate of that dropout.
+    pub(crate) pooler_dropout_key: &'static str,
+    /// The last layer of a classifier of sequences.
+    pub(crate) classifier: &'static str,
+}
+
+#[derive(Debug)]
+pub(crate) struct DenseAndNorm(pub(crate) &'static str, pub(crate) &'static str);
+
+/// The state that stands for a target. The names are those of ModernBERT's `classifier_pooling`.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Pooling {
+    /// The state of the target's token, which for a sequence is the first.
+    Cls,
+    /// The mean state of the target's sequence.
+    Mean,
 }
 
 impl Family {
+    pub(crate) fn is_pre_norm(&self) -> bool {
+        matches!(self.architecture, Architecture::ModernBert)
+    }
+
     /// Its name for one of BERT's keys.
-    pub(crate) fn own_name<'a>(&self, key: &'a str) -> &'a str {
+    pub(crate) fn key_name<'a>(&self, key: &'a str) -> &'a str {
         let found = self.key_names.iter().find(|(ours, _)| *ours == key);
         found.and_then(|(_, theirs)| *theirs).unwrap_or(key)
     }
@@ -106,44 +147,4 @@ impl TensorNames {
     pub(crate) fn is_buffer(&self, name: &str) -> bool {
         name.strip_prefix(self.base_model) == Some("embeddings.position_ids")
     }
-}
-
-/// The layers between the tokens and the heads.
-#[allow(private_interfaces, reason = "tasks are handed an encoder, and only this crate has any")]
-pub trait Encoder: Send + Sync {
-    /// The first layer's input, `[T, H]`.
-    fn embed(&self, pass: &Pass) -> Activations;
-
-    /// One layer, from `[T, H]` to `[T, H]`. The last gives only the rows that heads read.
-    fn layer(&self, pass: &Pass, index: usize, x: Activations) -> Activations;
-
-    /// The first number for a dropout site that the encoder does not use.
-    fn dropout_sites(&self) -> usize;
-
-    /// The table of the tokens' embeddings.
-    fn token_embeddings(&self) -> Embedding;
-
-    /// The table of the positions' embeddings, if it has one.
-    fn position_embeddings(&self) -> Option<Embedding> {
-        None
-    }
-
-    /// The tables that can all be multiplied by one number without changing its states.
-    fn scale_free_embeddings(&self) -> Vec<Embedding> {
-        Vec::new()
-    }
-
-    /// Adjusts a new model's random weights, as its family starts or as `init` asks.
-    fn initialize(&self, _values: &mut Values, _config: &Config, _init: Init, _seed: u64) {}
-
-    /// Declares the layers with which this family turns a token's state into logits for the
-    /// vocabulary.
-    fn vocabulary_decoder(
-        &self,
-        config: &Config,
-        parameters: &mut Parameters,
-    ) -> (Projection, Linear);
-
-    /// Declares what this family puts before a classifier of sequences or of tokens.
-    fn readout(&self, config: &Config, parameters: &mut Parameters, unit: Unit) -> Readout;
 }

@@ -3,16 +3,12 @@
 use bert_kernels::Activation;
 use serde_json::json;
 
-use super::post_norm::{BertModel, DenseAndNorm, Variant};
-use super::{Family, TensorNames, bert};
-use crate::Config;
-use crate::tasks::Readout;
+use super::{Architecture, DenseAndNorm, Family, TensorNames, Variant, bert};
 
 pub(super) const FAMILY: Family = Family {
     model_type: "roberta",
     class_prefix: "Roberta",
     defaults: || json!({ "hidden_act": "gelu", "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2 }),
-    check,
     positions_follow_padding: true,
     tensor_names: TensorNames {
         base_model: "roberta.",
@@ -22,7 +18,7 @@ pub(super) const FAMILY: Family = Family {
         decoder_bias: "lm_head.bias",
         layers: "roberta.encoder.",
     },
-    encoder: |config, parameters| Box::new(BertModel::new(config, parameters, &VARIANT)),
+    architecture: Architecture::PostNorm(&VARIANT),
     ..bert::FAMILY
 };
 
@@ -36,23 +32,9 @@ const VARIANT: Variant = Variant {
     embeddings: "roberta.embeddings",
     layer: "roberta.encoder.layer",
     transform: DenseAndNorm("lm_head.dense", "lm_head.layer_norm"),
-    transform_activation: |_| Activation::Gelu,
+    transform_activation: Some(Activation::Gelu),
     pooler: "classifier.dense",
-    sequence_readout: Readout {
-        drops_states: true,
-        classifier: "classifier.out_proj",
-        ..Readout::PLAIN
-    },
+    drops_pooler_input: true,
+    classifier: "classifier.out_proj",
     ..bert::VARIANT
 };
-
-fn check(config: &Config) -> Result<(), String> {
-    let positions = config.max_position_embeddings;
-    match config.pad_token_id {
-        None => Err("pad_token_id is null, but the positions start after it".into()),
-        Some(pad) if config.first_position() >= positions => {
-            Err(format!("positions start after pad_token_id {pad}, but there are only {positions}"))
-        }
-        Some(_) => Ok(()),
-    }
-}

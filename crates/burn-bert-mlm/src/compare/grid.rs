@@ -51,7 +51,7 @@ impl Grid {
         measures.extend(entries[0].results.tasks.iter().map(|(name, report)| {
             let baseline = report.validation.baseline;
             let baseline = Some(Figure::exact(baseline, report.metric.show(baseline)));
-            Measure { name: name.clone(), unit: report.metric.name(), baseline }
+            Measure { name: name.clone(), unit: report.metric.name, baseline }
         }));
         let figures = |results: &Results| {
             let text = results.bits_per_byte.map(|own| Figure::exact(own, format!("{own:.3}")));

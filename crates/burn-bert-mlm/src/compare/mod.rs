@@ -8,7 +8,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use bert_model::{Init, Model};
+use bert_infer::{Checkpoint, Hardware, Purpose};
+use bert_model::{Head, Init, Model};
+use bert_tasks::finetuning;
+use bert_tasks::finetuning::{Destination, Hashed, Start, Sweep};
+use bert_tasks::mlm::bits_per_byte::Passages;
+use bert_tasks::mlm::likelihood::Pll;
+use bert_tasks::pretraining::shards;
+use bert_train::{Curves, State};
 use clap::Args;
 use corpus_reader::Reading;
 use schemars::JsonSchema;
@@ -20,14 +27,9 @@ use toolkit::{
 };
 
 use self::grid::Grid;
-use self::tasks::Task;
-use crate::compute::{Compute, Hardware, Purpose};
-use crate::finetune::{self, Destination, Hashed, Start, Sweep};
-use crate::model_args::Checkpoint;
-use crate::score::Pll;
-use crate::score::bits_per_byte::Passages;
+use self::tasks::TaskFolder;
 use crate::score::pairs::{PairColumns, Pairs};
-use crate::train::{Curves, State};
+use crate::shared_flags::HardwareFlags;
 
 const PICTURE: &str = "compare.svg";
 const FINETUNING: &str = "finetuning";
@@ -73,7 +75,7 @@ pub(crate) struct Flags {
     reading: Reading,
 
     #[command(flatten)]
-    pub(crate) compute: Compute,
+    pub(crate) hardware: HardwareFlags,
 }
 
 impl Flags {
@@ -101,7 +103,7 @@ struct Results {
     /// Null without `--pairs`, for such a model, and for one that cannot score every pair.
     pair_accuracy: Option<f64>,
     /// What `finetune` reports, by the name of the task's folder.
-    tasks: BTreeMap<String, finetune::Report>,
+    tasks: BTreeMap<String, finetuning::Report>,
 }
 
 /// `compare.json`.
@@ -117,7 +119,7 @@ pub(crate) struct Stored<'a> {
 struct Measures {
     passages: Option<Passages>,
     pairs: Option<Pairs>,
-    tasks: Vec<Task>,
+    tasks: Vec<TaskFolder>,
 }
 
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
@@ -168,7 +170,7 @@ fn open(name: &Path) -> Result<Checkpoint> {
 
 /// A line with the rates to give `finetune` for this model, if any task tried several.
 fn best_rates(entry: &Entry) -> Option<String> {
-    let rate = |(name, report): (&String, &finetune::Report)| {
+    let rate = |(name, report): (&String, &finetuning::Report)| {
         Some(format!("{:e} for {name}", report.best_rate()?))
     };
     let rates = Vec::from_iter(entry.results.tasks.iter().filter_map(rate));
@@ -234,7 +236,12 @@ fn measure_all(
             let report = tasks::with_keys_in(&task.dir, || {
                 let sweep = Sweep::new(start, &task.data, &task.flags)?;
                 let dir = work.join(&sweep.digest().blake3[..16]);
-                let destination = Destination { dir: &dir, overwrite: false, exports_model: false };
+                let destination = Destination {
+                    dir: &dir,
+                    overwrite: false,
+                    exports_model: false,
+                    if_all_diverge: "set a lower learning-rate in the task's task.toml",
+                };
                 sweep.run(&destination, hardware)
             })?;
             own.tasks.insert(task.name.clone(), report);
@@ -279,24 +286,26 @@ impl Measures {
         if self.passages.is_none() && self.pairs.is_none() {
             // A model that does not load must show before the others have been finetuned.
             if !start.has_random_weights {
-                start.checkpoint.load(hardware.backend(Purpose::Inference))?;
+                start
+                    .checkpoint
+                    .load(&shards::all_heads(), hardware.backend(Purpose::Inference))?;
             }
             return Ok(());
         }
         console::note(format_args!("{start}: scoring"));
         let Checkpoint { repository, config, .. } = start.checkpoint;
         let backend = hardware.verified(config, Purpose::Inference)?;
-        let task = bert_model::tasks::language_model();
+        let head = &Head::LANGUAGE_MODEL;
         let mut loaded = if start.has_random_weights {
-            let tasks = std::slice::from_ref(&task);
-            let mut model = Model::new(config.clone(), tasks, Init::Normal, RANDOM_SEED, backend);
-            model.add_head(&task, Init::Normal, RANDOM_SEED, repository.name())?;
+            let heads = std::slice::from_ref(head);
+            let mut model = Model::new(config.clone(), heads, Init::Normal, RANDOM_SEED, backend);
+            model.add_head(head, Init::Normal, RANDOM_SEED, repository.name())?;
             start.checkpoint.with_model(model)
         } else {
-            start.checkpoint.load(backend)?
+            start.checkpoint.load(&shards::all_heads(), backend)?
         };
         start.require_unchanged()?;
-        if !loaded.model.load_head(&task, repository.name())? {
+        if !loaded.model.load_head(head, repository.name())? {
             console::warn(format_args!(
                 "{start} has no head for masked tokens, so it scores no text"
             ));

@@ -1,12 +1,12 @@
 //! `compare.svg`: bars for each measure, and below them the models' training curves.
 
+use bert_train::Curves;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 use toolkit::console::escape;
 
 use super::grid::{Grid, Row};
-use crate::train::Curves;
 
 const WIDTH: i32 = 760;
 /// Where the bars start, and how long the longest is.

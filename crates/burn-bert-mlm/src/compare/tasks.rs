@@ -3,14 +3,13 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use bert_tasks::finetuning::{Data, TaskFlags};
 use clap::{Args, Command};
 use toolkit::{Error, Recipe, Result, advice, console, files};
 
-use crate::finetune::{Data, TaskFlags};
-
 const KEYS_FILE: &str = "task.toml";
 
-pub(super) struct Task {
+pub(super) struct TaskFolder {
     pub(super) name: String,
     pub(super) dir: PathBuf,
     pub(super) flags: TaskFlags,
@@ -53,7 +52,7 @@ fn find_file(dir: &Path, keys: &Recipe, key: &str, starts: &[&str]) -> Result<Op
 }
 
 /// `None` if the folder lacks a file to train on or one to validate on.
-fn read_task(dir: &Path, shared_flags: &[OsString]) -> Result<Option<Task>> {
+fn read_task(dir: &Path, shared_flags: &[OsString]) -> Result<Option<TaskFolder>> {
     let path = dir.join(KEYS_FILE);
     let keys = if files::exists(&path)? { Recipe::read_keys(&path)? } else { Recipe::empty() };
     let mut arguments = shared_flags.to_vec();
@@ -75,11 +74,11 @@ fn read_task(dir: &Path, shared_flags: &[OsString]) -> Result<Option<Task>> {
     }
     let flags = keys.parse(&arguments)?;
     let data = with_keys_in(dir, || Data::read(&flags))?;
-    Ok(Some(Task { name: name_of(dir), dir: dir.into(), data, flags }))
+    Ok(Some(TaskFolder { name: name_of(dir), dir: dir.into(), data, flags }))
 }
 
 /// Every task in `dir`, or `dir` itself if it is one. `shared_flags` win over each `task.toml`.
-pub(super) fn read(dir: &Path, shared_flags: &[OsString]) -> Result<Vec<Task>> {
+pub(super) fn read(dir: &Path, shared_flags: &[OsString]) -> Result<Vec<TaskFolder>> {
     const NEEDED: &str = "a file whose name starts with train, and one with validation or dev";
     if !dir.is_dir() {
         return Err(Error::at(dir, "is not a folder").help("--tasks holds a folder for each task"));

@@ -6,8 +6,11 @@ mod tagging;
 
 use std::path::PathBuf;
 
-use bert_model::Model;
-use bert_model::tasks::{self, Output, StockHead, Task, Unit};
+use bert_infer::{Checkpoint, Hardware, MIN_LENGTH, Purpose, Sequences, Spacing, argmax};
+use bert_model::{Model, Output, StockHead, Unit};
+use bert_tasks::finetuning::was_trained_on_pairs;
+use bert_tasks::labelled::columns::Wanted;
+use bert_tasks::labelled::{Record, RecordFile};
 use clap::Args;
 use corpus_reader::sheet::{Content, SheetReading};
 use schemars::JsonSchema;
@@ -19,12 +22,7 @@ use wordpiece::stored::TOKENIZER_CONFIG;
 
 use self::output::OutputFile;
 use self::tagging::Tagged;
-use crate::compute::{Hardware, Purpose};
-use crate::finetune::was_trained_on_pairs;
-use crate::labelled::columns::Wanted;
-use crate::labelled::{Record, RecordFile};
-use crate::model_args::{Checkpoint, ModelArgs};
-use crate::sequences::{self, MIN_LENGTH, Sequences, Spacing, argmax};
+use crate::shared_flags::ModelFlags;
 use crate::texts::Texts;
 
 #[derive(Args)]
@@ -55,7 +53,7 @@ pub(crate) struct Flags {
     reading: SheetReading,
 
     #[command(flatten)]
-    pub(crate) model: ModelArgs,
+    pub(crate) model: ModelFlags,
 }
 
 /// The result for one line, row or sentence.
@@ -82,7 +80,6 @@ pub(crate) struct Prediction {
 struct Classifier<'a> {
     checkpoint: &'a Checkpoint,
     head: StockHead,
-    task: Task,
     model: Model,
     max_length: usize,
 }
@@ -140,6 +137,7 @@ fn read(flags: &Flags, given: &Given, unit: Unit) -> Result<(Vec<Record>, bool)>
         texts: &flags.text_column,
         label: None,
         content: Content::Unlabelled,
+        has_label_lists: false,
         is_for_tagger: unit == Unit::Token,
         like: None,
     };
@@ -165,22 +163,22 @@ impl<'a> Classifier<'a> {
         hardware: &Hardware,
     ) -> Result<Self> {
         let Checkpoint { repository, config, .. } = checkpoint;
-        let max_length = sequences::max_length(length.or(stored_max_length(checkpoint)?), config)?;
-        // Every such head has the same layers, whatever its logits mean.
-        let task = tasks::classification(head.unit, head.labels.clone());
+        let max_length = bert_infer::max_length(length.or(stored_max_length(checkpoint)?), config)?;
+        let layers = head.as_head();
         let backend = hardware.verified(config, Purpose::Inference)?;
-        let mut model = Model::load(repository, std::slice::from_ref(&task), backend)?;
-        model.require_head(&task, repository.name())?;
-        Ok(Self { checkpoint, head, task, model, max_length })
+        let mut model = Model::load(repository, std::slice::from_ref(&layers), backend)?;
+        model.require_head(&layers, repository.name())?;
+        Ok(Self { checkpoint, head, model, max_length })
     }
 
     fn sequences(&self, records: &[Record], words: Option<Spacing>) -> Result<Sequences> {
-        Sequences::new(records, words, &self.checkpoint.tokenizer, self.max_length)
+        let texts = records.iter().map(|record| &record.texts[..]);
+        Sequences::new(texts, words, &self.checkpoint.tokenizer, self.max_length)
     }
 
     /// Each target's likeliest label, with its probability or value.
     fn answers(&self, sequences: &Sequences) -> Result<Vec<(&str, f32)>> {
-        sequences.predict(&self.model, &self.task, |logits| {
+        sequences.predict(&self.model, &self.head.as_head(), |logits| {
             let best = argmax(logits);
             let score = match self.head.output {
                 Output::Value => logits[best],

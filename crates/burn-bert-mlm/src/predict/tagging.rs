@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
+use bert_infer::Spacing;
+use bert_tasks::labelled::Record;
+use bert_tasks::tagging::spans;
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::Result;
 use wordpiece::WordFinder;
 
 use super::{Classifier, Prediction};
-use crate::labelled::{Record, spans};
-use crate::sequences::Spacing;
 
 /// A word, or a span of words.
 #[derive(Serialize, JsonSchema)]

@@ -1,14 +1,15 @@
 //! `score --candidates`: the likeliest way to write a text that has alternatives in braces.
 
+use bert_infer::Loaded;
+use bert_tasks::mlm::likelihood::Pll;
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::escape;
 use toolkit::{Error, Outcome, Result};
 
-use super::Pll;
-use crate::model_args::Loaded;
 use crate::table::points;
-use crate::texts::{self, Texts};
+use crate::texts;
+use crate::texts::Texts;
 
 /// For one text. Each group of braces multiplies their number.
 const MAX_CANDIDATES: usize = 1024;

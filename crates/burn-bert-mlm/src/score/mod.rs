@@ -1,12 +1,12 @@
 //! `score`: a text's pseudo-log-likelihood, with every token masked in turn.
 
-pub(crate) mod bits_per_byte;
 pub(crate) mod candidates;
-mod likelihood;
 pub(crate) mod pairs;
 
 use std::path::PathBuf;
 
+use bert_infer::Loaded;
+use bert_tasks::mlm::likelihood::Pll;
 use clap::Args;
 use corpus_reader::sheet::SheetReading;
 use schemars::JsonSchema;
@@ -14,9 +14,8 @@ use serde::Serialize;
 use toolkit::console::{self, count, escape};
 use toolkit::{Given, Outcome, Result};
 
-pub(crate) use self::likelihood::Pll;
 use self::pairs::{PairColumns, Pairs};
-use crate::model_args::{Loaded, ModelArgs};
+use crate::shared_flags::ModelFlags;
 use crate::texts::{Text, Texts};
 
 #[derive(Args)]
@@ -47,7 +46,7 @@ pub(crate) struct Flags {
     reading: SheetReading,
 
     #[command(flatten)]
-    pub(crate) model: ModelArgs,
+    pub(crate) model: ModelFlags,
 }
 
 #[derive(Serialize, JsonSchema)]

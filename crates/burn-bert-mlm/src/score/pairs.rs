@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use bert_infer::Loaded;
+use bert_tasks::labelled::columns;
+use bert_tasks::mlm::likelihood::Pll;
 use clap::Args;
 use corpus_reader::sheet::{Cell, Content, Expected, Sheet, SheetReading};
 use schemars::JsonSchema;
@@ -10,9 +13,6 @@ use serde::Serialize;
 use toolkit::console::{self, count};
 use toolkit::{Error, Result};
 
-use super::Pll;
-use crate::labelled::columns;
-use crate::model_args::Loaded;
 use crate::table::{points, table};
 use crate::texts;
 

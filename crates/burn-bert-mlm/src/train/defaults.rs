@@ -1,124 +1,108 @@
-//! What a run does where no flag says otherwise.
+//! What a new run does where no flag says otherwise. A resumed run has its own values stored, so these
+//! may change from release to release. docs/benchmarks.md has the evidence for them.
 
+use bert_infer::Hardware;
 use bert_model::Config;
+use bert_tasks::mlm::sampler::Sampler;
+use bert_tasks::pretraining::sizing::{AutoSize, USUAL_BATCH_SIZE};
+use bert_tasks::pretraining::{InitKind, Inputs, MaskingKind, PretrainingConfig};
+use bert_train::{
+    Execution, ModelShape, OptimizerConfig, OptimizerKind, RunConfig, Scheduler, TaskKeys,
+};
 use hdf5_loader::Dataset;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::flags::Flags;
-use super::schedule::Shape;
-use super::settings::{InitName, OptimizerName};
-use super::sizing::USUAL_BATCH_SIZE;
-use super::started::Started;
 
+pub(super) const EPOCHS: f64 = 3.0;
+/// That of a new model.
+pub(super) const DROPOUT: f64 = 0.1;
 /// Dropout slows a new model down, and pays only once it could learn its text by heart.
-pub(super) const EPOCHS_WITHOUT_DROPOUT: f64 = 4.0;
+const EPOCHS_WITHOUT_DROPOUT: f64 = 4.0;
+/// A batch that `--model-size auto` has made larger than this is taken in several passes.
+const PASS_TOKENS: usize = 16_384;
 
-/// A set of defaults. A run keeps the one that it started with, so a default changes
-/// only in a new edition.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Edition {
-    /// Chosen by held-out loss. A state that names no edition has this one.
-    #[default]
-    First,
-    /// Chosen by scores after finetuning.
-    Second,
+/// A pretrained model's are those of Transformers' `Trainer` and `run_mlm.py`. Some of a new model's depend
+/// on what `flags` say of the others.
+pub(super) fn config(
+    flags: &Flags,
+    inputs: &Inputs,
+    model: &Config,
+    global_batch_size: usize,
+    hardware: &Hardware,
+) -> (RunConfig, PretrainingConfig) {
+    let is_new = inputs.pretrained.is_none();
+    let row_length =
+        inputs.train.iter().map(Dataset::max_seq_length).min().expect("there is a source");
+    let step_tokens = (global_batch_size * row_length) as f64;
+    let run = RunConfig {
+        model: ModelShape::of(model),
+        dropout_after_epochs: (is_new && flags.model.dropout.is_none())
+            .then_some(EPOCHS_WITHOUT_DROPOUT),
+        seed: 42,
+        global_batch_size,
+        no_shuffle: false,
+        optimizer: if is_new {
+            for_new_model(flags.optimizer.optim, model, step_tokens)
+        } else {
+            OptimizerConfig::TRANSFORMERS
+        },
+        execution: Execution::default(),
+        task: TaskKeys::default(),
+    };
+    // Under `--max-time`, the further steps that a sampled softmax allows outweigh its noise.
+    let samples = is_new && !hardware.is_gpu && flags.length.max_time.is_some();
+    let are_unlike = inputs.train.iter().any(|data| data.layout() != inputs.train[0].layout());
+    let task = PretrainingConfig {
+        model_type: None,
+        swap_vocabulary: false,
+        init: Some(InitKind::Transfer),
+        masking: MaskingKind::Dynamic,
+        mlm_probability: Some(if is_new { 0.3 } else { 0.15 }),
+        softmax_samples: Sampler::worthwhile_samples(model).filter(|_| samples),
+        weights: None,
+        refresh_bucket_size: are_unlike.then_some(1),
+    };
+    (run, task)
 }
 
-impl Edition {
-    pub(super) const NEWEST: Self = Self::Second;
-
-    pub(super) fn is_first(&self) -> bool {
-        *self == Self::First
-    }
-
-    pub(super) fn init(self) -> InitName {
-        match self {
-            Self::First => InitName::Fast,
-            Self::Second => InitName::Transfer,
-        }
-    }
-
-    /// The rate after [`EPOCHS_WITHOUT_DROPOUT`].
-    pub(super) fn dropout(self) -> f64 {
-        match self {
-            Self::First => 0.0,
-            Self::Second => 0.1,
-        }
-    }
-
-    fn weight_decay(self) -> f64 {
-        match self {
-            Self::First => 0.01,
-            Self::Second => 0.3,
-        }
+/// A wider model or a smaller step needs a lower rate, or its first updates wipe out the attention
+/// that `--init transfer` sets up.
+fn for_new_model(
+    optim: Option<OptimizerKind>,
+    model: &Config,
+    step_tokens: f64,
+) -> OptimizerConfig {
+    let optim = optim.unwrap_or(optimizer(model, step_tokens));
+    let narrowness = (128.0 / model.hidden_size as f64).min(1.0);
+    let for_width = match optim {
+        OptimizerKind::Muon => 6e-3 * narrowness,
+        OptimizerKind::Adamw => 3e-3 * narrowness.powf(1.5),
+    };
+    OptimizerConfig {
+        optim,
+        learning_rate: for_width * (step_tokens / 4096.0).min(1.0).sqrt(),
+        weight_decay: 0.3,
+        adam_beta2: 0.98,
+        lr_scheduler_type: Scheduler::WarmupStableDecay,
+        warmup_ratio: 0.06,
+        ..OptimizerConfig::TRANSFORMERS
     }
 }
 
 /// That of a new model. Muon's work for each step grows with the cube of the width, whatever the batch,
 /// so it pays only where a step has many tokens.
-pub(super) fn default_optimizer(config: &Config, step_tokens: f64) -> OptimizerName {
+pub(super) fn optimizer(config: &Config, step_tokens: f64) -> OptimizerKind {
     let width = config.hidden_size as f64;
     let muon_pays = width <= 512.0 && step_tokens >= 8.0 * width;
-    if muon_pays { OptimizerName::Muon } else { OptimizerName::Adamw }
+    if muon_pays { OptimizerKind::Muon } else { OptimizerKind::Adamw }
 }
 
-/// What differs between starting a model and continuing one.
-pub(super) struct Defaults {
-    pub(super) mlm_probability: f64,
-    pub(super) batch_size: usize,
-    pub(super) optim: OptimizerName,
-    pub(super) learning_rate: f64,
-    pub(super) weight_decay: f64,
-    pub(super) adam_beta2: f64,
-    pub(super) schedule: Shape,
-    pub(super) warmup_ratio: f64,
+/// `--per-device-train-batch-size`.
+pub(super) fn batch_size(is_new: bool, auto: Option<AutoSize>) -> usize {
+    if is_new { auto.map_or(USUAL_BATCH_SIZE, |auto| auto.batch_size) } else { 8 }
 }
 
-impl Defaults {
-    /// Those of Transformers' `Trainer` and `run_mlm.py`.
-    pub(super) const PRETRAINED: Self = Self {
-        mlm_probability: 0.15,
-        batch_size: 8,
-        optim: OptimizerName::Adamw,
-        learning_rate: 5e-5,
-        weight_decay: 0.0,
-        adam_beta2: 0.999,
-        schedule: Shape::Linear,
-        warmup_ratio: 0.0,
-    };
-
-    /// A wider model or a smaller step needs a lower rate, or its first updates wipe out the fast
-    /// init.
-    pub(super) fn new_model(
-        started: &Started,
-        config: &Config,
-        Flags { data, optimizer, .. }: &Flags,
-        train: &[Dataset],
-        ranks: usize,
-    ) -> Self {
-        let usual = started.choice.map_or(USUAL_BATCH_SIZE, |choice| choice.batch_size);
-        let batch_size = data.per_device_train_batch_size.unwrap_or(usual);
-        let rows = (batch_size * data.gradient_accumulation_steps * ranks) as f64;
-        let length = train.iter().map(Dataset::max_seq_length).min().expect("there is a source");
-        let tokens = rows * length as f64;
-        let width = config.hidden_size as f64;
-        let optim = optimizer.optim.unwrap_or(default_optimizer(config, tokens));
-        let narrowness = (128.0 / width).min(1.0);
-        let for_width = match optim {
-            OptimizerName::Muon => 6e-3 * narrowness,
-            OptimizerName::Adamw => 3e-3 * narrowness.powf(1.5),
-        };
-        Self {
-            mlm_probability: 0.3,
-            batch_size,
-            optim,
-            learning_rate: for_width * (tokens / 4096.0).min(1.0).sqrt(),
-            weight_decay: started.defaults.weight_decay(),
-            adam_beta2: 0.98,
-            schedule: Shape::WarmupStableDecay,
-            warmup_ratio: 0.06,
-        }
-    }
+/// How many of a batch's `rows` go through the model together, if no flag gave their number.
+pub(super) fn micro_batch_size(rows: usize, row_length: usize) -> usize {
+    rows.min((PASS_TOKENS / row_length).max(USUAL_BATCH_SIZE))
 }

@@ -1,18 +1,15 @@
-//! The flags of `train`. Most are optional here, because their defaults depend on whether the
-//! model is new; `resolve` turns them into settings and options.
+//! The flags of `train`. Most are optional here, because `resolve` fills in an absent one: from the run
+//! that is resumed, or else from defaults that depend on the model.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use bert_tasks::pretraining::{InitKind, MaskingKind, ModelType, SizeOrAuto};
+use bert_train::{EvalStrategy, Every, MAX_STEPS, OptimizerKind, Scheduler};
+use clap::Args;
 use toolkit::parse::{self, within};
 
-use super::intervals::Every;
-use super::schedule::{MAX_STEPS, Shape};
-use super::settings::{InitName, MaskingName, OptimizerName};
-use crate::compute::Compute;
-use crate::ranks::RankFlags;
-use crate::size::{ModelType, SizeOrAuto};
+use crate::shared_flags::{HardwareFlags, RankFlags};
 
 pub(crate) const EXAMPLE: &str = "Example:\n  burn-bert-mlm train --train-data work/shards/train \
     --eval-data work/shards/validation --output-dir work/model";
@@ -39,12 +36,12 @@ pub(crate) struct Flags {
     #[arg(long)]
     pub(super) dry_run: bool,
 
-    /// Decides the initial weights, the order, the masks and dropout
-    #[arg(long, value_name = "N", default_value_t = 42)]
-    pub(super) seed: u64,
+    /// Decides the initial weights, the order, the masks and dropout [default: 42]
+    #[arg(long, value_name = "N")]
+    pub(super) seed: Option<u64>,
 
     #[command(flatten)]
-    pub(super) model: ModelFlags,
+    pub(super) model: TrainedModelFlags,
     #[command(flatten)]
     pub(super) data: DataFlags,
     #[command(flatten)]
@@ -52,16 +49,16 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(super) length: LengthFlags,
     #[command(flatten)]
-    pub(super) intervals: Intervals,
+    pub(super) intervals: IntervalFlags,
     #[command(flatten)]
-    pub(crate) compute: Compute,
+    pub(crate) hardware: HardwareFlags,
     #[command(flatten)]
     pub(crate) ranks: RankFlags,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
-pub(super) struct ModelFlags {
+pub(super) struct TrainedModelFlags {
     /// A pretrained model to continue: a folder, or a Hub id with an optional @REVISION
     #[arg(long, value_name = "MODEL")]
     #[arg(conflicts_with_all = ["model_type", "model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings", "init"])]
@@ -120,7 +117,7 @@ pub(super) struct ModelFlags {
 
     /// The initial weights of a new model [default: transfer]
     #[arg(long, value_enum)]
-    pub(super) init: Option<InitName>,
+    pub(super) init: Option<InitKind>,
 
     /// Compute each layer twice, to keep less in memory
     #[arg(long)]
@@ -130,9 +127,9 @@ pub(super) struct ModelFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Batches")]
 pub(super) struct DataFlags {
-    /// Which tokens are targets
-    #[arg(long, value_enum, default_value = "dynamic")]
-    pub(super) masking: MaskingName,
+    /// Which tokens are targets [default: dynamic]
+    #[arg(long, value_enum)]
+    pub(super) masking: Option<MaskingKind>,
 
     /// The share of targets under dynamic masking [default: 0.3; pretrained: 0.15]
     #[arg(long, value_name = "F", value_parser = parse::rate)]
@@ -151,9 +148,9 @@ pub(super) struct DataFlags {
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
     pub(super) per_device_eval_batch_size: Option<usize>,
 
-    /// Passes whose gradients make one step
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = within(1_usize, 1 << 16))]
-    pub(super) gradient_accumulation_steps: usize,
+    /// Passes whose gradients make one step [default: 1]
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
+    pub(super) gradient_accumulation_steps: Option<usize>,
 
     /// Each training folder's share of the rows [default: their sizes]
     #[arg(long, value_name = "W,...", value_delimiter = ',', allow_hyphen_values = true)]
@@ -174,7 +171,7 @@ pub(super) struct DataFlags {
 pub(super) struct OptimizerFlags {
     /// The optimizer [default: adamw; muon for a new model up to size small, with large enough steps]
     #[arg(long, value_enum)]
-    pub(super) optim: Option<OptimizerName>,
+    pub(super) optim: Option<OptimizerKind>,
 
     /// The peak learning rate [default: by the model's width and the step's size; pretrained: 5e-5]
     #[arg(long, value_name = "F", value_parser = within(0.0, f64::from(f32::MAX)))]
@@ -184,17 +181,17 @@ pub(super) struct OptimizerFlags {
     #[arg(long, value_name = "F", value_parser = within(0.0, 1000.0))]
     pub(super) weight_decay: Option<f64>,
 
-    /// The decay of AdamW's mean gradient
-    #[arg(long, value_name = "F", default_value_t = 0.9, value_parser = within(0.0, 0.999_999))]
-    pub(super) adam_beta1: f64,
+    /// The decay of AdamW's mean gradient [default: 0.9]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 0.999_999))]
+    pub(super) adam_beta1: Option<f64>,
 
     /// The decay of AdamW's mean squared gradient [default: 0.98; pretrained: 0.999]
     #[arg(long, value_name = "F", value_parser = within(0.0, 0.999_999))]
     pub(super) adam_beta2: Option<f64>,
 
-    /// Added to AdamW's denominator
-    #[arg(long, value_name = "F", default_value = "1e-8", value_parser = within(1e-15, 1.0))]
-    pub(super) adam_epsilon: f64,
+    /// Added to AdamW's denominator [default: 1e-8]
+    #[arg(long, value_name = "F", value_parser = within(1e-15, 1.0))]
+    pub(super) adam_epsilon: Option<f64>,
 
     /// After a divergence, go on from the last good checkpoint with this peak rate
     #[arg(long, value_name = "F", value_parser = within(0.0, f64::from(f32::MAX)), conflicts_with = "overwrite_output_dir")]
@@ -202,7 +199,7 @@ pub(super) struct OptimizerFlags {
 
     /// The course of the learning rate [default: warmup-stable-decay; pretrained: linear]
     #[arg(long, value_enum, value_name = "NAME")]
-    pub(super) lr_scheduler_type: Option<Shape>,
+    pub(super) lr_scheduler_type: Option<Scheduler>,
 
     /// Steps over which the rate rises from 0
     #[arg(long, value_name = "N", conflicts_with = "warmup_ratio", value_parser = warmup_steps)]
@@ -216,9 +213,9 @@ pub(super) struct OptimizerFlags {
     #[arg(long, value_name = "N", value_parser = within(1, MAX_STEPS))]
     pub(super) embeddings_only_steps: Option<u64>,
 
-    /// Clip the whole gradient to this L2 norm; 0 does not clip
-    #[arg(long, value_name = "F", default_value_t = 1.0, value_parser = within(0.0, 1e12))]
-    pub(super) max_grad_norm: f64,
+    /// Clip the whole gradient to this L2 norm; 0 does not clip [default: 1]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 1e12))]
+    pub(super) max_grad_norm: Option<f64>,
 }
 
 fn softmax_samples(text: &str) -> Result<usize, &'static str> {
@@ -234,9 +231,9 @@ fn warmup_steps(text: &str) -> Result<u64, &'static str> {
 #[derive(Args)]
 #[command(next_help_heading = "Length")]
 pub(super) struct LengthFlags {
-    /// Passes over the data
-    #[arg(long, value_name = "F", default_value_t = 3.0, value_parser = within(1e-9, 1e6))]
-    pub(super) num_train_epochs: f64,
+    /// Passes over the data [default: 3]
+    #[arg(long, value_name = "F", value_parser = within(1e-9, 1e6))]
+    pub(super) num_train_epochs: Option<f64>,
 
     /// Optimizer steps
     #[arg(long, value_name = "N", value_parser = within(1, MAX_STEPS), conflicts_with = "num_train_epochs")]
@@ -259,7 +256,7 @@ pub(super) struct LengthFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Logging and saving")]
-pub(super) struct Intervals {
+pub(super) struct IntervalFlags {
     /// Steps between lines of metrics.csv, or below 1 a share of the run [default: 0.01, and at most
     /// 500 steps]
     #[arg(long, value_name = "N|F", value_parser = Every::parse)]
@@ -290,11 +287,4 @@ pub(super) struct Intervals {
     /// Export the weights with the lowest evaluation loss, not the last
     #[arg(long)]
     pub(super) load_best_model_at_end: bool,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq)]
-pub(super) enum EvalStrategy {
-    No,
-    Steps,
-    Epoch,
 }

@@ -1,266 +1,325 @@
-//! From the flags, the data and the defaults to a run's settings and options. The loop reads those,
-//! and never a flag.
+//! From the flags to a run's one config. A flag that is absent takes the value of the run that is
+//! resumed or, in a new run, its default. The loop reads the config, and never a flag.
 
-use bert_model::{Config, Sampler};
-use hdf5_loader::Dataset;
+use std::time::Duration;
+
+use bert_infer::Hardware;
+use bert_model::Config;
+use bert_tasks::pretraining::sizing::AutoSize;
+use bert_tasks::pretraining::{
+    Inputs, MaskingKind, ModelType, PretrainingConfig, PretrainingState, Size, SizeOrAuto,
+    special_ids,
+};
+use bert_train::{
+    BatchSplit, EvalStrategy, Execution, Length, ModelShape, OptimizerConfig, Ranks, RunConfig,
+    Scheduler, State, TaskKeys,
+};
 use toolkit::{Error, Given, Result, console};
-use wordpiece::Tokenizer;
 
-use super::defaults::{Defaults, EPOCHS_WITHOUT_DROPOUT, Edition, default_optimizer};
-use super::flags::{DataFlags, EvalStrategy, Flags, LengthFlags, ModelFlags};
-use super::intervals::{Every, Interval};
-use super::options::{Intervals, Options, SAVE_TIME};
-use super::pretrained::special_ids;
-use super::schedule::{Length, Shape};
-use super::settings::{MaskingName, OptimizerName, Settings};
-use super::sizing::{Budget, Choice, Problem, Step, USUAL_BATCH_SIZE};
-use super::started::Started;
-use crate::compute::Hardware;
-use crate::size::{ModelType, Size};
-use crate::unigram::Unigram;
+use super::flags::{
+    DataFlags, Flags, IntervalFlags, LengthFlags, OptimizerFlags, TrainedModelFlags,
+};
+use super::{auto_size, defaults};
 
-/// A batch that `--model-size auto` has made larger than this is taken in several passes.
-const PASS_TOKENS: usize = 16_384;
+pub(super) struct Resolved {
+    pub(super) model: Config,
+    pub(super) config: RunConfig,
+    pub(super) task_state: PretrainingState,
+}
 
-pub(super) fn settings(
-    flags @ Flags { model, data, optimizer, seed, .. }: &Flags,
-    started: &Started,
-    config: &Config,
-    train: &[Dataset],
-    ranks: usize,
-    is_gpu: bool,
-) -> Settings {
-    let edition = started.defaults;
-    let are_unlike = train.iter().any(|data| data.layout() != train[0].layout());
-    let is_new = model.model_name_or_path.is_none();
-    let defaults = if is_new {
-        Defaults::new_model(started, config, flags, train, ranks)
-    } else {
-        Defaults::PRETRAINED
-    };
-    let batch_size = data.per_device_train_batch_size.unwrap_or(defaults.batch_size);
-    let has_default_dropout = is_new && model.dropout.is_none() && edition.dropout() > 0.0;
-    let dropout_after_epochs =
-        model.dropout_after_epochs.or(has_default_dropout.then_some(EPOCHS_WITHOUT_DROPOUT));
-    // Under `--max-time`, the further steps that a sampled softmax allows outweigh its noise.
-    let samples_by_default = match &started.settings {
-        Some(so_far) => so_far.softmax_samples,
-        None if is_new && !is_gpu && flags.length.max_time.is_some() => {
-            Sampler::worthwhile_samples(config)
-        }
-        None => None,
-    };
-    Settings {
-        model_type: model.model_type.filter(|&own| own != ModelType::Bert),
-        swap_vocabulary: model.swap_vocabulary,
-        hidden_size: config.hidden_size,
-        num_hidden_layers: config.num_hidden_layers,
-        num_attention_heads: config.num_attention_heads,
-        intermediate_size: config.intermediate_size,
-        max_position_embeddings: config.max_position_embeddings,
-        dropout: [config.hidden_dropout_prob, config.attention_probs_dropout_prob],
-        dropout_after_epochs: dropout_after_epochs.filter(|&epochs| epochs > 0.0),
-        init: is_new.then(|| model.init.unwrap_or(edition.init())),
-        masking: data.masking,
-        mlm_probability: (data.masking == MaskingName::Dynamic)
-            .then(|| data.mlm_probability.unwrap_or(defaults.mlm_probability)),
-        softmax_samples: data
-            .softmax_samples
-            .or(samples_by_default)
-            .filter(|samples| (1..config.vocab_size).contains(samples)),
-        seed: *seed,
-        global_batch_size: batch_size * data.gradient_accumulation_steps * ranks,
-        weights: Some(data.weights.clone()).filter(|weights| !weights.is_empty()),
-        refresh_bucket_size: data.refresh_bucket_size.or(are_unlike.then_some(1)),
-        no_shuffle: data.no_shuffle,
-        optim: optimizer.optim.unwrap_or(defaults.optim),
-        learning_rate: optimizer.learning_rate.unwrap_or(defaults.learning_rate),
-        weight_decay: optimizer.weight_decay.unwrap_or(defaults.weight_decay),
-        adam_beta1: optimizer.adam_beta1,
-        adam_beta2: optimizer.adam_beta2.unwrap_or(defaults.adam_beta2),
-        adam_epsilon: optimizer.adam_epsilon,
-        lr_scheduler_type: optimizer.lr_scheduler_type.unwrap_or(defaults.schedule),
-        warmup_steps: optimizer.warmup_steps,
-        warmup_ratio: optimizer.warmup_ratio.unwrap_or(defaults.warmup_ratio),
-        embeddings_only_steps: optimizer.embeddings_only_steps,
-        max_grad_norm: optimizer.max_grad_norm,
+/// The run in the output folder, with the keys of pretraining parsed.
+struct Stored<'a> {
+    config: &'a RunConfig,
+    task: PretrainingConfig,
+    task_state: PretrainingState,
+}
+
+impl<'a> Stored<'a> {
+    /// `None` for a run of another kind, which the loop then refuses to resume.
+    fn parse(state: &'a State) -> Option<Self> {
+        let config = state.config();
+        Some(Self {
+            config,
+            task: config.task.parse().ok()?,
+            task_state: state.task_state.parse().ok()?,
+        })
     }
 }
 
-pub(super) fn length(flags: &LengthFlags, choice: Option<Choice>, epoch_steps: u64) -> Length {
-    let steps_in = |epochs: f64| (epochs * epoch_steps as f64).ceil() as u64;
-    let by_epochs = steps_in(flags.num_train_epochs);
-    if let Some(epochs) = flags.max_time.and(choice).and_then(|choice| choice.epochs) {
-        return Length::MaxSteps(steps_in(epochs));
-    }
-    match flags.max_time {
-        Some(time) => Length::MaxSeconds(time.as_secs_f64()),
-        None => Length::MaxSteps(flags.max_steps.unwrap_or(by_epochs)),
-    }
-}
-
-/// Rows in one pass through the model.
-pub(super) fn micro_batch_size(
+pub(super) fn config(
     flags: &Flags,
-    settings: &Settings,
-    ranks: usize,
-    row_length: usize,
-) -> usize {
-    let rows = settings.global_batch_size / (flags.data.gradient_accumulation_steps * ranks);
-    pass_rows(&flags.data, rows, row_length)
-}
-
-/// How many of a batch's `rows` go through the model together.
-fn pass_rows(data: &DataFlags, rows: usize, row_length: usize) -> usize {
-    let by_default = rows.min((PASS_TOKENS / row_length).max(USUAL_BATCH_SIZE));
-    data.per_device_train_batch_size.unwrap_or(by_default)
-}
-
-/// The held-out rows would fill `held_out_steps` steps.
-pub(super) fn options(
-    flags: &Flags,
-    edition: Edition,
-    length: Length,
-    epoch_steps: u64,
-    held_out_steps: f64,
-    eval_batch_size: usize,
-) -> Options {
-    let given = &flags.intervals;
-    let patience = flags.length.early_stopping_patience;
-    let interval = |given: Option<Every>, by_length: Interval| match given {
-        Some(every) => every.in_run(length),
-        None if edition.is_first() => Interval::Steps(500),
-        None => by_length,
-    };
-    let evaluating = |given| interval(given, Interval::for_evaluation(length, held_out_steps));
-    let evaluates_unasked =
-        !flags.eval_data.is_empty() && (!edition.is_first() || patience.is_some());
-    let eval = match given.eval_strategy {
-        None => {
-            (given.eval_steps.is_some() || evaluates_unasked).then(|| evaluating(given.eval_steps))
-        }
-        Some(EvalStrategy::No) => None,
-        Some(EvalStrategy::Steps) => Some(evaluating(given.eval_steps.or(given.logging_steps))),
-        Some(EvalStrategy::Epoch) => Some(Interval::Steps(epoch_steps)),
-    };
-    Options {
-        output_dir: flags.output_dir.clone(),
-        overwrite_output_dir: flags.overwrite_output_dir,
-        gradient_checkpointing: flags.model.gradient_checkpointing,
-        save_total_limit: given.save_total_limit,
-        saves_last_step: true,
-        intervals: Intervals {
-            logging: interval(given.logging_steps, Interval::for_logging(length)),
-            eval,
-            save: interval(given.save_steps, Interval::for_saving(length)),
-            save_time: given.save_time.unwrap_or(SAVE_TIME),
-            early_stopping_patience: patience,
-            load_best_model_at_end: given.load_best_model_at_end || patience.is_some(),
-            eval_batch_size,
-        },
-    }
-}
-
-pub(super) fn warn_of_idle_flags(
-    flags: &Flags,
-    given: &Given,
-    settings: &Settings,
-    options: &Options,
-) {
-    if flags.eval_data.is_empty() && options.intervals.eval.is_some() {
-        console::warn("without --eval-data nothing is evaluated");
-    }
-    if options.intervals.eval.is_none() {
-        given.warn_if_any("early-stopping-patience", "nothing is evaluated before the end");
-    }
-    if flags.intervals.eval_strategy.is_some_and(|when| when != EvalStrategy::Steps) {
-        given.warn_if_any("eval-steps", "--eval-strategy is not steps");
-    }
-    if settings.mlm_probability.is_none() {
-        given.warn_if_any("mlm-probability", "the stored masks are used");
-    }
-    if settings.dropout == [0.0; 2] {
-        given.warn_if_any("dropout-after-epochs", "the dropout rate is 0");
-    }
-    if settings.lr_scheduler_type == Shape::Constant {
-        given.warn_if_any("warmup-steps warmup-ratio", "use the scheduler constant-with-warmup");
-    }
-}
-
-/// Carries out `--model-size auto`.
-pub(super) fn choose_size(
-    Flags { model, data, length, optimizer, .. }: &Flags,
-    config_of: &dyn Fn(Size) -> Config,
-    train: &[Dataset],
-    tokenizer: &Tokenizer,
-    ranks: usize,
+    inputs: &Inputs,
+    stored: Option<&State>,
+    ranks: &Ranks,
     hardware: &Hardware,
-) -> Result<Choice> {
-    let shape = [
-        model.hidden_size,
-        model.num_hidden_layers,
-        model.num_attention_heads,
-        model.intermediate_size,
-    ];
-    if shape.iter().any(Option::is_some) {
-        return Err(Error::new("--model-size auto chooses the widths, the layers and the heads")
-            .help("leave out the flags that set those, or name a size"));
-    }
-    config_of(Size::Tiny).check().map_err(Error::new)?;
-    let text_tokens = Unigram::count(train, tokenizer)?.tokens();
-    let row_length = train.iter().map(Dataset::max_seq_length).max().expect("there is a source");
-    let batches_in_step = data.gradient_accumulation_steps * ranks;
-    let step_rows = data.per_device_train_batch_size.unwrap_or(USUAL_BATCH_SIZE) * batches_in_step;
-    let budget = match (length.max_time, length.max_steps) {
-        (Some(time), _) => Budget::Seconds(time.as_secs_f64()),
-        (None, Some(steps)) => Budget::Tokens(steps as f64 * (step_rows * row_length) as f64),
-        (None, None) => Budget::Tokens(length.num_train_epochs * text_tokens as f64),
+) -> Result<Resolved> {
+    let stored = stored.and_then(Stored::parse);
+    let stored = stored.as_ref();
+    let config_of = |size| new_model(&flags.model, Some(size), inputs, stored);
+    let chosen_before = stored.and_then(|stored| stored.task_state.auto);
+    let (size, auto) = match flags.model.model_size {
+        None => (None, chosen_before),
+        Some(SizeOrAuto::Named(size)) => (Some(size), None),
+        Some(SizeOrAuto::Auto) => {
+            let choose = || auto_size::choose(flags, &config_of, inputs, ranks.count, hardware);
+            let auto = chosen_before.map_or_else(|| ranks.on_rank_0(choose), Ok)?;
+            (Some(auto.size), Some(auto))
+        }
     };
-    let batches_in_step = length.max_steps.is_none().then_some(batches_in_step);
-    let samples_of = &|config: &Config| {
-        let samples = Sampler::worthwhile_samples(config).filter(|_| !hardware.is_gpu);
-        data.softmax_samples.or(samples).filter(|samples| (1..config.vocab_size).contains(samples))
+    let swap_vocabulary =
+        flags.model.swap_vocabulary || stored.is_some_and(|stored| stored.task.swap_vocabulary);
+    let dropout = flags.model.dropout.or(stored.and_then(|stored| given_dropout(stored, inputs)));
+    let model = inputs.model_config(
+        || new_model(&flags.model, size, inputs, stored),
+        swap_vocabulary,
+        dropout,
+    )?;
+
+    let default_rows = defaults::batch_size(inputs.pretrained.is_none(), auto);
+    let split = batch_split(
+        &flags.data,
+        stored.map(|stored| stored.config),
+        default_rows,
+        inputs,
+        ranks.count,
+    );
+    let global_batch_size =
+        split.per_device_train_batch_size * split.gradient_accumulation_steps * ranks.count;
+    let (base, base_task) = match stored {
+        Some(stored) => (stored.config.clone(), stored.task.clone()),
+        None => defaults::config(flags, inputs, &model, global_batch_size, hardware),
     };
-    let step_of = &|config: &Config, usual_rows: usize| {
-        let rows = data.per_device_train_batch_size.unwrap_or(usual_rows);
-        let step_tokens = rows * data.gradient_accumulation_steps * ranks * row_length;
-        let optim = optimizer.optim.unwrap_or(default_optimizer(config, step_tokens as f64));
-        let pass_rows = pass_rows(data, rows, row_length);
-        let passes = rows.div_ceil(pass_rows) * data.gradient_accumulation_steps;
-        Step { pass_rows, passes, uses_muon: optim == OptimizerName::Muon }
+    let task = PretrainingConfig { swap_vocabulary, ..pretraining(flags, base_task, &model) };
+    let dropout_after_epochs = flags.model.dropout_after_epochs.or(base.dropout_after_epochs);
+    let config = RunConfig {
+        model: ModelShape::of(&model),
+        dropout_after_epochs: dropout_after_epochs.filter(|&epochs| epochs > 0.0),
+        seed: flags.seed.unwrap_or(base.seed),
+        global_batch_size,
+        no_shuffle: flags.data.no_shuffle || base.no_shuffle,
+        optimizer: optimizer(&flags.optimizer, base.optimizer),
+        execution: execution(flags, base.execution, split),
+        task: TaskKeys::of(&task),
     };
-    Ok(Problem {
-        config_of,
-        samples_of,
-        step_of,
-        text_tokens,
-        row_length,
-        budget,
-        ranks,
-        batches_in_step,
-    }
-    .choose(hardware))
+    let task_state =
+        PretrainingState { auto, given_dropout: dropout.is_some(), embedding_scale: None };
+    Ok(Resolved { model, config, task_state })
 }
 
-/// A new model for `tokenizer`, by default with these `positions`.
-pub(super) fn new_config(
-    flags: &ModelFlags,
-    size: Size,
-    edition: Edition,
-    tokenizer: &Tokenizer,
-    positions: usize,
+/// The rate of a stored run that did not train at the default. Older runs do not say that it was given.
+fn given_dropout(stored: &Stored, inputs: &Inputs) -> Option<f64> {
+    let rates = stored.config.model.dropout;
+    let default = inputs
+        .pretrained
+        .as_ref()
+        .map_or([defaults::DROPOUT; 2], |model| ModelShape::of(&model.config).dropout);
+    (stored.task_state.given_dropout || rates != default).then_some(rates[0])
+}
+
+/// A new model of `size`, or without one of the stored run's shape, as far as no flag overrides that.
+fn new_model(
+    flags: &TrainedModelFlags,
+    size: Option<Size>,
+    inputs: &Inputs,
+    stored: Option<&Stored>,
 ) -> Config {
-    let model_type = flags.model_type.unwrap_or(ModelType::Bert);
-    let sized = size.config(model_type);
+    let model_type = flags
+        .model_type
+        .or(stored.and_then(|stored| stored.task.model_type))
+        .unwrap_or(ModelType::Bert);
+    let sized = size.unwrap_or(Size::Tiny).config(model_type);
     let for_width = flags.hidden_size.map(|width| model_type.intermediate_size(width));
+    let stored = stored.map(|stored| stored.config.model);
+    let base = stored.filter(|_| size.is_none()).unwrap_or(ModelShape {
+        intermediate_size: for_width.unwrap_or(sized.intermediate_size),
+        ..ModelShape::of(&sized)
+    });
+    let positions = stored.map_or(inputs.longest_row(), |stored| stored.max_position_embeddings);
+    let tokenizer = &inputs.tokenizer;
     let mut config = Config {
-        hidden_size: flags.hidden_size.unwrap_or(sized.hidden_size),
-        num_hidden_layers: flags.num_hidden_layers.unwrap_or(sized.num_hidden_layers),
-        num_attention_heads: flags.num_attention_heads.unwrap_or(sized.num_attention_heads),
-        intermediate_size: flags.intermediate_size.or(for_width).unwrap_or(sized.intermediate_size),
+        hidden_size: flags.hidden_size.unwrap_or(base.hidden_size),
+        num_hidden_layers: flags.num_hidden_layers.unwrap_or(base.num_hidden_layers),
+        num_attention_heads: flags.num_attention_heads.unwrap_or(base.num_attention_heads),
+        intermediate_size: flags.intermediate_size.unwrap_or(base.intermediate_size),
         max_position_embeddings: flags.max_position_embeddings.unwrap_or(positions),
         ..sized.with_vocabulary(tokenizer.tokens().len(), special_ids(tokenizer))
     };
-    config.set_unsaved_dropout(edition.dropout());
+    config.set_unsaved_dropout(defaults::DROPOUT);
     config
+}
+
+/// A resumed run may have other ranks, or be given only one of the two factors. So an absent factor takes
+/// its stored value or else its default, whichever keeps the rows in a step. If neither does, the loop
+/// names the difference.
+fn batch_split(
+    flags: &DataFlags,
+    stored: Option<&RunConfig>,
+    default_rows: usize,
+    inputs: &Inputs,
+    ranks: usize,
+) -> BatchSplit {
+    let stored_split = stored.and_then(|stored| stored.execution.batch_split);
+    let given_rows = flags.per_device_train_batch_size;
+    let split = |rows: Option<usize>, accumulation: Option<usize>| {
+        let per_device_train_batch_size = given_rows.or(rows).unwrap_or(default_rows);
+        let unchanged = stored_split
+            .filter(|split| split.per_device_train_batch_size == per_device_train_batch_size);
+        let micro_batch_size = given_rows.or(unchanged.map(|split| split.micro_batch_size));
+        BatchSplit {
+            per_device_train_batch_size,
+            gradient_accumulation_steps: flags
+                .gradient_accumulation_steps
+                .or(accumulation)
+                .unwrap_or(1),
+            micro_batch_size: micro_batch_size.unwrap_or(defaults::micro_batch_size(
+                per_device_train_batch_size,
+                inputs.longest_row(),
+            )),
+        }
+    };
+    let Some(stored) = stored else { return split(None, None) };
+    // A run of 0.1.0 or 0.2.0 stored only the product.
+    let quotient =
+        stored.global_batch_size / (ranks * flags.gradient_accumulation_steps.unwrap_or(1));
+    let rows = Some(stored_split.map_or(quotient, |split| split.per_device_train_batch_size));
+    let accumulation = stored_split.map(|split| split.gradient_accumulation_steps);
+    let candidates = [
+        split(rows, accumulation),
+        split(rows, None),
+        split(None, accumulation),
+        split(None, None),
+    ];
+    let keeps_rows = |split: &&BatchSplit| {
+        let step_rows =
+            split.per_device_train_batch_size.checked_mul(split.gradient_accumulation_steps);
+        step_rows.and_then(|rows| rows.checked_mul(ranks)) == Some(stored.global_batch_size)
+            && split.micro_batch_size > 0
+    };
+    *candidates.iter().find(keeps_rows).unwrap_or(&candidates[3])
+}
+
+fn pretraining(
+    Flags { model, data, train_data, .. }: &Flags,
+    base: PretrainingConfig,
+    config: &Config,
+) -> PretrainingConfig {
+    let is_new = model.model_name_or_path.is_none();
+    let masking = data.masking.unwrap_or(base.masking);
+    let softmax_samples = data.softmax_samples.or(base.softmax_samples);
+    let weights = Some(data.weights.clone()).filter(|weights| !weights.is_empty());
+    PretrainingConfig {
+        model_type: model
+            .model_type
+            .or(base.model_type)
+            .filter(|&family| family != ModelType::Bert),
+        init: model.init.or(base.init).filter(|_| is_new),
+        masking,
+        mlm_probability: data
+            .mlm_probability
+            .or(base.mlm_probability)
+            .filter(|_| masking == MaskingKind::Dynamic),
+        softmax_samples: softmax_samples.filter(|samples| (1..config.vocab_size).contains(samples)),
+        weights: weights.or(base.weights.filter(|weights| weights.len() == train_data.len())),
+        refresh_bucket_size: data.refresh_bucket_size.or(base.refresh_bucket_size),
+        ..base
+    }
+}
+
+fn optimizer(flags: &OptimizerFlags, base: OptimizerConfig) -> OptimizerConfig {
+    OptimizerConfig {
+        optim: flags.optim.unwrap_or(base.optim),
+        learning_rate: flags.learning_rate.unwrap_or(base.learning_rate),
+        weight_decay: flags.weight_decay.unwrap_or(base.weight_decay),
+        adam_beta1: flags.adam_beta1.unwrap_or(base.adam_beta1),
+        adam_beta2: flags.adam_beta2.unwrap_or(base.adam_beta2),
+        adam_epsilon: flags.adam_epsilon.unwrap_or(base.adam_epsilon),
+        lr_scheduler_type: flags.lr_scheduler_type.unwrap_or(base.lr_scheduler_type),
+        warmup_steps: flags
+            .warmup_steps
+            .or(base.warmup_steps.filter(|_| flags.warmup_ratio.is_none())),
+        warmup_ratio: flags.warmup_ratio.unwrap_or(base.warmup_ratio),
+        embeddings_only_steps: flags.embeddings_only_steps.or(base.embeddings_only_steps),
+        max_grad_norm: flags.max_grad_norm.unwrap_or(base.max_grad_norm),
+    }
+}
+
+/// The four that no flag could turn off again hold for one command, and are not taken from `base`.
+fn execution(
+    Flags { model, data, length, intervals, .. }: &Flags,
+    base: Execution,
+    split: BatchSplit,
+) -> Execution {
+    let patience = length.early_stopping_patience;
+    let asks_for_evaluations = intervals.eval_steps.is_some() || patience.is_some();
+    Execution {
+        batch_split: Some(split),
+        per_device_eval_batch_size: data
+            .per_device_eval_batch_size
+            .or(base.per_device_eval_batch_size),
+        logging_steps: intervals.logging_steps.or(base.logging_steps),
+        eval_strategy: intervals.eval_strategy.or(base.eval_strategy.filter(|&strategy| {
+            match strategy {
+                EvalStrategy::No => !asks_for_evaluations,
+                EvalStrategy::Epoch => intervals.eval_steps.is_none(),
+                EvalStrategy::Steps => true,
+            }
+        })),
+        eval_steps: intervals.eval_steps.or(base.eval_steps),
+        save_steps: intervals.save_steps.or(base.save_steps),
+        save_seconds: intervals.save_time.map(|time| time.as_secs_f64()).or(base.save_seconds),
+        gradient_checkpointing: model.gradient_checkpointing,
+        save_total_limit: intervals.save_total_limit,
+        early_stopping_patience: patience,
+        load_best_model_at_end: intervals.load_best_model_at_end || patience.is_some(),
+    }
+}
+
+pub(super) fn length(
+    flags: &LengthFlags,
+    stored: Option<&State>,
+    auto: Option<AutoSize>,
+    epoch_steps: u64,
+) -> Length {
+    let of_epochs = |epochs: f64| Length::MaxSteps((epochs * epoch_steps as f64).ceil() as u64);
+    let of_time = |time: Duration| {
+        auto.and_then(|auto| auto.epochs).map_or(Length::MaxSeconds(time.as_secs_f64()), of_epochs)
+    };
+    let given = flags
+        .max_time
+        .map(of_time)
+        .or(flags.max_steps.map(Length::MaxSteps))
+        .or(flags.num_train_epochs.map(of_epochs));
+    given.or(stored.map(|run| run.length)).unwrap_or(of_epochs(defaults::EPOCHS))
+}
+
+/// Fails at flags that cannot be followed, and warns of those that have no effect.
+pub(super) fn check_flags(flags: &Flags, given: &Given, config: &RunConfig) -> Result<()> {
+    let IntervalFlags { eval_strategy, eval_steps, .. } = flags.intervals;
+    let execution = &config.execution;
+    if flags.eval_data.is_empty() && execution.load_best_model_at_end {
+        let stops_early = execution.early_stopping_patience.is_some();
+        let flag = if stops_early { "early-stopping-patience" } else { "load-best-model-at-end" };
+        return Err(Error::new(format!("--{flag} needs --eval-data")));
+    }
+    if flags.eval_data.is_empty()
+        && eval_strategy.map_or(eval_steps.is_some(), |when| when != EvalStrategy::No)
+    {
+        console::warn("without --eval-data nothing is evaluated");
+    }
+    if eval_strategy == Some(EvalStrategy::No) {
+        given.warn_if_any("early-stopping-patience", "nothing is evaluated before the end");
+    }
+    if eval_strategy.is_some_and(|when| when != EvalStrategy::Steps) {
+        given.warn_if_any("eval-steps", "--eval-strategy is not steps");
+    }
+    if config.task.parse::<PretrainingConfig>()?.masking == MaskingKind::Stored {
+        given.warn_if_any("mlm-probability", "the stored masks are used");
+    }
+    if config.model.dropout == [0.0; 2] {
+        given.warn_if_any("dropout-after-epochs", "the dropout rate is 0");
+    }
+    if config.optimizer.lr_scheduler_type == Scheduler::Constant {
+        given.warn_if_any("warmup-steps warmup-ratio", "use the scheduler constant-with-warmup");
+    }
+    Ok(())
 }

@@ -1,8 +1,6 @@
-//! A new model's defaults: what follows the epochs, and what a run keeps when they change.
+//! A new model's defaults: what follows the epochs, and what a resumed run keeps in their place.
 
 use testkit::{Ran, Sandbox};
-
-const FIRST_RECIPE: &str = "--init fast --weight-decay 0.01 --dropout 0";
 
 fn train(sandbox: &Sandbox, dir: &str, flags: &str) -> Ran {
     sandbox.run(&format!(
@@ -44,26 +42,55 @@ fn dropout_sets_in_after_four_epochs_and_the_config_keeps_the_familys_own() {
 }
 
 #[test]
-fn a_run_goes_on_with_the_defaults_that_it_started_with() {
+fn a_resumed_run_takes_its_absent_flags_from_what_it_stored() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
-    train(&sandbox, "old", &format!("{FIRST_RECIPE} --max-steps 3")).ok();
-    // The first release's states name no defaults.
+    let bare = |dir: &str, flags: &str| {
+        sandbox.run(&format!("burn-bert-mlm train --train-data shards --output-dir {dir} {flags}"))
+    };
+    let unusual = "--model-type modernbert --num-hidden-layers 1 --intermediate-size 40 --init normal \
+                   --dropout 0.1 --seed 7 --mlm-probability 0.2 --softmax-samples 50 --no-shuffle \
+                   --per-device-train-batch-size 3 --gradient-accumulation-steps 2 --optim adamw \
+                   --weight-decay 0.01 --adam-beta1 0.8 --max-grad-norm 0.5 --save-steps 4";
+    train(&sandbox, "unbroken", &format!("{unusual} --max-steps 9")).ok();
+    train(&sandbox, "resumed", &format!("{unusual} --max-steps 4")).ok();
+    bare("resumed", "").exits(0, &["up to date: 4 steps"]);
+    bare("resumed", "--max-steps 9 --weight-decay 0.3")
+        .fails(&["holds another run: weight-decay was 0.01 and is 0.3\n"]);
+    bare("resumed", "--gradient-accumulation-steps 4").fails(&["global-batch-size was 6 and is"]);
+    bare("resumed", "--max-steps 9").exits(0, &["resuming"]);
+    for name in
+        ["model.safetensors", "config.json", "metrics.csv", "checkpoint-8/optimizer.safetensors"]
+    {
+        let [resumed, unbroken] =
+            ["resumed", "unbroken"].map(|dir| std::fs::read(sandbox.path(dir).join(name)).unwrap());
+        assert!(resumed == unbroken, "{name}");
+    }
+
+    train(&sandbox, "resumed", "--max-steps 3 --overwrite-output-dir").ok();
+    train(&sandbox, "new", "--max-steps 3").ok();
+    assert!(weights(&sandbox, "resumed") == weights(&sandbox, "new"));
+}
+
+#[test]
+fn a_run_of_the_first_release_goes_on_with_that_releases_defaults() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
+    let first_recipe = "--init normal --weight-decay 0.01 --dropout 0";
+    train(&sandbox, "old", &format!("{first_recipe} --max-steps 3")).ok();
     for state in ["old/trainer_state.json", "old/checkpoint-3/trainer_state.json"] {
         sandbox.edit_json(state, |state| {
-            state.as_object_mut().unwrap().remove("defaults").unwrap();
+            state.as_object_mut().unwrap().remove("given_dropout").unwrap();
+            state["settings"].as_object_mut().unwrap().remove("execution").unwrap();
+            state["settings"]["init"] = "fast".into();
         });
     }
     train(&sandbox, "old", "--max-steps 3").exits(0, &["up to date"]);
-    train(&sandbox, "old", "--max-steps 9 --weight-decay 0.3")
-        .fails(&["holds another run: weight-decay was 0.01 and is 0.3"]);
+    train(&sandbox, "old", "--max-steps 9 --init normal").fails(&["init was \"fast\""]);
     for epochs in [2, 6] {
         train(&sandbox, "old", &format!("--num-train-epochs {epochs}")).exits(0, &["resuming"]);
     }
-    train(&sandbox, "by-flags", &format!("{FIRST_RECIPE} --num-train-epochs 6")).ok();
+    train(&sandbox, "by-flags", &format!("{first_recipe} --num-train-epochs 6")).ok();
     assert!(weights(&sandbox, "old") == weights(&sandbox, "by-flags"));
-
-    train(&sandbox, "by-flags", "--num-train-epochs 7").fails(&["init was \"fast\""]);
-    train(&sandbox, "old", "--max-steps 3 --overwrite-output-dir").ok();
-    train(&sandbox, "new", "--max-steps 3").ok();
-    assert!(weights(&sandbox, "old") == weights(&sandbox, "new"));
+    let execution = &sandbox.json("old/trainer_state.json")["settings"]["execution"];
+    assert!(execution["save_steps"] == 500 && execution["eval_strategy"] == "no");
+    train(&sandbox, "new", "--init fast").fails(&["transfer", "normal"]);
 }

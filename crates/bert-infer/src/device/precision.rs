@@ -1,0 +1,193 @@
+//! Which of a device's precisions a model gets.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bert_kernels::{Backend, Cpu, DType, Isa};
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolkit::{Error, Result, console};
+
+use super::Hardware;
+
+/// The value of `--precision`.
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum PrecisionChoice {
+    Auto,
+    F32,
+    Bf16,
+    Fp16,
+}
+
+impl PrecisionChoice {
+    fn named(self) -> Option<Precision> {
+        match self {
+            Self::Auto => None,
+            Self::F32 => Some(Precision::F32),
+            Self::Bf16 => Some(Precision::Bf16),
+            Self::Fp16 => Some(Precision::Fp16),
+        }
+    }
+}
+
+/// The number format of a run's matrix products.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    F32,
+    Bf16,
+    Fp16,
+}
+
+impl Precision {
+    pub fn of(backend: &dyn Backend) -> Self {
+        match backend.precision() {
+            DType::BF16 => Self::Bf16,
+            DType::F16 => Self::Fp16,
+            _ => Self::F32,
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::Bf16 => "bf16",
+            Self::Fp16 => "fp16",
+        })
+    }
+}
+
+/// What a model is wanted for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Inference,
+    NewRun,
+    /// With the precision that the run has had, if it recorded that.
+    ResumedRun(Option<Precision>),
+    /// A run whose ranks have no other precision in common.
+    RunInF32,
+}
+
+/// One device in each of its precisions, of which f32 is one. The first is the best for training.
+pub struct Backends(pub Vec<Arc<dyn Backend>>);
+
+impl Backends {
+    /// It has bf16 if that is faster or asked for.
+    pub fn of_cpu(choice: PrecisionChoice) -> Self {
+        let is_faster = Isa::best().is_faster_in_bf16();
+        if choice == PrecisionChoice::Bf16 && !is_faster {
+            console::note("precision: on this processor f32 is likely to be faster than bf16");
+        }
+        let bf16 = (is_faster || choice == PrecisionChoice::Bf16).then(|| Cpu::best().in_bf16());
+        Self(bf16.into_iter().chain([Cpu::best()]).map(|cpu| Arc::new(cpu) as _).collect())
+    }
+
+    fn find(&self, precision: Precision) -> Option<&Arc<dyn Backend>> {
+        self.0.iter().find(|own| Precision::of(&***own) == precision)
+    }
+
+    fn f32(&self) -> &Arc<dyn Backend> {
+        self.find(Precision::F32).expect("every device has f32")
+    }
+
+    pub fn name(&self) -> String {
+        self.f32().name()
+    }
+
+    pub fn require(&self, choice: PrecisionChoice) -> Result<()> {
+        let Some(missing) = choice.named().filter(|&named| self.find(named).is_none()) else {
+            return Ok(());
+        };
+        let best = Precision::of(&*self.0[0]);
+        Err(Error::new(format!("{} has no {missing}", self.name()))
+            .help(format!("use --precision {best}")))
+    }
+
+    /// For a run that has had this precision. It keeps that if the device has it.
+    fn to_resume(&self, so_far: Precision) -> &Arc<dyn Backend> {
+        let best = Precision::of(&*self.0[0]);
+        let Some(same) = self.find(so_far) else {
+            console::warn(format_args!(
+                "the run was in {so_far}, which gains nothing here, so it goes on in {best}"
+            ));
+            return &self.0[0];
+        };
+        if so_far == Precision::F32 && best != so_far {
+            console::note(format_args!(
+                "precision: the run goes on in f32; --precision {best} is faster here"
+            ));
+        }
+        same
+    }
+}
+
+impl Hardware {
+    /// It has not been checked yet, so a model gets [`Hardware::verified`].
+    pub fn backend(&self, purpose: Purpose) -> Arc<dyn Backend> {
+        let backends = &self.backends;
+        let by_purpose = || match purpose {
+            Purpose::Inference if !self.is_gpu => backends.f32(),
+            Purpose::Inference | Purpose::NewRun => &backends.0[0],
+            Purpose::RunInF32 => backends.f32(),
+            Purpose::ResumedRun(so_far) => {
+                // A run without a record is from a release that had only bf16 on a GPU, and f32.
+                let had_bf16 = self.is_gpu && backends.find(Precision::Bf16).is_some();
+                backends.to_resume(so_far.unwrap_or(if had_bf16 {
+                    Precision::Bf16
+                } else {
+                    Precision::F32
+                }))
+            }
+        };
+        self.precision
+            .named()
+            .and_then(|named| backends.find(named))
+            .unwrap_or_else(by_purpose)
+            .clone()
+    }
+
+    /// What scores a model that is being trained on `training`, so that it gets the figures of `eval`
+    /// and `predict`. A GPU's precisions do not share their buffers.
+    pub fn for_scores(&self, training: &Arc<dyn Backend>) -> Arc<dyn Backend> {
+        if self.is_gpu { training.clone() } else { self.backend(Purpose::Inference) }
+    }
+}
+
+#[test]
+fn auto_trains_in_bf16_where_that_is_faster_and_a_resumed_run_keeps_its_precision() {
+    use Precision::{Bf16, F32, Fp16};
+    use Purpose::{Inference, NewRun, ResumedRun, RunInF32};
+
+    let purposes = [
+        NewRun,
+        Inference,
+        ResumedRun(None),
+        ResumedRun(Some(F32)),
+        ResumedRun(Some(Bf16)),
+        RunInF32,
+    ];
+    let chosen = |choice, halves: &[DType], is_gpu| {
+        let plain = |&precision| {
+            Arc::new(bert_kernels::Plain { precision, ..bert_kernels::Plain::f32() }) as _
+        };
+        let backends = Backends(halves.iter().chain(&[DType::F32]).map(plain).collect());
+        let hardware = Hardware { backends, precision: choice, is_gpu };
+        purposes.map(|purpose| Precision::of(&*hardware.backend(purpose)))
+    };
+    assert!(
+        chosen(PrecisionChoice::Auto, &[DType::BF16], false) == [Bf16, F32, F32, F32, Bf16, F32]
+    );
+    assert!(
+        chosen(PrecisionChoice::Auto, &[DType::BF16], true) == [Bf16, Bf16, Bf16, F32, Bf16, F32]
+    );
+    assert!(chosen(PrecisionChoice::Auto, &[], false) == [F32; 6]);
+    assert!(
+        chosen(PrecisionChoice::Auto, &[DType::F16], true) == [Fp16, Fp16, F32, F32, Fp16, F32]
+    );
+    assert!(chosen(PrecisionChoice::Fp16, &[DType::BF16, DType::F16], true) == [Fp16; 6]);
+    assert!(chosen(PrecisionChoice::F32, &[DType::BF16], false) == [F32; 6]);
+    assert!(chosen(PrecisionChoice::Bf16, &[DType::BF16], false) == [Bf16; 6]);
+}

@@ -1,0 +1,136 @@
+//! What decides a sweep's weights, from its flags, and from its journal or else the defaults. Each of
+//! its runs gets a `RunConfig` from this.
+
+use std::collections::BTreeSet;
+
+use bert_model::Config;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::data::Data;
+use super::flags::TrainingFlags;
+
+const BATCH_SIZE: usize = 32;
+/// On few rows, a run of a few epochs ends before the new head has learnt anything.
+const MIN_STEPS: f64 = 300.0;
+const MAX_EPOCHS: f64 = 50.0;
+
+/// A sweep resumes only if these are unchanged. They are named after their flags.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SweepConfig {
+    /// A value of `--task`.
+    pub task: String,
+    /// Whether the model reads two texts.
+    pub pairs: bool,
+    pub learning_rate: Vec<f64>,
+    pub seeds: u64,
+    pub seed: u64,
+    /// It counts where `max_steps` is null.
+    pub num_train_epochs: f64,
+    pub max_steps: Option<u64>,
+    /// Rows in a step: the batch size times the accumulation steps.
+    pub global_batch_size: usize,
+    pub max_seq_length: usize,
+    pub weight_decay: f64,
+    pub warmup_ratio: f64,
+    /// Null for the model's own rates.
+    pub dropout: Option<f64>,
+    pub no_shuffle: bool,
+    /// The keys above that no flag gave. `compare` leaves their values out of the name of a sweep's
+    /// folder, so that it finds the sweep again after a default has changed.
+    defaults: BTreeSet<String>,
+    /// Whether the model's head is also kept where it must be adapted to the labels. No flag sets
+    /// it, and a job that started without it goes on so.
+    #[serde(default)]
+    pub adapts_head: bool,
+}
+
+fn learning_rates(config: &Config) -> [f64; 3] {
+    match config.hidden_size {
+        ..=128 => [3e-4, 1e-3, 3e-3],
+        129..=256 => [1e-4, 3e-4, 1e-3],
+        257..=512 => [5e-5, 1e-4, 3e-4],
+        513..=768 => [2e-5, 5e-5, 1e-4],
+        _ => [1e-5, 2e-5, 4e-5],
+    }
+}
+
+fn epochs(config: &Config, rows: usize, batch_size: usize) -> f64 {
+    let usual = if config.hidden_size <= 256 { 5.0 } else { 3.0 };
+    (MIN_STEPS / rows.div_ceil(batch_size) as f64).ceil().clamp(usual, MAX_EPOCHS)
+}
+
+impl SweepConfig {
+    /// What `flags` leave out comes from the `stored` sweep, or else from the defaults.
+    pub fn new(flags: &TrainingFlags, stored: Option<&Self>, data: &Data, config: &Config) -> Self {
+        let accumulation = flags.gradient_accumulation_steps;
+        let are_defaults = [
+            ("learning_rate", flags.learning_rate.is_empty()),
+            ("seeds", flags.seeds.is_none()),
+            ("seed", flags.seed.is_none()),
+            ("num_train_epochs", flags.num_train_epochs.is_none()),
+            (
+                "global_batch_size",
+                flags.per_device_train_batch_size.is_none() && accumulation.unwrap_or(1) == 1,
+            ),
+            ("max_seq_length", flags.max_seq_length.is_none()),
+            ("weight_decay", flags.weight_decay.is_none()),
+            ("warmup_ratio", flags.warmup_ratio.is_none()),
+        ];
+        let mut learning_rate = flags.learning_rate.clone();
+        if learning_rate.is_empty() {
+            learning_rate =
+                stored.map_or(learning_rates(config).into(), |stored| stored.learning_rate.clone());
+        }
+        learning_rate.sort_by(f64::total_cmp);
+        learning_rate.dedup();
+        let global_batch_size = match (flags.per_device_train_batch_size, accumulation, stored) {
+            (None, None, Some(stored)) => stored.global_batch_size,
+            (rows, accumulation, _) => rows.unwrap_or(BATCH_SIZE) * accumulation.unwrap_or(1),
+        };
+        let stored_length = stored.filter(|_| flags.num_train_epochs.is_none());
+        let default_epochs = || epochs(config, data.train.records.len(), global_batch_size);
+        Self {
+            task: data.task_type.name.into(),
+            pairs: data.has_pairs(),
+            learning_rate,
+            seeds: flags.seeds.or(stored.map(|stored| stored.seeds)).unwrap_or(3),
+            seed: flags.seed.or(stored.map(|stored| stored.seed)).unwrap_or(42),
+            num_train_epochs: (flags
+                .num_train_epochs
+                .or(stored.map(|stored| stored.num_train_epochs)))
+            .unwrap_or_else(default_epochs),
+            max_steps: flags.max_steps.or(stored_length.and_then(|stored| stored.max_steps)),
+            global_batch_size,
+            max_seq_length: (flags.max_seq_length.or(stored.map(|stored| stored.max_seq_length)))
+                .unwrap_or(config.max_length()),
+            weight_decay: flags
+                .weight_decay
+                .or(stored.map(|stored| stored.weight_decay))
+                .unwrap_or(0.0),
+            warmup_ratio: flags
+                .warmup_ratio
+                .or(stored.map(|stored| stored.warmup_ratio))
+                .unwrap_or(0.1),
+            dropout: flags.dropout.or(stored.and_then(|stored| stored.dropout)),
+            no_shuffle: flags.no_shuffle || stored.is_some_and(|stored| stored.no_shuffle),
+            defaults: are_defaults
+                .iter()
+                .filter(|(_, is_default)| *is_default)
+                .map(|&(key, _)| key.into())
+                .collect(),
+            adapts_head: stored.is_none_or(|stored| stored.adapts_head),
+        }
+    }
+
+    /// The keys that no default filled in, with their values.
+    pub fn given(&self) -> Value {
+        let mut all = json!(self);
+        all.as_object_mut().expect("a struct is an object").retain(|key, _| key != "adapts_head");
+        for key in &self.defaults {
+            all[key] = Value::Null;
+        }
+        all
+    }
+}

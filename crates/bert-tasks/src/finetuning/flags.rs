@@ -1,0 +1,124 @@
+//! The flags that describe a task and its training, for `finetune` and for a `task.toml` of `compare`.
+
+use std::path::PathBuf;
+
+use bert_infer::MIN_LENGTH;
+use clap::builder::PossibleValue;
+use clap::{Args, ValueEnum};
+use corpus_reader::sheet::SheetReading;
+use toolkit::parse::within;
+
+use crate::labelled::TaskType;
+
+// All that does not depend on the model.
+#[derive(Args)]
+pub struct TaskFlags {
+    /// The labelled rows to train on
+    #[arg(long, value_name = "FILE")]
+    pub train_file: PathBuf,
+
+    /// The rows that choose the learning rate and the run to export
+    #[arg(long, value_name = "FILE")]
+    pub validation_file: PathBuf,
+
+    /// Rows that are scored, and choose nothing
+    #[arg(long, value_name = "FILE")]
+    pub test_file: Option<PathBuf>,
+
+    /// What to predict [default: by the training file]
+    #[arg(long, value_enum)]
+    pub task: Option<TaskType>,
+
+    /// The column of the text or the words, or two for a pair; an index counts from 0 [default: by
+    /// the usual names]
+    #[arg(long, value_name = "NAME[,NAME]", value_delimiter = ',')]
+    pub text_column: Vec<String>,
+
+    /// The column of the labels [default: by the usual names; in CoNLL-U upos, in CoNLL the last]
+    #[arg(long, value_name = "NAME|INDEX")]
+    pub label_column: Option<String>,
+
+    #[command(flatten)]
+    pub training: TrainingFlags,
+
+    #[command(flatten)]
+    pub reading: SheetReading,
+}
+
+impl ValueEnum for TaskType {
+    fn value_variants<'a>() -> &'a [Self] {
+        crate::TASKS
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name).help(self.about))
+    }
+}
+
+// Those that decide the weights are optional, since a resumed job takes them from its journal.
+#[derive(Args)]
+#[command(next_help_heading = "Training")]
+pub struct TrainingFlags {
+    /// The peak rates to try [default: three, by the model's width]
+    #[arg(long, value_name = "F,...", value_delimiter = ',')]
+    #[arg(value_parser = within(0.0, f64::from(f32::MAX)))]
+    pub learning_rate: Vec<f64>,
+
+    /// Runs at each rate [default: 3]
+    #[arg(long, value_name = "N", value_parser = within(1_u64, 1000))]
+    pub seeds: Option<u64>,
+
+    /// The first run's seed, from which the others count up [default: 42]
+    #[arg(long, value_name = "N", value_parser = within(0, u64::MAX >> 1))]
+    pub seed: Option<u64>,
+
+    /// Passes over the data [default: 5 up to a width of 256, else 3; more for few rows]
+    #[arg(long, value_name = "F", value_parser = within(1e-9, 1e6))]
+    pub num_train_epochs: Option<f64>,
+
+    /// Optimizer steps in a run
+    #[arg(long, value_name = "N", value_parser = within(1_u64, 1 << 40))]
+    #[arg(conflicts_with = "num_train_epochs")]
+    pub max_steps: Option<u64>,
+
+    /// Rows in one pass through the model [default: 32]
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
+    pub per_device_train_batch_size: Option<usize>,
+
+    /// Passes whose gradients make one step [default: 1]
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
+    pub gradient_accumulation_steps: Option<usize>,
+
+    /// Compute each layer twice, to keep less in memory
+    #[arg(long)]
+    pub gradient_checkpointing: bool,
+
+    /// The most tokens in a sequence; a longer text is cut, and a longer sentence of words is read
+    /// in parts [default: the model's positions]
+    #[arg(long, value_name = "N", value_parser = within(MIN_LENGTH, 1 << 23))]
+    pub max_seq_length: Option<usize>,
+
+    /// Decay of all weights but biases, norms and the tokens that training never sees [default: 0]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 1000.0))]
+    pub weight_decay: Option<f64>,
+
+    /// The share of a run over which the rate rises; it then falls to 0 [default: 0.1]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 1.0))]
+    pub warmup_ratio: Option<f64>,
+
+    /// The dropout rate [default: the model's]
+    #[arg(long, value_name = "P", value_parser = within(0.0, 0.99))]
+    pub dropout: Option<f64>,
+
+    /// Keep the file's order
+    #[arg(long)]
+    pub no_shuffle: bool,
+
+    /// Steps between lines of a run's metrics.csv [default: a twentieth of the run]
+    #[arg(long, value_name = "N", value_parser = within(1_u64, 1 << 40))]
+    pub logging_steps: Option<u64>,
+
+    /// Steps between a run's checkpoints, which are deleted when it ends
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = within(1_u64, 1 << 40))]
+    pub save_steps: u64,
+}

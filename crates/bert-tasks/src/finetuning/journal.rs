@@ -1,0 +1,206 @@
+//! A job's output folder, and the record of its runs. That is `progress.json` until the last run has
+//! ended, and then `finetune.json`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bert_infer::{Precision, save_tokenizer};
+use bert_model::{CONFIG_FILE, Head, Model, WEIGHTS_FILE};
+use bert_train::{MODEL_FILES, differences, remove_run};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolkit::{Commits, Error, Format, Input, Manifest, OutputDir, Result, console, files};
+use wordpiece::Tokenizer;
+
+use super::config::SweepConfig;
+use super::encoded::Counts;
+use super::trial::Trial;
+use crate::labelled::scores::Scores;
+
+const PROGRESS: &str = "progress.json";
+const TRIALS: &str = "trials";
+const START_AGAIN: &str = "to resume, give its settings and files again; to keep it, choose another \
+    --output-dir; to delete it and start again, add --overwrite-output-dir";
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Journal {
+    #[serde(flatten)]
+    pub manifest: Manifest<SweepConfig, Counts>,
+    /// For a Hub id among the inputs, the commit that the job started with.
+    pub hub_commits: Commits,
+    /// That of the latest run, which `--precision auto` keeps.
+    #[serde(default)]
+    pub precision: Option<Precision>,
+    /// Those that have ended.
+    pub runs: Vec<Run>,
+    /// The run whose weights are in the folder.
+    pub best: Option<Best>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    #[serde(flatten)]
+    pub trial: Trial,
+    /// On the validation file. Null if the run diverged.
+    pub score: Option<f64>,
+    pub test_score: Option<f64>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Best {
+    #[serde(flatten)]
+    pub trial: Trial,
+    pub validation: Scores,
+    pub test: Option<Scores>,
+}
+
+impl Journal {
+    pub fn new(settings: SweepConfig, inputs: Vec<Input>, hub_commits: Commits) -> Self {
+        let manifest = Manifest {
+            format_version: Format::FINETUNED.version,
+            settings,
+            counts: Counts::default(),
+            inputs,
+            outputs: BTreeMap::new(),
+        };
+        Self { manifest, hub_commits, precision: None, runs: Vec::new(), best: None }
+    }
+
+    /// That of the job in `dir`, finished or not.
+    pub fn find(dir: &Path) -> Result<Option<Self>> {
+        for path in [Format::FINETUNED.manifest, PROGRESS].map(|name| dir.join(name)) {
+            if files::exists(&path)? {
+                return Format::FINETUNED.read(&path).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Fails, naming every difference, unless `wanted` is the same job.
+    fn require_continued_by(&self, wanted: &Self, dir: &Path) -> Result<()> {
+        let changes = differences(&self.manifest, &wanted.manifest, &["defaults"]);
+        if changes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::at(dir, format!("holds another job: {}", changes.join("; "))).help(START_AGAIN))
+    }
+
+    /// Every rate with every seed.
+    pub fn trials(&self) -> impl Iterator<Item = Trial> {
+        let settings = &self.manifest.settings;
+        settings.learning_rate.iter().flat_map(move |&learning_rate| {
+            (0..settings.seeds).map(move |more| Trial { learning_rate, seed: settings.seed + more })
+        })
+    }
+
+    /// The first of those with the highest score on the validation file.
+    pub fn best_trial(&self) -> Option<Trial> {
+        let scored = self.runs.iter().rev().filter_map(|run| Some((run.score?, run.trial)));
+        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, trial)| trial)
+    }
+
+    /// A run that has not ended or, if the best one's weights were lost, that one again.
+    pub fn next_trial(&self) -> Option<Trial> {
+        let is_open = |trial: &Trial| self.runs.iter().all(|run| run.trial != *trial);
+        let exported = self.best.as_ref().map(|best| best.trial);
+        self.trials().find(is_open).or(self.best_trial().filter(|&best| exported != Some(best)))
+    }
+
+    pub fn record(&mut self, run: Run) {
+        match self.runs.iter_mut().find(|earlier| earlier.trial == run.trial) {
+            Some(earlier) => *earlier = run,
+            None => self.runs.push(run),
+        }
+    }
+}
+
+pub struct Folder(OutputDir);
+
+impl Folder {
+    /// Locks the folder. It fails now if a stranger's file is in the way, or an input could be
+    /// replaced.
+    pub fn claim<'a>(dir: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+        let mut output = OutputDir::claim(dir, Format::FINETUNED)?;
+        // A job that was copied here without its hidden ledger is known by its journal.
+        if let Some(journal) = files::find_json::<Journal>(&dir.join(PROGRESS))? {
+            journal.manifest.outputs.keys().for_each(|name| output.adopt(name));
+            output.adopt(PROGRESS);
+        }
+        if output.owned().contains(PROGRESS) || output.owned().contains(Format::FINETUNED.manifest)
+        {
+            output.adopt(TRIALS);
+        }
+        for name in MODEL_FILES.into_iter().chain([Format::FINETUNED.manifest, PROGRESS, TRIALS]) {
+            output.require_free(name)?;
+        }
+        output.require_spared(inputs)?;
+        Ok(Self(output))
+    }
+
+    /// The journal of this folder, to go on from. Its job must be the `wanted` one.
+    pub fn resume(&self, mut journal: Journal, wanted: &Journal) -> Result<Journal> {
+        let dir = self.0.path();
+        journal.require_continued_by(wanted, dir)?;
+        if !journal.manifest.is_intact(dir)? {
+            console::warn("the best run's files are not as they were written, so it is run again");
+            journal.best = None;
+        }
+        Ok(journal)
+    }
+
+    /// Deletes what an earlier job wrote.
+    pub fn clear(&mut self) -> Result<()> {
+        self.0.keep_changes(|_| true)?;
+        // The old record goes first, so that no kill leaves it beside new files.
+        self.0.remove_where(|name| name == PROGRESS)?;
+        self.0.invalidate()?;
+        self.0.remove_where(|name| MODEL_FILES.contains(&name))?;
+        for trial in files::list(&self.0.path().join(TRIALS))? {
+            if toolkit::is_output_dir(&trial)? {
+                remove_run(&trial)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Marks the folder unfinished, and stores `journal`.
+    pub fn save(&mut self, journal: &Journal) -> Result<()> {
+        self.0.keep_changes(|_| true)?;
+        files::write_json(&self.0.reserve(PROGRESS)?, journal)?;
+        self.0.invalidate()
+    }
+
+    pub fn trial_dir(&mut self, trial: Trial) -> Result<PathBuf> {
+        Ok(self.0.reserve(TRIALS)?.join(trial.name()))
+    }
+
+    /// Writes the stock model, and lists its files in `journal`.
+    pub fn export(
+        &mut self,
+        model: &Model,
+        head: &Head,
+        tokenizer: &Tokenizer,
+        journal: &mut Journal,
+    ) -> Result<()> {
+        let tokenizer_files = tokenizer.files(None).into_iter().map(|(name, _)| name);
+        for name in [CONFIG_FILE, WEIGHTS_FILE].into_iter().chain(tokenizer_files) {
+            self.0.reserve(name)?;
+        }
+        let Manifest { outputs, settings, .. } = &mut journal.manifest;
+        *outputs = model.export(self.0.path(), head)?;
+        outputs.extend(save_tokenizer(
+            tokenizer,
+            &model.config,
+            settings.max_seq_length,
+            self.0.path(),
+        )?);
+        self.0.record(outputs.clone())
+    }
+
+    pub fn finish(&mut self, journal: &Journal) -> Result<()> {
+        if !self.0.is_finished()? {
+            self.0.write_manifest(journal)?;
+        }
+        self.0.remove_where(|name| name == PROGRESS)
+    }
+}

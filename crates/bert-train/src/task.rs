@@ -1,0 +1,86 @@
+//! What a kind of training brings to the loop: its data, its model, and what it saves and prints.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use bert_kernels::Backend;
+use bert_model::{Config, Head, Model, SentenceModules};
+use toolkit::{Digest, Result};
+
+use crate::config::TaskKeys;
+use crate::examples::{Examples, HeldOut};
+use crate::job::Job;
+use crate::state::State;
+use crate::totals::Sums;
+
+/// `Pretraining` and `Finetuning` in `bert-tasks` implement this. Only the methods without a body
+/// are needed.
+pub trait Task {
+    fn examples(&self) -> &dyn Examples;
+
+    /// The config of the model as it is trained, for the checks of the memory and the device.
+    fn model_config(&self) -> Config;
+
+    /// The model before the first step.
+    fn new_model(&mut self, job: &Job, backend: Arc<dyn Backend>) -> Result<Model>;
+
+    /// The model in one of this run's checkpoints.
+    fn load_model(&mut self, job: &Job, dir: &Path, backend: Arc<dyn Backend>) -> Result<Model>;
+
+    /// Writes the model into a checkpoint, or into the output folder at the end, and lists the files.
+    /// The loop adds the tokenizer.
+    fn save_model(&self, model: &Model, dir: &Path) -> Result<BTreeMap<String, Digest>>;
+
+    /// What it writes beside the usual files of a model.
+    fn extra_files(&self) -> ExtraFiles {
+        ExtraFiles::default()
+    }
+
+    /// What the loop evaluates on.
+    fn held_out(&self) -> Vec<Box<dyn HeldOut + '_>> {
+        Vec::new()
+    }
+
+    fn evaluates_before_training(&self) -> bool {
+        false
+    }
+
+    /// Brings the weights into the form in which they are stored, if training has another. It notes
+    /// in `task_state` how to undo that.
+    fn before_saving(&self, _model: &Model, _task_state: &mut TaskKeys) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes [`Task::before_saving`], after a checkpoint is written or loaded.
+    fn before_training(&self, _model: &Model, _task_state: &mut TaskKeys) -> Result<()> {
+        Ok(())
+    }
+
+    /// Prints the lines that open a run.
+    fn summarize(&self, _job: &Job, _model: &Model) {}
+
+    /// What is out of proportion in a run that is about to take its first step.
+    fn advice(&self, _job: &Job) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Sees each step's sums for the primary objective, on rank 0, and may warn.
+    fn observe_step(&mut self, _sums: &Sums, _learning_rate: f64) {}
+
+    /// The text of the finished model's `README.md`.
+    fn model_card(&self, _model: &Model, _state: &State) -> Option<String> {
+        None
+    }
+}
+
+/// The output folder keeps these names free from the start, so that no run fails at its end.
+#[derive(Default)]
+pub struct ExtraFiles {
+    /// The further files that [`Task::save_model`] writes.
+    pub files: &'static [&'static str],
+    /// The modules that it writes, if the model is one of sentence-transformers.
+    pub sentence_modules: Option<Arc<SentenceModules>>,
+    /// Heads that are also exported alone at the end, each into a folder of its name.
+    pub exported_heads: Vec<Head>,
+}

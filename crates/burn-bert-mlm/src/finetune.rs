@@ -1,0 +1,133 @@
+//! `finetune`: a sweep on labelled files, and its scores for the terminal.
+
+use std::path::{Path, PathBuf};
+
+use bert_infer::Hardware;
+use bert_tasks::finetuning::{
+    Best, Data, Destination, Hashed, Journal, Report, Run, Start, Sweep, TaskFlags,
+};
+use bert_tasks::labelled::scores::{Metric, Scores};
+use clap::Args;
+use toolkit::console::{self, count};
+use toolkit::{Commits, Outcome, Result};
+
+use crate::shared_flags::ModelFlags;
+use crate::table::{points, table};
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Where to write the best model, the scores, and each run's log
+    #[arg(long, value_name = "DIR")]
+    output_dir: PathBuf,
+
+    /// Start again, deleting what an earlier job wrote there
+    #[arg(long)]
+    overwrite_output_dir: bool,
+
+    #[command(flatten)]
+    task: TaskFlags,
+
+    #[command(flatten)]
+    pub(crate) model: ModelFlags,
+}
+
+pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
+    let dir = &flags.output_dir;
+    let overwrite = flags.overwrite_output_dir;
+    let data = Data::read(&flags.task)?;
+    data.summarize("task");
+    let earlier = if overwrite { None } else { Journal::find(dir)? };
+    let pinned = earlier.as_ref().map_or_else(Commits::new, |journal| journal.hub_commits.clone());
+    let mut checkpoint = flags.model.open(&pinned)?;
+    if let Some(earlier) = &earlier {
+        flags.model.use_recorded_tokenizer(&mut checkpoint, &earlier.manifest.inputs)?;
+    }
+    let hashed = Hashed::new(&checkpoint)?;
+    let start = Start { checkpoint: &checkpoint, hashed: &hashed, has_random_weights: false };
+    let destination = Destination {
+        dir,
+        overwrite,
+        exports_model: true,
+        if_all_diverge: "give a lower --learning-rate, with --overwrite-output-dir",
+    };
+    let report = Sweep::new(start, &data, &flags.task)?.run(&destination, hardware)?;
+    report.advise();
+    Ok(Outcome::new(&report, text(&report, dir)))
+}
+
+/// The conclusion comes last, where a terminal leaves it in view.
+fn text(report: &Report, dir: &Path) -> String {
+    let Best { trial, validation, test } = &report.exported;
+    let mut text = label_table(validation) + &run_table(report);
+    text += &format!(
+        "\n{}: the run at {:e} with seed {}\n  validation: {}\n",
+        console::path(dir),
+        trial.learning_rate,
+        trial.seed,
+        figures(validation, report.metric)
+    );
+    if let Some(test) = test {
+        text += &format!("  test: {}\n", figures(test, report.metric));
+    }
+    let seeds = report.seeds();
+    let guess = if report.metric.is_share { "majority" } else { "mean" };
+    for (file, summary) in [("validation", Some(report.validation)), ("test", report.test)] {
+        let Some(summary) = summary else { continue };
+        text += &format!(
+            "{file} {}: {} over {seeds} seed(s) at {:e}; the {guess} baseline has {}\n",
+            report.metric.name,
+            report.show(summary),
+            report.learning_rate,
+            report.metric.show(summary.baseline),
+        );
+    }
+    text
+}
+
+fn run_table(report: &Report) -> String {
+    let by_rate = report.runs.chunk_by(|a, b| a.trial.learning_rate == b.trial.learning_rate);
+    let by_rate = Vec::from_iter(by_rate);
+    let seeds = by_rate[0].iter().map(|run| format!("seed {}", run.trial.seed));
+    let mut rows = vec![Vec::from_iter(["rate".into()].into_iter().chain(seeds))];
+    for runs in by_rate {
+        let show =
+            |run: &Run| run.score.map_or("diverged".into(), |score| report.metric.show(score));
+        let rate = format!("{:e}", runs[0].trial.learning_rate);
+        rows.push([rate].into_iter().chain(runs.iter().map(show)).collect());
+    }
+    table(&rows)
+}
+
+fn label_table(scores: &Scores) -> String {
+    if scores.labels.is_empty() {
+        return String::new();
+    }
+    let mut rows = vec![["label", "precision", "recall", "F1", "support"].map(Into::into).into()];
+    for (label, of_label) in &scores.labels {
+        let [precision, recall, f1] =
+            [of_label.precision, of_label.recall, of_label.f1].map(points);
+        rows.push(vec![label.clone(), precision, recall, f1, count(of_label.support).to_string()]);
+    }
+    table(&rows) + "\n"
+}
+
+/// A task that has an F1 over all its labels has that as its metric.
+fn figures(scores: &Scores, metric: Metric) -> String {
+    let shares = [
+        (metric.name, scores.f1),
+        ("precision", scores.precision),
+        ("recall", scores.recall),
+        ("accuracy", scores.accuracy),
+        ("macro F1", scores.macro_f1),
+    ];
+    let others = [
+        ("Pearson", scores.pearson),
+        ("Spearman", scores.spearman),
+        ("mean squared error", scores.mean_squared_error),
+    ];
+    let shares =
+        shares.iter().filter_map(|(name, figure)| Some(format!("{name} {}", points((*figure)?))));
+    let others =
+        others.iter().filter_map(|(name, figure)| Some(format!("{name} {:.3}", (*figure)?)));
+    Vec::from_iter(shares.chain(others)).join(", ")
+}
