@@ -6,8 +6,8 @@ use crate::ReadCounts;
 use crate::counts::Fate;
 use crate::documents::{BATCH_BYTES, Entry};
 
-/// A file being read.
-pub(crate) trait Records: Send {
+/// A file of a corpus that is being read.
+pub(crate) trait DocumentReader: Send {
     /// Adds a record, or part of a long one. Returns false at the end of the file.
     fn read(&mut self, assembler: &mut Assembler) -> Result<bool>;
 }
@@ -109,18 +109,7 @@ impl Assembler {
     }
 
     /// Adds a row's text as one document. Where lines are trimmed, a NUL ends one.
-    pub(crate) fn row(&mut self, place: u64, id: Option<&str>, text: &str) {
-        self.typed_row(place, id, false, text);
-    }
-
-    /// The same for a format that tells numbers from strings.
-    pub(crate) fn typed_row(
-        &mut self,
-        place: u64,
-        id: Option<&str>,
-        is_id_number: bool,
-        text: &str,
-    ) {
+    pub(crate) fn row(&mut self, place: u64, id: Option<&str>, is_id_number: bool, text: &str) {
         self.begin(place, id);
         self.current.is_id_number = is_id_number;
         if self.white_space == WhiteSpace::Trimmed {

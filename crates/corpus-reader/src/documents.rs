@@ -6,16 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use toolkit::{Error, Result, console};
 
-use crate::assembler::{Assembler, Records, WhiteSpace};
-use crate::jsonl::JsonLines;
+use crate::assembler::{Assembler, DocumentReader, WhiteSpace};
 use crate::layouts::{Leipzig, WikiExtractor};
 use crate::lines::Lines;
 use crate::reading::Format;
 use crate::signs::Signs;
-use crate::source::Source;
-use crate::table::Table;
 use crate::text::Text;
-use crate::{Corpus, ReadCounts};
+use crate::text_column::TextColumn;
+use crate::{Corpus, ReadCounts, Reading};
 
 /// A batch ends once it has this much text.
 pub(crate) const BATCH_BYTES: usize = 1 << 20;
@@ -90,7 +88,7 @@ pub struct Documents {
     assembler: Assembler,
     /// The file being read, or the next to open.
     index: usize,
-    file: Option<Box<dyn Records>>,
+    file: Option<Box<dyn DocumentReader>>,
     documents_before_file: u64,
     documents_before_root: u64,
     /// The files that gave no document.
@@ -112,25 +110,36 @@ impl Documents {
         }
     }
 
-    fn open(&self, source: &Source) -> Result<Box<dyn Records>> {
-        let reading = &self.corpus.reading;
+    fn open(&mut self) -> Result<Box<dyn DocumentReader>> {
+        let (source, reading) = (&self.corpus.sources[self.index], &self.corpus.reading);
+        let counts = &mut self.assembler.counts;
         let lines = || Lines::new(&source.path, source.open(self.position.clone())?, reading);
         Ok(match source.format {
             Format::Text => {
                 let mut lines = lines()?;
                 if self.corpus.asks_for_text_as_table() && lines.starts_with_tabbed_line()? {
-                    return Ok(Box::new(Table::new(lines, Format::Tsv, reading).without_quoting()));
+                    let reading = Reading { no_quoting: true, ..reading.clone() };
+                    return Ok(Box::new(TextColumn::in_table(
+                        lines,
+                        Format::Tsv,
+                        &reading,
+                        counts,
+                    )?));
                 }
                 let signs = Signs::new(self.corpus.warned.clone(), reading);
                 Box::new(Text::new(lines, reading.document, signs))
             }
-            Format::Csv | Format::Tsv => Box::new(Table::new(lines()?, source.format, reading)),
-            Format::Jsonl => Box::new(JsonLines::new(lines()?, reading)),
+            Format::Csv | Format::Tsv => {
+                Box::new(TextColumn::in_table(lines()?, source.format, reading, counts)?)
+            }
+            Format::Jsonl => Box::new(TextColumn::in_json_lines(lines()?, reading)),
             Format::Wikiextractor => Box::new(WikiExtractor::new(lines()?)),
             Format::Leipzig => Box::new(Leipzig::new(lines()?)),
             #[cfg(feature = "parquet")]
             Format::Parquet => {
-                Box::new(crate::parquet::Parquet::open(source, reading, self.position.clone())?)
+                let parquet =
+                    crate::records::parquet::Parquet::open(source, self.position.clone())?;
+                Box::new(TextColumn::in_parquet(parquet, &source.path, reading)?)
             }
             #[cfg(not(feature = "parquet"))]
             Format::Parquet => return Err(crate::source::no_parquet(&source.path)),
@@ -171,7 +180,7 @@ impl Documents {
         let source = self.corpus.sources[self.index].path.clone();
         let mut file = match self.file.take() {
             Some(file) => file,
-            None => self.open(&self.corpus.sources[self.index])?,
+            None => self.open()?,
         };
         let mut has_more = true;
         while has_more && !self.assembler.is_full() {

@@ -2,7 +2,7 @@
 
 use toolkit::{Error, Result};
 
-use crate::assembler::{Assembler, Records};
+use crate::assembler::{Assembler, DocumentReader};
 use crate::counts::Fate;
 use crate::lines::Lines;
 
@@ -64,7 +64,7 @@ impl WikiExtractor {
     }
 }
 
-impl Records for WikiExtractor {
+impl DocumentReader for WikiExtractor {
     fn read(&mut self, assembler: &mut Assembler) -> Result<bool> {
         let Some(line) = self.lines.row()? else {
             assembler.end_document();
@@ -98,7 +98,7 @@ impl Leipzig {
         {
             Some((id, sentence)) => {
                 self.has_sentences = true;
-                assembler.row(place, Some(id), sentence);
+                assembler.row(place, Some(id), false, sentence);
             }
             None if line.trim().is_empty() => assembler.counts.record(Fate::Blank),
             None => {
@@ -112,7 +112,7 @@ impl Leipzig {
     }
 }
 
-impl Records for Leipzig {
+impl DocumentReader for Leipzig {
     fn read(&mut self, assembler: &mut Assembler) -> Result<bool> {
         let Some(line) = self.lines.row()? else { return Ok(false) };
         self.add(&line, assembler).or_else(|error| assembler.invalid(error))?;

@@ -3,7 +3,8 @@
 //! [`Corpus::documents`] gives each [`Document`] with its source, place, id and lines.
 //! [`Corpus::blocks`] gives the same in the form of a split file, one document a line. Both come in
 //! pieces of bounded size, so that memory does not depend on the length of a document or the corpus.
-//! A [`sheet`] is one file with several columns, such as texts and their labels.
+//! [`Corpus::pairs`] gives labelled pairs, and a [`sheet`] is one file with any columns, such as
+//! texts and their labels. All of them read a format through its one reader in `records/`.
 //!
 //! This crate is internal to bertsmith.
 //!
@@ -24,23 +25,21 @@ mod blocks;
 mod container;
 mod counts;
 mod documents;
-mod jsonl;
 mod layouts;
 mod lines;
-#[cfg(feature = "parquet")]
-mod parquet;
+mod pairs;
 mod reading;
+mod records;
 pub mod sheet;
 mod signs;
 mod source;
-mod table;
 mod text;
+mod text_column;
 mod walk;
 
 pub use blocks::{Block, Blocks};
 pub use counts::ReadCounts;
 pub use documents::{Batch, Document, Documents};
+pub use pairs::{Columns, Pair, Pairs, may_group_thousands, number};
 pub use reading::Reading;
-pub use table::pair_columns::{Columns, number};
-pub use table::pairs::{Pair, Pairs, may_group_thousands};
 pub use walk::Corpus;

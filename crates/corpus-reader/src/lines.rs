@@ -1,5 +1,6 @@
 //! Decodes a file and cuts it at LF, CRLF and CR.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,8 @@ pub(crate) struct Lines {
     encoding: &'static Encoding,
     /// The line that the last read was on, from 1.
     pub(crate) number: u64,
+    /// Whole lines after that one, which were looked at and are still to be read.
+    ahead: VecDeque<Vec<u8>>,
     at_line_start: bool,
     after_cr: bool,
 }
@@ -48,6 +51,7 @@ impl Lines {
             reader,
             encoding,
             number: 0,
+            ahead: VecDeque::new(),
             at_line_start: true,
             after_cr: false,
         })
@@ -55,6 +59,7 @@ impl Lines {
 
     /// Appends the rest of the line to `line`, stopping early once that holds `limit` bytes.
     /// The last line ends with [`End::Line`] whether or not the file ends with a line break.
+    /// It must not follow [`Self::peek`], whose lines it would miss.
     pub(crate) fn read(&mut self, line: &mut Vec<u8>, limit: usize) -> Result<End> {
         while line.len() < limit {
             let buffer = self.reader.fill_buf().map_err(|error| unreadable(&self.path, error))?;
@@ -88,8 +93,51 @@ impl Lines {
         Ok(lines.next().is_some_and(|line| line.contains(&b'\t')))
     }
 
-    /// The next whole line of a table.
+    /// The next whole line.
     pub(crate) fn row(&mut self) -> Result<Option<Vec<u8>>> {
+        let Some(line) = self.ahead.pop_front() else { return self.read_row() };
+        self.number += 1;
+        Ok(Some(line))
+    }
+
+    /// A line that is still to be read; the next one has the index 0.
+    pub(crate) fn peek(&mut self, index: usize) -> Result<Option<&[u8]>> {
+        while self.ahead.len() <= index {
+            let current = self.number;
+            self.number += self.ahead.len() as u64;
+            let line = self.read_row()?;
+            self.number = current;
+            let Some(line) = line else { return Ok(None) };
+            self.ahead.push_back(line);
+        }
+        Ok(Some(&self.ahead[index]))
+    }
+
+    /// Peeks at up to `count` lines, and stops after 1 MiB.
+    pub(crate) fn read_ahead(&mut self, count: usize) -> Result<()> {
+        let mut bytes = 0;
+        for index in 0..count {
+            match self.peek(index)? {
+                Some(line) if bytes + line.len() < 1 << 20 => bytes += line.len(),
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// The lines that were peeked at.
+    pub(crate) fn ahead(&self) -> impl Iterator<Item = &[u8]> {
+        self.ahead.iter().map(Vec::as_slice)
+    }
+
+    /// Enough lines to tell a file's format and columns by. They are still to be read, and invalid
+    /// bytes in them are reported then.
+    pub(crate) fn sample(&mut self) -> Result<Vec<String>> {
+        self.read_ahead(1000)?;
+        Ok(self.ahead().map(|line| String::from_utf8_lossy(line).into()).collect())
+    }
+
+    fn read_row(&mut self) -> Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
         match self.read(&mut line, MAX_ROW_BYTES)? {
             End::Line => Ok(Some(line)),

@@ -94,11 +94,6 @@ impl Reading {
             ..Self::default()
         }
     }
-
-    pub(crate) fn names_text_column(&self, name: &str) -> bool {
-        let (name, wanted) = (name.trim(), self.text_column.trim());
-        name == wanted || name.to_lowercase() == wanted.to_lowercase()
-    }
 }
 
 pub(crate) fn delimiter(text: &str) -> Result<char, &'static str> {

@@ -2,7 +2,7 @@
 
 use toolkit::Result;
 
-use crate::assembler::{Assembler, Records};
+use crate::assembler::{Assembler, DocumentReader};
 use crate::counts::Fate;
 use crate::documents::BATCH_BYTES;
 use crate::lines::{End, Lines};
@@ -25,7 +25,7 @@ impl Text {
     }
 }
 
-impl Records for Text {
+impl DocumentReader for Text {
     fn read(&mut self, assembler: &mut Assembler) -> Result<bool> {
         let end = self.lines.read(&mut self.piece, BATCH_BYTES)?;
         let length = match end {

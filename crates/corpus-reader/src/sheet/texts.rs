@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use toolkit::{Input, Result, console};
+use toolkit::{Input, Result};
 
 use super::{Cell, Content, Expected, Sheet, SheetReading};
 use crate::reading::Format;
+use crate::records::Value;
 use crate::{Corpus, Reading};
 
-/// These tell a header from a title above it. A table with none of them is read from its first line.
+/// The names by which a header is found. A table with none of them is read from its first line.
 const USUAL_NAMES: [&str; 10] = [
     "id",
     "label",
@@ -31,11 +32,11 @@ pub struct Texts {
 impl Texts {
     /// Lists the files. Of `reading`, only `--skip-invalid` applies: the rest describes a corpus.
     pub fn open(paths: &[PathBuf], reading: &Reading, output_dir: &Path) -> Result<Self> {
-        let own = Reading { skip_invalid: reading.skip_invalid, ..Reading::default() };
+        let plain = Reading { skip_invalid: reading.skip_invalid, ..Reading::default() };
         // Naming a format makes the walk take unknown extensions too, such as CoNLL's.
-        let any_extension = Reading { input_format: Some(Format::Text), ..own.clone() };
+        let any_extension = Reading { input_format: Some(Format::Text), ..plain.clone() };
         let corpus = Corpus::open(paths, &any_extension, Some(output_dir))?;
-        Ok(Self { corpus, flags: SheetReading::from(&own) })
+        Ok(Self { corpus, flags: SheetReading::from(&plain) })
     }
 
     /// The files that are read.
@@ -56,32 +57,28 @@ impl Texts {
     ) -> Result<()> {
         let names = USUAL_NAMES.map(String::from).into();
         let expected = Expected { names, has_indices: true, content: Content::Unlabelled };
-        let mut sheet = Sheet::open(path, &self.flags, &expected)?;
+        let sheet = Sheet::open(path, &self.flags, &expected)?;
         let columns = match sheet.header.words_and_tags {
             Some([words, _]) => vec![words],
             None => (0..sheet.header.width.unwrap_or(0)).collect(),
         };
-        let mut skipped = 0_u64;
-        while let Some(row) = sheet.rows.next_flattened(&columns)? {
-            if row.is_err() && self.flags.skip_invalid {
-                skipped += 1;
-                continue;
-            }
-            let row = row?;
-            for cell in row.cells {
-                match cell {
-                    Cell::Text(text) => visit(row.place, &text)?,
-                    Cell::List(texts) if texts.iter().any(|text| text.contains(' ')) => {
-                        texts.iter().try_for_each(|text| visit(row.place, text))?;
-                    }
-                    Cell::List(words) => visit(row.place, &words.join(" "))?,
-                }
-            }
+        for record in sheet.records(&columns, Ok) {
+            let record = record?;
+            visit_texts(record.values, &mut |text| visit(record.place, text))?;
         }
-        if skipped > 0 {
-            let skipped = console::count(skipped);
-            console::warn(format_args!("{}: skipped {skipped} malformed row(s)", path.display()));
-        }
-        sheet.corpus.sources[0].require_unchanged()
+        Ok(())
     }
+}
+
+/// Visits the texts in `values`, at any depth.
+fn visit_texts(values: Vec<Value>, visit: &mut impl FnMut(&str) -> Result<()>) -> Result<()> {
+    values.into_iter().try_for_each(|value| match Cell::new(value) {
+        Ok(Cell::Text(text)) => visit(&text),
+        Ok(Cell::List(texts)) if texts.iter().any(|text| text.contains(' ')) => {
+            texts.iter().try_for_each(|text| visit(text))
+        }
+        Ok(Cell::List(words)) => visit(&words.join(" ")),
+        Err(Value::List(nested) | Value::Object(nested)) => visit_texts(nested, visit),
+        Err(_) => Ok(()),
+    })
 }

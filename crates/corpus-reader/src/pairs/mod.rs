@@ -1,17 +1,19 @@
 //! Tables of labelled pairs: a query, a passage and a number in each row.
 
+mod columns;
+
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use toolkit::{Error, Result};
 
-use super::Table;
-use super::layout::Layout;
-use super::pair_columns::{Columns, number};
+pub use self::columns::Columns;
 use crate::counts::Fate;
 use crate::lines::Lines;
 use crate::reading::Format;
+use crate::records::table::Table;
+use crate::records::{Record, RecordReader};
 use crate::{Corpus, ReadCounts};
 
 /// One row. Its texts hold no line breaks.
@@ -31,7 +33,8 @@ pub struct Pairs {
     labels: RangeInclusive<f32>,
     /// The file being read, or the next to open.
     index: usize,
-    file: Option<(Table, Layout, [usize; 3])>,
+    /// That file, and the columns of its query, passage and label.
+    file: Option<(Table, [usize; 3])>,
     position: Arc<AtomicU64>,
     /// The counts so far.
     pub counts: ReadCounts,
@@ -57,19 +60,19 @@ impl Pairs {
             if self.file.is_none() {
                 self.file = Some(self.open()?);
             }
-            let (table, layout, at) = self.file.as_mut().expect("opened above");
-            let Some((number, row)) = table.next_row(*layout, &mut self.counts)? else {
+            let (table, columns) = self.file.as_mut().expect("opened above");
+            let Some(record) = table.next(columns, &mut self.counts)? else {
                 self.corpus.sources[self.index].require_unchanged()?;
                 (self.file, self.index) = (None, self.index + 1);
                 self.counts.files += 1;
                 continue;
             };
-            match row.and_then(|row| pair(table, &row, *layout, *at, &self.labels, number)) {
-                Ok(None) => self.counts.record(Fate::Blank),
-                Ok(Some(pair)) if pair.query.is_empty() || pair.passage.is_empty() => {
+            let label_column = columns[2];
+            match record.and_then(|record| self.pair(&record, label_column)) {
+                Ok(pair) if pair.query.is_empty() || pair.passage.is_empty() => {
                     self.counts.record(Fate::WithoutText);
                 }
-                Ok(Some(pair)) => {
+                Ok(pair) => {
                     self.counts.record(Fate::Kept);
                     self.counts.documents += 1;
                     return Ok(Some(pair));
@@ -81,7 +84,7 @@ impl Pairs {
         Ok(None)
     }
 
-    fn open(&mut self) -> Result<(Table, Layout, [usize; 3])> {
+    fn open(&mut self) -> Result<(Table, [usize; 3])> {
         let (source, reading) = (&self.corpus.sources[self.index], &self.corpus.reading);
         let format = match source.format {
             Format::Csv => Format::Csv,
@@ -92,17 +95,50 @@ impl Pairs {
             }
         };
         let lines = Lines::new(&source.path, source.open(self.position.clone())?, reading)?;
-        let (mut table, mut at) = (Table::new(lines, format, reading), [0; 3]);
-        let find = |first: &[&[u8]], table: &Table| {
+        let mut columns = [0; 3];
+        let table = Table::open(lines, format, reading, &mut self.counts, |first| {
             let layout;
-            (layout, at) = self.columns.find(first, table)?;
+            (layout, columns) = self.columns.find(first)?;
             Ok(layout)
-        };
-        let layout = table.find_layout(&mut self.counts, find)?.ok_or_else(|| {
-            Error::at(&source.path, "is empty").help("check the path, or leave this input out")
         })?;
-        Ok((table, layout, at))
+        let empty = Error::at(&source.path, "is empty");
+        Ok((table.ok_or(empty.help("check the path, or leave this input out"))?, columns))
     }
+
+    fn pair(&self, record: &Record, label_column: usize) -> Result<Pair> {
+        let refuse = |cause: String, help: &str| {
+            let error = Error::at(&self.corpus.sources[self.index].path, cause);
+            Err(error.line(record.place).help(help))
+        };
+        let [query, passage, label] = [0, 1, 2].map(|at| {
+            record.values[at].scalar().unwrap_or_default().trim().replace(['\n', '\r'], " ")
+        });
+        let Some(value) = number(&label) else {
+            let shown: String = label.chars().take(40).collect();
+            return refuse(
+                format!("the label \"{shown}\" in column {label_column} is not a number"),
+                "--columns takes the query's, passage's and label's indices from 0, or their names \
+                 if there is a header; --skip-invalid drops such rows",
+            );
+        };
+        if may_group_thousands(&label) {
+            let cause =
+                format!("the comma in the label {label} may group thousands or mark decimals");
+            return refuse(cause, "use a decimal point, and no grouping");
+        }
+        if !self.labels.contains(&value) {
+            let (least, most) = (self.labels.start(), self.labels.end());
+            let cause = format!("the label {label} is not from {least} to {most}");
+            return refuse(cause, "--task ranking takes any number");
+        }
+        Ok(Pair { query, passage, label: value })
+    }
+}
+
+/// A label's value: with a decimal point or comma, or `true` or `false`.
+pub fn number(text: &str) -> Option<f32> {
+    let truth = text.to_ascii_lowercase().parse::<bool>().ok().map(f32::from);
+    truth.or(text.replace(',', ".").parse().ok()).filter(|value| value.is_finite())
 }
 
 /// Whether the comma in a number could also group thousands, as in `1,250`.
@@ -110,43 +146,4 @@ pub fn may_group_thousands(number: &str) -> bool {
     number.split_once(',').is_some_and(|(whole, fraction)| {
         fraction.len() == 3 && whole.trim_start_matches('-') != "0"
     })
-}
-
-/// `None` for a row of empty cells.
-fn pair(
-    table: &mut Table,
-    row: &[u8],
-    layout: Layout,
-    at: [usize; 3],
-    labels: &RangeInclusive<f32>,
-    line: u64,
-) -> Result<Option<Pair>> {
-    let Some(cells) = table.cells(row, layout, line)? else { return Ok(None) };
-    let needed = at.into_iter().fold(layout.columns, |needed, at| needed.max(at + 1));
-    if at.iter().any(|&at| at >= cells.len()) {
-        let cause = format!("too few columns: {} of {needed}", cells.len());
-        return Err(table.lines.error(line, cause).help(
-            "--columns counts from 0; check it and --delimiter, or drop such rows with --skip-invalid",
-        ));
-    }
-    let [query, passage, label] =
-        at.map(|at| String::from_utf8_lossy(&cells[at]).trim().replace(['\n', '\r'], " "));
-    let Some(value) = number(&label) else {
-        let shown: String = label.chars().take(40).collect();
-        let cause = format!("the label \"{shown}\" in column {} is not a number", at[2]);
-        return Err(table.lines.error(line, cause).help(
-            "--columns takes the query's, passage's and label's indices from 0, or their names \
-             if there is a header; --skip-invalid drops such rows",
-        ));
-    };
-    if may_group_thousands(&label) {
-        let cause = format!("the comma in the label {label} may group thousands or mark decimals");
-        return Err(table.lines.error(line, cause).help("use a decimal point, and no grouping"));
-    }
-    if !labels.contains(&value) {
-        let cause = format!("the label {label} is not from {} to {}", labels.start(), labels.end());
-        return Err(table.lines.error(line, cause).help("--task ranking takes any number"));
-    }
-    table.doubt_width(cells.len(), layout, line);
-    Ok(Some(Pair { query, passage, label: value }))
 }

@@ -48,6 +48,14 @@ pub(super) fn literal(row: &[u8], delimiter: u8) -> Fields<'_> {
     row.splitn(MAX_FIELDS + 1, |&byte| byte == delimiter).map(Cow::from).collect()
 }
 
+/// Splits with quoting if the line's quotes parse, and else without.
+pub(super) fn lenient(line: &[u8], delimiter: u8) -> Fields<'_> {
+    match quoted(line, delimiter) {
+        Split::Fields(fields) => fields,
+        Split::Open | Split::Malformed => literal(line, delimiter),
+    }
+}
+
 /// The first quote that is not doubled.
 pub(super) fn closing_quote(inside: &[u8]) -> Option<usize> {
     let mut quotes = memchr::memchr_iter(b'"', inside);

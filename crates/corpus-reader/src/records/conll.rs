@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use toolkit::{Error, Result};
 
-use super::{Cell, Content, Expected, Header, Opened, Row, Rows, empty};
+use super::{Content, Expected, Header, NextRecord, Record, RecordReader, Value, empty};
+use crate::ReadCounts;
 use crate::lines::Lines;
 
 const CONLLU_NAMES: [&str; 10] =
     ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"];
 const CONLLU_WORDS_AND_TAGS: [usize; 2] = [1, 3];
-/// What the rare header calls the words, and their tags.
+/// What a header, which few files have, calls the words and their tags.
 const WORD_NAMES: [&str; 5] = ["word", "words", "token", "tokens", "form"];
 const TAG_NAMES: [&str; 9] =
     ["tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags", "pos", "upos"];
@@ -57,7 +58,7 @@ impl Shape {
         let is_like_word = self.fields(line).len() == self.width
             && !["# id ", "#begin document", "#end document"]
                 .iter()
-                .any(|own| line.starts_with(own))
+                .any(|start| line.starts_with(start))
             && !line.contains(" = ");
         let is_marked = line.starts_with("# ") || line.starts_with('#') && self.width > 2;
         line.starts_with("-DOCSTART-") || (is_marked && !is_like_word)
@@ -76,7 +77,7 @@ fn position_among(names: &[&str], fields: &[&str]) -> Option<usize> {
 }
 
 /// Whether a file whose name does not say so is CoNLL, and not a table.
-pub(super) fn is_likely(first: &[String], expected: &Expected) -> bool {
+pub(crate) fn is_likely(first: &[String], expected: &Expected) -> bool {
     let Some(shape) = Shape::of(first) else { return false };
     let words = shape.words(first);
     let fits = |fields: &&Vec<&str>| {
@@ -115,19 +116,20 @@ fn tag_column(words: &[Vec<&str>], width: usize) -> usize {
         .unwrap_or(width - 1)
 }
 
-pub(super) struct Conll {
+pub(crate) struct Conll {
     lines: Lines,
     shape: Shape,
     /// Whether the first column numbers the words.
     has_ids: bool,
-    /// Whether a line of names is still to be passed.
+    /// Whether the file has a header that is still to be skipped.
     is_before_header: bool,
 }
 
 impl Conll {
-    pub(super) fn open(first: &[String], lines: Lines) -> Result<Opened> {
-        let shape = Shape::of(first).ok_or_else(|| empty(lines.path()))?;
-        let mut words = shape.words(first);
+    pub(crate) fn open(mut lines: Lines) -> Result<(Header, Self)> {
+        let first = lines.sample()?;
+        let shape = Shape::of(&first).ok_or_else(|| empty(lines.path()))?;
+        let mut words = shape.words(&first);
         let is_header = |top: &Vec<&str>| {
             position_among(&WORD_NAMES, top).is_some() && position_among(&TAG_NAMES, top).is_some()
         };
@@ -151,7 +153,7 @@ impl Conll {
             width: Some(shape.width),
             words_and_tags: Some(words_and_tags),
         };
-        Ok((header, Box::new(Self { lines, shape, has_ids, is_before_header: has_header })))
+        Ok((header, Self { lines, shape, has_ids, is_before_header: has_header }))
     }
 
     fn ragged(&self, fields: usize) -> Error {
@@ -162,7 +164,7 @@ impl Conll {
         )
     }
 
-    /// The line's fields in `columns`, unless it is no word.
+    /// The line's fields in `columns`. `None` for a comment, the header, a range or an empty node.
     fn word(&mut self, line: &[u8], columns: &[usize]) -> Result<Option<Vec<String>>> {
         let line = trimmed(self.lines.text(line, self.lines.number)?);
         if line.is_empty()
@@ -184,9 +186,9 @@ impl Conll {
     }
 }
 
-impl Rows for Conll {
-    fn next(&mut self, columns: &[usize]) -> Result<Option<Result<Row>>> {
-        let mut lists = vec![Vec::new(); columns.len()];
+impl RecordReader for Conll {
+    fn next(&mut self, columns: &[usize], _: &mut ReadCounts) -> Result<NextRecord> {
+        let mut lists = Vec::from_iter(columns.iter().map(|_| Vec::new()));
         let mut word_places = Vec::new();
         let mut first_error = None;
         while let Some(line) = self.lines.row()? {
@@ -198,7 +200,7 @@ impl Rows for Conll {
                 Ok(Some(fields)) => {
                     word_places.push(self.lines.number);
                     for (list, field) in lists.iter_mut().zip(fields) {
-                        list.push(field);
+                        list.push(Value::Text(field));
                     }
                 }
                 Err(error) => _ = first_error.get_or_insert(error),
@@ -208,7 +210,7 @@ impl Rows for Conll {
             return Ok(Some(Err(error)));
         }
         let Some(&place) = word_places.first() else { return Ok(None) };
-        let cells = lists.into_iter().map(Cell::List).collect();
-        Ok(Some(Ok(Row { place, cells, word_places })))
+        let values = lists.into_iter().map(Value::List).collect();
+        Ok(Some(Ok(Record { place, values, word_places })))
     }
 }
