@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Number;
 use toolkit::{Error, Result};
 
 use crate::assembler::{Assembler, DocumentReader};
@@ -87,7 +88,9 @@ impl TextColumn {
     fn add(&self, Record { place, values, .. }: Record, assembler: &mut Assembler) -> Result<()> {
         let text = match &values[0] {
             Value::Missing => "",
-            Value::Text(text) | Value::Number(text) => text,
+            Value::Text(text) => text,
+            // A number is written in its shortest form, so 1.50 and 1.5 are the same document.
+            Value::Number(text) => &text.parse().map_or(text.clone(), |n: Number| n.to_string()),
             Value::List(_) | Value::Object(_) => {
                 let cause = format!("\"{}\" is a list or an object", self.name);
                 let help = "name a field that holds a string with --text-column";

@@ -142,22 +142,25 @@ impl FirstLines<'_> {
         let Layout { delimiter, columns, .. } = next.layout;
         let has_same_delimiter = [NO_DELIMITER, delimiter].contains(&top.layout.delimiter);
         if next.known > top.known {
-            return (has_same_delimiter || !self.fits(top, HALF)) && self.fits(next, HALF);
+            return (has_same_delimiter || !self.fits(top, NEARLY_ALL)) && self.fits(next, HALF);
         }
         let says_less = columns > top.layout.columns
             || (top.filled().count() == 1 && next.filled().count() > 1);
         let is_like_title = top.starts_with_known && has_same_delimiter && says_less;
         (top.index + 1..next.index).all(|between| self.filled(between, delimiter) < columns)
             && (is_like_title || !self.fits(top, HALF))
-            && !self.widths(next.index + 1, delimiter).is_empty()
+            && self.lines[next.index + 1..].iter().any(|line| !line.trim_ascii().is_empty())
             && self.fits(next, NEARLY_ALL)
     }
 
-    /// Whether this percentage of the rows below the line have its number of fields.
+    /// Whether this percentage of the rows below the line have its number of fields, when read
+    /// either with quoting or without.
     fn fits(&self, line: &Candidate, percent: usize) -> bool {
-        let widths = self.widths(line.index + 1, line.layout.delimiter);
-        let fitting = widths.iter().filter(|&&width| width == line.layout.columns).count();
-        100 * fitting >= percent * widths.len()
+        [true, false].into_iter().any(|quoting| {
+            let widths = self.widths(line.index + 1, line.layout.delimiter, quoting);
+            let fitting = widths.iter().filter(|&&width| width == line.layout.columns).count();
+            100 * fitting >= percent * widths.len()
+        })
     }
 
     /// How many rows without an empty cell stand right above the line, up to two. The first of

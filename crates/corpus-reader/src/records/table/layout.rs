@@ -53,7 +53,7 @@ impl FirstLines<'_> {
     }
 
     /// The number of fields in each row that is not blank, from the line with the index `start`.
-    pub(super) fn widths(&self, start: usize, delimiter: u8) -> Vec<usize> {
+    pub(super) fn widths(&self, start: usize, delimiter: u8, quoting: bool) -> Vec<usize> {
         let lines = &self.lines[start..];
         let is_too_wide = |line: &&[u8]| {
             line.len() > MAX_FIELDS && fields::lenient(line, delimiter).len() > MAX_FIELDS
@@ -65,7 +65,7 @@ impl FirstLines<'_> {
         let text = lines.join(&b'\n');
         let mut reader = csv::ReaderBuilder::new();
         reader.has_headers(false).flexible(true);
-        reader.delimiter(delimiter).quoting(self.format == Format::Csv);
+        reader.delimiter(delimiter).quoting(quoting);
         let rows = reader.from_reader(&text[..]).into_byte_records().flatten();
         rows.filter(|row| !row.as_slice().trim_ascii().is_empty()).map(|row| row.len()).collect()
     }
@@ -86,7 +86,7 @@ impl FirstLines<'_> {
     /// delimiter is the one that gives every row the same number of fields.
     pub(crate) fn without_header(&self, last_needed: usize) -> Result<Layout> {
         let widths = |delimiter: u8| {
-            let mut widths = self.widths(0, delimiter);
+            let mut widths = self.widths(0, delimiter, self.format == Format::Csv);
             if self.lines.len() == FIRST_LINES && widths.len() > 1 {
                 widths.pop(); // The last row may be cut short.
             }

@@ -215,8 +215,8 @@ impl Table {
         if found < needed && !self.allows_short_rows {
             let cause = format!("too few columns: {found} of {}", needed.max(width));
             return Err(self.lines.error(number, cause).help(format!(
-                "complete the row's {found} field(s), or drop such rows with --skip-invalid; check \
-                 --delimiter too, and that the indices of columns count from 0"
+                "the row has only {found} field(s); check --delimiter and the columns, whose \
+                 indices count from 0, or drop such rows with --skip-invalid"
             )));
         }
         if found != width {
