@@ -113,9 +113,14 @@ impl Assembler {
         self.begin(place, id);
         self.current.is_id_number = is_id_number;
         if self.white_space == WhiteSpace::Trimmed {
-            for line in text.lines().flat_map(|line| line.split(['\r', '\0'])) {
-                self.push(line);
+            let mut start = 0;
+            let breaks = memchr::memchr3_iter(b'\n', b'\r', 0, text.as_bytes());
+            // CRLF is one break, and its CR is trimmed with the line.
+            let breaks = breaks.filter(|&at| !text[at..].starts_with("\r\n"));
+            for end in breaks.chain([text.len()]) {
+                self.push(&text[start..end]);
                 self.end_line();
+                start = end + 1;
             }
         } else if text.contains(|c| !is_blank(c) && c != '\0') {
             self.text.push_str(text);

@@ -24,7 +24,7 @@ use crate::ReadCounts;
 use crate::lines::unreadable;
 use crate::source::Source;
 
-const ROWS_AT_ONCE: usize = 16;
+const ROWS_AT_ONCE: usize = 32;
 
 pub(crate) struct Parquet {
     path: PathBuf,
@@ -237,9 +237,9 @@ impl Column {
             Field::Double(number) if number.is_nan() => Value::NULL,
             Field::Float(number) => Value::Number(number.to_string()),
             Field::Double(number) => Value::Number(number.to_string()),
-            Field::Byte(_) | Field::Short(_) | Field::Int(_) | Field::Long(_) => {
-                Value::Number(field.to_string())
-            }
+            Field::Int(number) => Value::Number(number.to_string()),
+            Field::Long(number) => Value::Number(number.to_string()),
+            Field::Byte(_) | Field::Short(_) => Value::Number(field.to_string()),
             Field::UByte(_) | Field::UShort(_) | Field::UInt(_) | Field::ULong(_) => {
                 Value::Number(field.to_string())
             }
