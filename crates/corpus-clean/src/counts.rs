@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::steps::{Reason, Step};
 
-/// The edition of the steps' rules. A result of an earlier one is still up to date, since an
-/// unfinished training run may depend on its very bytes.
-pub(crate) const RULES: u32 = 1;
 const EXAMPLES: usize = 3;
 const EXCERPT_CHARACTERS: usize = 70;
 
@@ -57,7 +54,7 @@ impl Counts {
         self.steps.entry(step).or_default()
     }
 
-    /// Adds the counts of a later batch, but for the reader's, which are running totals.
+    /// Adds the counts of a later batch. `read` is left alone, since the reader gives running totals.
     pub(crate) fn add(&mut self, later: Self) {
         self.bytes_read += later.bytes_read;
         self.documents += later.documents;

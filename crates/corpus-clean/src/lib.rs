@@ -10,6 +10,7 @@ mod disk;
 mod filters;
 mod input;
 mod memory;
+mod migrations;
 mod passes;
 mod records;
 mod references;
@@ -65,7 +66,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     let threads = cli.threads.count();
     let inputs = [corpus.inputs(threads)?, references.inputs(threads)?].concat();
     if let Some(manifest) = output.up_to_date::<_, Counts>(&cli.settings, &inputs)? {
-        report::warn_of_older_rules(&manifest.counts, output.path());
+        migrations::warn_of_older_rules(&manifest.counts, output.path());
         return Ok(outcome(&manifest, &output, "up to date: "));
     }
 
@@ -81,7 +82,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         corpus: &corpus,
         scratch: Scratch(output.path().into()),
         workers: Workers { threads, memory: cli.max_memory },
-        counts: Counts { rules: counts::RULES, steps, ..Counts::default() },
+        counts: Counts { rules: migrations::RULES, steps, ..Counts::default() },
     };
     let counts = passes.run(references.filters(&cli)?, &mut files)?;
     let (settings, outputs) = (cli.settings, BTreeMap::new());

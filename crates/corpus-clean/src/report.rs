@@ -5,7 +5,7 @@ use std::path::Path;
 
 use toolkit::console::{self, count, escape, percent, size};
 
-use crate::counts::{Counts, RULES, Taken};
+use crate::counts::{Counts, Taken};
 use crate::steps::Step;
 
 /// A step that takes more than this percentage of the text deserves a look.
@@ -44,16 +44,6 @@ fn documents(taken: &Taken) -> String {
         (0, _) => removed,
         (_, 0) => changed,
         _ => format!("{changed}; {removed}"),
-    }
-}
-
-pub(crate) fn warn_of_older_rules(counts: &Counts, dir: &Path) {
-    if counts.rules < RULES {
-        console::warn(format_args!(
-            "{} is from an earlier release, which also cut indentation and repeated lines out of \
-             a document's body; for today's cleaning, write to another folder",
-            console::path(dir)
-        ));
     }
 }
 

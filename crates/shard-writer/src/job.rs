@@ -26,10 +26,11 @@ pub(crate) struct Job<'a> {
     pub(crate) threads: usize,
 }
 
-/// All that the shards follow from, beside the settings.
+/// Everything but the settings that decides the bytes of the shards.
 pub(crate) fn inputs(corpus: &[Input], tokenizer: &Tokenizer, settings: &Settings) -> Vec<Input> {
-    let mut inputs = first_release_inputs(corpus, tokenizer);
-    // The first release did not heed these.
+    let mut inputs = corpus.to_vec();
+    inputs.push(Input { name: "tokenizer".into(), digest: tokenizer.digest() });
+    // These traits of a tokenizer shape the shards, and its digest does not cover them.
     let placeholders = Vec::from_iter(tokenizer.placeholders().map(|id| tokenizer.token(id)));
     let has_other_words = settings.whole_word && tokenizer.kind() != Kind::WordPiece;
     let has_other_pairs =
@@ -39,10 +40,6 @@ pub(crate) fn inputs(corpus: &[Input], tokenizer: &Tokenizer, settings: &Setting
         inputs.push(Input { name: "tokenizer-traits".into(), digest });
     }
     inputs
-}
-
-pub(crate) fn first_release_inputs(corpus: &[Input], tokenizer: &Tokenizer) -> Vec<Input> {
-    [corpus, &[Input { name: "tokenizer".into(), digest: tokenizer.digest() }]].concat()
 }
 
 impl Job<'_> {

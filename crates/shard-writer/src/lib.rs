@@ -7,6 +7,7 @@ mod bookmark;
 mod cli;
 mod job;
 mod journal;
+mod migrations;
 mod packing;
 mod pairs;
 mod pool;
@@ -22,9 +23,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shard_format::{Cerebras, Folder, TokenCounts, Totals};
 use toolkit::console::{self, count, percent};
-use toolkit::{Format, Given, Input, Outcome, OutputDir, Repository, Result, files};
+use toolkit::{Format, Given, Outcome, OutputDir, Repository, Result, files};
 use wordpiece::Tokenizer;
-use wordpiece::stored::SPECIAL_TOKENS_MAP;
 
 #[doc(hidden)]
 pub use crate::cli::Cli;
@@ -32,7 +32,7 @@ use crate::cli::Settings;
 use crate::job::Job;
 
 const FORMAT: Format = Format::SHARDS;
-/// Past this many the one reading thread is the limit, and only memory grows.
+/// With more encoding threads than this, the one reading thread is the limit, and only memory grows.
 const MAX_ENCODERS: usize = 12;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -77,8 +77,7 @@ pub fn run(
     let inputs = job::inputs(&texts, &tokenizer, &settings);
     require_room(&output, &tokenizer)?;
     if output.up_to_date::<_, Counts>(&settings, &inputs)?.is_some()
-        || is_first_releases_result(&output, &settings, &texts, &repository)?
-        || is_second_releases_result(&output, &settings, &texts, &repository)?
+        || migrations::holds_earlier_result(&output, &settings, &texts, &repository)?
     {
         replace::discard_unfinished(&output)?;
         let params = files::read_json(&output_dir.join(FORMAT.manifest))?;
@@ -93,58 +92,6 @@ pub fn run(
     Ok(report(&params, &output_dir, ""))
 }
 
-/// Whether the first release wrote this job's shards, with less heed to the tokenizer's settings. They
-/// stay, since a run may be under way on them.
-fn is_first_releases_result(
-    output: &OutputDir,
-    settings: &Settings,
-    texts: &[Input],
-    tokenizer: &Repository,
-) -> Result<bool> {
-    // That release stored no counts.
-    if !output.is_finished()? || output.owned().contains(TokenCounts::FILE) {
-        return Ok(false);
-    }
-    let Some(tokenizer) = Tokenizer::as_in_first_release(tokenizer)? else { return Ok(false) };
-    let inputs = job::first_release_inputs(texts, &tokenizer);
-    let is_its = output.up_to_date::<_, Counts>(settings, &inputs)?.is_some();
-    if is_its {
-        toolkit::console::warn(format_args!(
-            "{} was written by an earlier release, which may have cut up this tokenizer's added \
-             tokens, masked parts of words or joined pairs as BERT does; unless a run is under \
-             way on it, delete it and run this again",
-            output.path().display()
-        ));
-    }
-    Ok(is_its)
-}
-
-/// The same for release 0.2.0, which read `add_prefix_space` and the stripping of spaces from
-/// `tokenizer.json` alone, and did not look for that file beside a named `vocab.txt`.
-fn is_second_releases_result(
-    output: &OutputDir,
-    settings: &Settings,
-    texts: &[Input],
-    tokenizer: &Repository,
-) -> Result<bool> {
-    // Every later release writes this file.
-    if !output.is_finished()? || output.owned().contains(SPECIAL_TOKENS_MAP) {
-        return Ok(false);
-    }
-    let Some(tokenizer) = Tokenizer::as_in_second_release(tokenizer)? else { return Ok(false) };
-    let inputs = job::inputs(texts, &tokenizer, settings);
-    let is_its = output.up_to_date::<_, Counts>(settings, &inputs)?.is_some();
-    if is_its {
-        toolkit::console::warn(format_args!(
-            "{} was written by an earlier release, which ignored some of this tokenizer's \
-             settings, such as add_prefix_space; unless a run is under way on it, delete it and \
-             run this again",
-            output.path().display()
-        ));
-    }
-    Ok(is_its)
-}
-
 /// The copy of a tokenizer beside the shards may be used again, if it would be written as it is.
 fn require_tokenizer_spared(output: &OutputDir, name: &Path, tokenizer: &Tokenizer) -> Result<()> {
     for (file, text) in tokenizer.files(None) {
@@ -155,7 +102,7 @@ fn require_tokenizer_spared(output: &OutputDir, name: &Path, tokenizer: &Tokeniz
     Ok(())
 }
 
-/// Readers take every HDF5 file in a folder for a shard, so none may be a stranger's.
+/// Readers take every HDF5 file in a folder for a shard, so all of them must be this tool's own.
 fn require_room(output: &OutputDir, tokenizer: &Tokenizer) -> Result<()> {
     for path in files::list(output.path())? {
         if let Some(name) = path.file_name().filter(|name| Folder::is_shard(name)) {

@@ -114,6 +114,13 @@ pub(crate) enum FormName {
     None,
 }
 
+impl Cli {
+    /// The flag that names the base tokenizer, which is also its name among the manifest's inputs.
+    pub(crate) fn base_flag(&self) -> &'static str {
+        if self.trim.is_some() { "trim" } else { "extend" }
+    }
+}
+
 impl Settings {
     /// The size, if it is given as a number.
     pub(crate) fn tokens(&self) -> Option<usize> {

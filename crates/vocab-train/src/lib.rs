@@ -9,6 +9,7 @@ mod extend;
 mod listed;
 mod lowercase;
 mod merges;
+mod migrations;
 mod report;
 mod size;
 mod trim;
@@ -21,7 +22,6 @@ use corpus_reader::{Corpus, ReadCounts, Reading};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::{Error, Format, Given, Input, Outcome, OutputDir, Repository, Result};
-use wordpiece::stored::SPECIAL_TOKENS_MAP;
 use wordpiece::{Kind, MAX_WORD_CHARS, Rules, Special, Tokenizer};
 
 use crate::alphabet::Alphabet;
@@ -114,21 +114,16 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     let mut output = OutputDir::claim(output_dir, FORMAT)?;
     output.require_spared(corpus.files().chain(base_name).chain(cli.add_words.as_deref()))?;
     let mut inputs = corpus.inputs(threads)?;
-    let base_flag = if cli.trim.is_some() { "trim" } else { "extend" };
-    inputs.extend(base.iter().map(|base| Input { name: base_flag.into(), digest: base.digest() }));
+    let base_input =
+        |base: &Tokenizer| Input { name: cli.base_flag().into(), digest: base.digest() };
+    inputs.extend(base.iter().map(base_input));
     if let Some(list) = &list {
         let listed = list.inputs(threads)?.into_iter();
         inputs.extend(listed.map(|input| Input { name: "add-words".into(), ..input }));
     }
     let finished = match output.up_to_date(&settings, &inputs)? {
         Some(manifest) => Some(manifest),
-        None => earlier_releases_result(
-            &output,
-            &cli.settings,
-            &inputs,
-            base_flag,
-            repository.as_ref(),
-        )?,
+        None => migrations::earlier_result(&output, &cli, &inputs, repository.as_ref())?,
     };
     if let Some(manifest) = finished {
         let stored = has_berts_pipeline.then(|| Tokenizer::load(output_dir)).transpose()?;
@@ -142,7 +137,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     };
     words.read.warn_of_losses();
     let listed = list.map(|list| Listed::read(&list, &rules)).transpose()?.unwrap_or_default();
-    let own_rules = has_berts_pipeline.then_some(&rules);
+    let bert_rules = has_berts_pipeline.then_some(&rules);
     if base.as_ref().is_none_or(|base| base.kind() == Kind::WordPiece) {
         require_words(&words)?;
     }
@@ -161,10 +156,12 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
             trimming = Some(Trimming { dropped_tokens, used_tokens: missing });
             tokenizer
         }
-        Some(base) if own_rules.is_some() => extend::wordpiece(base, &rules, &sources, output_dir)?,
+        Some(base) if bert_rules.is_some() => {
+            extend::wordpiece(base, &rules, &sources, output_dir)?
+        }
         Some(base) => extend::bpe_or_unigram(base, &sources, output_dir)?,
     };
-    if own_rules.is_some() && trimming.is_none() {
+    if bert_rules.is_some() && trimming.is_none() {
         warnings::warn_of_spelling(&words, tokenizer.tokens(), &rules, &settings, base.is_some());
     }
     let (characters, uncovered_characters) = alphabet.coverage(&tokenizer);
@@ -186,29 +183,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     let outputs = output.replace_with(&tokenizer.files(None))?;
     let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
-    Ok(report(&manifest, own_rules, &cli.output_dir, ""))
-}
-
-/// The folder's manifest, if release 0.1.0 or 0.2.0 wrote it for this command. Those had no default
-/// form and heeded fewer of a base's settings. The result stays, since a run may be under way on it.
-fn earlier_releases_result(
-    output: &OutputDir,
-    given_settings: &Settings,
-    inputs: &[Input],
-    base_flag: &str,
-    base: Option<&Repository>,
-) -> Result<Option<Manifest>> {
-    // Every later release writes this file.
-    if !output.is_finished()? || output.owned().contains(SPECIAL_TOKENS_MAP) {
-        return Ok(None);
-    }
-    let mut inputs = inputs.to_vec();
-    if let Some(base) = base.map(Tokenizer::as_in_second_release).transpose()?.flatten()
-        && let Some(input) = inputs.iter_mut().rfind(|input| input.name == base_flag)
-    {
-        input.digest = base.digest();
-    }
-    output.up_to_date(given_settings, &inputs)
+    Ok(report(&manifest, bert_rules, &cli.output_dir, ""))
 }
 
 /// How the corpus is cut into words. For a base with a pipeline of its own they stay as written.

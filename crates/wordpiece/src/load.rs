@@ -25,7 +25,7 @@ impl Tokenizer {
         Self::from_repository(&Repository::open(name)?)
     }
 
-    /// The same, from a place that is already open.
+    /// Loads the tokenizer of a folder or Hub model that is already open.
     pub fn from_repository(repository: &Repository) -> Result<Self> {
         Self::from_files(&Files::read(repository)?)
     }
@@ -59,11 +59,7 @@ fn broken(file: &File, cause: impl std::fmt::Display) -> Error {
     Error::at(&file.label, cause).help(SEE_VOCAB_CHECK)
 }
 
-pub(crate) fn from_list(
-    file: &File,
-    mut extra: Vec<AddedToken>,
-    settings: &Settings,
-) -> Result<Tokenizer> {
+fn from_list(file: &File, mut extra: Vec<AddedToken>, settings: &Settings) -> Result<Tokenizer> {
     if let Some(impostor) = Impostor::detect(&file.bytes) {
         let error = broken(file, format!("is {impostor}, not a list of tokens"));
         return Err(if impostor == Impostor::CountTable && settings.is_beside_model {
@@ -175,7 +171,8 @@ fn from_parsed(file: &File, json: &TokenizerJson, settings: &Settings) -> Result
         && json.unk_token() == Some(&names.unk);
     let mut tokenizer = match json.rules().filter(|_| adds_nothing) {
         Some(rules) => {
-            // Runs record the hash of this text, which for a form has always been `tokenizers`' own.
+            // Runs record the hash of this text. With a normalization form, it must stay the text
+            // that `tokenizers` writes.
             let stored = rules.form.map(|_| general(file, &tokens, &placeholders)).transpose()?;
             let tokenizer = Tokenizer::new(&file.label, tokens, rules, &names)?;
             Tokenizer { json: stored.map(|(_, json)| json), ..tokenizer }

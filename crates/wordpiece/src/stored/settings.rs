@@ -8,7 +8,7 @@ use crate::{Kind, Rules, Special, Splitter};
 
 /// `tokenizer_config.json` over `special_tokens_map.json`.
 pub struct Settings {
-    pub(super) keys: Value,
+    pub(crate) keys: Value,
     pub(super) class: Class,
     pub(crate) family: Option<Family>,
     /// Whether a model's `config.json` is beside the tokenizer, so that its ids were trained on.
@@ -16,35 +16,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Drops what release 0.2.0 did not heed: the class's own behaviour, `add_prefix_space`, and the
-    /// white space that an added token takes.
-    pub(crate) fn reduce_to_second_release(&mut self) {
-        self.family = None;
-        if let Some(keys) = self.keys.as_object_mut() {
-            keys.remove("add_prefix_space");
-        }
-        self.remove_from_added_tokens(&["lstrip", "rstrip"]);
-    }
-
-    fn remove_from_added_tokens(&mut self, keys: &[&str]) {
-        let added = self.keys.get_mut("added_tokens_decoder").and_then(Value::as_object_mut);
-        for token in added.into_iter().flatten().filter_map(|(_, token)| token.as_object_mut()) {
-            token.retain(|key, _| !keys.contains(&key.as_str()));
-        }
-    }
-
-    /// Also drops what release 0.1.0 did not heed: special tokens beside the five roles, and how an
-    /// added token is matched.
-    pub(crate) fn reduce_to_first_release(&mut self) {
-        self.reduce_to_second_release();
-        self.remove_from_added_tokens(&["normalized"]);
-        let Some(keys) = self.keys.as_object_mut() else { return };
-        keys.retain(|key, _| {
-            Special::KEYS.all().contains(&&key.as_str())
-                || !(key.ends_with("_token") || key.ends_with("_special_tokens"))
-        });
-    }
-
     /// The value of a key that is set.
     pub(crate) fn value(&self, key: &str) -> Option<&Value> {
         self.keys.get(key)
