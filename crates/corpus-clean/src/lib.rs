@@ -20,11 +20,10 @@ mod steps;
 mod workers;
 
 use std::collections::BTreeMap;
-use std::io::Write;
 
 use clap::ValueEnum;
 use corpus_reader::Corpus;
-use toolkit::files::{NewFile, if_present, write_error};
+use toolkit::files::if_present;
 use toolkit::{Error, Format, Given, Outcome, OutputDir, Result};
 
 #[doc(hidden)]
@@ -70,11 +69,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         return Ok(outcome(&manifest, &output, "up to date: "));
     }
 
-    let create = |name| {
-        output.require_free(name)?;
-        NewFile::create(&output.path().join(name))
-    };
-    let mut files = [create(KEPT)?, create(REMOVED)?];
+    let mut files = [output.create(KEPT)?, output.create(REMOVED)?];
     let steps = Step::value_variants().iter().filter(|&&step| cli.runs(step));
     let steps = steps.map(|&step| (step, Taken::default())).collect();
     let passes = Passes {
@@ -89,27 +84,16 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     let mut manifest =
         Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     if manifest.counts.documents == 0 && has_documents(&output)? {
-        let error = Error::at(
-            output.path(),
-            "every document was removed, so the last result stays",
-        )
-        .help(format!(
+        let cause = "every document was removed, so the last result stays";
+        let help = format!(
             "--skip leaves a step out; with another --output-dir, {REMOVED} says why each went"
-        ));
+        );
+        let error = Error::at(output.path(), cause).help(help);
         let text = report::text(&manifest.counts, output.path(), "not written: ");
         return Ok(Outcome::new(&manifest, text).with_failures(vec![error]));
     }
 
-    // A full disk must show while the last result is still in place.
-    for file in &mut files {
-        file.flush().map_err(|error| write_error(file.path(), error))?;
-    }
-    output.keep_changes(|_| true)?;
-    output.invalidate()?;
-    for (name, file) in [KEPT, REMOVED].into_iter().zip(files) {
-        output.reserve(name)?;
-        manifest.outputs.insert(name.into(), file.finish()?);
-    }
+    manifest.outputs = output.replace_with(files.into())?;
     output.finish(&manifest.outputs, &manifest)?;
     Ok(outcome(&manifest, &output, ""))
 }

@@ -1,13 +1,13 @@
 //! The three passes over the documents. Between them, two sorts find what the whole corpus repeats.
 
-use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
 use corpus_reader::Corpus;
-use toolkit::files::{NewFile, write_error};
+use toolkit::files::NewFile;
 use toolkit::{Progress, Result};
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Removal};
 use crate::cli::Cli;
 use crate::counts::Counts;
 use crate::disk::{Packed, Scratch, Sorter, Spool};
@@ -15,7 +15,7 @@ use crate::filters::Filters;
 use crate::input::Batches;
 use crate::records::Lines;
 use crate::steps::duplicates::{Index, Twins};
-use crate::steps::lines::{self, Repeats};
+use crate::steps::lines::{self, Repeated, Repeats};
 use crate::steps::{Step, normalize};
 use crate::workers::Workers;
 
@@ -78,21 +78,13 @@ impl Passes<'_> {
         mut repeats: Repeats,
         filters: Filters,
     ) -> Result<(Spool, Twins)> {
-        let jobs = normalized.replay().map(move |packed| {
-            let packed = packed?;
-            let repeated = repeats.of(packed.numbers.clone())?;
-            Ok((packed, repeated))
-        });
         let filters = Arc::new(filters);
-        let filtered = self.workers.map(
-            jobs,
-            |(packed, _)| packed.weight(),
-            move |(packed, repeated)| {
-                let (mut batch, mut counts) = (packed.unpack()?, Counts::default());
-                let fingerprints = filters.apply(&mut batch, &repeated, &mut counts);
-                Ok((Packed::new(&batch), fingerprints, counts))
-            },
-        );
+        let work = move |mut batch: Batch, repeated: Vec<Repeated>| {
+            let mut counts = Counts::default();
+            let fingerprints = filters.apply(&mut batch, &repeated, &mut counts);
+            (Packed::new(&batch), fingerprints, counts)
+        };
+        let filtered = replay(self.workers, normalized, move |numbers| repeats.of(numbers), work);
 
         let mut spool = Spool::new(&self.scratch);
         let mut index =
@@ -110,31 +102,21 @@ impl Passes<'_> {
 
     /// Removes the copies, and writes each document to one of the files.
     fn write(&mut self, filtered: Spool, mut twins: Twins, files: &mut [NewFile; 2]) -> Result<()> {
-        let jobs = filtered.replay().map(move |packed| {
-            let packed = packed?;
-            let copies = twins.of(packed.numbers.clone())?;
-            Ok((packed, copies))
-        });
-        let encoded = self.workers.map(
-            jobs,
-            |(packed, _)| packed.weight(),
-            |(packed, copies)| {
-                let mut batch = packed.unpack()?;
-                for (document, copy) in batch.documents.iter_mut().zip(copies) {
-                    if let Some(removal) = copy {
-                        document.remove(removal);
-                    }
+        let [kept_file, removed_file] = files;
+        let work = |mut batch: Batch, copies: Vec<Option<Removal>>| {
+            for (document, copy) in batch.documents.iter_mut().zip(copies) {
+                if let Some(removal) = copy {
+                    document.remove(removal);
                 }
-                Ok((Lines::of(&batch), batch.position))
-            },
-        );
+            }
+            (Lines::of(&batch), batch.position)
+        };
 
         let mut progress = Progress::new("writing", 0, self.corpus.bytes());
-        for done in encoded {
+        for done in replay(self.workers, filtered, move |numbers| twins.of(numbers), work) {
             let (Lines { kept, removed, counts }, position) = done?;
-            for (file, lines) in files.iter_mut().zip([kept, removed]) {
-                file.write_all(&lines).map_err(|error| write_error(file.path(), error))?;
-            }
+            kept_file.append(&kept)?;
+            removed_file.append(&removed)?;
             self.counts.add(counts);
             progress.bytes(position);
         }
@@ -144,4 +126,20 @@ impl Passes<'_> {
     fn sorter(&self) -> Result<Sorter> {
         Sorter::new(&self.scratch, self.workers.memory.quarter())
     }
+}
+
+/// Reads back the batches of the last pass, and runs `work` on them in parallel. `look_up` runs in
+/// order, and gives what the sort between the passes found for a range of documents.
+fn replay<Found: Send + 'static, Done: Send + 'static>(
+    workers: Workers,
+    spool: Spool,
+    mut look_up: impl FnMut(Range<u64>) -> Result<Found> + Send + 'static,
+    work: impl Fn(Batch, Found) -> Done + Clone + Send + 'static,
+) -> impl Iterator<Item = Result<Done>> {
+    let jobs = spool.replay().map(move |packed| {
+        let packed = packed?;
+        Ok((look_up(packed.numbers.clone())?, packed))
+    });
+    let unpack_and_work = move |(found, packed): (Found, Packed)| Ok(work(packed.unpack()?, found));
+    workers.map(jobs, |(_, packed)| packed.weight(), unpack_and_work)
 }

@@ -81,21 +81,12 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli, given: &Given) ->
     }
 
     let (mut counts, mut files) = split_within_limit(&corpus, &settings, &output)?;
-    // A full disk must show while the last result is still in place.
-    for file in files.values_mut() {
-        file.flush().map_err(|error| write_error(file.path(), error))?;
-    }
+    files.values_mut().try_for_each(NewFile::write_out)?;
     let written = |file: &NewFile| temporary_name(file.path());
     let held_out = Vec::from_iter(files.values().skip(1).map(written));
     counts.near_copies =
         Some(NearCopies::count(&written(&files[&Side::Train]), &held_out, threads.count())?);
-    output.keep_changes(|_| true)?;
-    output.invalidate()?;
-    let mut outputs = BTreeMap::new();
-    for (side, file) in files {
-        output.reserve(side.file_name())?;
-        outputs.insert(side.file_name().into(), file.finish()?);
-    }
+    let outputs = output.replace_with(files.into_values().collect())?;
     let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
     Ok(report(&manifest, &output, ""))
@@ -144,8 +135,7 @@ fn split(
 ) -> Result<(Counts, BTreeMap<Side, NewFile>)> {
     let mut files = BTreeMap::new();
     for side in Side::ALL.into_iter().filter(|side| side.fraction(settings) > 0.0) {
-        output.require_free(side.file_name())?;
-        files.insert(side, NewFile::create(&output.path().join(side.file_name()))?);
+        files.insert(side, output.create(side.file_name())?);
     }
     let scratch = output.path();
     let mut assigner = Assigner::new(corpus, settings, scratch)?;

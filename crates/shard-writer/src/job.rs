@@ -47,16 +47,7 @@ impl Job<'_> {
     fn announce_size(&self) -> Result<()> {
         let overlaps = self.settings.stride.is_some_and(|stride| stride < self.settings.window());
         if overlaps && self.layout.pair_task().is_none() {
-            let Self { corpus, tokenizer, settings, threads, .. } = self;
-            let windows = Windows::new(
-                corpus,
-                tokenizer,
-                settings,
-                *threads,
-                Remainder::default(),
-                Consumed::default(),
-            );
-            let rows = windows.count()?;
+            let rows = Windows::new(self, Remainder::default(), Consumed::default()).count()?;
             let size = console::size(rows * self.layout.row_bytes() as u64);
             console::note(format_args!(
                 "overlapping windows make {} rows, {size} before compression",
@@ -81,14 +72,7 @@ impl Job<'_> {
         let before = Written::before(&bookmark, &finished, occurrences);
         let progress = Progress::new("writing", bookmark.tally.position, corpus.bytes());
         let mut packer: Box<dyn Iterator<Item = _> + Send> = match layout.pair_task() {
-            Some(task) => Box::new(pairs::shards(
-                corpus,
-                tokenizer,
-                settings,
-                (task, layout),
-                threads,
-                bookmark,
-            )?),
+            Some(task) => Box::new(pairs::shards(self, task, bookmark)?),
             None => Box::new(Packer::new(self, bookmark)),
         };
         // A mistyped flag or a wrong file shows here, before anything is written.

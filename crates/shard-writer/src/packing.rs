@@ -34,14 +34,14 @@ pub(crate) struct Unpacked {
 
 impl Packer {
     pub(crate) fn new(job: &Job, Bookmark { shards, tally, unpacked }: Bookmark) -> Self {
-        let Job { corpus, tokenizer, settings, .. } = job;
+        let Job { tokenizer, settings, .. } = job;
         let Unpacked { remainder, pool, joined } = unpacked.unwrap_or_else(|| Unpacked {
             remainder: Remainder::default(),
             pool: Pool::new(settings.max_seq_length),
             joined: Vec::new(),
         });
         Self {
-            windows: Windows::new(corpus, tokenizer, settings, job.threads, remainder, tally),
+            windows: Windows::new(job, remainder, tally),
             packing: settings.packing,
             special: tokenizer.special(),
             seq_length: settings.max_seq_length,
@@ -88,12 +88,12 @@ impl Packer {
                 sequences.extend(Some(length).filter(|&length| length > 0));
             }
         }
-        self.windows.totals.special_tokens += added;
+        self.windows.tally.totals.special_tokens += added;
         Ok(())
     }
 
     fn take_shard(&mut self) -> Result<(Rows, Consumed)> {
-        let mut rows = Rows::new(self.shards, self.windows.totals.rows);
+        let mut rows = Rows::new(self.shards, self.windows.tally.totals.rows);
         rows.ids.reserve(self.rows_per_shard * self.seq_length);
         while rows.len() < self.rows_per_shard {
             let before = rows.ids.len();
@@ -104,13 +104,13 @@ impl Packer {
             rows.ends.push((rows.ids.len(), rows.sequences.len()));
         }
         self.shards += 1;
-        let (totals, slots) = (&mut self.windows.totals, (rows.len() * self.seq_length) as u64);
+        let (totals, slots) =
+            (&mut self.windows.tally.totals, (rows.len() * self.seq_length) as u64);
         totals.rows += rows.len() as u64;
         totals.units += rows.sequences.len() as u64;
         totals.slots += slots;
         totals.padding += slots - rows.ids.len() as u64;
-        let tally =
-            Consumed { totals: *totals, read: self.windows.read, position: self.windows.position };
+        let tally = self.windows.tally;
         if rows.len() == self.rows_per_shard && Bookmark::is_due_after(self.shards) {
             let unpacked = Unpacked {
                 remainder: self.windows.remainder(),

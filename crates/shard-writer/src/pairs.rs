@@ -2,13 +2,13 @@
 //! template has between the two, a shard's worth at a time.
 
 use corpus_reader::{Corpus, Pair, ReadCounts};
-use shard_format::Totals;
-use shard_format::{Layout, PairTask};
+use shard_format::{PairTask, Totals};
 use toolkit::{Error, Result, ordered_map};
-use wordpiece::{Encoded, PairTemplate, Special, Tokenizer};
+use wordpiece::{Encoded, PairTemplate, Special};
 
 use crate::bookmark::Bookmark;
 use crate::cli::Settings;
+use crate::job::Job;
 use crate::rows::{Consumed, Rows};
 
 /// In a ranking instance this text stands for `[SEP]`.
@@ -33,13 +33,11 @@ struct Example {
 
 /// The last item is a shard that is not full, possibly without rows, and has the final tally.
 pub(crate) fn shards(
-    corpus: &Corpus,
-    tokenizer: &Tokenizer,
-    settings: &Settings,
-    (task, layout): (PairTask, Layout),
-    threads: usize,
+    job: &Job,
+    task: PairTask,
     Bookmark { shards: mut shard, mut tally, .. }: Bookmark,
 ) -> Result<impl Iterator<Item = Result<(Rows, Consumed)>> + Send + use<>> {
+    let &Job { ref corpus, ref tokenizer, ref settings, layout, threads, .. } = job;
     let (mut encoder, special) = (tokenizer.encoder(), tokenizer.special());
     let template = tokenizer.pair_template();
     let encode = move |chunk: Result<Chunk<Pair>>| {

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use corpus_reader::{Block, Corpus, ReadCounts};
+use corpus_reader::Block;
 use serde::{Deserialize, Serialize};
-use shard_format::Totals;
 use toolkit::{Result, ordered_map};
-use wordpiece::{Encoded, Tokenizer};
+use wordpiece::Encoded;
 
-use crate::cli::{Packing, Settings};
+use crate::cli::Packing;
+use crate::job::Job;
 use crate::rows::Consumed;
 
 struct EncodedBlock {
@@ -46,22 +46,14 @@ pub(crate) struct Windows {
     at: usize,
     is_first: bool,
     check_wrapping: bool,
-    /// The counts that concern the text, so far.
-    pub(crate) totals: Totals,
-    pub(crate) read: ReadCounts,
-    pub(crate) position: u64,
+    /// The counts of the text so far, and how much of the corpus has been read.
+    pub(crate) tally: Consumed,
 }
 
 impl Windows {
-    /// Goes on from `rest` and the tally beside it, whose defaults are the start of the corpus.
-    pub(crate) fn new(
-        corpus: &Corpus,
-        tokenizer: &Tokenizer,
-        settings: &Settings,
-        threads: usize,
-        rest: Remainder,
-        Consumed { totals, read, position }: Consumed,
-    ) -> Self {
+    /// Goes on from `rest` and `tally`, whose defaults are the start of the corpus.
+    pub(crate) fn new(job: &Job, rest: Remainder, tally: Consumed) -> Self {
+        let &Job { ref corpus, ref tokenizer, ref settings, threads, .. } = job;
         // An error among the blocks that are passed over must still show.
         let is_wanted =
             move |(index, block): &(usize, Result<Block>)| *index >= rest.blocks || block.is_err();
@@ -83,9 +75,7 @@ impl Windows {
             at: 0,
             is_first: !rest.is_inside_document,
             check_wrapping: settings.packing != Packing::Concat && rest.blocks == 0,
-            totals,
-            read,
-            position,
+            tally,
         }
     }
 
@@ -119,14 +109,14 @@ impl Windows {
                 None => return Ok(None),
             };
             self.at = if is_last { end } else { start + self.stride };
-            self.totals.repeated_tokens += (end - self.at) as u64;
+            self.tally.totals.repeated_tokens += (end - self.at) as u64;
             if is_last {
                 self.ends.pop_front();
                 if start == end {
-                    self.totals.empty_documents += 1;
+                    self.tally.totals.empty_documents += 1;
                     continue;
                 }
-                self.totals.documents += 1;
+                self.tally.totals.documents += 1;
             }
             let is_first = std::mem::replace(&mut self.is_first, is_last);
             return Ok(Some(Window { ids: &self.ids[start..end], is_first, is_last }));
@@ -141,13 +131,14 @@ impl Windows {
         if std::mem::take(&mut self.check_wrapping) {
             block.warn_if_hard_wrapped();
         }
-        self.totals.tokens += ids.len() as u64;
-        self.totals.unknown_tokens += unknown as u64;
-        self.totals.unknown_characters += loss.unknown;
-        self.totals.overlong_characters += loss.overlong;
-        self.totals.bytes += (block.text.len() - line_ends.len()) as u64;
-        self.totals.characters += (characters - line_ends.len()) as u64;
-        (self.read, self.position) = (block.counts, block.position);
+        let Consumed { totals, read, position } = &mut self.tally;
+        totals.tokens += ids.len() as u64;
+        totals.unknown_tokens += unknown as u64;
+        totals.unknown_characters += loss.unknown;
+        totals.overlong_characters += loss.overlong;
+        totals.bytes += (block.text.len() - line_ends.len()) as u64;
+        totals.characters += (characters - line_ends.len()) as u64;
+        (*read, *position) = (block.counts, block.position);
         self.ids.drain(..std::mem::take(&mut self.at));
         self.ends.extend(line_ends.iter().map(|end| end + self.ids.len()));
         self.ids.extend(ids);

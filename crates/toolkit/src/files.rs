@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::advice::same_command;
 use crate::{At, Digest, Error, Result, console, permissions};
 
-/// Room for the history of a run of 80 million steps.
+/// The largest JSON file that is read: enough for the log history of 80 million training steps.
 const MAX_JSON_BYTES: u64 = 2 << 30;
 
 /// `None` if `result` failed because there is no file at `path`.
@@ -45,7 +45,7 @@ pub fn find_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         return Ok(None);
     }
     let bytes = find(path)?.unwrap_or_default();
-    Ok(serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).ok())
+    Ok(serde_json::from_slice(without_bom(&bytes)).ok())
 }
 
 /// The paths of what is directly in a folder, in order of name. A missing folder is empty.
@@ -103,12 +103,14 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path, MAX_JSON_BYTES)?).at(path)
 }
 
+/// `bytes` without a leading UTF-8 byte order mark.
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
 /// Whether a file that starts like this is the stand-in that a clone without Git LFS leaves.
 pub fn is_lfs_pointer(start: &[u8]) -> bool {
-    start
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(start)
-        .starts_with(b"version https://git-lfs.")
+    without_bom(start).starts_with(b"version https://git-lfs.")
 }
 
 /// Makes a folder, and those above it, unless it is there.
@@ -124,7 +126,7 @@ pub fn create_folder(dir: &Path) -> Result<()> {
 /// Writes a whole file atomically.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<Digest> {
     let mut file = NewFile::create(path)?;
-    file.write_all(bytes).map_err(|error| write_error(path, error))?;
+    file.append(bytes)?;
     file.finish()
 }
 
@@ -256,9 +258,19 @@ impl NewFile {
         &self.path
     }
 
+    /// Writes more bytes.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.write_all(bytes).map_err(|error| write_error(&self.path, error))
+    }
+
+    /// Empties the buffer, so that the file can be read under its [`temporary_name`].
+    pub fn write_out(&mut self) -> Result<()> {
+        self.flush().map_err(|error| write_error(&self.path, error))
+    }
+
     /// Gives the file its name.
     pub fn finish(mut self) -> Result<Digest> {
-        self.file.flush().map_err(|error| write_error(&self.path, error))?;
+        self.write_out()?;
         publish(&self.path)?;
         Ok(Digest::from(&self.hasher))
     }

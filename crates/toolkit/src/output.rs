@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -172,23 +171,23 @@ impl OutputDir {
         files::write(&self.reserve(name)?, bytes)
     }
 
-    /// Replaces the last result by these small files, each a name and its text, and returns their
-    /// hashes. A full disk shows while the last result is still in place.
-    pub fn replace_with(&mut self, texts: &[(&str, String)]) -> Result<BTreeMap<String, Digest>> {
-        let mut written = Vec::new();
-        for (name, text) in texts {
-            self.require_free(name)?;
-            let mut file = NewFile::create(&self.dir.join(name))?;
-            let flushed = file.write_all(text.as_bytes()).and_then(|()| file.flush());
-            flushed.map_err(|error| files::write_error(file.path(), error))?;
-            written.push((*name, file));
-        }
+    /// Starts one of our files under its temporary name, for [`OutputDir::replace_with`].
+    pub fn create(&self, name: &str) -> Result<NewFile> {
+        self.require_free(name)?;
+        NewFile::create(&self.dir.join(name))
+    }
+
+    /// Replaces the last result by `files`, and returns their hashes by name. A full disk shows while
+    /// the last result is still in place.
+    pub fn replace_with(&mut self, mut files: Vec<NewFile>) -> Result<BTreeMap<String, Digest>> {
+        files.iter_mut().try_for_each(NewFile::write_out)?;
         self.keep_changes(|_| true)?;
         self.invalidate()?;
         let mut outputs = BTreeMap::new();
-        for (name, file) in written {
-            self.reserve(name)?;
-            outputs.insert(name.into(), file.finish()?);
+        for file in files {
+            let name = file.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+            self.reserve(&name)?;
+            outputs.insert(name, file.finish()?);
         }
         Ok(outputs)
     }
@@ -200,7 +199,7 @@ impl OutputDir {
         self.ledger.store()
     }
 
-    /// The same for those of `names` that are files, as they are now.
+    /// Records the present content of those of `names` that are files.
     pub fn record_files(&mut self, names: &[&str]) -> Result<()> {
         for &name in names {
             if let Some(bytes) = files::find(&self.dir.join(name))? {
@@ -224,8 +223,8 @@ impl OutputDir {
         files::keep_changed(&path)
     }
 
-    /// Comes before the file or folder `name` is written or deleted: keeps any changes to it, and
-    /// forgets what it held.
+    /// Prepares to write or delete the file or folder `name`: sets aside any changes to it, and drops
+    /// its hashes from the ledger.
     fn release(&mut self, name: &str) -> Result<()> {
         let inside = format!("{name}/");
         let from_name = self.ledger.written.range(name.to_owned()..).map(|(file, _)| file);
@@ -241,7 +240,7 @@ impl OutputDir {
     }
 
     /// Sets aside those of the last run's outputs that pass `may_be_edited` and are no longer as
-    /// they were written. The others will be replaced unseen.
+    /// they were written. The others will be replaced without a check.
     pub fn keep_changes(&mut self, may_be_edited: impl Fn(&str) -> bool) -> Result<()> {
         self.require_released()?;
         self.ledger.written.retain(|name, _| may_be_edited(name));
@@ -254,7 +253,7 @@ impl OutputDir {
         InUse::require_released(&self.dir, self.format)
     }
 
-    /// Marks the folder unfinished. Comes before any file is replaced.
+    /// Marks the folder unfinished. Call it before any file is replaced.
     pub fn invalidate(&mut self) -> Result<()> {
         self.require_released()?;
         let manifest = self.reserve(self.format.manifest)?;

@@ -180,7 +180,11 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         trimming,
     };
 
-    let outputs = output.replace_with(&tokenizer.files(None))?;
+    let mut files = Vec::new();
+    for (name, text) in tokenizer.files(None) {
+        files.push_mut(output.create(name)?).append(text.as_bytes())?;
+    }
+    let outputs = output.replace_with(files)?;
     let manifest = Manifest { format_version: FORMAT.version, settings, counts, inputs, outputs };
     output.finish(&manifest.outputs, &manifest)?;
     Ok(report(&manifest, bert_rules, &cli.output_dir, ""))

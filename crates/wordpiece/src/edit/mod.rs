@@ -52,18 +52,11 @@ impl Tokenizer {
     fn edited(&self, file: &Path, json: &Value) -> Result<Self> {
         let stored =
             |json: &Value| Some(File { label: file.into(), bytes: json.to_string().into_bytes() });
-        Self::from_files(&Files {
-            json: stored(json),
-            config: stored(&self.config(None)),
-            vocab: None,
-            json_of_list: None,
-            special_map: None,
-            added: None,
-            model_config: None,
-        })
+        let (json, config) = (stored(json), stored(&self.config(None)));
+        Self::from_files(&Files { json, config, ..Files::default() })
     }
 
-    /// For each token, those that BPE merges into it, and without which it would never be formed.
+    /// For each token, the ids of the tokens that BPE merges to form it.
     pub fn merged_from(&self) -> Vec<Vec<u32>> {
         let ids: HashMap<&str, u32> = self.tokens.iter().map(String::as_str).zip(0..).collect();
         let mut parts = vec![Vec::new(); self.tokens.len()];
@@ -73,7 +66,7 @@ impl Tokenizer {
         parts
     }
 
-    /// With only the tokens that are kept, in their order. All special ones must be.
+    /// This tokenizer with only the tokens that are kept, in their order. All special tokens must be kept.
     pub fn trimmed(&self, file: &Path, is_kept: &[bool]) -> Result<Self> {
         let kept = self.tokens.iter().zip(is_kept).filter(|(_, is_kept)| **is_kept);
         let ids: HashMap<&str, u32> = kept.map(|(token, _)| token.as_str()).zip(0..).collect();

@@ -35,7 +35,7 @@ pub struct TokenizerJson<'a> {
 }
 
 /// An entry of `added_tokens`.
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 pub struct AddedToken {
     /// Its id.
     pub id: u32,
@@ -66,15 +66,7 @@ impl AddedToken {
     }
 
     pub(crate) fn special(id: u32, content: &str) -> Self {
-        Self {
-            id,
-            content: content.into(),
-            special: true,
-            single_word: false,
-            normalized: false,
-            lstrip: None,
-            rstrip: None,
-        }
+        Self { id, content: content.into(), special: true, ..Self::default() }
     }
 }
 

@@ -71,6 +71,7 @@ impl File {
 }
 
 /// Every file that says something about a tokenizer.
+#[derive(Default)]
 pub struct Files {
     /// `vocab.txt`, or the list that was named.
     pub vocab: Option<File>,
@@ -100,7 +101,7 @@ impl Files {
             .help("name the folder that holds the tokenizer, or its vocabulary file"))
     }
 
-    /// The same, but `None` if there is no vocabulary in a form that we read.
+    /// Like [`Files::read`], but `None` if there is no vocabulary in a form that we read.
     pub fn find(repository: &Repository) -> Result<Option<Self>> {
         let find = |name| File::find(repository, name);
         let (mut vocab, mut json, mut bpe_vocab, mut added) = (None, None, None, None);
