@@ -8,26 +8,15 @@ const FIRST_ID: usize = 5;
 
 /// Folders in which each row repeats a token of its own: the row's number, counted over all.
 fn numbered(sizes: &[usize]) -> (Sandbox, Vec<Dataset>) {
-    let (sandbox, mut next) = (Sandbox::default(), 0..);
-    sandbox.write(
-        "vocab.txt",
-        SPECIALS.to_owned() + &(0..1000).map(|n| format!("w{n}\n")).collect::<String>(),
-    );
+    let words = String::from_iter((0..1000).map(|n| format!("w{n}\n")));
+    let sandbox = Sandbox::with_file("vocab.txt", format!("{SPECIALS}{words}"));
+    let mut rows = (0..).map(|n| format!("w{n} ").repeat(20) + "\n");
+    // Rows this wide make several shards.
+    let write = "shard-writer text.txt --tokenizer vocab.txt --packing pad --max-seq-length 2048 \
+                 --max-shard-size 1 --no-gather";
     let datasets = sizes.iter().enumerate().map(|(index, &size)| {
-        sandbox.write(
-            "text.txt",
-            next.by_ref()
-                .take(size)
-                .map(|n| format!("w{n} ").repeat(20) + "\n")
-                .collect::<String>(),
-        );
-        // Rows this wide make several shards.
-        let flags = "--packing pad --max-seq-length 2048 --max-shard-size 1 --no-gather";
-        sandbox
-            .run(&format!(
-                "shard-writer text.txt --tokenizer vocab.txt --output-dir {index} {flags}"
-            ))
-            .ok();
+        sandbox.write("text.txt", String::from_iter(rows.by_ref().take(size)));
+        sandbox.run(&format!("{write} --output-dir {index}")).ok();
         Dataset::open(sandbox.path(&index.to_string())).unwrap()
     });
     let datasets = datasets.collect();
@@ -156,24 +145,17 @@ fn a_far_position_is_a_seek_and_changes_are_refused_by_name() {
     let far = loader(&datasets[..1], 4, |_| {}).seek(1_000_000_000_000);
     assert_eq!(sorted(&stream(&far, 50)), Vec::from_iter(0..50));
     let state = far.batches().state();
-    let refusal = |loader: Loader| loader.restore(&state).err().unwrap().to_string();
-    assert!(refusal(loader(&datasets[1..], 4, |_| {})).contains("with data"));
-    assert!(
-        refusal(loader(&[datasets[0].clone().with_subset("0-0.5").unwrap()], 4, |_| {}))
-            .contains("data_subset")
-    );
-    assert!(refusal(loader(&datasets[..1], 4, |settings| settings.seed = 7)).contains("seed 42"));
-    assert!(
-        refusal(loader(&datasets[..1], 4, |settings| settings.shuffle = false)).contains("shuffle")
-    );
-    assert!(
-        refusal(loader(&datasets[..1], 4, |settings| settings.num_samples = Some(9)))
-            .contains("num_samples")
-    );
-    assert!(
-        refusal(loader(&datasets[..1], 4, |settings| settings.masking = Masking::Dynamic(0.1)))
-            .contains("masking")
-    );
+    let refusal = |dataset: &Dataset, change: fn(&mut Settings)| {
+        let changed = loader(std::slice::from_ref(dataset), 4, change);
+        changed.restore(&state).err().unwrap().to_string()
+    };
+    let (same, other) = (&datasets[0], &datasets[1]);
+    assert!(refusal(other, |_| {}).contains("with data"));
+    assert!(refusal(&same.clone().with_subset("0-0.5").unwrap(), |_| {}).contains("data_subset"));
+    assert!(refusal(same, |settings| settings.seed = 7).contains("seed 42"));
+    assert!(refusal(same, |settings| settings.shuffle = false).contains("shuffle"));
+    assert!(refusal(same, |settings| settings.num_samples = Some(9)).contains("num_samples"));
+    assert!(refusal(same, |settings| settings.masking = Masking::Dynamic(0.1)).contains("masking"));
 }
 
 #[test]

@@ -139,7 +139,7 @@ impl<'a> Subject<'a> {
         self.list.iter().chain(self.json.as_ref().map(|(table, _)| table))
     }
 
-    /// The table in which the tokens themselves are judged, so that nothing is said twice.
+    /// The one table whose tokens are judged, so that a fault in both files is reported once.
     pub(crate) fn main(&self) -> Option<&Table<'a>> {
         self.tables().next()
     }
@@ -162,7 +162,7 @@ impl<'a> Subject<'a> {
             && (is_marked || self.names.all().iter().any(|name| *name == token))
     }
 
-    /// The ids of the earlier copies of such tokens, which `duplicate-token` alone reports.
+    /// The ids of the earlier copies of harmless repeats, which `duplicate-token` alone reports.
     pub(crate) fn harmless_earlier_ids(&self) -> HashSet<usize> {
         let repeats = self.tables().flat_map(Table::repeats);
         let harmless = repeats.filter(|(first, _)| self.is_harmless_repeat(&first.token));
@@ -187,7 +187,7 @@ pub(crate) fn ends_lines_with_cr(bytes: &[u8]) -> bool {
 }
 
 fn list(file: &File) -> Result<Table<'_>> {
-    let bytes = file.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file.bytes);
+    let bytes = toolkit::files::without_bom(&file.bytes);
     let end = if ends_lines_with_cr(bytes) { b'\r' } else { b'\n' };
     let entries = bytes.split_inclusive(|&byte| byte == end).enumerate().map(|(id, line)| {
         let token = line.strip_suffix(b"\r\n").or(line.strip_suffix(&[end])).unwrap_or(line);

@@ -58,6 +58,13 @@ impl Default for Sandbox {
 }
 
 impl Sandbox {
+    /// A sandbox with one file.
+    pub fn with_file(name: &str, content: impl AsRef<[u8]>) -> Self {
+        let sandbox = Self::default();
+        sandbox.write(name, content);
+        sandbox
+    }
+
     /// A sandbox with `text.txt`, its vocabulary in `vocab` and its shards in `shards`.
     pub fn with_shards(lines: usize, writer_flags: &str) -> Self {
         let sandbox = Self::default();

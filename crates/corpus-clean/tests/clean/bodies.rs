@@ -152,8 +152,7 @@ fn white_space_is_kept_or_counted() {
     let copies = [text, "first\nsecond", "second\nfirst"];
     assert_eq!(Cleaned::of(&copies, "--near-duplicates 1").reasons(), "1 duplicate");
 
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", format!("\n{}", code(1)));
+    let sandbox = Sandbox::with_file("a.txt", format!("\n{}", code(1)));
     assert_eq!(Cleaned::by(&sandbox, "a.txt --document file").texts(), [code(1).trim_end()]);
     sandbox.write("a.txt", "  one\n    two\n \n  three\n");
     assert_eq!(

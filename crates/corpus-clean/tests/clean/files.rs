@@ -79,8 +79,7 @@ fn a_failed_run_leaves_the_last_result() {
 
 #[test]
 fn a_changed_test_set_is_not_up_to_date() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.jsonl", jsonl(&[0, 1].map(|seed| sentence(seed, 20))));
+    let sandbox = Sandbox::with_file("a.jsonl", jsonl(&[0, 1].map(|seed| sentence(seed, 20))));
     for seed in [0, 1] {
         sandbox.write("test.txt", sentence(seed, 20));
         assert_eq!(
@@ -92,8 +91,7 @@ fn a_changed_test_set_is_not_up_to_date() {
 
 #[test]
 fn removing_everything_is_an_error_and_the_report_keeps_text_inert() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", "\u{1b}[2J ##[ ]] ++ --\n");
+    let sandbox = Sandbox::with_file("a.txt", "\u{1b}[2J ##[ ]] ++ --\n");
     let ran = sandbox.run("corpus-clean a.txt --output-dir out");
     let ran = ran.fails(&["every document was removed", "<U+001B>", "removed 1 symbols"]);
     assert!(!ran.stdout.contains('\u{1b}') && !ran.stdout.contains("##["));
@@ -102,8 +100,7 @@ fn removing_everything_is_an_error_and_the_report_keeps_text_inert() {
 
 #[test]
 fn a_cleaning_that_keeps_nothing_leaves_the_last_result() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", sentence(1, 20));
+    let sandbox = Sandbox::with_file("a.txt", sentence(1, 20));
     Cleaned::by(&sandbox, "a.txt");
     let before = sandbox.files("out");
     sandbox.run("corpus-clean a.txt --exclude a.txt --output-dir out").fails(&[
@@ -130,8 +127,7 @@ fn a_result_by_older_rules_is_kept_and_named_as_such() {
 fn the_split_reports_near_copies_until_its_input_is_cleaned() {
     let texts =
         Vec::from_iter((0..400).map(|at| format!("{} Page {at}.", sentence(at % 300, 150))));
-    let sandbox = Sandbox::default();
-    sandbox.write("a.jsonl", jsonl(&texts));
+    let sandbox = Sandbox::with_file("a.jsonl", jsonl(&texts));
     let split = |input: &str| {
         sandbox.run(&format!("corpus-split {input} --output-dir split --method sequential --validation-fraction 0.3")).ok()
     };

@@ -58,8 +58,7 @@ impl Cleaned {
 
     #[track_caller]
     fn of<T: AsRef<str>>(texts: &[T], flags: &str) -> Self {
-        let sandbox = Sandbox::default();
-        sandbox.write("a.jsonl", jsonl(texts));
+        let sandbox = Sandbox::with_file("a.jsonl", jsonl(texts));
         let cleaned = Self::by(&sandbox, &format!("a.jsonl {flags}"));
         assert_eq!(
             cleaned.counts["bytes_read"],

@@ -1,32 +1,12 @@
 //! Corpora in the layouts and containers in which they are published.
 
-use std::io::Write;
-use std::sync::Arc;
-
 use parquet::data_type::{ByteArrayType, Int32Type};
-use testkit::{Ran, Sandbox};
 
-fn split(sandbox: &Sandbox, arguments: &str) -> Ran {
-    sandbox.run(&format!("corpus-split --output-dir out --validation-fraction 0 {arguments}"))
-}
-
-fn split_file(name: &str, content: impl AsRef<[u8]>, flags: &str) -> (Ran, String) {
-    let sandbox = Sandbox::default();
-    sandbox.write(name, content);
-    let ran = split(&sandbox, &format!("{name} {flags}"));
-    (ran, std::fs::read_to_string(sandbox.path("out/train.txt")).unwrap_or_default())
-}
+use super::*;
 
 #[track_caller]
 fn assert_reads_in_silence(name: &str, content: impl AsRef<[u8]>, flags: &str, expected: &str) {
-    let (ran, text) = split_file(name, content, flags);
-    assert_eq!((ran.ok().stderr.as_str(), text.as_str()), ("", expected));
-}
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
+    assert_eq!(assert_reads(name, content, flags, expected).stderr, "");
 }
 
 #[test]
@@ -44,7 +24,7 @@ fn a_structure_is_warned_of_with_the_flag_that_reads_it() {
     ] {
         for name in ["corpus", "corpus.txt"] {
             let saved = format!("\u{feff}{}", unit.repeat(9).replace('\n', "\r\n"));
-            split_file(name, &saved, "").0.exits(0, &["warning", flag]);
+            read_file(name, &saved, "").exits(0, &["warning", flag]);
             assert_reads_in_silence(name, &saved, flag, &expected.repeat(9));
         }
     }
@@ -54,28 +34,20 @@ fn a_structure_is_warned_of_with_the_flag_that_reads_it() {
         ("# sent_id = 1\n1\tA\tDET\n2\tcat\tNOUN\n\n", "CoNLL"),
         ("<!DOCTYPE html>\n", "markup"),
     ] {
-        split_file("a.txt", unit.repeat(30), "").0.exits(0, &[words]);
+        read_file("a.txt", unit.repeat(30), "").exits(0, &[words]);
     }
-    assert_reads_in_silence(
-        "a.txt",
-        "A paragraph.\n\n".repeat(30),
-        "",
-        &"A paragraph.\n".repeat(30),
-    );
+    let paragraphs = "A paragraph.\n\n".repeat(30);
+    assert_reads_in_silence("a.txt", paragraphs, "", &"A paragraph.\n".repeat(30));
 }
 
 #[test]
 fn a_named_format_is_held_to() {
-    split_file("a", "stray\n", "--input-format wikiextractor").0.fails(&["a:1", "outside <doc>"]);
-    split_file("a", "<doc id=\"1\">\ncut", "--input-format wikiextractor")
-        .0
+    read_file("a", "stray\n", "--input-format wikiextractor").fails(&["a:1", "outside <doc>"]);
+    read_file("a", "<doc id=\"1\">\ncut", "--input-format wikiextractor")
         .fails(&["a:1", "ends inside"]);
-    split_file("a-words.txt", "1\tthe\t900\n", "--input-format leipzig")
-        .0
-        .fails(&["-sentences.txt"]);
-    let sandbox = Sandbox::default();
-    sandbox.write("corpus/part.dat", "id,text\n1,a\n");
-    split(&sandbox, "corpus --input-format csv").ok();
+    read_file("a-words.txt", "1\tthe\t900\n", "--input-format leipzig").fails(&["-sentences.txt"]);
+    let sandbox = Sandbox::with_file("corpus/part.dat", "id,text\n1,a\n");
+    read_all(&sandbox, "corpus --input-format csv").ok();
     assert_eq!(sandbox.read("out/train.txt"), "a\n");
 }
 
@@ -84,39 +56,36 @@ fn quotation_marks_in_tsv_are_kept_or_named() {
     let (table, text) = ("1\tPlain.\n2\t\"Quoted.\"\n", "Plain.\n\"Quoted.\"\n");
     assert_reads_in_silence("a.txt", table, "--text-column 1 --delimiter tab", text);
     assert_reads_in_silence("a.tsv", table, "--text-column 1 --no-quoting", text);
-    split_file("a.tsv", table, "--text-column 1").0.exits(0, &["a.tsv:2", "--no-quoting"]);
-    assert_reads_in_silence(
-        "a.tsv",
-        "1\t\"All.\"\n2\t\"Quoted.\"\n",
-        "--text-column 1",
-        "All.\nQuoted.\n",
-    );
+    read_file("a.tsv", table, "--text-column 1").exits(0, &["a.tsv:2", "--no-quoting"]);
+    let all_quoted = "1\t\"All.\"\n2\t\"Quoted.\"\n";
+    assert_reads_in_silence("a.tsv", all_quoted, "--text-column 1", "All.\nQuoted.\n");
 }
 
 #[test]
 fn containers_are_read_as_their_own_tools_read_them() {
-    let padded = [gzip("a\n"), vec![0; 70_000], gzip("b\n"), vec![0; 512]].concat();
+    let padded =
+        [compressed("gz", "a\n"), vec![0; 70_000], compressed("gz", "b\n"), vec![0; 512]].concat();
     assert_reads_in_silence("a.txt.gz", &padded, "", "a\nb\n");
     assert_reads_in_silence("download", &padded, "", "a\nb\n");
     let mut long = zstd::Encoder::new(Vec::new(), 1).unwrap();
     long.window_log(31).and_then(|()| long.write_all(b"a\n")).and_then(|()| long.flush()).unwrap();
     assert_reads_in_silence("a.zst", long.finish().unwrap(), "", "a\n");
 
-    let (ran, text) = split_file("a.jsonl", r#"{"text": "a \ud83d\ude00 \ud83d"}"#, "");
-    ran.exits(0, &["a.jsonl:1", "surrogate"]);
-    assert_eq!(text, "a 😀 \u{fffd}\n");
+    let surrogates = r#"{"text": "a \ud83d\ude00 \ud83d"}"#;
+    assert_reads("a.jsonl", surrogates, "", "a 😀 \u{fffd}\n")
+        .exits(0, &["a.jsonl:1", "surrogate"]);
 }
 
 #[test]
 fn what_is_not_read_is_named_for_what_it_is() {
     let tar = format!("{:\0<257}ustar\x0000{:\0<300}", "a.txt", "");
     for (name, content, what) in [
-        ("a.tar.gz", gzip(&tar), "a tar archive"),
+        ("a.tar.gz", compressed("gz", &tar), "a tar archive"),
         ("a.csv", b"PK\x03\x04\x14\0".into(), "a zip archive"),
         ("a.arrow", b"\xff\xff\xff\xff\x10\0".into(), "an Arrow file"),
         ("part-0", b"PAR1\x15\0".into(), "--input-format parquet"),
     ] {
-        split_file(name, content, "--skip-invalid").0.fails(&[name, what]);
+        read_file(name, content, "--skip-invalid").fails(&[name, what]);
     }
 }
 
@@ -128,45 +97,25 @@ fn a_row_of_millions_of_fields_is_refused_in_little_memory() {
         (format!("text{commas}"), ""),
         (commas, "--text-column 1"),
     ] {
-        let sandbox = Sandbox::default();
-        sandbox.write("a.csv", table);
+        let sandbox = Sandbox::with_file("a.csv", table);
         let line = format!("corpus-split a.csv --output-dir out --threads 1 {flags}");
         sandbox.limited("-v 900000", &line).fails(&["a.csv:", "limit of 100,000 fields"]);
     }
 }
 
-/// Two rows of a `text` column: strings or, as Arrow stores a column without any, of the type null.
-fn parquet_part(texts: Option<[&str; 2]>) -> Vec<u8> {
-    let column = if texts.is_some() { "binary text (STRING)" } else { "int32 text (UNKNOWN)" };
-    let schema =
-        parquet::schema::parser::parse_message_type(&format!("message m {{ optional {column}; }}"));
-    let mut file = parquet::file::writer::SerializedFileWriter::new(
-        Vec::new(),
-        Arc::new(schema.unwrap()),
-        Arc::default(),
-    )
-    .unwrap();
-    let mut group = file.next_row_group().unwrap();
-    let mut column = group.next_column().unwrap().unwrap();
-    let written = match texts {
-        Some(texts) => {
-            column.typed::<ByteArrayType>().write_batch(&texts.map(Into::into), Some(&[1, 1]), None)
-        }
-        None => column.typed::<Int32Type>().write_batch(&[], Some(&[0, 0]), None),
-    };
-    written.and_then(|_| column.close()).and_then(|()| group.close()).unwrap();
-    file.into_inner().unwrap()
-}
-
 #[test]
 fn a_folder_that_spark_wrote_gives_its_rows() {
     let sandbox = Sandbox::default();
-    sandbox.write("data/part-0.parquet", parquet_part(None));
-    sandbox.write("data/part-1.parquet", parquet_part(Some(["a", "b"])));
-    sandbox.write("data/_common_metadata", parquet_part(None));
+    // Arrow gives a column without any value the type null.
+    let nulls = parquet_file::<Int32Type>("int32 text (UNKNOWN)", &[&[]], &[0, 0]);
+    let texts = ["a", "b"].map(Into::into);
+    let texts = parquet_file::<ByteArrayType>("binary text (STRING)", &[&texts], &[1, 1]);
+    sandbox.write("data/part-0.parquet", &nulls);
+    sandbox.write("data/part-1.parquet", texts);
+    sandbox.write("data/_common_metadata", nulls);
     sandbox.write("data/_committed_1", r#"{"added": ["part-0.parquet"]}"#);
     sandbox.write("data/_SUCCESS", "");
-    split(&sandbox, "data").exits(0, &["left out 3", "Spark", "2 of 4 records have no text"]);
+    read_all(&sandbox, "data").exits(0, &["left out 3", "Spark", "2 of 4 records have no text"]);
     assert_eq!(sandbox.read("out/train.txt"), "a\nb\n");
 }
 
@@ -176,7 +125,7 @@ fn a_source_that_came_out_empty_is_named() {
     sandbox.write("corpus/books/a.txt", "text\n");
     sandbox.write("corpus/wiki/wiki.txt", "\n");
     std::fs::create_dir_all(sandbox.path("corpus/news/2020")).unwrap();
-    split(&sandbox, "corpus --quiet").exits(
+    read_all(&sandbox, "corpus --quiet").exits(
         0,
         &["1 file(s) are empty", "corpus/wiki/wiki.txt", "1 folder(s) are empty", "corpus/news\n"],
     );
@@ -186,12 +135,11 @@ fn a_source_that_came_out_empty_is_named() {
 fn documents_of_any_length_a_tab_in_a_sentence_and_escaped_markup_are_understood() {
     for sentences in [2, 250] {
         let text = ("One.\n".repeat(sentences) + "\n").repeat(9);
-        split_file("a.txt", text, "").0.exits(0, &["--document paragraph"]);
+        read_file("a.txt", text, "").exits(0, &["--document paragraph"]);
     }
     let leipzig = "1\tA.\n".repeat(20) + "2\tB\tC.\n";
-    split_file("a.txt", &leipzig, "").0.exits(0, &["--input-format leipzig"]);
-    let (ran, text) = split_file("a.txt", &leipzig, "--input-format leipzig");
-    assert_eq!(text.lines().count(), 21, "{ran:?}");
+    read_file("a.txt", &leipzig, "").exits(0, &["--input-format leipzig"]);
+    assert_reads("a.txt", &leipzig, "--input-format leipzig", &("A.\n".repeat(20) + "B\tC.\n"));
     let escaped = "<doc id=\"1\">\nR&amp;D &lt;b&gt; &amp;lt;\n</doc>\n";
     assert_reads_in_silence("a", escaped, "--input-format wikiextractor", "R&D <b> &lt;\n");
 }

@@ -1,40 +1,10 @@
 //! Files as people save them give the documents of the clean file, or a message with the cause.
 
-use std::io::Write;
-use std::sync::Arc;
+use parquet::data_type::ByteArrayType;
 
-use testkit::{Ran, Sandbox};
+use super::*;
 
 const CLEAN: &str = "Première ligne, \"citée\"; null\nNA\nlast one\n";
-
-fn split(sandbox: &Sandbox, input: &str, flags: &str) -> Ran {
-    sandbox.run(&format!("corpus-split {input} --output-dir out --validation-fraction 0 {flags}"))
-}
-
-#[track_caller]
-fn assert_reads(
-    name: &str,
-    content: impl AsRef<[u8]>,
-    flags: &str,
-    expected: &str,
-) -> serde_json::Value {
-    let sandbox = Sandbox::default();
-    sandbox.write(name, content);
-    split(&sandbox, name, flags).ok();
-    assert_eq!(sandbox.read("out/train.txt"), expected);
-    let read = sandbox.json("out/split.json")["counts"]["read"].clone();
-    let fates = ["kept", "blank", "header", "without_text", "invalid"]
-        .map(|fate| read[fate].as_u64().unwrap());
-    assert_eq!(read["records"], fates.iter().sum::<u64>());
-    read
-}
-
-#[track_caller]
-fn assert_refused(name: &str, content: impl AsRef<[u8]>, flags: &str, words: &[&str]) {
-    let sandbox = Sandbox::default();
-    sandbox.write(name, content);
-    split(&sandbox, name, flags).fails(words);
-}
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(bytes).collect()
@@ -78,23 +48,23 @@ fn bad_bytes_are_refused_with_their_line_and_read_with_the_named_flags() {
     let legacy = b"good\r\ncaf\xe9\r\nfine";
     assert_refused("a.txt", legacy, "", &["a.txt:2:", "0xE9", "--encoding", "--skip-invalid"]);
     assert_reads("a.txt", legacy, "--encoding latin1", "good\ncafé\nfine\n");
-    assert_eq!(assert_reads("a.txt", legacy, "--skip-invalid", "good\nfine\n")["invalid"], 1);
+    let ran = assert_reads("a.txt", legacy, "--skip-invalid", "good\nfine\n");
+    assert_eq!(records(&ran, "invalid"), 1);
     assert_reads("a.txt", legacy, "--skip-invalid --document paragraph", "good fine\n");
     assert_refused("a.txt", b"ok\n\x81\x20\n", "--encoding shift_jis", &["a.txt:2:", "Shift_JIS"]);
     let long = "word ".repeat(300_000);
     let damaged = [long.as_bytes(), b"b\xffd ", long.as_bytes()].concat();
-    assert_eq!(
-        assert_reads("a.txt", damaged, "--skip-invalid", &format!("{long}{}\n", long.trim_end()))["invalid"],
-        1
-    );
+    let ran =
+        assert_reads("a.txt", damaged, "--skip-invalid", &format!("{long}{}\n", long.trim_end()));
+    assert_eq!(records(&ran, "invalid"), 1);
     assert_refused("a.csv", b"text\nok\ncaf\xe9\n", "", &["a.csv:3:", "--encoding"]);
 }
 
 #[test]
 fn tables() {
     let titled = "Export of \"May\nsep=;\n\nId; TEXT ;n\n1;a, b;2\n;;\n2;;3\n3; \"c;d\" ;4;\n";
-    let read = assert_reads("a.csv", titled, "", "a, b\nc;d\n");
-    assert!(read["header"] == 4 && read["blank"] == 1 && read["without_text"] == 1);
+    let ran = assert_reads("a.csv", titled, "", "a, b\nc;d\n");
+    assert_eq!(["header", "blank", "without_text"].map(|fate| records(&ran, fate)), [4, 1, 1]);
     assert_reads("a.csv", "text\na, b; c\n\"d, e\"\n", "", "a, b; c\nd, e\n");
     assert_reads("a.csv", "id\ttext\n1\ta,b\n", "", "a,b\n");
     assert_reads("a.csv", "id|body\n1|a,b\n", "--delimiter | --text-column Body", "a,b\n");
@@ -106,18 +76,10 @@ fn tables() {
     assert_refused("a.csv", "text,Text\na,b\n", "", &["a.csv:1:", "more than once"]);
     assert_refused("a.csv", "id,text\n1,a\n2,b, c\n", "", &["a.csv:3:", "3 fields"]);
 
-    assert_refused(
-        "a.csv",
-        "id,body,kind\n1,a,image\n2,b,text\n3,c,video\n",
-        "",
-        &["id, body, kind"],
-    );
-    assert_refused(
-        "a.csv",
-        "id,text,n\n1,\"He said \"no\", ok\"\n",
-        "",
-        &["a.csv:2:", "closing quote"],
-    );
+    let text_as_value = "id,body,kind\n1,a,image\n2,b,text\n3,c,video\n";
+    assert_refused("a.csv", text_as_value, "", &["id, body, kind"]);
+    let inner_quotes = "id,text,n\n1,\"He said \"no\", ok\"\n";
+    assert_refused("a.csv", inner_quotes, "", &["a.csv:2:", "closing quote"]);
     assert_refused("a.csv", "Hello, world\nBye, you\n", "--text-column 0", &["--delimiter"]);
     assert_reads("a.csv.001", "Text\nid,text\n1,a\nid,text\n2,b\n", "", "a\nb\n");
 
@@ -129,46 +91,28 @@ fn tables() {
 #[test]
 fn tsv_with_and_without_quoting() {
     let raw = "id\ttext\n1\t\"Well,\" she said.\n2\t\"It opens here\n3\tand ends here\"\n4\t\"never closed\n";
-    assert_reads(
-        "a.tsv",
-        raw,
-        "",
-        "\"Well,\" she said.\n\"It opens here\nand ends here\"\n\"never closed\n",
-    );
-    assert_reads(
-        "a.tsv",
-        "id\ttext\n1\t\"two\nlines \"\"q\"\"\"\n2\t\"a\tb\"\n",
-        "",
-        "two lines \"q\"\na\tb\n",
-    );
+    let as_written = "\"Well,\" she said.\n\"It opens here\nand ends here\"\n\"never closed\n";
+    assert_reads("a.tsv", raw, "", as_written);
+    let quoted = "id\ttext\n1\t\"two\nlines \"\"q\"\"\"\n2\t\"a\tb\"\n";
+    assert_reads("a.tsv", quoted, "", "two lines \"q\"\na\tb\n");
     assert_reads("a.tsv", "a\tb\ttext\n\"x\ty\"\tz\n", "", "z\n");
 }
 
 #[test]
 fn json_lines() {
     let sparse = "{\"text\":\"a\"}\n{\"text\":null}\n{\"text\":\"\"}\n{\"id\":1}\n{\"text\":7}\n";
-    assert_eq!(assert_reads("a.jsonl", sparse, "", "a\n7\n")["without_text"], 3);
+    assert_eq!(records(&assert_reads("a.jsonl", sparse, "", "a\n7\n"), "without_text"), 3);
     assert_reads("a.jsonl", r#"{"text":"a\u0000b","other":"\ud83d"}"#, "", "a b\n");
-    assert_refused(
-        "a.jsonl",
-        "{\"body\":\"a\",\"id\":1}\n",
-        "",
-        &["no record has \"text\"", "body, id"],
-    );
-    assert_refused(
-        "a.jsonl",
-        "{\"text\":\"a\"}\n{\"text\":\"b\n",
-        "",
-        &["a.jsonl:2:", "--skip-invalid"],
-    );
-    assert_refused("a.jsonl", "{\"text\":[\"a\"]}\n", "", &["a.jsonl:1:", "a list"]);
     assert_refused("a.json", "[\n{\"text\":\"a\"}\n]\n", "", &["a.json:1:", "one object a line"]);
-    assert_refused(
-        "a.jsonl",
-        format!("{{\"text\":{}", "[".repeat(100_000)),
-        "",
-        &["a.jsonl:1:", "not a JSON object"],
-    );
+    let deep = format!("{{\"text\":{}", "[".repeat(100_000));
+    for (lines, words) in [
+        ("{\"body\":\"a\",\"id\":1}\n", ["no record has \"text\"", "body, id"]),
+        ("{\"text\":\"a\"}\n{\"text\":\"b\n", ["a.jsonl:2:", "--skip-invalid"]),
+        ("{\"text\":[\"a\"]}\n", ["a.jsonl:1:", "a list"]),
+        (&deep, ["a.jsonl:1:", "not a JSON object"]),
+    ] {
+        assert_refused("a.jsonl", lines, "", &words);
+    }
 }
 
 #[test]
@@ -178,9 +122,8 @@ fn json_lines_from_python_may_hold_nan() {
         r#"{"text": NaN}"#,
         r#"{"NaN": {"deep": NaN}, "text": "to Infinity"}"#,
     ];
-    let counts =
-        assert_reads("a.jsonl", lines.join("\n"), "", "NaN is \"NaN\", é \\\nto Infinity\n");
-    assert_eq!(counts["without_text"], 1);
+    let ran = assert_reads("a.jsonl", lines.join("\n"), "", "NaN is \"NaN\", é \\\nto Infinity\n");
+    assert_eq!(records(&ran, "without_text"), 1);
     assert_refused("a.jsonl", lines[1], "", &["holds no text", "--text-column"]);
     for broken in [r#"{"a": NaN, "text": "open"#, r#"{"a": NaNa, "text": "b"}"#, "NaN"] {
         assert_refused("a.jsonl", broken, "", &["a.jsonl:1:", "not a JSON object"]);
@@ -189,29 +132,8 @@ fn json_lines_from_python_may_hold_nan() {
 
 #[test]
 fn every_stream_of_an_archive_is_read_and_a_truncated_one_is_refused() {
-    fn packed<W: Write>(
-        mut encoder: W,
-        text: &str,
-        finish: fn(W) -> std::io::Result<Vec<u8>>,
-    ) -> Vec<u8> {
-        encoder.write_all(text.as_bytes()).unwrap();
-        finish(encoder).unwrap()
-    }
     for extension in ["gz", "bz2", "xz", "zst"] {
-        let pack = |text| match extension {
-            "gz" => {
-                packed(flate2::write::GzEncoder::new(Vec::new(), Default::default()), text, |w| {
-                    w.finish()
-                })
-            }
-            "bz2" => {
-                packed(bzip2::write::BzEncoder::new(Vec::new(), Default::default()), text, |w| {
-                    w.finish()
-                })
-            }
-            "xz" => packed(liblzma::write::XzEncoder::new(Vec::new(), 1), text, |w| w.finish()),
-            _ => zstd::encode_all(text.as_bytes(), 1).unwrap(),
-        };
+        let pack = |text| compressed(extension, text);
         let (name, both) =
             (format!("a.csv.{extension}"), [pack("id,text\n1,a\n"), pack("2,b\n")].concat());
         assert_reads(&name, &both, "", "a\nb\n");
@@ -221,25 +143,9 @@ fn every_stream_of_an_archive_is_read_and_a_truncated_one_is_refused() {
 
 #[test]
 fn parquet_with_nulls_and_several_row_groups() {
-    use parquet::data_type::ByteArrayType;
-    let schema =
-        parquet::schema::parser::parse_message_type("message m { optional binary Text (UTF8); }")
-            .unwrap();
-    let mut writer = parquet::file::writer::SerializedFileWriter::new(
-        Vec::new(),
-        Arc::new(schema),
-        Arc::default(),
-    )
-    .unwrap();
-    for text in ["a\nb", "é"] {
-        let mut group = writer.next_row_group().unwrap();
-        let mut column = group.next_column().unwrap().unwrap();
-        column.typed::<ByteArrayType>().write_batch(&[text.into()], Some(&[0, 1]), None).unwrap();
-        column.close().unwrap();
-        group.close().unwrap();
-    }
-    let file = writer.into_inner().unwrap();
-    assert_eq!(assert_reads("a.parquet", &file, "", "a b\né\n")["without_text"], 2);
+    let groups = [&["a\nb".into()][..], &["é".into()]];
+    let file = parquet_file::<ByteArrayType>("binary Text (UTF8)", &groups, &[0, 1]);
+    assert_eq!(records(&assert_reads("a.parquet", &file, "", "a b\né\n"), "without_text"), 2);
     assert_reads("a.parquet.gz", &file, "", "a b\né\n");
     assert_reads("a.parquet.zst", zstd::encode_all(&file[..], 1).unwrap(), "", "a b\né\n");
     assert_refused("a.parquet", &file, "--text-column body", &["the columns are: Text"]);
@@ -268,14 +174,9 @@ fn a_folder_is_walked_in_order_and_what_is_left_out_is_said() {
 
 #[test]
 fn hard_wrapped_text_gets_a_warning() {
-    let sandbox = Sandbox::default();
-    sandbox.write(
-        "wrapped.txt",
-        "this line runs on to the right margin of the page and then it just\n".repeat(40),
-    );
-    sandbox.write("sentences.txt", testkit::corpus(500));
-    split(&sandbox, "wrapped.txt", "").exits(0, &["--document paragraph"]);
-    assert_eq!(split(&sandbox, "sentences.txt", "").ok().stderr, "");
+    let wrapped = "this line runs on to the right margin of the page and then it just\n".repeat(40);
+    read_file("wrapped.txt", wrapped, "").exits(0, &["--document paragraph"]);
+    assert_eq!(read_file("sentences.txt", testkit::corpus(500), "").ok().stderr, "");
 }
 
 #[test]
@@ -296,13 +197,11 @@ fn where_a_reading_is_in_doubt_a_warning_names_the_line() {
         ("a.tsv", "text\n\"opens\nand 5\"\n", "a.tsv:2: a quote opens here"),
         ("wiki_00", "{\"text\": \"a\"}\n", "wiki_00:1: this looks like JSON"),
     ] {
-        let sandbox = Sandbox::default();
-        sandbox.write(name, content);
-        split(&sandbox, name, "--quiet").exits(0, &[warning]);
+        read_file(name, content, "--quiet").exits(0, &[warning]);
     }
     let sandbox = Sandbox::default();
     ["books/a.txt", "out/news.txt"].iter().for_each(|name| sandbox.write(name, "text"));
-    split(&sandbox, ".", "").exits(0, &["left out 1 output folder"]);
+    read_all(&sandbox, ".").exits(0, &["left out 1 output folder"]);
 }
 
 #[test]

@@ -2,10 +2,17 @@
 
 use std::collections::HashSet;
 
-use testkit::Sandbox;
+use super::*;
 
 fn numbered(range: std::ops::Range<usize>) -> String {
     range.map(|n| format!("document number {n}.\n")).collect()
+}
+
+/// Splits `a.txt` into `out`, and returns the manifest's counts.
+#[track_caller]
+fn counts_of(sandbox: &Sandbox, flags: &str) -> serde_json::Value {
+    let line = format!("corpus-split a.txt --output-dir out {flags} --json");
+    sandbox.run(&line).ok().json()["counts"].take()
 }
 
 fn lines(sandbox: &Sandbox, name: &str) -> HashSet<String> {
@@ -17,13 +24,11 @@ fn by_hash_no_document_is_lost_shared_or_moved_when_the_corpus_grows() {
     let sandbox = Sandbox::default();
     sandbox.write("a.txt", numbered(0..3000) + &numbered(0..500));
     sandbox.write("b.txt", numbered(3000..5000));
-    let counts =
-        &sandbox.run("corpus-split a.txt --output-dir one --test-fraction 0.2 --json").ok().json()
-            ["counts"];
+    let counts = counts_of(&sandbox, "--test-fraction 0.2");
     sandbox.run("corpus-split b.txt a.txt --output-dir two --test-fraction 0.2").ok();
     let mut all = HashSet::new();
     for (side, share) in [("train", 0.7), ("validation", 0.1), ("test", 0.2)] {
-        let (file, grown) = (format!("one/{side}.txt"), format!("two/{side}.txt"));
+        let (file, grown) = (format!("out/{side}.txt"), format!("two/{side}.txt"));
         assert_eq!(counts[side], sandbox.read(&file).lines().count());
         assert!((counts[side].as_f64().unwrap() / 3500.0 - share).abs() < 0.03);
         assert!(lines(&sandbox, &file).is_subset(&lines(&sandbox, &grown)));
@@ -31,13 +36,12 @@ fn by_hash_no_document_is_lost_shared_or_moved_when_the_corpus_grows() {
     }
     assert_eq!(all.len(), 3000);
     sandbox.run("corpus-split a.txt --output-dir other --test-fraction 0.2 --seed 1").ok();
-    assert_ne!(sandbox.read("one/test.txt"), sandbox.read("other/test.txt"));
+    assert_ne!(sandbox.read("out/test.txt"), sandbox.read("other/test.txt"));
 }
 
 #[test]
 fn sequential_takes_the_first_lines_and_reports_the_overlap() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", "a\nb\nc\nd\ne\nf\nx\na\nx\nb\n");
+    let sandbox = Sandbox::with_file("a.txt", "a\nb\nc\nd\ne\nf\nx\na\nx\nb\n");
     let command = "corpus-split a.txt --output-dir out --method sequential --validation-fraction 0.2 --test-fraction 0.2";
     sandbox.run(command).exits(0, &["2 held-out documents (50.0%) are also in the training set"]);
     assert_eq!(
@@ -45,11 +49,8 @@ fn sequential_takes_the_first_lines_and_reports_the_overlap() {
         ["a\nb\nc\nd\ne\nf\n", "x\na\n", "x\nb\n"]
     );
     let counts = &sandbox.json("out/split.json")["counts"];
-    assert!(
-        ["validation_in_train", "test_in_train", "test_in_validation"]
-            .iter()
-            .all(|key| counts[key] == 1)
-    );
+    let overlaps = ["validation_in_train", "test_in_train", "test_in_validation"];
+    assert!(overlaps.iter().all(|key| counts[key] == 1));
 
     let counts = &sandbox.run(&format!("{command} --dedup --json")).ok().json()["counts"];
     assert_eq!((&counts["duplicates"], &counts["train"]), (&3.into(), &4.into()));
@@ -106,14 +107,11 @@ fn missing_empty_and_tiny_inputs_are_refused() {
     sandbox.write("a.txt", numbered(0..200));
     sandbox.write("blank.txt", " \n\n");
     sandbox.write("one.txt", "alone\n");
-    sandbox
-        .run("corpus-split nowhere.txt --output-dir out")
-        .fails(&["nowhere.txt", "No such file"]);
-    sandbox.run("corpus-split a.txt blank.txt --output-dir out").fails(&["blank.txt", "empty"]);
-    sandbox.run("corpus-split one.txt --output-dir out").fails(&["would be empty", "1 document"]);
-    sandbox
-        .run("corpus-split a.txt --output-dir out --test-fraction 0.9")
-        .fails(&["nothing to train on"]);
+    let split = |arguments| sandbox.run(&format!("corpus-split {arguments} --output-dir out"));
+    split("nowhere.txt").fails(&["nowhere.txt", "No such file"]);
+    split("a.txt blank.txt").fails(&["blank.txt", "empty"]);
+    split("one.txt").fails(&["would be empty", "1 document"]);
+    split("a.txt --test-fraction 0.9").fails(&["nothing to train on"]);
     assert!(sandbox.files("out").is_empty(), "a run that wrote nothing lays claim to nothing");
 }
 
@@ -145,12 +143,9 @@ fn a_recipe_gives_defaults_and_flags_win() {
 
 #[test]
 fn a_limit_in_megabytes_lowers_the_validation_fraction_and_never_raises_it() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", numbered(10_000..60_000));
+    let sandbox = Sandbox::with_file("a.txt", numbered(10_000..60_000));
     let held_out = |megabytes: f64| {
-        sandbox
-            .run(&format!("corpus-split a.txt --output-dir out --max-validation-mb {megabytes}"))
-            .ok();
+        counts_of(&sandbox, &format!("--max-validation-mb {megabytes}"));
         sandbox.read("out/validation.txt").len() as f64 / 1e6
     };
     assert!((0.045..0.055).contains(&held_out(0.05)));
@@ -162,9 +157,8 @@ fn a_limit_below_the_size_of_one_document_still_holds_one_out() {
     let sandbox = Sandbox::default();
     sandbox.write("a.txt", numbered(10_000..12_000).replace('\n', &(" long".repeat(400) + "\n")));
     for seed in 0..5 {
-        let flags = format!("--output-dir out --max-validation-mb 0.001 --seed {seed} --json");
-        let report = sandbox.run(&format!("corpus-split a.txt {flags}")).ok().json();
-        assert!((1..20).contains(&report["counts"]["validation"].as_u64().unwrap()), "{report}");
+        let counts = counts_of(&sandbox, &format!("--max-validation-mb 0.001 --seed {seed}"));
+        assert!((1..20).contains(&counts["validation"].as_u64().unwrap()), "{counts}");
     }
 }
 
@@ -173,8 +167,7 @@ fn every_held_out_page_of_one_template_counts_as_a_near_copy() {
     let sandbox = Sandbox::default();
     let template = String::from_iter((0..300).map(|word| format!("word{word} ")));
     sandbox.write("a.txt", String::from_iter((0..1000).map(|page| format!("{template}{page}\n"))));
-    let split = "corpus-split a.txt --output-dir out --validation-fraction 0.3 --json";
-    let counts = &sandbox.run(split).ok().json()["counts"];
+    let counts = counts_of(&sandbox, "--validation-fraction 0.3");
     assert_eq!(counts["near_copies"]["found"], counts["validation"]);
 }
 
@@ -184,20 +177,16 @@ fn a_users_own_files_are_read_whatever_their_names() {
     for name in ["clean.json", "removed.jsonl", "other.json"] {
         sandbox.write(&format!("in/{name}"), format!("{{\"text\": \"from {name}\"}}\n"));
     }
-    let split =
-        "corpus-split in --input-format jsonl --output-dir out --validation-fraction 0 --json";
-    assert_eq!(sandbox.run(split).ok().json()["counts"]["train"], 3);
+    let ran = read_all(&sandbox, "in --input-format jsonl --json");
+    assert_eq!(ran.ok().json()["counts"]["train"], 3);
 }
 
 #[test]
 fn a_few_documents_fill_both_sides_with_any_seed() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", numbered(0..3));
+    let sandbox = Sandbox::with_file("a.txt", numbered(0..3));
     for seed in 0..10 {
-        let flags = format!("--validation-fraction 0.2 --seed {seed} --json");
-        let report =
-            sandbox.run(&format!("corpus-split a.txt --output-dir out {flags}")).ok().json();
-        let sizes = ["train", "validation"].map(|side| report["counts"][side].as_u64().unwrap());
+        let counts = counts_of(&sandbox, &format!("--validation-fraction 0.2 --seed {seed}"));
+        let sizes = ["train", "validation"].map(|side| counts[side].as_u64().unwrap());
         assert!(sizes == [2, 1] || sizes == [1, 2], "{sizes:?}");
     }
 }

@@ -270,8 +270,7 @@ fn lost_text_is_measured_in_characters() {
 
 #[test]
 fn a_tokenizer_in_the_output_folder_is_used_again_but_not_replaced() {
-    let sandbox = Sandbox::default();
-    sandbox.write("text.txt", "a cat\n".repeat(9));
+    let sandbox = Sandbox::with_file("text.txt", "a cat\n".repeat(9));
     sandbox.run("vocab-train text.txt --output-dir vocab --vocab-size 100 --replace c=k").ok();
     let write = "shard-writer text.txt --output-dir out --tokenizer";
     sandbox.run(&format!("{write} vocab")).ok();

@@ -29,11 +29,21 @@ fn check(sandbox: &Sandbox, server: &Server, line: &str, variables: &[(&str, &st
     Ran::from(server.serve(&mut command).envs(variables.iter().copied()).output().unwrap())
 }
 
-fn downloads(requests: &[Request]) -> Vec<&Request> {
-    requests
-        .iter()
-        .filter(|request| request.method == "GET" && request.file() == "vocab.txt")
-        .collect()
+fn is_download(request: &Request) -> bool {
+    request.method == "GET" && request.file() == "vocab.txt"
+}
+
+fn has_token(request: &Request) -> bool {
+    request.header("authorization").is_some()
+}
+
+/// Checks the model on `server` with an empty cache, and asserts that the cache then has it.
+#[track_caller]
+fn assert_downloads(server: &Server, variables: &[(&str, &str)]) -> Sandbox {
+    let sandbox = Sandbox::default();
+    check(&sandbox, server, CHECK, variables).ok();
+    assert_cached(&sandbox);
+    sandbox
 }
 
 #[track_caller]
@@ -84,12 +94,12 @@ fn what_is_not_the_file_never_enters_the_cache() {
     ] {
         let with_hash =
             |request: &Request| hub(request).with(&format!("x-linked-etag: \"{SHA256}\""));
-        let server = Server::start(move |request, _| {
-            match request.method == "GET" && request.file() == "vocab.txt" {
-                true => wrong.clone(),
-                false => with_hash(request),
-            }
-        });
+        let server =
+            Server::start(
+                move |request, _| {
+                    if is_download(request) { wrong.clone() } else { with_hash(request) }
+                },
+            );
         let sandbox = Sandbox::default();
         check(&sandbox, &server, CHECK, &[]).fails(&["owner/model/vocab.txt", cause]);
         assert!(!sandbox.path(&format!("{CACHE}/blobs/{SHA256}")).exists());
@@ -106,9 +116,7 @@ fn a_busy_hub_is_asked_again_and_is_not_blamed_on_the_name() {
         1 => busy(503),
         _ => hub(request),
     });
-    let sandbox = Sandbox::default();
-    check(&sandbox, &server, CHECK, &[]).ok();
-    assert_cached(&sandbox);
+    assert_downloads(&server, &[]);
     let ran = check(&Sandbox::default(), &Server::start(move |_, _| busy(503)), CHECK, &[]);
     assert!(!ran.fails(&["503", "again later"]).stderr.contains("check the name"));
 }
@@ -118,20 +126,14 @@ fn a_download_that_is_cut_or_stalls_goes_on_where_it_stopped() {
     for stalls in [false, true] {
         let server = Server::start(move |request, earlier| {
             let whole = hub(request);
-            match request.method == "GET" && downloads(earlier).is_empty() {
-                true => Answer {
-                    body: whole.body[..10].into(),
-                    length: Some(SPECIALS.len()),
-                    stalls,
-                    ..whole
-                },
-                false => whole,
+            if !is_download(request) || earlier.iter().any(is_download) {
+                return whole;
             }
+            Answer { body: whole.body[..10].into(), length: Some(SPECIALS.len()), stalls, ..whole }
         });
-        let sandbox = Sandbox::default();
-        check(&sandbox, &server, CHECK, &[("HF_HUB_DOWNLOAD_TIMEOUT", "1")]).ok();
-        assert_cached(&sandbox);
-        assert_eq!(downloads(&server.requests())[1].header("range"), Some("bytes=10-"));
+        assert_downloads(&server, &[("HF_HUB_DOWNLOAD_TIMEOUT", "1")]);
+        let second = server.requests().into_iter().filter(is_download).nth(1).unwrap();
+        assert_eq!(second.header("range"), Some("bytes=10-"));
     }
 }
 
@@ -146,14 +148,10 @@ fn a_mirror_may_redirect_have_a_path_and_give_any_etag() {
         }
         None => Answer::status(400),
     });
-    let (sandbox, endpoint) = (Sandbox::default(), format!("{}/api/hub/", mirror.address));
-    check(&sandbox, &mirror, CHECK, &[("HF_ENDPOINT", &endpoint), ("HF_TOKEN", "secret")]).ok();
-    assert_cached(&sandbox);
+    let endpoint = format!("{}/api/hub/", mirror.address);
+    let sandbox = assert_downloads(&mirror, &[("HF_ENDPOINT", &endpoint), ("HF_TOKEN", "secret")]);
     assert_eq!(sandbox.files(&format!("{CACHE}/blobs")).len(), 1);
-    let has_token = |server: &Server| {
-        server.requests().iter().any(|request| request.header("authorization").is_some())
-    };
-    assert!(has_token(&mirror) && !has_token(&origin));
+    assert!(mirror.requests().iter().any(has_token) && !origin.requests().iter().any(has_token));
 }
 
 #[test]
@@ -170,13 +168,8 @@ fn the_variables_mean_what_they_mean_in_python() {
         (Server::start(|request, _| hub(request)), Server::start(|_, _| Answer::status(403)));
     for home in ["~/hf", "$HOME/hf"] {
         let sandbox = Sandbox::default();
-        check(
-            &sandbox,
-            &server,
-            CHECK,
-            &[("HOME", sandbox.path("").to_str().unwrap()), ("HF_HOME", home)],
-        )
-        .ok();
+        let root = sandbox.path("").display().to_string();
+        check(&sandbox, &server, CHECK, &[("HOME", &root), ("HF_HOME", home)]).ok();
         assert_cached(&sandbox);
     }
     let through =
@@ -264,14 +257,12 @@ fn a_refusal_quotes_the_hubs_reason() {
 
 #[test]
 fn a_stale_token_stops_only_a_model_that_needs_one() {
-    let has_token = |request: &Request| request.header("authorization").is_some();
     let server = Server::start(move |request, _| match request.path.starts_with("/owner/model/") {
         _ if has_token(request) => Answer::status(401).with("x-error-message: It has expired"),
         true => hub(request),
         false => Answer::status(401).with("x-error-message: Log in"),
     });
-    let sandbox = Sandbox::default();
-    sandbox.write("hf/token", "hf_stale\n");
+    let sandbox = Sandbox::with_file("hf/token", "hf_stale\n");
     let public = check(&sandbox, &server, CHECK, &[]).exits(0, &["It has expired", "hf/token"]);
     assert_cached(&sandbox);
     assert_eq!(server.requests().into_iter().filter(has_token).count(), 1);

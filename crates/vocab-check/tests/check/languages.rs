@@ -5,9 +5,7 @@ use testkit::{Ran, SPECIALS, Sandbox};
 const TRAIN: &str = "vocab-train text.txt --output-dir vocab --vocab-size 2000";
 
 fn with_text(text: &str) -> Sandbox {
-    let sandbox = Sandbox::default();
-    sandbox.write("text.txt", format!("{text}\n").repeat(3));
-    sandbox
+    Sandbox::with_file("text.txt", format!("{text}\n").repeat(3))
 }
 
 fn check(sandbox: &Sandbox) -> Ran {
@@ -167,8 +165,7 @@ fn a_tokenizer_that_transformers_reads_otherwise_is_refused_by_every_tool() {
 
 #[test]
 fn a_rule_can_be_ignored_and_a_hook_checks_whole_folders() {
-    let sandbox = Sandbox::default();
-    sandbox.write("model/vocab.txt", format!("{SPECIALS}á\na\u{301}\n"));
+    let sandbox = Sandbox::with_file("model/vocab.txt", format!("{SPECIALS}á\na\u{301}\n"));
     sandbox.run("vocab-check model --strict").exits(1, &["normalization-twins"]);
     sandbox
         .run("vocab-check model --strict --ignore mojibake,normalization-twins")

@@ -9,15 +9,9 @@ fn findings(sandbox: &Sandbox, arguments: &str) -> Vec<String> {
     let report = ran.json();
     assert_eq!(ran.code, Some(i32::from(report["errors"] != 0)));
     let show = |finding: &Value| {
-        let text = |key: &str| finding[key].as_str().unwrap().to_owned();
-        format!(
-            "{}:{} {} {}: {}",
-            text("file"),
-            finding["line"],
-            text("severity"),
-            text("rule"),
-            text("message")
-        )
+        let keys = ["file", "severity", "rule", "message"];
+        let [file, severity, rule, message] = keys.map(|key| finding[key].as_str().unwrap());
+        format!("{file}:{} {severity} {rule}: {message}", finding["line"])
     };
     report["targets"][0]["findings"].as_array().unwrap().iter().map(show).collect()
 }
@@ -88,8 +82,7 @@ fn weights(rows: usize) -> Vec<u8> {
 
 #[test]
 fn faults_of_a_model_folder() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", testkit::corpus(200));
+    let sandbox = Sandbox::with_file("a.txt", testkit::corpus(200));
     sandbox.run("vocab-train a.txt --output-dir clean --vocab-size 100 --normalize none").ok();
     sandbox.write("clean/config.json", r#"{"vocab_size": 100, "pad_token_id": 0}"#);
     sandbox.write("clean/model.safetensors", weights(100));
@@ -97,74 +90,37 @@ fn faults_of_a_model_folder() {
         findings(&sandbox, "clean").iter().filter(|found| !found.contains(" note ")).count(),
         0
     );
-    let cases: [(&str, &str, Value, &str, &[&str]); 14] = [
-        ("tokenizer.json", "/model/vocab/a", json!(100), "error id-gap", &["no token has the id"]),
-        ("tokenizer.json", "/model/vocab/a", json!(0), "error id-gap", &["share the id 0"]),
-        (
-            "tokenizer.json",
-            "/model/vocab/a",
-            json!(100),
-            "error files-disagree",
-            &["m/vocab.txt", "100 in m/tokenizer.json"],
-        ),
-        (
-            "tokenizer.json",
-            "/model/vocab",
-            json!({ "a\n": 0 }),
-            "error unescaped-newline",
-            &["a<U+000A>"],
-        ),
-        ("tokenizer.json", "/added_tokens/4/id", json!(9), "error files-disagree", &["[MASK]"]),
-        (
-            "tokenizer.json",
-            "/post_processor/special_tokens/[CLS]/ids",
-            json!([101]),
-            "error files-disagree",
-            &["101"],
-        ),
-        (
-            "tokenizer.json",
-            "/truncation",
-            json!({ "max_length": 8 }),
-            "note stored-truncation",
-            &[],
-        ),
-        (
-            "tokenizer.json",
-            "/normalizer/lowercase",
-            json!(false),
-            "warning casing-mismatch",
-            &["lowercasing is off"],
-        ),
-        (
-            "tokenizer_config.json",
-            "/do_lower_case",
-            json!(false),
-            "error files-disagree",
-            &["do_lower_case", "m/tokenizer.json"],
-        ),
-        (
-            "tokenizer_config.json",
-            "/mask_token",
-            json!({ "content": "<mask>" }),
-            "error missing-special-token",
-            &["\"[MASK]\" on line"],
-        ),
-        (
-            "tokenizer_config.json",
-            "/pad_token",
-            json!("[SEP]"),
-            "error missing-special-token",
-            &["both"],
-        ),
-        ("config.json", "/vocab_size", json!(99), "error embedding-size", &["top id is 99"]),
-        ("config.json", "/vocab_size", json!(104), "error embedding-size", &["has 100 rows"]),
-        ("config.json", "/pad_token_id", json!(1), "error wrong-pad-id", &["has the id 0"]),
-    ];
-    for (file, pointer, value, start, words) in cases {
+    let assert_edit_gives = |file: &str, pointer: &str, value, start: &str, words: &[&str]| {
         sandbox.copy("clean", "m");
         sandbox.edit_json(&format!("m/{file}"), |json| *json.pointer_mut(pointer).unwrap() = value);
         assert_finds(&sandbox, "m", start, words);
+    };
+    let (disagree, missing) = ("error files-disagree", "error missing-special-token");
+    for (pointer, value, start, words) in [
+        ("/model/vocab/a", json!(100), "error id-gap", &["no token has the id"][..]),
+        ("/model/vocab/a", json!(0), "error id-gap", &["share the id 0"]),
+        ("/model/vocab/a", json!(100), disagree, &["m/vocab.txt", "100 in m/tokenizer.json"]),
+        ("/model/vocab", json!({ "a\n": 0 }), "error unescaped-newline", &["a<U+000A>"]),
+        ("/added_tokens/4/id", json!(9), disagree, &["[MASK]"]),
+        ("/post_processor/special_tokens/[CLS]/ids", json!([101]), disagree, &["101"]),
+        ("/truncation", json!({ "max_length": 8 }), "note stored-truncation", &[]),
+        ("/normalizer/lowercase", json!(false), "warning casing-mismatch", &["lowercasing is off"]),
+    ] {
+        assert_edit_gives("tokenizer.json", pointer, value, start, words);
+    }
+    for (pointer, value, start, words) in [
+        ("/do_lower_case", json!(false), disagree, &["do_lower_case", "m/tokenizer.json"][..]),
+        ("/mask_token", json!({ "content": "<mask>" }), missing, &["\"[MASK]\" on line"]),
+        ("/pad_token", json!("[SEP]"), missing, &["both"]),
+    ] {
+        assert_edit_gives("tokenizer_config.json", pointer, value, start, words);
+    }
+    for (pointer, value, start, word) in [
+        ("/vocab_size", json!(99), "error embedding-size", "top id is 99"),
+        ("/vocab_size", json!(104), "error embedding-size", "has 100 rows"),
+        ("/pad_token_id", json!(1), "error wrong-pad-id", "has the id 0"),
+    ] {
+        assert_edit_gives("config.json", pointer, value, start, &[word]);
     }
     for (rows, start) in [(128, "note embedding-size"), (30522, "warning embedding-size")] {
         sandbox.copy("clean", "m");
@@ -195,37 +151,20 @@ fn a_corpus_shows_what_is_unknown_unused_and_deleted() {
     sandbox.write("a.txt", format!("the The thee мир {}\n", "ก".repeat(101)));
     let corpus =
         &sandbox.run("vocab-check m --corpus a.txt --json").ok().json()["targets"][0]["corpus"];
-    assert!(
-        corpus["words"] == 5
-            && corpus["pieces"] == 6
-            && corpus["unknown_words"] == 2
-            && corpus["unused_tokens"] == 7
-    );
+    let keys = ["words", "pieces", "unknown_words", "unused_tokens"];
+    assert_eq!(keys.map(|key| corpus[key].as_u64().unwrap()), [5, 6, 2, 7]);
     assert_eq!(corpus["scripts"]["Latin"], json!({ "words": 3, "unknown_words": 1 }));
-    assert_finds(
-        &sandbox,
-        "m --corpus a.txt",
-        "warning unknown-words",
-        &["33.3%", "Latin", "lowercasing"],
-    );
-    assert_finds(&sandbox, "m --corpus a.txt", "warning overlong-words", &["1 words"]);
-    assert_finds(&sandbox, "m --corpus a.txt", "note uncovered-characters", &["U+043C"]);
+    let assert_corpus_shows =
+        |start, words: &[&str]| assert_finds(&sandbox, "m --corpus a.txt", start, words);
+    assert_corpus_shows("warning unknown-words", &["33.3%", "Latin", "lowercasing"]);
+    assert_corpus_shows("warning overlong-words", &["1 words"]);
+    assert_corpus_shows("note uncovered-characters", &["U+043C"]);
     sandbox.write("a.txt", "é\n");
-    assert_finds(&sandbox, "m --corpus a.txt", "warning unknown-words", &["NFC", "NFD"]);
+    assert_corpus_shows("warning unknown-words", &["NFC", "NFD"]);
     sandbox.write("m/tokenizer_config.json", r#"{"do_lower_case": true}"#);
     sandbox.write("a.txt", "कुल 한\n");
-    assert_finds(
-        &sandbox,
-        "m --corpus a.txt",
-        "warning deleted-characters",
-        &["deletes", "U+0941"],
-    );
-    assert_finds(
-        &sandbox,
-        "m --corpus a.txt",
-        "warning deleted-characters",
-        &["takes apart", "한"],
-    );
+    assert_corpus_shows("warning deleted-characters", &["deletes", "U+0941"]);
+    assert_corpus_shows("warning deleted-characters", &["takes apart", "한"]);
 }
 
 #[test]

@@ -2,26 +2,17 @@
 
 use testkit::tokenizers::{byte_level, unigram};
 use testkit::{Sandbox, corpus};
-use wordpiece::Tokenizer;
+
+use super::{load, pieces};
 
 const KINDS: [&str; 3] = ["wordpiece", "bpe", "unigram"];
 
 fn with_bases() -> Sandbox {
-    let sandbox = Sandbox::default();
-    sandbox.write("all.txt", corpus(40) + "the owl lives, quixotic ёж jz\n");
+    let sandbox = Sandbox::with_file("all.txt", corpus(40) + "the owl lives, quixotic ёж jz\n");
     sandbox.run("vocab-train all.txt --output-dir wordpiece --vocab-size 600").ok();
     sandbox.write("bpe/tokenizer.json", byte_level().to_string());
     sandbox.write("unigram/tokenizer.json", unigram().to_string());
     sandbox
-}
-
-fn load(sandbox: &Sandbox, dir: &str) -> Tokenizer {
-    Tokenizer::load(&sandbox.path(dir)).unwrap()
-}
-
-fn pieces(tokenizer: &Tokenizer, text: &str) -> Vec<String> {
-    let ids = tokenizer.encoder().encode(text).unwrap().ids;
-    ids.iter().map(|&id| tokenizer.token(id).into()).collect()
 }
 
 #[test]

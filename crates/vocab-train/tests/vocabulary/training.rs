@@ -1,13 +1,15 @@
 //! What is learned, and that it is always something that `vocab-check` accepts.
 
-use testkit::{SPECIALS, Sandbox, corpus};
+use testkit::{Ran, SPECIALS, Sandbox, corpus};
 use toolkit::random::Random;
-use wordpiece::Tokenizer;
 
+/// The tokens of `text` under the tokenizer in `dir`, with spaces between them.
 fn pieces(sandbox: &Sandbox, dir: &str, text: &str) -> String {
-    let tokenizer = Tokenizer::load(&sandbox.path(dir)).unwrap();
-    let ids = tokenizer.encoder().encode(text).unwrap().ids;
-    ids.iter().map(|&id| tokenizer.token(id)).collect::<Vec<_>>().join(" ")
+    super::pieces(&super::load(sandbox, dir), text).join(" ")
+}
+
+fn train(sandbox: &Sandbox, arguments: &str) -> Ran {
+    train(&sandbox, &format!("{arguments}"))
 }
 
 fn random_text(seed: u64, characters: &str, length: usize) -> String {
@@ -17,9 +19,8 @@ fn random_text(seed: u64, characters: &str, length: usize) -> String {
 
 #[test]
 fn the_commonest_pairs_are_joined_first() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", "aaaa aaaa aaaa ab ab\n");
-    sandbox.run("vocab-train a.txt --output-dir out --vocab-size 99").exits(0, &["too few words"]);
+    let sandbox = Sandbox::with_file("a.txt", "aaaa aaaa aaaa ab ab\n");
+    train(&sandbox, "a.txt --vocab-size 99").exits(0, &["too few words"]);
     assert_eq!(
         sandbox.read("out/vocab.txt"),
         format!("{SPECIALS}a\nb\n##a\n##b\n##aa\naaa\naaaa\nab\n")
@@ -54,12 +55,7 @@ fn any_text_gives_a_vocabulary_that_passes_and_covers_it() {
         let (sandbox, flags) =
             (Sandbox::default(), ["", "--cased", "--strip-accents true"][seed as usize % 3]);
         sandbox.write("a.txt", random_text(seed, characters, 4000) + " [MASK] [PAD]");
-        sandbox
-            .run(&format!(
-                "vocab-train a.txt --output-dir out --vocab-size {} {flags}",
-                80 + 40 * seed
-            ))
-            .ok();
+        train(&sandbox, &format!("a.txt --vocab-size {} {flags}", 80 + 40 * seed)).ok();
         let report = sandbox.run("vocab-check out --corpus a.txt --json").ok().json();
         assert_eq!(report["targets"][0]["corpus"]["unknown_words"], 0, "seed {seed}");
     }
@@ -67,25 +63,23 @@ fn any_text_gives_a_vocabulary_that_passes_and_covers_it() {
 
 #[test]
 fn case_accents_replacements_and_the_delimiter() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", "Şi|ţară şi|Țară\n");
+    let sandbox = Sandbox::with_file("a.txt", "Şi|ţară şi|Țară\n");
     for (flags, expected) in [
         ("", "şi | ţară"),
         ("--cased", "Şi | ţară"),
         ("--strip-accents true", "si | tara"),
         ("--replace ş=ș --replace ţ=ț --word-delimiter |", "și țară"),
     ] {
-        sandbox.run(&format!("vocab-train a.txt --output-dir out --vocab-size 99 {flags}")).ok();
+        train(&sandbox, &format!("a.txt --vocab-size 99 {flags}")).ok();
         assert_eq!(pieces(&sandbox, "out", "Şi|ţară"), expected);
     }
 }
 
 #[test]
 fn an_alphabet_that_does_not_fit_loses_its_rarest_characters() {
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", format!("一一一一 二二二 三三 四 {}\n", "x".repeat(101)));
-    sandbox
-        .run("vocab-train a.txt --output-dir out --vocab-size 8")
+    let sandbox =
+        Sandbox::with_file("a.txt", format!("一一一一 二二二 三三 四 {}\n", "x".repeat(101)));
+    train(&sandbox, "a.txt --vocab-size 8")
         .exits(0, &["90.000%", "90.99% of the characters", "limit of 100"]);
     assert_eq!(pieces(&sandbox, "out", "一二三四"), "一 二 三 [UNK]");
 }
@@ -96,22 +90,16 @@ fn extending_keeps_every_id_and_adds_whole_words() {
     sandbox.write("a.txt", corpus(300));
     sandbox.write("domain.txt", "The kinase binds the kinase ß.\n".repeat(3) + "A hapax.\n");
     sandbox.run("vocab-train a.txt --output-dir base --vocab-size 200").ok();
-    sandbox
-        .run("vocab-train domain.txt --extend base --output-dir out --vocab-size 299")
-        .exits(0, &["3 tokens are new"]);
+    train(&sandbox, "domain.txt --extend base --vocab-size 299").exits(0, &["3 tokens are new"]);
     assert_eq!(
         sandbox.read("out/vocab.txt"),
         sandbox.read("base/vocab.txt") + "ß\nkinase\nbinds\n"
     );
     assert_eq!(pieces(&sandbox, "out", "Kinase ß"), "kinase ß");
     sandbox.run("vocab-check out --strict").ok();
-    sandbox
-        .run("vocab-train domain.txt --extend base --output-dir out --vocab-size 200")
-        .fails(&["already has 200"]);
+    train(&sandbox, "domain.txt --extend base --vocab-size 200").fails(&["already has 200"]);
     sandbox.write("empty.txt", "");
-    sandbox
-        .run("vocab-train empty.txt --output-dir out --vocab-size 200")
-        .fails(&["empty.txt: is empty"]);
+    train(&sandbox, "empty.txt --vocab-size 200").fails(&["empty.txt: is empty"]);
 }
 
 #[test]
@@ -139,20 +127,18 @@ fn auto_follows_the_words_that_a_run_sees_and_leaves_room_for_the_alphabet() {
     assert_eq!(size("a.txt --max-time 2s", "for a corpus of"), 2048);
     assert_eq!(size("a.txt --max-time 2s --train-on cpu", "roughly 60,000 words"), 512);
     assert_eq!(size("b.txt", "the characters"), 2048);
-    sandbox.run("vocab-train b.txt --vocab-size auto --output-dir out").exits(0, &["up to date"]);
+    train(&sandbox, "b.txt --vocab-size auto").exits(0, &["up to date"]);
     sandbox
         .run("vocab-train b.txt --vocab-size auto --trim out --output-dir cut")
         .fails(&["a number"]);
-    sandbox
-        .run("vocab-train b.txt --vocab-size 2000 --max-time 1h --output-dir out")
+    train(&sandbox, "b.txt --vocab-size 2000 --max-time 1h")
         .exits(0, &["--max-time has no effect"]);
 }
 
 #[test]
 fn a_new_vocabulary_composes_text_unless_told_not_to() {
     let (composed, decomposed) = ("ọjọ́ café", "o\u{323}jo\u{323}\u{301} cafe\u{301}");
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", format!("{composed} {decomposed}\n").repeat(3));
+    let sandbox = Sandbox::with_file("a.txt", format!("{composed} {decomposed}\n").repeat(3));
     let train = "vocab-train a.txt --vocab-size 99 --output-dir";
     assert_eq!(sandbox.run(&format!("{train} out")).ok().stderr, "");
     for name in ["out", "out/vocab.txt"] {
@@ -177,20 +163,16 @@ fn lowercasing_follows_the_language_or_says_that_it_cannot() {
         (&mixed, "", "irmak için", "--cased"),
         (&turkish, "--normalize none", "irmak i\u{307}çin", "--replace I=ı"),
     ] {
-        let sandbox = Sandbox::default();
-        sandbox.write("a.txt", text);
-        let ran = sandbox
-            .run(&format!("vocab-train a.txt --vocab-size 199 --output-dir out {flags}"))
-            .ok();
+        let sandbox = Sandbox::with_file("a.txt", text);
+        let ran = train(&sandbox, &format!("a.txt --vocab-size 199 {flags}")).ok();
         assert_eq!(pieces(&sandbox, "out", "Irmak İçin"), expected, "{flags}");
         assert!(
             ran.stderr.contains(warning) && ran.stderr.is_empty() == warning.is_empty(),
             "{ran:?}"
         );
     }
-    let sandbox = Sandbox::default();
-    sandbox.write("a.txt", "ΛΟΓΟΣ και δρόμος\n");
-    sandbox.run("vocab-train a.txt --vocab-size 99 --output-dir out").exits(0, &["--replace ς=σ"]);
+    let sandbox = Sandbox::with_file("a.txt", "ΛΟΓΟΣ και δρόμος\n");
+    train(&sandbox, "a.txt --vocab-size 99").exits(0, &["--replace ς=σ"]);
 }
 
 #[test]

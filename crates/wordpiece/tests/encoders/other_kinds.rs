@@ -8,16 +8,24 @@ use testkit::tokenizers::{byte_level, unigram};
 use toolkit::random::Random;
 use wordpiece::{Extension, PairTemplate, Tokenizer};
 
+use super::assert_same_ids;
+
 const PARTS: [&str; 38] = [
     "\u{85}", "\u{2028}", " ", " ", " ", " ", "  ", "\t", "\r", "\u{a0}", "\u{3000}", "\u{200b}",
     "▁", "the", "owl", "lives", "a", "e", "T", "'s", "'ll", "'", "19", ".", "?!", "é", "e\u{301}",
     "\u{301}", "ﬁ", "¨", "中", "😀", "<mask>", "<unk>", "[URL]", "Ġ", "\0", "s",
 ];
 
+fn try_load(json: &Value) -> toolkit::Result<Tokenizer> {
+    Tokenizer::load(&Sandbox::with_file("tokenizer.json", json.to_string()).path(""))
+}
+
 fn load(json: &Value) -> Tokenizer {
-    let sandbox = Sandbox::default();
-    sandbox.write("tokenizer.json", json.to_string());
-    Tokenizer::load(&sandbox.path("")).unwrap()
+    try_load(json).unwrap()
+}
+
+fn metaspace(prepend_scheme: &str) -> Value {
+    json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": prepend_scheme })
 }
 
 fn pieces(tokenizer: &Tokenizer, text: &str) -> Vec<String> {
@@ -35,12 +43,10 @@ fn add_token(json: &mut Value, content: &str, flag: &str) {
     json["added_tokens"].as_array_mut().unwrap().push(token);
 }
 
-/// Some allow the cache and some forbid it. A wrong verdict gives other ids.
+/// Changes to a `tokenizer.json`. Under some of them words may be cached one by one, and under others
+/// that would give wrong ids.
 const VARIATIONS: [fn(&mut Value); 14] = [
-    |json| {
-        json["pre_tokenizer"] =
-            json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": "never" })
-    },
+    |json| json["pre_tokenizer"] = metaspace("never"),
     |_| {},
     |json| json["normalizer"] = json!({ "type": "NFKC" }),
     |json| json["normalizer"] = json!({ "type": "Lowercase" }),
@@ -53,10 +59,7 @@ const VARIATIONS: [fn(&mut Value); 14] = [
         ]})
     },
     |json| json["pre_tokenizer"] = Value::Null,
-    |json| {
-        json["pre_tokenizer"] =
-            json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": "first" })
-    },
+    |json| json["pre_tokenizer"] = metaspace("first"),
     |json| {
         json["pre_tokenizer"] =
             json!({ "type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true })
@@ -81,21 +84,7 @@ fn random_texts_give_the_crates_ids_and_the_export_is_the_crates() {
             let mut line =
                 || String::from_iter((0..random.below(30)).map(|_| *random.pick(&PARTS)));
             let lines = Vec::from_iter((0..300).map(|_| line()));
-            let mut encoder = tokenizer.encoder();
-            for _cold_then_warm in 0..2 {
-                let encoded = encoder.encode(&(lines.join("\n") + "\n")).unwrap();
-                assert_eq!(encoded.line_ends.len(), lines.len());
-                let mut start = 0;
-                for (line, &end) in lines.iter().zip(&encoded.line_ends) {
-                    let expected = reference.encode_fast(line.as_str(), false).unwrap();
-                    assert_eq!(
-                        encoded.ids[start..end],
-                        *expected.get_ids(),
-                        "variation {seed}: {line:?}"
-                    );
-                    start = end;
-                }
-            }
+            assert_same_ids(&tokenizer, &reference, &lines, seed);
         }
     }
 }
@@ -153,9 +142,7 @@ fn a_merge_that_is_longer_than_every_token_is_refused() {
     let longest = tokens.max_by_key(|token| token.len()).unwrap().clone();
     for merge in [json!([longest, "a"]), json!(format!("{longest} a"))] {
         json["model"]["merges"] = json!([merge]);
-        let sandbox = Sandbox::default();
-        sandbox.write("tokenizer.json", json.to_string());
-        let error = Tokenizer::load(&sandbox.path("")).err().unwrap().to_string();
+        let error = try_load(&json).err().unwrap().to_string();
         assert!(error.contains(&format!("the merge of \"{longest}\" and \"a\"")), "{error}");
     }
 }

@@ -6,6 +6,8 @@ use testkit::{SPECIALS, Sandbox};
 use toolkit::random::Random;
 use wordpiece::{Form, Replacement, Rules, Special, Tokenizer};
 
+use super::assert_same_ids;
+
 const CHARACTERS: &str = "aabbcAB1 \t\r.#[]|=éÉe\u{301}\u{323}\u{338}≠İßΣσςşŞș中\u{f900}한ᄒ\u{1161}\u{941}क\u{a0}\u{85}\u{2028}\u{200d}\u{ad}\0\u{b}\u{fffd}\u{200c}\u{200f}ﬁ¿…😀";
 
 fn word(random: &mut Random, characters: &[char], longest: usize) -> String {
@@ -59,19 +61,7 @@ fn random_rules_vocabularies_and_texts_give_the_same_ids() {
                 "seed {seed}: {line:?}"
             );
         }
-        let mut encoder = tokenizer.encoder();
-        for _cold_then_warm in 0..2 {
-            let (encoded, mut start) = (encoder.encode(&(lines.join("\n") + "\n")).unwrap(), 0);
-            assert_eq!(encoded.line_ends.len(), lines.len());
-            for (line, &end) in lines.iter().zip(&encoded.line_ends) {
-                let expected = reference.encode_fast(line.as_str(), false).unwrap();
-                assert_eq!(
-                    encoded.ids[std::mem::replace(&mut start, end)..end],
-                    *expected.get_ids(),
-                    "seed {seed}: {line:?}"
-                );
-            }
-        }
+        assert_same_ids(&tokenizer, &reference, &lines, seed);
     }
 }
 
@@ -97,8 +87,7 @@ fn a_bare_list_has_the_casing_of_its_tokens_unless_settings_say_otherwise() {
 
 #[test]
 fn other_parts_go_through_tokenizers_without_stored_truncation() {
-    let sandbox = Sandbox::default();
-    sandbox.write("list/vocab.txt", format!("{SPECIALS}fi\nral\n"));
+    let sandbox = Sandbox::with_file("list/vocab.txt", format!("{SPECIALS}fi\nral\n"));
     let plain = Tokenizer::load(&sandbox.path("list")).unwrap();
     sandbox.write("tokenizer.json", &plain.files(None)[0].1);
     assert_eq!(Tokenizer::load(&sandbox.path("")).unwrap().digest(), plain.digest());
@@ -139,15 +128,13 @@ fn special_tokens_beside_the_five_roles_are_matched_and_exported() {
 
 #[test]
 fn a_list_whose_lines_end_with_cr_is_read_as_transformers_reads_it() {
-    let sandbox = Sandbox::default();
-    sandbox.write("vocab.txt", format!("{SPECIALS}a\nb\n").replace('\n', "\r"));
+    let sandbox = Sandbox::with_file("vocab.txt", format!("{SPECIALS}a\nb\n").replace('\n', "\r"));
     assert_eq!(encode(&sandbox, "vocab.txt", "b a"), [6, 5]);
 }
 
 #[test]
 fn a_special_token_that_is_listed_twice_has_its_last_id_and_moves_no_other() {
-    let sandbox = Sandbox::default();
-    sandbox.write("list/vocab.txt", format!("{SPECIALS}a\n[MASK]\nb\n"));
+    let sandbox = Sandbox::with_file("list/vocab.txt", format!("{SPECIALS}a\n[MASK]\nb\n"));
     let listed = Tokenizer::load(&sandbox.path("list")).unwrap();
     // `tokenizers` saves such a list with a gap where the first copy was.
     sandbox.write("saved/tokenizer.json", &listed.files(None)[0].1);
