@@ -73,7 +73,7 @@ impl Job<'_> {
         let progress = Progress::new("writing", bookmark.tally.position, corpus.bytes());
         let mut packer: Box<dyn Iterator<Item = _> + Send> = match layout.pair_task() {
             Some(task) => Box::new(pairs::shards(self, task, bookmark)?),
-            None => Box::new(Packer::new(self, bookmark)),
+            None => Box::new(Packer::new(self, bookmark).into_shards()),
         };
         // A mistyped flag or a wrong file shows here, before anything is written.
         let first = packer.next().expect("the last shard may be empty, but it is there")?;

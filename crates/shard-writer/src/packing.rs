@@ -1,5 +1,7 @@
 //! Turns windows into rows, a shard's worth at a time.
 
+use std::ops::ControlFlow;
+
 use serde::{Deserialize, Serialize};
 use toolkit::Result;
 use wordpiece::Special;
@@ -8,7 +10,7 @@ use crate::bookmark::Bookmark;
 use crate::cli::Packing;
 use crate::job::Job;
 use crate::pool::Pool;
-use crate::rows::{Consumed, Rows};
+use crate::rows::{Consumed, Rows, until_last};
 use crate::windows::{Remainder, Windows};
 
 pub(crate) struct Packer {
@@ -21,7 +23,6 @@ pub(crate) struct Packer {
     pool: Pool,
     /// With `concat`: tokens that wait for a row.
     joined: Vec<u32>,
-    done: bool,
 }
 
 /// The tokens that are encoded and in no shard yet.
@@ -49,7 +50,6 @@ impl Packer {
             shards,
             pool,
             joined,
-            done: false,
         }
     }
 
@@ -92,6 +92,15 @@ impl Packer {
         Ok(())
     }
 
+    /// The last item is a shard that is not full, possibly without rows, and has the final tally.
+    pub(crate) fn into_shards(mut self) -> impl Iterator<Item = Result<(Rows, Consumed)>> {
+        until_last(move || {
+            let shard = self.take_shard()?;
+            let is_full = shard.0.len() == self.rows_per_shard;
+            Ok(if is_full { ControlFlow::Continue(shard) } else { ControlFlow::Break(shard) })
+        })
+    }
+
     fn take_shard(&mut self) -> Result<(Rows, Consumed)> {
         let mut rows = Rows::new(self.shards, self.windows.tally.totals.rows);
         rows.ids.reserve(self.rows_per_shard * self.seq_length);
@@ -120,16 +129,5 @@ impl Packer {
             rows.bookmark = Some(Bookmark { shards: self.shards, tally, unpacked: Some(unpacked) });
         }
         Ok((rows, tally))
-    }
-}
-
-/// The last item is a shard that is not full, possibly without rows, and has the final tally.
-impl Iterator for Packer {
-    type Item = Result<(Rows, Consumed)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let shard = (!self.done).then(|| self.take_shard())?;
-        self.done = !shard.as_ref().is_ok_and(|(rows, _)| rows.len() == self.rows_per_shard);
-        Some(shard)
     }
 }

@@ -1,6 +1,8 @@
 //! Turns labelled pairs into rows of `[CLS] query [SEP] passage [SEP]`, or whatever the tokenizer's
 //! template has between the two, a shard's worth at a time.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use corpus_reader::{Corpus, Pair, ReadCounts};
 use shard_format::{PairTask, Totals};
 use toolkit::{Error, Result, ordered_map};
@@ -9,7 +11,7 @@ use wordpiece::{Encoded, PairTemplate, Special};
 use crate::bookmark::Bookmark;
 use crate::cli::Settings;
 use crate::job::Job;
-use crate::rows::{Consumed, Rows};
+use crate::rows::{Consumed, Rows, until_last};
 
 /// In a ranking instance this text stands for `[SEP]`.
 const SEPARATOR: &str = "<sep>";
@@ -55,34 +57,24 @@ pub(crate) fn shards(
     let unwritten = chunks(corpus, settings, task, tally.totals.rows)?;
     let mut chunks = ordered_map(unwritten, threads.min(crate::MAX_ENCODERS), 1, encode);
     let (per_shard, mut waiting) = (settings.rows_per_shard(&layout), Vec::new().into_iter());
-    let mut done = false;
-    Ok(std::iter::from_fn(move || {
-        if done {
-            return None;
-        }
+    Ok(until_last(move || {
         let mut rows = Rows::new(shard, tally.totals.rows);
         shard += 1;
-        while rows.len() < per_shard && !done {
+        while rows.len() < per_shard {
             if let Some(Example { ids, first, label, totals }) = waiting.next() {
                 rows.push_pair(&ids, first, label);
                 tally.totals += totals;
                 continue;
             }
-            match chunks.next() {
-                Some(Ok(Chunk { pairs, read, position })) => {
-                    (waiting, tally.read, tally.position) = (pairs.into_iter(), read, position);
-                }
-                Some(Err(error)) => {
-                    done = true;
-                    return Some(Err(error));
-                }
-                None => done = true,
-            }
+            let Some(Chunk { pairs, read, position }) = chunks.next().transpose()? else {
+                return Ok(Break((rows, tally)));
+            };
+            (waiting, tally.read, tally.position) = (pairs.into_iter(), read, position);
         }
-        if !done && Bookmark::is_due_after(shard) {
+        if Bookmark::is_due_after(shard) {
             rows.bookmark = Some(Bookmark { shards: shard, tally, unpacked: None });
         }
-        Some(Ok((rows, tally)))
+        Ok(Continue((rows, tally)))
     }))
 }
 
@@ -94,27 +86,21 @@ fn chunks(
     mut passed_over: u64,
 ) -> Result<impl Iterator<Item = Result<Chunk<Pair>>> + Send + use<>> {
     let columns = settings.columns.as_deref().map(str::parse).transpose().map_err(Error::new)?;
-    let (mut tables, mut done) = (corpus.pairs(columns.unwrap_or_default(), task.labels()), false);
-    Ok(std::iter::from_fn(move || {
+    let mut tables = corpus.pairs(columns.unwrap_or_default(), task.labels());
+    Ok(until_last(move || {
         let (mut pairs, mut bytes) = (Vec::new(), 0);
-        if done {
-            return None;
-        }
-        while bytes < CHUNK_BYTES && !done {
-            match tables.read() {
-                Ok(Some(_)) if passed_over > 0 => passed_over -= 1,
-                Ok(Some(pair)) => {
-                    bytes += pair.query.len() + pair.passage.len();
-                    pairs.push(pair);
-                }
-                Ok(None) => done = true,
-                Err(error) => {
-                    done = true;
-                    return Some(Err(error));
-                }
+        while bytes < CHUNK_BYTES
+            && let Some(pair) = tables.read()?
+        {
+            if passed_over > 0 {
+                passed_over -= 1;
+            } else {
+                bytes += pair.query.len() + pair.passage.len();
+                pairs.push(pair);
             }
         }
-        Some(Ok(Chunk { pairs, read: tables.counts, position: tables.position() }))
+        let chunk = Chunk { pairs, read: tables.counts, position: tables.position() };
+        Ok(if bytes < CHUNK_BYTES { Break(chunk) } else { Continue(chunk) })
     }))
 }
 

@@ -1,8 +1,11 @@
 //! What the packing of text and of pairs hands to the writer.
 
+use std::ops::ControlFlow;
+
 use corpus_reader::ReadCounts;
 use serde::{Deserialize, Serialize};
 use shard_format::Totals;
+use toolkit::Result;
 
 use crate::bookmark::Bookmark;
 
@@ -18,7 +21,7 @@ pub(crate) struct Rows {
     pub(crate) ends: Vec<(usize, usize)>,
     /// For pairs: the length of each row's first segment, and its label.
     pub(crate) pairs: Vec<(usize, f32)>,
-    /// The place after these rows, now and then.
+    /// Where to resume after these rows. Only every few shards have one.
     pub(crate) bookmark: Option<Bookmark>,
 }
 
@@ -53,4 +56,16 @@ pub(crate) struct Consumed {
     pub(crate) totals: Totals,
     pub(crate) read: ReadCounts,
     pub(crate) position: u64,
+}
+
+/// The items that `next` gives, up to and including its first `Break` or error.
+pub(crate) fn until_last<T>(
+    mut next: impl FnMut() -> Result<ControlFlow<T, T>>,
+) -> impl Iterator<Item = Result<T>> {
+    let mut has_more = true;
+    std::iter::from_fn(move || {
+        let item = has_more.then(&mut next)?;
+        has_more = item.as_ref().is_ok_and(ControlFlow::is_continue);
+        Some(item.map(|(ControlFlow::Continue(item) | ControlFlow::Break(item))| item))
+    })
 }

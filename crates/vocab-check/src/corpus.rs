@@ -19,7 +19,7 @@ use wordpiece::{
 /// Enough to show that lowercasing splits words.
 const MAX_SIGMA_WORDS: usize = 100_000;
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub(crate) struct Coverage {
     /// Words and punctuation marks, with repeats.
     pub(crate) words: u64,
@@ -73,16 +73,10 @@ pub(crate) struct CharacterCount {
 
 #[derive(Default)]
 struct CorpusCounts {
-    pieces: u64,
-    length: u64,
+    /// The part of the result that adds up over blocks. Its other fields are filled in at the end.
+    sums: Coverage,
     loss: Loss,
-    overlong: u64,
-    with_joiners: u64,
-    better_composed: u64,
-    better_decomposed: u64,
-    sigma_words: BTreeSet<String>,
     used: HashSet<u32>,
-    scripts: BTreeMap<&'static str, ScriptCount>,
     uncovered: HashMap<char, u64>,
     /// All but printable ASCII, before normalization.
     characters: HashMap<char, u64>,
@@ -97,32 +91,30 @@ struct Counter {
 }
 
 impl Counter {
-    /// The tokens are those of whole lines, as a model gets them. Words only explain them.
+    /// Counts a block. Tokens come from whole lines, as a model gets them; words are counted apart,
+    /// to say where the unknown tokens come from.
     fn block(&mut self, text: &str, splitter: &mut Splitter) -> Result<CorpusCounts> {
         let Encoded { ids, line_ends, loss } = self.encoder.encode(text)?;
-        let mut tally = CorpusCounts {
-            pieces: ids.len() as u64,
-            length: (text.chars().count() - line_ends.len()) as u64,
-            loss,
-            used: ids.into_iter().collect(),
-            ..CorpusCounts::default()
-        };
+        let mut tally = CorpusCounts { loss, ..CorpusCounts::default() };
+        tally.sums.pieces = ids.len() as u64;
+        tally.sums.characters = (text.chars().count() - line_ends.len()) as u64;
+        tally.used.extend(ids);
         let (text, placeholders) = self.encoder.without_placeholders(text);
         if placeholders > 0 {
-            tally.scripts.entry(Script::Common.full_name()).or_default().words += placeholders;
+            tally.sums.scripts.entry(Script::Common.full_name()).or_default().words += placeholders;
         }
         splitter.count_runs(&text, |splitter, run, count| {
             let unusual = run.chars().filter(|&c| !c.is_ascii_graphic() && c != '\n');
             unusual.for_each(|c| *tally.characters.entry(c).or_default() += count);
             if !run.is_ascii() && self.tokenizer.kind() == Kind::WordPiece {
-                self.spelling(run, count, &mut tally);
+                self.spelling(run, count, &mut tally.sums);
             }
             splitter.words(run, |word| self.word(word, count, &mut tally));
         });
         Ok(tally)
     }
 
-    fn spelling(&mut self, run: &str, count: u64, tally: &mut CorpusCounts) {
+    fn spelling(&mut self, run: &str, count: u64, tally: &mut Coverage) {
         tally.with_joiners += count * u64::from(spells_with_joiner(run));
         let mut cost = |text: &str| {
             self.encoder
@@ -152,19 +144,20 @@ impl Counter {
 
     fn word(&mut self, word: &str, count: u64, tally: &mut CorpusCounts) {
         if word.ends_with(['σ', 'ς']) {
-            tally.sigma_words.insert(word.into());
+            tally.sums.sigma_words.insert(word.into());
         }
         let mut scripts =
             word.chars().map(|c| if c.is_ascii_alphabetic() { Script::Latin } else { c.script() });
         let script = scripts.find(|script| ![Script::Common, Script::Inherited].contains(script));
-        let script = tally.scripts.entry(script.unwrap_or(Script::Common).full_name()).or_default();
+        let script =
+            tally.sums.scripts.entry(script.unwrap_or(Script::Common).full_name()).or_default();
         script.words += count;
         if tally.loss.total() == 0 || !self.is_unknown(word) {
             return;
         }
         let is_wordpiece = self.tokenizer.kind() == Kind::WordPiece;
         if is_wordpiece && word.chars().count() > MAX_WORD_CHARS {
-            tally.overlong += count;
+            tally.sums.overlong_words += count;
         } else {
             script.unknown_words += count;
             let missing = word
@@ -177,22 +170,23 @@ impl Counter {
 
 impl CorpusCounts {
     fn absorb(&mut self, other: Self) {
-        self.pieces += other.pieces;
-        self.length += other.length;
+        let (sums, more) = (&mut self.sums, other.sums);
+        sums.pieces += more.pieces;
+        sums.characters += more.characters;
+        sums.overlong_words += more.overlong_words;
+        sums.with_joiners += more.with_joiners;
+        sums.better_composed += more.better_composed;
+        sums.better_decomposed += more.better_decomposed;
+        if sums.sigma_words.len() < MAX_SIGMA_WORDS {
+            sums.sigma_words.extend(more.sigma_words);
+        }
+        for (name, counts) in more.scripts {
+            let sum = sums.scripts.entry(name).or_default();
+            sum.words += counts.words;
+            sum.unknown_words += counts.unknown_words;
+        }
         self.loss += other.loss;
-        self.overlong += other.overlong;
-        self.with_joiners += other.with_joiners;
-        self.better_composed += other.better_composed;
-        self.better_decomposed += other.better_decomposed;
-        if self.sigma_words.len() < MAX_SIGMA_WORDS {
-            self.sigma_words.extend(other.sigma_words);
-        }
         self.used.extend(other.used);
-        for (name, counts) in other.scripts {
-            let sum = self.scripts.entry(name).or_default();
-            (sum.words, sum.unknown_words) =
-                (sum.words + counts.words, sum.unknown_words + counts.unknown_words);
-        }
         for (sums, counts) in
             [(&mut self.uncovered, other.uncovered), (&mut self.characters, other.characters)]
         {
@@ -246,28 +240,22 @@ impl Coverage {
         }
         read.warn_of_losses();
 
-        // Of another kind of tokenizer we do not know what it deletes.
+        // Only for WordPiece do we know which characters the normalizer deletes.
         if tokenizer.kind() != Kind::WordPiece {
             all.characters.clear();
         }
         let (mut actual, mut gentle) =
             (Splitter::new(&rules), Splitter::new(&Rules { strip_accents: false, ..rules }));
-        let words = all.scripts.values().map(|script| script.words).sum();
+        let words = all.sums.scripts.values().map(|script| script.words).sum();
         let is_unused = |(token, id): &(&String, u32)| {
             !all.used.contains(id) && !is_reserved(token) && !tokenizer.special_ids().contains(id)
         };
         Ok(Self {
             words,
-            pieces: all.pieces,
-            pieces_per_word: all.pieces as f64 / words.max(1) as f64,
-            unknown_words: all.scripts.values().map(|script| script.unknown_words).sum(),
-            overlong_words: all.overlong,
-            characters: all.length,
+            pieces_per_word: all.sums.pieces as f64 / words.max(1) as f64,
+            unknown_words: all.sums.scripts.values().map(|script| script.unknown_words).sum(),
             unknown_characters: all.loss.unknown,
             overlong_characters: all.loss.overlong,
-            with_joiners: all.with_joiners,
-            better_composed: all.better_composed,
-            better_decomposed: all.better_decomposed,
             unused_tokens: tokenizer.tokens().iter().zip(0..).filter(is_unused).count(),
             uncovered_characters: ranked(&all.uncovered, |_| true),
             deleted_characters: ranked(&all.characters, |c| {
@@ -277,8 +265,7 @@ impl Coverage {
                 let left = actual.normalize(&c.to_string());
                 !left.is_empty() && left != gentle.normalize(&c.to_string())
             }),
-            sigma_words: all.sigma_words,
-            scripts: all.scripts,
+            ..all.sums
         })
     }
 
@@ -288,7 +275,7 @@ impl Coverage {
     }
 }
 
-/// The first few, with their code points and counts.
+/// The first few characters, with their code points and counts.
 pub(crate) fn list<'a>(characters: impl IntoIterator<Item = &'a CharacterCount>) -> String {
     let shown = characters.into_iter().take(8).map(|CharacterCount { character, count }| {
         format!("\"{character}\" U+{:04X} ({})", *character as u32, toolkit::console::count(*count))

@@ -1,6 +1,7 @@
 use super::prelude::*;
 use hashbrown::HashMap;
-use unicode_normalization_alignments::UnicodeNormalization;
+use wordpiece::Form;
+use wordpiece::spelling::respelled;
 
 pub(super) const RULE: Rule = Rule {
     name: "normalization-twins",
@@ -16,16 +17,13 @@ pub(super) const RULE: Rule = Rule {
 
 fn check(subject: &Subject, findings: &mut Findings) {
     let Some(table) = subject.main() else { return };
-    // With a form, only one of two twins can come from text.
+    // A tokenizer that normalizes to one form can produce only one of the two tokens.
     if subject.rules.as_ref().is_some_and(|rules| rules.form.is_some()) {
         return;
     }
     let mut decomposed: HashMap<String, &Entry> = HashMap::new();
-    for entry in table.entries.iter().filter(|entry| !entry.token.is_ascii()) {
-        let form: String = entry.token.nfd().map(|(c, _)| c).collect();
-        if form == entry.token {
-            continue;
-        }
+    for entry in table.entries.iter() {
+        let Some(form) = respelled(&entry.token, Form::Nfd) else { continue };
         let twin = table.find(&form).unwrap_or_else(|| decomposed.entry(form).or_insert(entry));
         if twin.token != entry.token {
             findings.add(table.file, Some(entry.line.max(twin.line)), || {

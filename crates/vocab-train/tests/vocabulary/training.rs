@@ -9,7 +9,7 @@ fn pieces(sandbox: &Sandbox, dir: &str, text: &str) -> String {
 }
 
 fn train(sandbox: &Sandbox, arguments: &str) -> Ran {
-    train(&sandbox, &format!("{arguments}"))
+    sandbox.run(&format!("vocab-train {arguments} --output-dir out"))
 }
 
 fn random_text(seed: u64, characters: &str, length: usize) -> String {
