@@ -9,64 +9,28 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bench import (
-    cleaning,
-    cleaning_bodies,
-    cleaning_cost,
-    counts,
-    downstream,
-    first_run,
-    learning,
-    loading,
-    planning,
-    quality,
-    race,
-    scaling,
-    text,
-    training,
-    vocabularies,
-)
+from bench import cleaning, counts, downstream, loading, quality, race, ranks, text, training
 from bench.commands import BIN
-from bench.harness import NoDataError
+from bench.corpus import NoDataError
+from bench.first_run import first_run
 
+# Each gets an empty folder to work in.
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
-    "first-run": first_run.first_run,
-    "copies": cleaning.copies,
+    "first-run": first_run,
     "prose": cleaning.prose,
-    "languages": cleaning.languages,
-    "bodies": cleaning_bodies.bodies,
-    "menus": cleaning_bodies.menus,
-    "clean": cleaning_cost.speed,
-    "clean-scale": cleaning_cost.scale,
-    "clean-model": cleaning_cost.model,
+    "clean": cleaning.speed,
     "vocabulary": text.vocabulary,
     "shards": text.shards,
-    "other-shards": text.other_shards,
     "scale": text.scale,
-    "dedup": text.dedup,
     "loading": loading.loading,
-    "nvidia": loading.nvidia,
     "matmul": training.matmul,
     "step": partial(training.step, [training.TINY, training.SCRATCH]),
     "step-base": partial(training.step, [training.BASE]),
     "step-modern": partial(training.step, [training.MODERN_TINY, training.MODERN_BASE]),
-    "window": training.window,
-    "trim": vocabularies.trim,
-    "swap": vocabularies.swap,
-    "threads": scaling.threads,
-    "ranks": scaling.ranks,
+    "ranks": ranks.ranks,
     "gpu-counts": counts.gpu_counts,
-    "recipe": learning.recipe,
-    "precision": learning.precision,
-    "sizes": learning.sizes,
-    "stability": learning.stability,
     "quality": quality.quality,
-    "repeats": quality.repeats,
     "race": race.race,
-    "dry-run": planning.dry_run,
-    "sweep": planning.sweep,
-    "auto": planning.auto,
-    "finish": planning.finish,
     "finetune": downstream.finetune,
     "pairs": downstream.pairs,
 }
@@ -77,9 +41,9 @@ names = parser.parse_args().names or list(BENCHMARKS)
 if unknown := set(names) - set(BENCHMARKS):
     parser.error(f"no such benchmark: {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
 skipped = []
-# Beside the build and not in /tmp, which may be memory.
-with tempfile.TemporaryDirectory(dir=BIN.parent) as work:
-    for name in names:
+for name in names:
+    # Beside the build and not in /tmp, which may be memory.
+    with tempfile.TemporaryDirectory(dir=BIN.parent) as work:
         try:
             # A tool's peak memory counts its parent's, which an earlier benchmark would raise.
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:

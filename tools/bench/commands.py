@@ -1,11 +1,13 @@
 """Runs our commands and the peers' processes."""
 
+import csv
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,17 +32,20 @@ class Measured:
 
 
 def argv(command: str, *arguments: object, **flags: object) -> list[str]:
-    """A command of ours with `--json`. A bool is a switch, and a list repeats its flag."""
+    """A command of ours, by default with `--json --quiet`.
+
+    A bool is a switch, and a list repeats its flag.
+    """
     tool, *words = command.split()
-    for name, values in flags.items():
+    for name, values in ({"json": True, "quiet": True} | flags).items():
         for value in values if isinstance(values, list) else [values]:
             if value is not False:
                 words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
-    return [str(BIN / tool), *words, "--json", "--quiet", "--", *map(str, arguments)]
+    return [str(BIN / tool), *words, "--", *map(str, arguments)]
 
 
 def measure(command: list[str], environment: dict[str, str] | None = None) -> Measured:
-    """Runs a process. Its peak memory counts ours at the fork, so callers stay small."""
+    """Runs a process. Its peak memory includes this process's at the fork, so keep that small."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
         process = subprocess.Popen(
@@ -62,6 +67,30 @@ def ours(command: str, *arguments: object, **flags: object) -> Measured:
 
 def run(command: str, *arguments: object, **flags: object) -> Any:
     return ours(command, *arguments, **flags).report
+
+
+def attempt(
+    command: str, *arguments: object, env: Mapping[str, str] | None = None, **flags: object
+) -> subprocess.CompletedProcess[str]:
+    """Runs a command that may fail or warn, for a caller that reads its status and messages."""
+    words = argv(command, *arguments, **flags)
+    return subprocess.run(words, env=env, capture_output=True, text=True)
+
+
+def write_shards(text: Path, tokenizer: Path | str, folder: Path, **flags: object) -> Path:
+    run("shard-writer", text, tokenizer=tokenizer, output_dir=folder, **flags)
+    return folder
+
+
+def pretrain(shards: Path | list[Path], folder: Path, **flags: object) -> Any:
+    return run("burn-bert-mlm train", train_data=shards, output_dir=folder, **flags)
+
+
+def logged(folder: Path, *columns: str) -> list[float]:
+    """The values in a run's `metrics.csv`, one column after the other."""
+    with (folder / "metrics.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    return [float(row[column]) for column in columns for row in rows if row[column]]
 
 
 def peer_argv(function: str, *arguments: object) -> list[str]:

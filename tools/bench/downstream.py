@@ -6,9 +6,9 @@ import statistics
 from pathlib import Path
 
 from bench.commands import ours, peer
-from bench.harness import GOOGLE, alternate, data_file, table
+from bench.corpus import data_file
+from bench.harness import GOOGLE, GOOGLE_TINY, alternate, table
 
-TINY = "google/bert_uncased_L-2_H-128_A-2"
 TASKS = {
     "Banking77": ("banking77/train.tsv", "banking77/validation.tsv"),
     "UD English": ("ud-en-ewt/train.conllu.xz", "ud-en-ewt/dev.conllu.xz"),
@@ -24,9 +24,9 @@ def spread(scores: list[float], rate: float) -> str:
 
 def finetune_row(task: str, train: Path, validation: Path, folder: Path) -> list[str]:
     """`Trainer` gets our rates, seeds and epochs. Its first seed chooses its rate."""
-    own = ours(
+    done = ours(
         "burn-bert-mlm finetune",
-        model_name_or_path=TINY,
+        model_name_or_path=GOOGLE_TINY,
         train_file=train,
         validation_file=validation,
         output_dir=folder,
@@ -37,17 +37,17 @@ def finetune_row(task: str, train: Path, validation: Path, folder: Path) -> list
     first, *other_seeds = range(settings["seed"], settings["seed"] + settings["seeds"])
 
     def theirs(rate: float, seed: int) -> dict[str, float]:
-        epochs = settings["num_train_epochs"]
-        return dict(peer("downstream.finetune", TINY, train, validation, rate, seed, epochs).report)
+        job = (GOOGLE_TINY, train, validation, rate, seed, settings["num_train_epochs"])
+        return dict(peer("downstream.finetune", *job).report)
 
     by_rate = {rate: theirs(rate, first) for rate in settings["learning_rate"]}
     their_rate = max(by_rate, key=lambda rate: by_rate[rate]["score"])
     their_runs = [by_rate[their_rate], *(theirs(their_rate, seed) for seed in other_seeds)]
     their_seconds = statistics.mean(run["seconds"] for run in their_runs)
-    rate, runs = own.report["learning_rate"], own.report["runs"]
-    seconds = own.seconds / len(runs)
+    rate, runs = done.report["learning_rate"], done.report["runs"]
+    seconds = done.seconds / len(runs)
     return [
-        f"{task}, {own.report['metric']}",
+        f"{task}, {done.report['metric']}",
         spread([run["score"] for run in runs if run["learning_rate"] == rate], rate),
         spread([run["score"] for run in their_runs], their_rate),
         f"{seconds:.1f}",
@@ -70,20 +70,20 @@ def pairs(work: Path) -> None:
     path = work / "pairs.jsonl"
     path.write_text("".join(lines[at * len(lines) // PAIRS] for at in range(PAIRS)))
     flags = {"model_name_or_path": GOOGLE, "pairs": path, "device": "cpu"}
-    own, theirs = alternate(
+    scored, theirs = alternate(
         {
             "ours": lambda: ours("burn-bert-mlm score", **flags),
             "theirs": lambda: peer("downstream.score_pairs", GOOGLE, path),
         }
     ).values()
-    report = own.rounds[0].report
+    report = scored.rounds[0].report
     scores = [pair[side] for pair in report["scores"] for side in ("good", "bad")]
     both = zip(scores, theirs.rounds[0].report["scores"], strict=True)
     row = [
         f"{100 * report['accuracy']:.1f}",
         f"{max(abs(a - b) for a, b in both):.1e}",
-        f"{own.seconds:.1f}",
-        f"{theirs['seconds']:.1f} ({theirs['seconds'] / own.seconds:.2f}×)",
+        f"{scored.seconds:.1f}",
+        f"{theirs['seconds']:.1f} ({theirs['seconds'] / scored.seconds:.2f}×)",
     ]
     header = ["Accuracy", "Largest difference", "Our seconds", "PyTorch's"]
     table(f"{PAIRS} pairs of BLiMP, with bert-base-uncased", header, [row])

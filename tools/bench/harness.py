@@ -1,22 +1,23 @@
-"""Rounds, medians, tables and the corpus that the benchmarks share."""
+"""Rounds, medians and tables, and the published models that the benchmarks use."""
 
-import lzma
 import os
+import shutil
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from bench.commands import Measured
+from bench.commands import Measured, ours
 
 ROUNDS = int(os.environ.get("BERTSMITH_ROUNDS", "3"))
 GOOGLE = "google-bert/bert-base-uncased"
-ROBERTA = "FacebookAI/roberta-base"
-XLM_R = "FacebookAI/xlm-roberta-base"
-MODERNBERT = "answerdotai/ModernBERT-base"
-
-
-class NoDataError(Exception):
-    """A corpus that is not in the repository is missing."""
+GOOGLE_TINY = "google/bert_uncased_L-2_H-128_A-2"
+# Byte-level BPE and Unigram, where Google's models have WordPiece.
+OTHER_TOKENIZERS = [
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "answerdotai/ModernBERT-base",
+]
 
 
 class Results:
@@ -46,24 +47,17 @@ def alternate(contenders: Mapping[str, Callable[[], Measured]]) -> dict[str, Res
     return results
 
 
-def table(title: str, header: list[str], rows: Iterable[list[str]]) -> None:
-    """Prints Markdown, a row at a time."""
-    print(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+def timed_into(folder: Path, command: str, source: Path, **flags: object) -> Measured:
+    """Removes the output folder first, since a tool skips work that is up to date."""
+    shutil.rmtree(folder, ignore_errors=True)
+    return ours(command, source, output_dir=folder, **flags)
+
+
+def table(
+    title: str, header: list[str], rows: Iterable[list[str]], write: Callable[[str], None] = print
+) -> None:
+    """Writes Markdown, a row at a time."""
+    write(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-
-
-def data_file(name: str) -> Path:
-    folder = os.environ.get("BERTSMITH_DATA")
-    if not folder or not (Path(folder) / name).exists():
-        raise NoDataError(f"it needs $BERTSMITH_DATA/{name}; see docs/benchmarks.md")
-    return Path(folder) / name
-
-
-def english(work: Path) -> Path:
-    """The 19 MB corpus, unpacked."""
-    path = work / "english.txt"
-    if not path.exists():
-        with lzma.open(data_file("corpora/english-19mb.txt.xz")) as packed, path.open("wb") as file:
-            file.writelines(packed)
-    return path
+        write(f"| {' | '.join(row)} |")
+        sys.stdout.flush()

@@ -8,8 +8,8 @@ from typing import Any
 
 from bench import quality
 from bench.commands import ours, peer
+from bench.corpus import prepare_english
 from bench.harness import table
-from bench.learning import prepare
 from bench.training import has_bf16
 
 SECONDS = int(os.environ.get("BERTSMITH_RACE_SECONDS", 10 * 60))
@@ -54,9 +54,7 @@ def their_run(work: Path, shards: Path, like: Path) -> Finisher:
 
 
 def race(work: Path) -> None:
-    work = work / "race"
-    work.mkdir()
-    shards, _ = prepare(work)
+    shards = prepare_english(work).train
     # Our runs stand on both sides of the peer's, in case the machine's speed drifts.
     first = our_run(work, shards, *OUR_RUNS[0])
     field = [their_run(work, shards, first.folder), first]

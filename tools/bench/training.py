@@ -1,17 +1,18 @@
 """Tokens per second in training."""
 
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.commands import ROOT, Measured, argv, measure, ours, peer, run
+from bench.commands import ROOT, Measured, argv, measure, ours, peer
+from bench.corpus import full_rows
 from bench.harness import GOOGLE, Results, alternate, table
 
 SPEED = "train_tokens_per_second"
 VOCABULARY = 30522
 TARGET_SHARE = 0.15
+ROW_LENGTH = 128
 
 
 @dataclass
@@ -23,7 +24,6 @@ class Shape:
     intermediate: int
     rows: int
     steps: int
-    length: int = 128
     model_type: str = "bert"
 
     def config(self) -> dict[str, object]:
@@ -36,8 +36,11 @@ class Shape:
         }
 
     def flop_per_token(self, last_layer_share: float = 1) -> float:
-        """In the products of both passes. After its attention, our last layer has only targets."""
-        attention = self.hidden * (3 * self.hidden + 2 * self.length)
+        """Counts the matmuls of the forward and the backward pass.
+
+        After its attention, our last layer runs only on the share of tokens that are targets.
+        """
+        attention = self.hidden * (3 * self.hidden + 2 * ROW_LENGTH)
         matrices = 2 if self.model_type == "bert" else 3
         rest = self.hidden * (self.hidden + matrices * self.intermediate)
         head = TARGET_SHARE * self.hidden * (self.hidden + VOCABULARY)
@@ -49,38 +52,26 @@ SCRATCH = Shape("256/4/8, intermediate 3072", 256, 4, 8, 3072, rows=8, steps=8)
 BASE = Shape("base", 768, 12, 12, 3072, rows=8, steps=3)
 MODERN_TINY = Shape("ModernBERT, tiny", 128, 2, 2, 192, rows=32, steps=6, model_type="modernbert")
 MODERN_BASE = Shape("ModernBERT-base", 768, 22, 12, 1152, rows=8, steps=2, model_type="modernbert")
-# Where a library comes closest to the processor's limit.
-LARGE_PRODUCT = (2048, 2048, 2048, "neither")
+# The size at which a library comes closest to the processor's limit.
+LARGE_MATMUL = (2048, 2048, 2048, "neither")
+# Tokens, inputs and outputs: tiny's and base's feed-forward layers, and a decoder.
+LINEAR_LAYERS = [(4096, 128, 512), (1024, 768, 3072), (154, 256, VOCABULARY)]
 # The peers' ModernBERT would otherwise have the ids of its own vocabulary.
 PEER_CONFIG = {"vocab_size": VOCABULARY, "pad_token_id": 0}
 
 
-def shards(work: Path, length: int) -> Path:
-    """Full rows, with a label under every token so that the peers can read them too."""
-    folder, text = work / f"rows-of-{length}", work / "long-lines.txt"
+def shards(work: Path) -> Path:
     # Long documents, so that few tokens are special and 15% of all are targets.
+    text = work / "long-lines.txt"
     text.write_text((ROOT / "fixtures/corpus.txt").read_text().replace("\n", " ") * 2)
-    run(
-        "shard-writer",
-        text,
-        tokenizer=GOOGLE,
-        output_dir=folder,
-        packing="concat",
-        no_gather=True,
-        max_seq_length=length,
-    )
-    return folder
-
-
-def train(work: Path, shape: Shape, precision: str = "f32", **flags: object) -> Measured:
-    """Our figure includes the first steps, which the peers' leaves out."""
-    return measure(command(work, shape, precision, **flags))
+    return full_rows(text, GOOGLE, work / "shards", max_seq_length=ROW_LENGTH)
 
 
 def command(work: Path, shape: Shape, precision: str = "f32", **flags: object) -> list[str]:
+    """Our run. Its speed includes the first steps, which the peers' leaves out."""
     return argv(
         "burn-bert-mlm train",
-        train_data=shards(work, shape.length),
+        train_data=shards(work),
         output_dir=work / "model",
         overwrite_output_dir=True,
         precision=precision,
@@ -104,18 +95,18 @@ def has_bf16() -> bool:
 
 def step(shapes: list[Shape], work: Path) -> None:
     def contest(shape: Shape) -> dict[str, Results]:
-        job = (shape.config() | PEER_CONFIG, shards(work, shape.length), shape.rows, shape.steps)
+        job = (shape.config() | PEER_CONFIG, shards(work), shape.rows, shape.steps)
         contenders = {
-            "ours": partial(train, work, shape),
+            "ours": partial(measure, command(work, shape)),
             "stock": partial(peer, "training.speed", "stock", *job),
             "tuned": partial(peer, "training.speed", "tuned", *job),
         }
         if has_bf16():
             contenders |= {
-                "ours in bf16": partial(train, work, shape, "bf16"),
+                "ours in bf16": partial(measure, command(work, shape, "bf16")),
                 "tuned in bf16": partial(peer, "training.speed", "bf16", *job),
-                "product in f32": partial(peer, "training.matmul", *LARGE_PRODUCT, "f32"),
-                "product in bf16": partial(peer, "training.matmul", *LARGE_PRODUCT, "bf16"),
+                "matmul in f32": partial(peer, "training.matmul", *LARGE_MATMUL, "f32"),
+                "matmul in bf16": partial(peer, "training.matmul", *LARGE_MATMUL, "bf16"),
             }
         return alternate(contenders)
 
@@ -124,27 +115,27 @@ def step(shapes: list[Shape], work: Path) -> None:
         return [
             f"{shape.name}, batch {shape.rows}",
             f"{speed:,.0f}",
-            *(f"{own:,.0f} ({speed / own:.2f}×)" for own in theirs),
+            *(f"{rate:,.0f} ({speed / rate:.2f}×)" for rate in theirs),
             " / ".join(f"{result.peak_mb:,.0f}" for result in results),
         ]
 
     def bf16_row(shape: Shape, results: dict[str, Results]) -> list[str]:
-        own, theirs = results["ours in bf16"], results["tuned in bf16"]
+        mixed, theirs = results["ours in bf16"], results["tuned in bf16"]
         # Without AMX, Intel's processors multiply faster in f32.
-        products = results["product in f32"].rounds + results["product in bf16"].rounds
-        best = max(done.report["gflops"] for done in products)
+        matmuls = results["matmul in f32"].rounds + results["matmul in bf16"].rounds
+        best = max(done.report["gflops"] for done in matmuls)
         flops = [
-            own[SPEED] * shape.flop_per_token(TARGET_SHARE),
+            mixed[SPEED] * shape.flop_per_token(TARGET_SHARE),
             theirs[SPEED] * shape.flop_per_token(),
         ]
         shares = " / ".join(f"{rate / best / 1e9:.0%}" for rate in flops)
-        return [*row(shape, [own, results["ours"], theirs]), f"{shares} of {best:.0f}"]
+        return [*row(shape, [mixed, results["ours"], theirs]), f"{shares} of {best:.0f}"]
 
     contests = [(shape, contest(shape)) for shape in shapes]
     table(
         "Training in f32, in tokens per second",
         ["Shape", "Ours", "Transformers", "Tuned PyTorch", "Peak MB"],
-        (row(shape, [own["ours"], own["stock"], own["tuned"]]) for shape, own in contests),
+        (row(shape, [done["ours"], done["stock"], done["tuned"]]) for shape, done in contests),
     )
     if has_bf16():
         table(
@@ -154,46 +145,8 @@ def step(shapes: list[Shape], work: Path) -> None:
         )
 
 
-def window(work: Path) -> None:
-    """A windowed layer's cost is the difference that eight more of them make to a step."""
-    shape = Shape("", 256, 2, 4, 384, rows=1, steps=1, length=2048, model_type="modernbert")
-
-    def model(layers: int) -> Path:
-        train(work, replace(shape, layers=layers))
-        folder = (work / "model").rename(work / f"windowed-{layers}")
-        config = json.loads((folder / "config.json").read_text())
-        (folder / "config.json").write_text(json.dumps(config | {"global_attn_every_n_layers": 99}))
-        return folder
-
-    models = {layers: model(layers) for layers in (2, 10)}
-    steps = {
-        f"{length}/{layers}": partial(
-            ours,
-            "burn-bert-mlm train",
-            model_name_or_path=folder,
-            train_data=shards(work, length),
-            output_dir=work / "model",
-            overwrite_output_dir=True,
-            per_device_train_batch_size=4096 // length,
-            max_steps=5,
-            precision="f32",
-        )
-        for length in (256, 2048)
-        for layers, folder in models.items()
-    }
-    results = alternate(steps)
-    short, long = (
-        (1e6 / results[f"{length}/10"][SPEED] - 1e6 / results[f"{length}/2"][SPEED]) / 8
-        for length in (256, 2048)
-    )
-    header = ["Rows of 256", "Rows of 2,048", "Ratio"]
-    row = [f"{short:.1f}", f"{long:.1f}", f"{long / short:.2f}×"]
-    table("A windowed layer of width 256, in µs a token", header, [row])
-
-
 def matmul(work: Path) -> None:
-    """The three products of a linear layer, for the feed-forward layers and the decoder."""
-
+    """The three matmuls of a linear layer: one forwards and two backwards."""
     columns = {
         "Ours": ("rust", "ours"),
         "`gemm`": ("rust", "gemm"),
@@ -212,11 +165,7 @@ def matmul(work: Path) -> None:
         return [" × ".join(map(str, job[:3])), str(job[3]), *(f"{rate:.0f}" for rate in rates)]
 
     def rows() -> Iterator[list[str]]:
-        for tokens, inputs, outputs in [
-            (4096, 128, 512),
-            (1024, 768, 3072),
-            (154, 256, VOCABULARY),
-        ]:
+        for tokens, inputs, outputs in LINEAR_LAYERS:
             yield row(tokens, inputs, outputs, "b")
             yield row(tokens, outputs, inputs, "neither")
             yield row(outputs, tokens, inputs, "a")

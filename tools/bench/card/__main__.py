@@ -15,13 +15,13 @@ from pathlib import Path
 from bench.card import learning
 from bench.card.plan import Plan
 from bench.commands import ROOT, CommandError
-from bench.harness import NoDataError
+from bench.corpus import NoDataError
 
 TESTS = ROOT / "tools/cuda-stand-in/tests"
 
 
 def tests(plan: Plan) -> None:
-    """A rehearsal only collects them, since `just test-cuda` runs them on the stand-in."""
+    """A rehearsal only collects the tests, since `just test-cuda` runs them on the stand-in."""
     files = [str(TESTS / name) for name in ("test_commands.py", "test_autocast.py")]
     pytest = [sys.executable, "-m", "pytest", *files]
     pytest.append("--collect-only" if plan.is_rehearsal else "--numprocesses=auto")

@@ -1,10 +1,8 @@
-"""What longer runs on a card learn. Runs that are not timed share it."""
+"""What longer runs on a GPU learn. Runs that are not timed share the GPU."""
 
 import json
-import lzma
 import shutil
 import statistics
-import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,11 +10,9 @@ from typing import Any
 
 from bench import quality
 from bench.card.plan import Plan
-from bench.commands import CommandError, argv, run
-from bench.harness import data_file
-from bench.learning import logged, prepare, train
+from bench.commands import CommandError, attempt, logged, pretrain, run
+from bench.corpus import Shards, data_file, full_rows, prepare, prepare_english, unpacked
 
-Shards = tuple[Path, Path]
 Runs = dict[str, dict[str, object]]
 
 ROWS = 128
@@ -38,18 +34,17 @@ def scored(plan: Plan, title: str, shards: Shards, runs: Runs, at_once: bool) ->
         settings = "learning-rate = 1e-3\nnum-train-epochs = 1\nseeds = 2\n"
         (plan.work / "tasks" / tasks[0] / "task.toml").write_text(settings)
 
-    def pretrain(folder: Path, flags: dict[str, object]) -> Any:
-        return train(folder, shards, **flags)
+    def train(folder: Path, flags: dict[str, object]) -> Any:
+        return shards.pretrain(folder, **flags)
 
     def row(name: str, folder: Path, trained: Any) -> list[str]:
         comparing = {"tasks": plan.work / "tasks", **plan.device()}
-        (entry,) = run("burn-bert-mlm compare", folder / "model", **comparing)
-        scores = (entry["tasks"][task] for task in tasks)
-        cells = (f"{100 * own['mean']:.1f} ± {100 * own['deviation']:.1f}" for own in scores)
+        (entry,) = run("burn-bert-mlm compare", folder, **comparing)
+        cells = quality.task_cells(entry, tasks)
         return [name, f"{logged(folder, 'tokens')[-1]:,.0f}", f"{trained['eval_loss']:.3f}", *cells]
 
     with ThreadPoolExecutor(len(runs) if at_once else 1) as pool:
-        trained = list(pool.map(pretrain, folders, runs.values()))
+        trained = list(pool.map(train, folders, runs.values()))
     with ThreadPoolExecutor(len(runs)) as pool:
         header = ["Model", "Tokens", "Held-out loss", *map(str.capitalize, tasks)]
         plan.table(title, header, pool.map(row, runs, folders, trained))
@@ -57,11 +52,11 @@ def scored(plan: Plan, title: str, shards: Shards, runs: Runs, at_once: bool) ->
 
 def english(plan: Plan) -> Shards:
     quality.write_tasks(plan.work / "tasks", RATES, with_held_out=True)
-    return prepare(plan.work)
+    return prepare_english(plan.work)
 
 
 def fp16(plan: Plan) -> None:
-    shards, steps = prepare(plan.work), plan.steps(1000)
+    shards, steps = prepare_english(plan.work), plan.steps(1000)
     # The CPU has no fp16.
     precisions = ["bf16", "f32" if plan.is_rehearsal else "fp16"]
     models = {
@@ -72,15 +67,15 @@ def fp16(plan: Plan) -> None:
     def result(name: str, precision: str, seed: int) -> tuple[float, int]:
         folder = plan.work / f"{name}-{precision}-{seed}"
         flags = models[name] | {"precision": precision, "seed": seed, "max_steps": steps}
-        loss = train(folder, shards, eval_strategy="no", **flags)["eval_loss"]
-        state = json.loads((folder / "model/trainer_state.json").read_text())
+        loss = shards.pretrain(folder, eval_strategy="no", **flags)["eval_loss"]
+        state = json.loads((folder / "trainer_state.json").read_text())
         return loss, state.get("skipped_steps", 0)
 
     def row(name: str) -> list[str]:
         with ThreadPoolExecutor(len(precisions) * len(SEEDS)) as pool:
-            runs = [[pool.submit(result, name, own, seed) for seed in SEEDS] for own in precisions]
-        losses = [[done.result()[0] for done in own] for own in runs]
-        cells = [f"{statistics.mean(own):.4f} ± {statistics.stdev(own):.4f}" for own in losses]
+            runs = [[pool.submit(result, name, p, seed) for seed in SEEDS] for p in precisions]
+        losses = [[done.result()[0] for done in seeds] for seeds in runs]
+        cells = [f"{statistics.mean(each):.4f} ± {statistics.stdev(each):.4f}" for each in losses]
         skipped = max(done.result()[1] for done in runs[1])
         return [name, *cells, f"{sum(losses[1]) / sum(losses[0]) - 1:+.2%}", str(skipped)]
 
@@ -91,22 +86,16 @@ def fp16(plan: Plan) -> None:
 def softmax(plan: Plan) -> None:
     """The vocabulary is filled up with tokens that never occur, so this tells only the speed."""
     work = plan.work
-    prepare(work)
+    prepare_english(work)
     tokens = (work / "vocab/vocab.txt").read_text().splitlines()
     tokens += [f"[unused{number}]" for number in range(LARGE_VOCABULARY - len(tokens))]
     (work / "large.txt").write_text("\n".join(tokens) + "\n")
-    layout = {"tokenizer": work / "large.txt", "packing": "concat", "no_gather": True}
-    run("shard-writer", work / "split/train.txt", output_dir=work / "large", **layout)
+    shards = full_rows(work / "split/train.txt", work / "large.txt", work / "large")
+    recipe = {"model_type": "modernbert", "optim": "adamw", "init": "normal"}
 
     def speed(size: str, samples: int) -> float:
-        flags = plan.run(size, 64) | {
-            "model_type": "modernbert",
-            "optim": "adamw",
-            "init": "normal",
-        }
-        flags |= {"max_steps": plan.steps(400), "softmax_samples": samples}
-        output = {"output_dir": work / "model", "overwrite_output_dir": True}
-        trained = run("burn-bert-mlm train", train_data=work / "large", **output, **flags)
+        flags = plan.run(size, 64) | {"max_steps": plan.steps(400), "softmax_samples": samples}
+        trained = pretrain(shards, work / "model", overwrite_output_dir=True, **recipe, **flags)
         return float(trained["train_tokens_per_second"])
 
     def row(size: str) -> list[str]:
@@ -114,19 +103,18 @@ def softmax(plan: Plan) -> None:
         return [size, f"{whole:,.0f}", f"{sampled:,.0f}", f"{sampled / whole:.2f}×"]
 
     title = f"Tokens a second of ModernBERT with a vocabulary of {LARGE_VOCABULARY:,}"
-    plan.table(
-        title, ["Size", "Whole softmax", "8,192 samples", "Gain"], map(row, ["mini", "base"])
-    )
+    header = ["Size", "Whole softmax", "8,192 samples", "Gain"]
+    plan.table(title, header, map(row, ["mini", "base"]))
 
 
 def recipes(plan: Plan) -> None:
     seconds = plan.seconds(60)
     shared = plan.run("small", ROWS) | {"max_time": f"{seconds}s"}
-    first_defaults = {"init": "fast", "weight_decay": 0.01, "dropout": 0}
+    usual = {"init": "normal", "weight_decay": 0.01, "dropout": 0}
     runs: Runs = {
         "ModernBERT": shared | {"model_type": "modernbert"},
         "BERT": shared,
-        "BERT, the first release's defaults": shared | first_defaults,
+        "BERT, with the usual initialization and weight decay": shared | usual,
     }
     scored(plan, f"The small model after {seconds} s", english(plan), runs, at_once=False)
 
@@ -140,29 +128,22 @@ def muon(plan: Plan) -> None:
 
 def epochs(plan: Plan) -> None:
     work = plan.work
-    text = work / "javanese.txt"
-    text.write_bytes(lzma.decompress(data_file("corpora/javanese-5mb.txt.xz").read_bytes()))
+    shards = prepare(work, unpacked("javanese-5mb", work), cased=True)
     shutil.copytree(data_file("tasks/javanese"), work / "tasks", copy_function=shutil.copyfile)
     for folder in [work / "tasks", *(work / "tasks").iterdir()]:
         folder.chmod(0o755)
-    run("corpus-split", text, output_dir=work / "split", validation_fraction=0.02)
-    vocabulary = {"vocab_size": 8192, "cased": True}
-    run("vocab-train", work / "split/train.txt", output_dir=work / "vocab", **vocabulary)
-    for part in ("train", "validation"):
-        layout = {"tokenizer": work / "vocab", "packing": "concat", "no_gather": True}
-        run("shard-writer", work / f"split/{part}.txt", output_dir=work / part, **layout)
     shared = plan.run("mini", ROWS) | {"model_type": "modernbert", "eval_strategy": "no"}
     counts = [(0.001 if plan.is_rehearsal else plan.scale) * count for count in (100, 500)]
     runs: Runs = {f"{count:g} epochs": shared | {"num_train_epochs": count} for count in counts}
-    shards = (work / "train", work / "validation")
     scored(plan, "A mini ModernBERT on Javanese", shards, runs, at_once=True)
 
 
 def long_run(plan: Plan) -> None:
     seconds, interval = plan.seconds(600), 1 if plan.is_rehearsal else 10
     length = {"max_time": f"{seconds}s", "logging_steps": interval}
-    train(plan.work, prepare(plan.work), **plan.run("base", ROWS), **length)
-    losses, norms = logged(plan.work, "loss"), logged(plan.work, "grad_norm")
+    model = plan.work / "model"
+    prepare_english(plan.work).pretrain(model, **plan.run("base", ROWS), **length)
+    losses, norms = logged(model, "loss"), logged(model, "grad_norm")
     rises = [
         loss - statistics.median(losses[max(0, at - RECENT) : at] or [loss])
         for at, loss in enumerate(losses)
@@ -179,16 +160,15 @@ def long_run(plan: Plan) -> None:
 
 
 def auto(plan: Plan) -> None:
-    shards, seconds = prepare(plan.work), plan.seconds(30)
+    shards, seconds = prepare_english(plan.work), plan.seconds(30)
     flags = {"model_size": "auto", "model_type": "modernbert", "max_time": f"{seconds}s"}
-    data = {"train_data": shards[0], "eval_data": shards[1], "output_dir": plan.work / "model"}
-    command = argv("burn-bert-mlm train", **data, **flags, **plan.device())
-    command.remove("--quiet")
-    done = subprocess.run(command, capture_output=True, text=True)
+    model = plan.work / "model"
+    data = {"train_data": shards.train, "eval_data": shards.validation, "output_dir": model}
+    done = attempt("burn-bert-mlm train", env=None, quiet=False, **data, **flags, **plan.device())
     if done.returncode:
         raise CommandError(done.stderr)
     planned = next(line for line in done.stderr.splitlines() if line.startswith("size:"))
-    trained = logged(plan.work, "tokens")[-1] / 1e6
+    trained = logged(model, "tokens")[-1] / 1e6
     plan.report(
         f"\n### auto for {seconds} s\n\n`{planned}`\n\nIt trained on {trained:.1f} million."
     )

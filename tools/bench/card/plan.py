@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.harness import table
+
 
 @dataclass
 class Plan:
@@ -19,9 +21,7 @@ class Plan:
             print(text, file=file)
 
     def table(self, title: str, header: list[str], rows: Iterable[list[str]]) -> None:
-        self.report(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
-        for row in rows:
-            self.report(f"| {' | '.join(row)} |")
+        table(title, header, rows, self.report)
 
     def device(self) -> dict[str, object]:
         return {"device": "cpu" if self.is_rehearsal else "cuda", "precision": "auto", "threads": 2}

@@ -5,14 +5,13 @@ import json
 import math
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from unittest.mock import patch
 
-from bench.commands import BIN, CommandError, argv
+from bench.commands import BIN, CommandError, attempt
 from bench.gpu import speed
 from bench.gpu.check import LENGTHS, VOCABULARY, Check
 
@@ -77,7 +76,7 @@ def halves_of(device: str) -> list[str]:
     if device == "cpu":
         return ["bf16"]
     flags = {"device": device, "model_size": "tiny", "per_device_train_batch_size": 0}
-    done = subprocess.run(argv("burn-bert-mlm check-device", **flags), capture_output=True)
+    done = attempt("burn-bert-mlm check-device", env=None, **flags)
     has_bf16 = done.stdout and json.loads(done.stdout)["precision"] == "bf16"
     return ["bf16", "fp16"] if has_bf16 else ["fp16"]
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import h5py
 import nanotoken
-import numpy as np
 from tokenizers import BertWordPieceTokenizer
 
 
@@ -65,32 +64,3 @@ def read_rows(folder: str, rows: int) -> dict[str, float]:
     for datasets, row in chosen:
         _ = [dataset[row] for dataset in datasets]
     return {"rows_per_second": rows / (time.perf_counter() - started)}
-
-
-def read_whole(folder: str) -> dict[str, float]:
-    """Each shard into memory at once, as NVIDIA's reader does."""
-    started, rows = time.perf_counter(), 0
-    for path in Path(folder).glob("*.h5"):
-        with h5py.File(path) as file:
-            arrays = [dataset[:] for dataset in file.values()]
-            rows += len(arrays[0])
-    return {"rows_per_second": rows / (time.perf_counter() - started)}
-
-
-def store_as_nvidia(source: str, target: str, copies: int, compression: str | None) -> int:
-    """Our rows, repeated in one file whose chunks h5py chooses. Returns its rows."""
-    with h5py.File(Path(source) / "shard-00000.h5") as file:
-        data, labels = (np.tile(file[name][:], (copies, 1, 1)) for name in ("data", "labels"))
-    (ids, mask), (targets, positions, used) = data.swapaxes(0, 1), labels.swapaxes(0, 1)
-    arrays = {
-        "input_ids": ids,
-        "input_mask": mask.astype("i1"),
-        "segment_ids": (mask * (np.arange(ids.shape[1]) >= ids.shape[1] // 2)).astype("i1"),
-        "masked_lm_positions": positions,
-        "masked_lm_ids": targets * used,
-        "next_sentence_labels": np.zeros(len(ids), "i1"),
-    }
-    with h5py.File(Path(target) / "part.h5", "w") as file:
-        for name, values in arrays.items():
-            file.create_dataset(name, data=values, compression=compression)
-    return len(ids)

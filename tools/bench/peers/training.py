@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 import torch
-from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, BertForMaskedLM
+from transformers import AutoConfig, AutoModelForMaskedLM
 
 WARMUP_STEPS = 2
 
@@ -70,7 +70,7 @@ def timed_steps(
 def matmul(
     rows: int, inner: int, columns: int, transposed: str, precision: str
 ) -> dict[str, float]:
-    """GFLOP/s, as the median of 15 products. PyTorch has oneDNN compute those in bf16."""
+    """GFLOP/s, as the median of 15 matmuls. PyTorch has oneDNN compute those in bf16."""
     randn = partial(torch.randn, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
     a = randn(inner, rows).T if transposed == "a" else randn(rows, inner)
     b = randn(columns, inner).T if transposed == "b" else randn(inner, columns)
@@ -80,30 +80,3 @@ def matmul(
         torch.mm(a, b, out=out)
         seconds.append(time.perf_counter() - started)
     return {"gflops": 2e-9 * rows * inner * columns / statistics.median(seconds)}
-
-
-def save_with_random_rows(name: str, vocab: str, folder: str) -> dict[str, float]:
-    """A pretrained model with new embeddings for the tokenizer in `vocab`."""
-    torch.manual_seed(0)
-    tokenizer = AutoTokenizer.from_pretrained(vocab)
-    options = {"vocab_size": len(tokenizer), "ignore_mismatched_sizes": True}
-    AutoModelForMaskedLM.from_pretrained(name, **options).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return {}
-
-
-def held_out_loss(folder: str, shards: str) -> dict[str, float]:
-    return {"loss": mean_loss(BertForMaskedLM.from_pretrained(folder), shards)}
-
-
-def mean_loss(model: Any, shards: str) -> float:
-    """The loss per target, on shards written with `--packing concat --no-gather`."""
-    total, targets = 0.0, 0
-    with torch.no_grad():
-        for ids, labels in stored_batches(shards, 8):
-            count = int((labels != -100).sum())
-            total, targets = (
-                total + count * loss_on_targets(model, ids, labels).item(),
-                targets + count,
-            )
-    return total / targets
