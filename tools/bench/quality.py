@@ -117,7 +117,7 @@ def defaults(work: Path, shards: Shards, size: str, budgets: list[int]) -> None:
 
 
 def trials(work: Path, shards: Shards, runs: str) -> None:
-    """Scores a model for each set of flags in `runs`, such as `max-time=90s; max-steps=500 optim=adamw`."""
+    """Scores a model for each run, given as in `max-time=90s; max-steps=500 optim=adamw`."""
     tasks = write_tasks(work / "tasks", None, with_held_out=False)
     kept = {"output_dir": work / "compare"}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.commands import ROOT, Measured, argv, measure, ours, peer
+from bench.commands import ROOT, argv, measure, ours, peer
 from bench.corpus import full_rows
 from bench.harness import GOOGLE, Results, alternate, table
 

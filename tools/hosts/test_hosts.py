@@ -1,6 +1,5 @@
 """Training with Open MPI across network namespaces."""
 
-import csv
 import os
 import signal
 import subprocess
@@ -8,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from bench.commands import ROOT, argv, run
+from bench.commands import ROOT, argv, logged, run, write_shards
 from bench.hosts import hosts
 
 TIMEOUT = 5
@@ -20,14 +19,7 @@ def shards(tmp_path_factory):
     work = tmp_path_factory.mktemp("data")
     text = ROOT / "fixtures/corpus.txt"
     run("vocab-train", text, output_dir=work / "vocab", vocab_size=700)
-    run(
-        "shard-writer",
-        text,
-        tokenizer=work / "vocab",
-        output_dir=work / "shards",
-        max_seq_length=32,
-    )
-    return work / "shards"
+    return write_shards(text, work / "vocab", work / "shards", max_seq_length=32)
 
 
 def command(shards, folder, ranks, **flags):
@@ -42,18 +34,13 @@ def finish(words):
     assert done.returncode == 0, done.stderr
 
 
-def losses(folder):
-    with open(folder / "metrics.csv") as file:
-        return [float(row["loss"]) for row in csv.DictReader(file)]
-
-
 @pytest.mark.parametrize("count", [2, 4])
 def test_the_losses_are_one_ranks(shards, tmp_path, count):
     finish(command(shards, tmp_path / "alone", 1, max_steps=20))
     with hosts(count, tmp_path) as network:
         finish(network.mpirun() + command(shards, tmp_path / "spread", count, max_steps=20))
-    assert len(losses(tmp_path / "alone")) == 20
-    assert losses(tmp_path / "spread") == pytest.approx(losses(tmp_path / "alone"), abs=1e-5)
+    alone, spread = (logged(tmp_path / name, "loss") for name in ("alone", "spread"))
+    assert len(alone) == 20 and spread == pytest.approx(alone, abs=1e-5)
 
 
 def trainers(network, host):

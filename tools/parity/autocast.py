@@ -2,17 +2,15 @@
 
 import pytest
 import torch
-from bench.commands import run
-from reference import batch, read_shards
+from bench.commands import write_shards
+from bench.harness import GOOGLE, GOOGLE_TINY
+from reference import batch, gradients, read_shards
 from safetensors.torch import load_file
 from transformers import BertForMaskedLM
 
 # The first has heads of 64, and the second, with twelve layers, the large activations of BERT-base.
-MODELS = [
-    "google/bert_uncased_L-2_H-128_A-2",
-    pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.large),
-]
-# With fewer, chance moves the gradients' error by more than a tenth.
+MODELS = [GOOGLE_TINY, pytest.param(GOOGLE, marks=pytest.mark.large)]
+# With fewer rows, chance moves the gradients' error by more than a tenth.
 ROWS = 12
 
 
@@ -23,12 +21,11 @@ def results(model, inputs, precision):
         # CUDA's autocast takes the loss in f32 by itself.
         logits = output.logits[inputs["labels"] != -100].float()
     torch.nn.functional.cross_entropy(logits, inputs["labels"][inputs["labels"] != -100]).backward()
-    gradients = {name: parameter.grad.clone() for name, parameter in model.named_parameters()}
-    return gradients | {"logits": logits.detach()}
+    return gradients(model) | {"logits": logits.detach()}
 
 
 def errors(found, exact):
-    """Of the logits and of all gradients together, each as a share of its norm."""
+    """The errors of the logits and of all gradients together, each as a share of its norm."""
 
     def error(names):
         wrong = sum((found[name] - exact[name]).square().sum() for name in names)
@@ -39,10 +36,7 @@ def errors(found, exact):
 
 def assert_as_close_as_autocast(probe, name, text, folder):
     """`probe` runs `bertsmith-dev probe` in bf16, with the arguments that it is given."""
-    shards = folder / "shards"
-    run(
-        "shard-writer", text, tokenizer=name, output_dir=shards, max_seq_length=80, packing="concat"
-    )
+    shards = write_shards(text, name, folder / "shards", max_seq_length=80, packing="concat")
     probe(name, shards, folder / "probe", rows=ROWS)
     model = BertForMaskedLM.from_pretrained(name).eval()
     inputs = batch(read_shards(shards), slice(ROWS))

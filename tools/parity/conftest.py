@@ -1,10 +1,12 @@
 """Fixtures for the comparisons with the Python peers."""
 
+import functools
 import os
 from pathlib import Path
 
 import pytest
-from bench.commands import ROOT, run
+from bench.commands import run, write_shards
+from labelled import fixture_lines, write_lines
 
 
 @pytest.fixture(scope="session")
@@ -17,10 +19,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def text(tmp_path_factory):
-    path = tmp_path_factory.mktemp("text") / "text.txt"
-    lines = (ROOT / "fixtures/corpus.txt").read_text().splitlines(keepends=True)
-    path.write_text("".join(lines[:700]))
-    return path
+    return write_lines(tmp_path_factory.mktemp("text") / "a.txt", fixture_lines("corpus.txt", 700))
 
 
 @pytest.fixture(scope="session")
@@ -31,12 +30,11 @@ def vocab(text):
 
 @pytest.fixture(scope="session")
 def shards(text, vocab, tmp_path_factory):
-    """Writes the text as shards, with these flags."""
+    """Gives the text as shards with these flags. Tests share them, so they must not change them."""
 
-    def write(**flags):
+    @functools.cache
+    def write(tokenizer=vocab, max_seq_length=40, **flags):
         folder = tmp_path_factory.mktemp("shards")
-        defaults = {"tokenizer": vocab, "max_seq_length": 40}
-        run("shard-writer", text, output_dir=folder, **(defaults | flags))
-        return folder
+        return write_shards(text, tokenizer, folder, max_seq_length=max_seq_length, **flags)
 
     return write

@@ -18,4 +18,4 @@ def logits(folder):
 
 
 if __name__ == "__main__":
-    print(json.dumps([transformers.__version__, *map(logits, sys.argv[1:])]))
+    print(json.dumps([transformers.__version__, list(map(logits, sys.argv[1:]))]))

@@ -5,22 +5,16 @@ import subprocess
 
 import pytest
 import torch
-from bench.commands import ROOT, CommandError, run
-from reference import mean_loss, random_model
+from bench.commands import ROOT, CommandError, logged, pretrain, run, write_shards
+from labelled import fixture_lines, write_lines
+from reference import GOOGLE_MODELS, assert_same_fill_mask, mean_loss, random_model
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from test_model import logged
-from transformers import (
-    AutoModelForMaskedLM,
-    AutoTokenizer,
-    BertForPreTraining,
-    BertModel,
-    pipeline,
-)
+from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForPreTraining, BertModel
 
-TEXTS = ["The capital of France is [MASK].", "A [MASK] works in the [MASK], of course."]
+TEXTS = ["The capital of France is {}.", "A {} works in the {}, of course."]
 
 
 def load_whole(folder):
@@ -29,44 +23,31 @@ def load_whole(folder):
     return model
 
 
-def assert_same_fill_mask(name, model):
-    fill = pipeline("fill-mask", model=model, tokenizer=AutoTokenizer.from_pretrained(name))
-    ours = run("burn-bert-mlm fill-mask", *TEXTS, model_name_or_path=name)
-    theirs = [fill(TEXTS[0]), *fill(TEXTS[1])]
-    for our_mask, their_mask in zip(ours, theirs, strict=True):
-        for key in ("token", "token_str"):
-            assert [found[key] for found in our_mask] == [found[key] for found in their_mask]
-        expected = [found["score"] for found in their_mask]
-        assert [found["score"] for found in our_mask] == pytest.approx(expected, abs=1e-4)
+def assert_same_answers(name, model):
+    ours, theirs = assert_same_fill_mask(name, TEXTS, 1e-4, model)
     assert ours[0][0]["sequence"] == theirs[0][0]["sequence"]
 
 
-def just(*words):
+def prep_and_train(*variables):
     """Leaves out the build, which could replace the tools with those of other features."""
-    command = [ROOT / "tools/just", "--no-deps", *words]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
+    command = [ROOT / "tools/just", "--no-deps", *variables, "prep", "train"]
+    subprocess.run(command, check=True, stdout=subprocess.PIPE)
 
 
 @pytest.mark.large
 def test_the_default_recipe_on_europarl(data, tmp_path):
-    just(f"corpus={data}/corpora/europarl-en.txt", f"out={tmp_path}", "prep", "train")
+    prep_and_train(f"corpus={data}/corpora/europarl-en.txt", f"out={tmp_path}")
     results = json.loads((tmp_path / "model/eval_results.json").read_text())
     assert results["eval_loss"] <= results["unigram_loss"] - 1.0
     model = load_whole(tmp_path / "model")
     assert mean_loss(model, tmp_path / "shards/validation") == pytest.approx(
         results["eval_loss"], abs=1e-4
     )
-    assert_same_fill_mask(tmp_path / "model", model)
+    assert_same_answers(tmp_path / "model", model)
 
 
 def test_the_scratch_recipe_keeps_romanian_diacritics(data, tmp_path):
-    just(
-        "recipe=scratch",
-        f"corpus={data}/corpora/romanian-rrt.txt",
-        f"out={tmp_path}",
-        "prep",
-        "train",
-    )
+    prep_and_train("recipe=scratch", f"corpus={data}/corpora/romanian-rrt.txt", f"out={tmp_path}")
     load_whole(tmp_path / "model")
     tokenizer, text = AutoTokenizer.from_pretrained(tmp_path / "model"), "În țară și în oraș"
     assert tokenizer.decode(tokenizer(text)["input_ids"], skip_special_tokens=True) == text
@@ -74,12 +55,11 @@ def test_the_scratch_recipe_keeps_romanian_diacritics(data, tmp_path):
 
 def test_a_new_model_and_its_events(shards, tmp_path):
     folder = shards()
-    flags = {"train_data": folder, "eval_data": folder, "output_dir": tmp_path, "logging_steps": 5}
-    run("burn-bert-mlm train", max_steps=20, **flags)
-    report = run("burn-bert-mlm train", max_steps=40, **flags)
+    for steps in (20, 40):
+        report = pretrain(folder, tmp_path, eval_data=folder, logging_steps=5, max_steps=steps)
     for saved in (tmp_path, tmp_path / "checkpoint-40"):
         assert mean_loss(load_whole(saved), folder) == pytest.approx(report["eval_loss"], abs=1e-4)
-    assert_same_fill_mask(tmp_path, load_whole(tmp_path))
+    assert_same_answers(tmp_path, load_whole(tmp_path))
 
     events = EventAccumulator(str(tmp_path / "runs")).Reload()
     assert [event.step for event in events.Scalars("train/loss")] == list(range(5, 41, 5))
@@ -89,11 +69,10 @@ def test_a_new_model_and_its_events(shards, tmp_path):
         )
 
 
-@pytest.mark.parametrize("size", ["uncased", "cased", "multilingual-cased"])
-def test_googles_models(text, tmp_path, size):
-    name = f"google-bert/bert-base-{size}"
+@pytest.mark.parametrize("name", GOOGLE_MODELS)
+def test_googles_models(tmp_path, name):
     model, tokenizer = load_whole(name), AutoTokenizer.from_pretrained(name)
-    assert_same_fill_mask(name, model)
+    assert_same_answers(name, model)
 
     sentence = "Învățăm limba română, naïvely."
     [ours] = run("burn-bert-mlm score", sentence, model_name_or_path=name)
@@ -107,8 +86,8 @@ def test_googles_models(text, tmp_path, size):
     )
     assert ours["log_likelihood"] == pytest.approx(sum(expected), abs=1e-3)
 
-    (tmp_path / "few.txt").write_text("".join(text.read_text().splitlines(keepends=True)[:60]))
-    run("shard-writer", tmp_path / "few.txt", tokenizer=name, output_dir=tmp_path / "shards")
+    text = write_lines(tmp_path / "text.txt", fixture_lines("corpus.txt", 60))
+    write_shards(text, name, tmp_path / "shards")
     report = run("burn-bert-mlm eval", model_name_or_path=name, eval_data=tmp_path / "shards")
     assert report["eval_loss"] == pytest.approx(mean_loss(model, tmp_path / "shards"), abs=1e-4)
 
@@ -150,26 +129,23 @@ def test_other_forms_of_a_checkpoint(shards, vocab, tmp_path, form):
 def test_a_checkpoint_without_a_head_is_refused(vocab, tmp_path):
     random_model(vocab, tmp_path, BertModel)
     with pytest.raises(CommandError, match="no masked language model"):
-        run("burn-bert-mlm fill-mask", TEXTS[0], model_name_or_path=tmp_path)
+        run(
+            "burn-bert-mlm fill-mask",
+            "The capital of France is [MASK].",
+            model_name_or_path=tmp_path,
+        )
+
+
+def continue_unchanged(start, folder, output, **flags):
+    """One step at a rate of 0, so that the export must have the weights of `start`."""
+    pretrain(folder, output, model_name_or_path=start, max_steps=1, learning_rate=0, **flags)
 
 
 def test_continuing_keeps_the_pooler_and_grows_the_embeddings(shards, text, vocab, tmp_path):
     start = random_model(vocab, tmp_path / "start", BertForPreTraining).state_dict()
-    run(
-        "vocab-train",
-        text,
-        extend=tmp_path / "start",
-        output_dir=tmp_path / "vocab",
-        vocab_size=311,
-    )
-    run(
-        "burn-bert-mlm train",
-        train_data=shards(tokenizer=tmp_path / "vocab"),
-        max_steps=1,
-        model_name_or_path=tmp_path / "start",
-        output_dir=tmp_path / "out",
-        learning_rate=0,
-    )
+    extended = tmp_path / "vocab"
+    run("vocab-train", text, extend=tmp_path / "start", output_dir=extended, vocab_size=311)
+    continue_unchanged(tmp_path / "start", shards(tokenizer=extended), tmp_path / "out")
     model, report = BertForPreTraining.from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not report["missing_keys"]
     for name in ("bert.pooler.dense.weight", "cls.seq_relationship.bias"):
@@ -196,14 +172,8 @@ def test_an_embedding_model_gives_the_same_vectors_afterwards(shards, vocab, tmp
     ]
     model = SentenceTransformer(modules=layers, prompts={"query": "the owl: "}, device="cpu")
     model.save(str(tmp_path / "start"), create_model_card=False)
-    run(
-        "burn-bert-mlm train",
-        model_name_or_path=tmp_path / "start",
-        allow_mlm_on_embedding_model=True,
-        train_data=shards(),
-        output_dir=tmp_path / "out",
-        max_steps=1,
-        learning_rate=0,
+    continue_unchanged(
+        tmp_path / "start", shards(), tmp_path / "out", allow_mlm_on_embedding_model=True
     )
     texts = ["a cat", "the owl lives in the forest " * 5]
     for saved in ("out", "out/checkpoint-1"):
@@ -235,7 +205,7 @@ def test_other_training_codes_checkpoints(vocab, tmp_path, layout):
         assert len(list(tmp_path.glob("*.safetensors"))) > 2
     else:
         torch.save(LAYOUTS[layout](model.state_dict()), tmp_path / "pytorch_model.bin")
-    assert_same_fill_mask(tmp_path, model)
+    assert_same_answers(tmp_path, model)
 
 
 def test_a_file_with_two_models_is_refused_by_their_names(vocab, tmp_path):

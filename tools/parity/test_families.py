@@ -1,17 +1,22 @@
 """RoBERTa, DistilBERT and ModernBERT, and BERT's other activations, against Transformers."""
 
 import json
-import os
-import subprocess
-import sys
 
 import labelled
 import load_exports
 import pytest
 import torch
 import transformers
-from bench.commands import ROOT, TARGET, argv, run
-from reference import batch, mean_loss, read_shards
+from bench.commands import attempt, pretrain, run
+from reference import (
+    assert_same_fill_mask,
+    batch,
+    in_transformers_4,
+    mean_loss,
+    randomize_classifier,
+    read_shards,
+    save_with_noise,
+)
 from safetensors.torch import load_file
 from test_finetuning import (
     assert_follows_transformers,
@@ -24,7 +29,6 @@ from transformers import (
     AutoModelForMaskedLM,
     AutoModelForSequenceClassification,
     AutoTokenizer,
-    pipeline,
 )
 
 SIZES = {"hidden_size": 42, "num_hidden_layers": 3, "num_attention_heads": 3}
@@ -36,33 +40,28 @@ BERT = SIZES | {
 ROBERTA = BERT | {"max_position_embeddings": 45, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
 DISTIL = SIZES | {"hidden_dim": 77, "dropout": 0, "attention_dropout": 0, "seq_classif_dropout": 0}
 MODERN = SIZES | {"intermediate_size": 77, "local_attention": 8, "max_position_embeddings": 43}
-# The model type, whose tokenizer is trimmed for it, and its config.
+MODERN_CLS = {
+    "global_attn_every_n_layers": 2,
+    "local_rope_theta": 50.0,
+    "classifier_activation": "silu",
+}
+XLM_R = "FacebookAI/xlm-roberta-base"
+DISTILBERT = "distilbert/distilbert-base-uncased"
+MODERNBERT = "answerdotai/ModernBERT-base"
+# The model type, the published model whose tokenizer is trimmed for it, and its config.
 FAMILIES = {
     "roberta": ("roberta", "FacebookAI/roberta-base", ROBERTA | {"hidden_act": "gelu_new"}),
-    "xlm-r": ("xlm-roberta", "FacebookAI/xlm-roberta-base", ROBERTA),
-    "camembert": ("camembert", "FacebookAI/xlm-roberta-base", ROBERTA | {"hidden_act": "silu"}),
-    "distilbert": ("distilbert", "distilbert/distilbert-base-uncased", DISTIL),
-    "modernbert": (
-        "modernbert",
-        "answerdotai/ModernBERT-base",
-        MODERN | {"classifier_pooling": "mean"},
-    ),
-    "modernbert-cls": (
-        "modernbert",
-        "answerdotai/ModernBERT-base",
-        MODERN
-        | {
-            "global_attn_every_n_layers": 2,
-            "local_rope_theta": 50.0,
-            "classifier_activation": "silu",
-        },
-    ),
-    "bert-relu": ("bert", "distilbert/distilbert-base-uncased", BERT | {"hidden_act": "relu"}),
+    "xlm-r": ("xlm-roberta", XLM_R, ROBERTA),
+    "camembert": ("camembert", XLM_R, ROBERTA | {"hidden_act": "silu"}),
+    "distilbert": ("distilbert", DISTILBERT, DISTIL),
+    "modernbert": ("modernbert", MODERNBERT, MODERN | {"classifier_pooling": "mean"}),
+    "modernbert-cls": ("modernbert", MODERNBERT, MODERN | MODERN_CLS),
+    "bert-relu": ("bert", DISTILBERT, BERT | {"hidden_act": "relu"}),
 }
 MAIN = ["roberta", "distilbert", "modernbert"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def start(text, tmp_path_factory):
     """Saves a random model of a family into a folder, with a small tokenizer of its kind."""
     tokenizers = tmp_path_factory.mktemp("tokenizers")
@@ -78,20 +77,11 @@ def start(text, tmp_path_factory):
         }
         ids |= {"bos_token_id": ids["cls_token_id"], "eos_token_id": ids["sep_token_id"]}
         torch.manual_seed(0)
-        model = kind.from_config(
-            AutoConfig.for_model(model_type, vocab_size=len(tokenizer), **settings, **ids)
-        )
-        with torch.no_grad():
-            for parameter in model.parameters():
-                parameter.add_(0.1 * torch.randn_like(parameter))
+        config = AutoConfig.for_model(model_type, vocab_size=len(tokenizer), **settings, **ids)
         if model_type != "bert":
-            tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = [
-                "input_ids",
-                "attention_mask",
-            ]
-        model.save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        return model
+            inputs = ["input_ids", "attention_mask"]
+            tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = inputs
+        return save_with_noise(kind.from_config(config), tokenizer, folder)
 
     return save
 
@@ -138,71 +128,37 @@ def test_a_byte_level_tagger_gives_the_pipelines_entities(start, tmp_path):
 @pytest.mark.parametrize("family", ["roberta", "xlm-r", "modernbert"])
 def test_pair_shards_follow_the_tokenizers_template(start, tmp_path, family):
     start(family, tmp_path)
-    (tmp_path / "pairs.tsv").write_text("the owl\tlives here\t1\n")
-    run(
-        "shard-writer",
-        tmp_path / "pairs.tsv",
-        tokenizer=tmp_path,
-        task="relevance",
-        output_dir=tmp_path / "out",
-    )
-    [row] = run("hdf5-loader dump", tmp_path / "out")
+    pairs = labelled.relevance_shards(tmp_path / "out", tmp_path, ["the owl\tlives here\t1"], 128)
+    [row] = run("hdf5-loader dump", pairs)
     expected = AutoTokenizer.from_pretrained(tmp_path)("the owl", "lives here")["input_ids"]
-    assert row["input_ids"][: len(expected) + 1] == [
-        *expected,
-        AutoConfig.from_pretrained(tmp_path).pad_token_id,
-    ]
+    expected.append(AutoConfig.from_pretrained(tmp_path).pad_token_id)
+    assert row["input_ids"][: len(expected)] == expected
     assert not any(row["token_type_ids"])
 
 
-def assert_same_fill_mask(name, sentence, tolerance):
-    filler = pipeline("fill-mask", name)
-    sentence = sentence.format(filler.tokenizer.mask_token)
-    [ours] = run("burn-bert-mlm fill-mask", sentence, model_name_or_path=name)
-    assert [(own["token"], own["token_str"], own["score"]) for own in ours] == [
-        (own["token"], own["token_str"], pytest.approx(own["score"], abs=tolerance))
-        for own in filler(sentence)
-    ]
-
-
 def train(start, folder, output, **flags):
-    flags = {"train_data": folder, "eval_data": folder, "max_steps": 2} | flags
-    return run("burn-bert-mlm train", model_name_or_path=start, output_dir=output, **flags)
-
-
-def test_transformers_4_and_5_load_every_export(start, shards, vocab, tmp_path):
-    table = (ROOT / "fixtures/mixture/relevance/train.tsv").read_text().splitlines(keepends=True)
-    (tmp_path / "pairs.tsv").write_text("".join(table[:19]))
-    files, *_ = labelled.write(tmp_path, "words", 12, 5)
-    new = tmp_path / "new"
-    run(
-        "burn-bert-mlm train",
-        train_data=shards(),
-        model_type="modernbert",
-        max_steps=2,
-        output_dir=new,
+    return pretrain(
+        folder, output, model_name_or_path=start, eval_data=folder, max_steps=2, **flags
     )
-    exports = [new]
+
+
+def test_transformers_4_and_5_load_every_export(start, shards, tmp_path):
+    files, *_ = labelled.write(tmp_path, "words", 12, 5)
+    exports = [tmp_path / "new"]
+    pretrain(shards(), tmp_path / "new", model_type="modernbert", max_steps=2)
     for family in FAMILIES:
         folder, pairs, out = (tmp_path / family / name for name in ("start", "pairs", "continued"))
         model = start(family, folder)
-        writing = {"tokenizer": folder, "task": "relevance", "max_seq_length": 40}
-        run("shard-writer", tmp_path / "pairs.tsv", output_dir=pairs, **writing)
+        labelled.relevance_shards(pairs, folder)
         train(folder, [shards(tokenizer=folder), pairs], out, no_shuffle=True)
         assert AutoConfig.from_pretrained(out).architectures == [type(model).__name__]
         train(folder, shards(), out.with_name("swapped"), swap_vocabulary=True)
         finetune(folder, out.with_name("tagger"), "words", max_steps=1, **files)
         exports += [out, out / "relevance", out.with_name("swapped"), out.with_name("tagger")]
 
-    older = os.environ | {
-        "PYTHONPATH": str(TARGET / "python/transformers4"),
-        "TORCHDYNAMO_DISABLE": "1",
-    }
-    output = subprocess.check_output([sys.executable, load_exports.__file__, *exports], env=older)
-    version, *logits = json.loads(output)
-    assert (version[0], transformers.__version__[0]) == ("4", "5")
-    for folder, own in zip(exports, logits, strict=True):
-        assert own == pytest.approx(load_exports.logits(folder), abs=1e-4), folder
+    older = in_transformers_4(load_exports, exports, TORCHDYNAMO_DISABLE="1")
+    for folder, logits in zip(exports, older, strict=True):
+        assert logits == pytest.approx(load_exports.logits(folder), abs=1e-4), folder
 
 
 @pytest.mark.parametrize("family", [*MAIN, "xlm-r"])
@@ -210,7 +166,7 @@ def test_a_swapped_vocabulary_gives_transformers_loss_and_keeps_what_the_model_k
     start, shards, tmp_path, family
 ):
     old, out = start(family, tmp_path / "start"), tmp_path / "out"
-    assert_same_fill_mask(tmp_path / "start", "the owl lives in the {}.", 1e-6)
+    assert_same_fill_mask(tmp_path / "start", ["the owl lives in the {}."], 1e-6)
     report = train(tmp_path / "start", shards(), out, swap_vocabulary=True, learning_rate=0)
     new = AutoModelForMaskedLM.from_pretrained(out)
     assert report["eval_loss"] == pytest.approx(mean_loss(new, shards()), abs=1e-5)
@@ -242,18 +198,14 @@ def test_a_cross_encoder_goes_on_from_its_own_head(start, tmp_path, family, labe
     model = AutoModelForSequenceClassification.from_pretrained(
         tmp_path / "start", num_labels=labels
     )
-    with torch.no_grad():
-        for parameter in model.classifier.parameters():
-            parameter.normal_(0, 0.3)
-    model.save_pretrained(tmp_path / "start")
+    randomize_classifier(model).save_pretrained(tmp_path / "start")
     rows = [
         ("the owl", "lives here", 1),
         ("the cat", "is in the river", 0),
         ("where", "in the forest", 1),
     ]
-    (tmp_path / "pairs.tsv").write_text("".join(f"{a}\t{b}\t{label}\n" for a, b, label in rows))
-    writing = {"tokenizer": tmp_path / "start", "task": "relevance", "max_seq_length": 40}
-    run("shard-writer", tmp_path / "pairs.tsv", output_dir=tmp_path / "pairs", **writing)
+    lines = ["\t".join(map(str, row)) for row in rows]
+    labelled.relevance_shards(tmp_path / "pairs", tmp_path / "start", lines)
     flags = {"learning_rate": 0, "precision": "f32"}
     report = train(tmp_path / "start", tmp_path / "pairs", tmp_path / "out", **flags)
 
@@ -271,19 +223,9 @@ def test_a_cross_encoder_goes_on_from_its_own_head(start, tmp_path, family, labe
 def test_a_model_without_a_head_gets_one_only_to_be_trained(start, shards, tmp_path):
     start("modernbert", tmp_path / "bare", transformers.AutoModel)
     using, folder = {"model_name_or_path": tmp_path / "bare"}, shards(tokenizer=tmp_path / "bare")
-    flags = {
-        "train_data": folder,
-        "eval_data": folder,
-        "max_steps": 2,
-        "output_dir": tmp_path / "out",
-    }
-    refused, trained = (
-        subprocess.run(command, capture_output=True, text=True)
-        for command in (
-            argv("burn-bert-mlm fill-mask", "[MASK]", **using),
-            argv("burn-bert-mlm train", **using, **flags),
-        )
-    )
+    refused = attempt("burn-bert-mlm fill-mask", "[MASK]", **using)
+    data = {"train_data": folder, "eval_data": folder, "output_dir": tmp_path / "out"}
+    trained = attempt("burn-bert-mlm train", max_steps=2, **using, **data)
     assert refused.returncode == 2 and "has no masked language model" in refused.stderr
     assert "a new one is trained" in trained.stderr
     loss = mean_loss(AutoModelForMaskedLM.from_pretrained(tmp_path / "out"), folder)
@@ -295,4 +237,4 @@ def test_a_model_without_a_head_gets_one_only_to_be_trained(start, shards, tmp_p
 def test_the_published_base_models_fill_masks(family):
     # Longer than ModernBERT's window.
     story = "The tour went on through the old towns of the south, and every day was warm. " * 9
-    assert_same_fill_mask(FAMILIES[family][1], story + "The capital of France is {}.", 1e-4)
+    assert_same_fill_mask(FAMILIES[family][1], [story + "The capital of France is {}."], 1e-4)

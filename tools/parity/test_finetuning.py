@@ -6,14 +6,13 @@ import datasets
 import labelled
 import pytest
 import torch
-from bench.commands import run
+from bench.commands import logged, run
 from bench.peers.downstream import tagged
-from reference import random_model
+from reference import gradients, load_exactly, random_model, randomize_classifier, take_step
 from safetensors.torch import load_file
 from scipy.stats import pearsonr, spearmanr
 from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
-from test_model import logged
 from transformers import (
     AutoModelForSequenceClassification,
     AutoModelForTokenClassification,
@@ -23,7 +22,7 @@ from transformers import (
     pipeline,
 )
 
-# Out of order, since a head that is kept keeps its own.
+# Not sorted, to show that a pretrained head keeps the order of its labels.
 LABELS = {
     "texts": ["z", "x", "y"],
     "pairs": ["middle", "low", "high"],
@@ -48,10 +47,7 @@ def with_head(folder, kind):
         label2id={label: at for at, label in enumerate(labels)},
         problem_type="regression" if kind == "values" else None,
     )
-    with torch.no_grad():
-        for parameter in model.classifier.parameters():
-            parameter.normal_(0, 0.3)
-    model.save_pretrained(folder)
+    randomize_classifier(model).save_pretrained(folder)
     return model
 
 
@@ -80,10 +76,10 @@ def finetune(start, output, kind, **flags):
     return run("burn-bert-mlm finetune", precision="f32", **folders, **flags)
 
 
-def load_export(folder, kind):
-    model, loading = auto_class(kind).from_pretrained(folder, output_loading_info=True)
-    assert not any(loading.values())
-    return model
+@pytest.fixture
+def start(vocab, tmp_path):
+    random_model(vocab, tmp_path / "start")
+    return tmp_path / "start"
 
 
 def assert_follows_transformers(start, tmp_path, kind):
@@ -96,31 +92,27 @@ def assert_follows_transformers(start, tmp_path, kind):
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0)
     schedule, losses, norms = get_scheduler("linear", optimizer, 2, 10), [], []
     for first in [*range(0, 27, 6)] * 2:
-        loss = model(**batch(tokenizer, kind, train[first : first + 6])).loss
-        loss.backward()
-        losses.append(loss.item())
-        norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
-        optimizer.step()
+        inputs = batch(tokenizer, kind, train[first : first + 6])
+        loss, norm = take_step(model, inputs, [optimizer], max_norm=1.0)
+        losses.append(loss)
+        norms.append(norm)
         schedule.step()
-        optimizer.zero_grad()
     log = tmp_path / "ours/trials/rate-1e-3-seed-42"
     assert logged(log, "loss") == pytest.approx(losses, abs=1e-4)
     assert logged(log, "grad_norm") == pytest.approx(norms, rel=1e-3)
     inputs = batch(tokenizer, kind, train)
-    ours = load_export(tmp_path / "ours", kind)
+    ours = load_exactly(auto_class(kind), tmp_path / "ours")
     torch.testing.assert_close(ours(**inputs).logits, model(**inputs).logits, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", labelled.KINDS)
-def test_ten_steps(vocab, tmp_path, kind):
-    random_model(vocab, tmp_path / "start")
-    assert_follows_transformers(tmp_path / "start", tmp_path, kind)
+def test_ten_steps(start, tmp_path, kind):
+    assert_follows_transformers(start, tmp_path, kind)
 
 
 @pytest.mark.parametrize("kind", labelled.KINDS)
-def test_logits_and_gradients(vocab, tmp_path, kind):
-    random_model(vocab, tmp_path / "start")
-    assert_same_logits_and_gradients(tmp_path / "start", tmp_path, kind, 1e-5)
+def test_logits_and_gradients(start, tmp_path, kind):
+    assert_same_logits_and_gradients(start, tmp_path, kind, 1e-5)
 
 
 def assert_same_logits_and_gradients(start, tmp_path, kind, tolerance):
@@ -140,9 +132,8 @@ def assert_same_logits_and_gradients(start, tmp_path, kind, tolerance):
     output = model(**inputs)
     output.loss.backward()
     assert report["loss"] == pytest.approx(output.loss.item(), abs=tolerance)
-    expected = {name: parameter.grad for name, parameter in model.named_parameters()}
     logits = output.logits[inputs["labels"] != -100] if kind == "words" else output.logits
-    expected["logits"] = logits.detach()
+    expected = gradients(model) | {"logits": logits.detach()}
     torch.testing.assert_close(load_file(tmp_path / "probe"), expected, rtol=0, atol=tolerance)
 
 
@@ -156,13 +147,12 @@ def per_label(report):
 
 
 @pytest.mark.parametrize("kind", labelled.KINDS)
-def test_metrics_and_the_pipelines_answers(vocab, tmp_path, kind):
-    random_model(vocab, tmp_path / "start")
+def test_metrics_and_the_pipelines_answers(start, tmp_path, kind):
     files, _, validation = labelled.write(tmp_path, kind, 200, 150)
-    report = finetune(tmp_path / "start", tmp_path / "ours", kind, max_steps=30, **files)
+    report = finetune(start, tmp_path / "ours", kind, max_steps=30, **files)
     scores, using = report["exported"]["validation"], {"model_name_or_path": tmp_path / "ours"}
     predicted = run("burn-bert-mlm predict", input=files["validation_file"], **using)
-    load_export(tmp_path / "ours", kind)
+    load_exactly(auto_class(kind), tmp_path / "ours")
     if kind == "words":
         expected = [row["tags"] for row in validation]
         tags = [[word["label"] for word in own["words"]] for own in predicted]
@@ -219,17 +209,15 @@ def test_published_models():
 
 
 @pytest.mark.parametrize("scheme", ["BIO", "BIOES"])
-def test_spans_of_any_sequence_of_tags(vocab, tmp_path, scheme):
+def test_spans_of_any_sequence_of_tags(start, tmp_path, scheme):
     """An untrained head gives its tags in every order, and so does the file."""
-    random_model(vocab, tmp_path / "start")
     tags = ["O", *(f"{prefix}-{kind}" for prefix in scheme.replace("O", "") for kind in "XY")]
     rows = list(labelled.records("words", "train", 150))
     for row in rows:
         row["tags"] = [tags[at] for at in torch.randint(len(tags), [len(row["tokens"])])]
-    path = tmp_path / "rows.jsonl"
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    path = labelled.write_lines(tmp_path / "rows.jsonl", map(json.dumps, rows))
     flags = {"train_file": path, "validation_file": path, "max_steps": 40}
-    report = finetune(tmp_path / "start", tmp_path / "ours", "words", **flags)
+    report = finetune(start, tmp_path / "ours", "words", **flags)
     predicted = run("burn-bert-mlm predict", input=path, model_name_or_path=tmp_path / "ours")
     found = [[word["label"] for word in own["words"]] for own in predicted]
     theirs = seqeval.classification_report([row["tags"] for row in rows], found, output_dict=True)
@@ -237,8 +225,7 @@ def test_spans_of_any_sequence_of_tags(vocab, tmp_path, scheme):
 
 
 @pytest.mark.parametrize("kind", ["texts", "values", "words"])
-def test_parquet_from_datasets_gives_the_names_of_its_classes(vocab, tmp_path, kind):
-    random_model(vocab, tmp_path / "start")
+def test_parquet_from_datasets_gives_the_names_of_its_classes(start, tmp_path, kind):
     files, train, _ = labelled.write(tmp_path, kind, 40, 20)
     table, classes = datasets.Dataset.from_list(train), datasets.ClassLabel(names=LABELS[kind])
     if kind != "values":
@@ -248,6 +235,6 @@ def test_parquet_from_datasets_gives_the_names_of_its_classes(vocab, tmp_path, k
         features = datasets.Features({**table.features, column: feature})
         table = datasets.Dataset.from_list([features.encode_example(r) for r in train], features)
     table.to_parquet(tmp_path / "train.parquet")
-    expected = finetune(tmp_path / "start", tmp_path / "jsonl", kind, max_steps=3, **files)
+    expected = finetune(start, tmp_path / "jsonl", kind, max_steps=3, **files)
     files["train_file"] = tmp_path / "train.parquet"
-    assert finetune(tmp_path / "start", tmp_path / "ours", kind, max_steps=3, **files) == expected
+    assert finetune(start, tmp_path / "ours", kind, max_steps=3, **files) == expected

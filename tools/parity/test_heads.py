@@ -4,11 +4,19 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from bench.commands import ROOT, run
-from reference import random_model
+from bench.commands import logged, pretrain, run, write_shards
+from labelled import fixture_lines, write_lines
+from reference import (
+    IN_ORDER,
+    decaying_matrices,
+    gradients,
+    load_exactly,
+    random_model,
+    randomize_classifier,
+    take_step,
+)
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from test_model import IN_ORDER, logged
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
@@ -21,18 +29,18 @@ PROBLEMS = {"relevance": "multi_label_classification", "ranking": "regression"}
 
 def pairs(vocab, tmp_path, task, rows):
     """Our shards of the first rows, and the same rows through Transformers' tokenizer."""
-    lines = (ROOT / f"fixtures/mixture/{task}/train.tsv").read_text().splitlines()
+    lines = fixture_lines(f"mixture/{task}/train.tsv")
     queries, passages, labels = zip(*(line.split("\t") for line in lines), strict=True)
     passages = [passage.replace("<sep>", "[SEP]") for passage in passages]
     tokenizer = AutoTokenizer.from_pretrained(vocab)
-    lengths = [
-        (len(tokenizer.tokenize(q)), len(tokenizer.tokenize(p)))
-        for q, p in zip(queries, passages, strict=True)
-    ]
+    query_ids, passage_ids = (
+        tokenizer(list(column), add_special_tokens=False)["input_ids"]
+        for column in (queries, passages)
+    )
+    lengths = zip(map(len, query_ids), map(len, passage_ids), strict=True)
     fit = [at for at, (q, p) in enumerate(lengths) if q <= 21 and q + p <= 40][:rows]
-    (tmp_path / "pairs.tsv").write_text("\n".join(lines[at] for at in fit))
-    flags = {"task": task, "tokenizer": vocab, "max_seq_length": 43}
-    run("shard-writer", tmp_path / "pairs.tsv", output_dir=tmp_path / task, **flags)
+    table = write_lines(tmp_path / "pairs.tsv", (lines[at] for at in fit))
+    write_shards(table, vocab, tmp_path / task, task=task, max_seq_length=43)
     texts = [[column[at] for at in fit] for column in (queries, passages)]
     inputs = tokenizer(*texts, padding="max_length", max_length=43, return_tensors="pt")
     return tmp_path / task, {**inputs, "labels": torch.tensor([[float(labels[at])] for at in fit])}
@@ -40,18 +48,8 @@ def pairs(vocab, tmp_path, task, rows):
 
 def first_gradients(start, shards, output, rows, **flags):
     """With β1 at 0, AdamW's first moment after one step is that step's gradient."""
-    run(
-        "burn-bert-mlm train",
-        train_data=shards,
-        model_name_or_path=start,
-        output_dir=output,
-        max_steps=1,
-        adam_beta1=0,
-        max_grad_norm=0,
-        per_device_train_batch_size=rows,
-        **IN_ORDER,
-        **flags,
-    )
+    flags |= {"max_steps": 1, "adam_beta1": 0, "max_grad_norm": 0, "model_name_or_path": start}
+    pretrain(shards, output, per_device_train_batch_size=rows, **IN_ORDER, **flags)
     moments = load_file(output / "checkpoint-1/optimizer.safetensors")
     return {name.removesuffix(".exp_avg"): value for name, value in moments.items()}
 
@@ -62,10 +60,8 @@ def classifier(vocab, folder, task):
     model = BertForSequenceClassification.from_pretrained(
         folder, num_labels=1, problem_type=PROBLEMS[task]
     )
-    head = {
-        f"{task}.{name}": parameter.data.normal_(0, 0.3)
-        for name, parameter in model.classifier.named_parameters()
-    }
+    weights = randomize_classifier(model).classifier.state_dict()
+    head = {f"{task}.{name}": tensor for name, tensor in weights.items()}
     save_file(head, folder / "heads.safetensors")
     return model
 
@@ -88,7 +84,7 @@ def test_pair_rows_losses_and_gradients(vocab, tmp_path, task, checkpointing):
     loss = model(**inputs).loss
     loss.backward()
     assert logged(tmp_path / "ours", "loss") == pytest.approx([loss.item()], abs=1e-5)
-    expected = {name.replace("classifier", task): p.grad for name, p in model.named_parameters()}
+    expected = {name.replace("classifier", task): grad for name, grad in gradients(model).items()}
     torch.testing.assert_close({name: ours[name] for name in expected}, expected, rtol=0, atol=1e-5)
 
 
@@ -117,7 +113,7 @@ def test_next_sentence_loss_and_gradients(vocab, tmp_path):
     sentences = torch.tensor(stored["next_sentence_labels"])
     output = model(*inputs, labels=torch.tensor(labels), next_sentence_label=sentences)
     output.loss.backward()
-    expected = {name: parameter.grad for name, parameter in model.named_parameters()}
+    expected = gradients(model)
     torch.testing.assert_close({name: ours[name] for name in expected}, expected, rtol=0, atol=1e-5)
     report = run(
         "burn-bert-mlm eval", model_name_or_path=tmp_path / "start", eval_data=tmp_path / "shards"
@@ -125,16 +121,14 @@ def test_next_sentence_loss_and_gradients(vocab, tmp_path):
     assert report["validation_loss"] == pytest.approx(output.loss.item(), abs=1e-5)
     right = (output.seq_relationship_logits.argmax(1) == sentences).double().mean().item()
     assert report["tasks"][1]["accuracy"] == pytest.approx(right)
-    _, loading = BertForPreTraining.from_pretrained(tmp_path / "ours", output_loading_info=True)
-    assert not any(loading.values())
+    load_exactly(BertForPreTraining, tmp_path / "ours")
 
     # Without its last layer the head is not used, and its pooler is written out as it was.
     start = load_file(tmp_path / "start/model.safetensors")
     del start["cls.seq_relationship.weight"], start["cls.seq_relationship.bias"]
     save_file(start, tmp_path / "start/model.safetensors")
-    (tmp_path / "text.txt").write_text("the owl lives in the forest\n" * 9)
-    flags = {"tokenizer": vocab, "max_seq_length": 24}
-    run("shard-writer", tmp_path / "text.txt", output_dir=tmp_path / "text", **flags)
+    text = write_lines(tmp_path / "text.txt", ["the owl lives in the forest"] * 9)
+    write_shards(text, vocab, tmp_path / "text", max_seq_length=24)
     flags = {"eval_data": tmp_path / "shards"}
     first_gradients(tmp_path / "start", tmp_path / "text", tmp_path / "on-text", 2, **flags)
     saved, name = load_file(tmp_path / "on-text/model.safetensors"), "bert.pooler.dense.weight"
@@ -149,11 +143,10 @@ def test_a_head_rests_while_another_task_trains(vocab, tmp_path):
         heads |= load_file(tmp_path / task / "start/heads.safetensors")
     save_file(heads, tmp_path / "ranking/start/heads.safetensors")
     data = {task: pairs(vocab, tmp_path / task, task, 16) for task in PROBLEMS}
-    run(
-        "burn-bert-mlm train",
-        train_data=[shards for shards, _ in data.values()],
+    pretrain(
+        [shards for shards, _ in data.values()],
+        tmp_path / "ours",
         model_name_or_path=tmp_path / "ranking/start",
-        output_dir=tmp_path / "ours",
         max_steps=8,
         per_device_train_batch_size=4,
         learning_rate=1e-3,
@@ -164,15 +157,11 @@ def test_a_head_rests_while_another_task_trains(vocab, tmp_path):
     )
     models["relevance"].bert = models["ranking"].bert
     parameters = torch.nn.ModuleList(models.values()).parameters()
-    groups = [{"params": own, "weight_decay": 0.5 * (own.ndim == 2)} for own in parameters]
-    optimizer, losses = torch.optim.AdamW(groups, 1e-3), []
+    optimizer, losses = torch.optim.AdamW(decaying_matrices(parameters, 0.5), 1e-3), []
     for start in range(0, 16, 4):
         for task, (_, inputs) in data.items():
-            loss = models[task](**{k: v[start : start + 4] for k, v in inputs.items()}).loss
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            losses.append(loss.item())
+            rows = {name: column[start : start + 4] for name, column in inputs.items()}
+            losses.append(take_step(models[task], rows, [optimizer])[0])
     assert logged(tmp_path / "ours", "loss") == pytest.approx(losses, abs=1e-4)
     ours = load_file(tmp_path / "ours/heads.safetensors")
     for task, model in models.items():
@@ -183,12 +172,8 @@ def test_a_head_rests_while_another_task_trains(vocab, tmp_path):
 @pytest.mark.parametrize("task", PROBLEMS)
 def test_the_exported_classifier_gives_the_same_scores(vocab, tmp_path, task):
     (shards, inputs), output = pairs(vocab, tmp_path, task, 200), tmp_path / "ours"
-    data = {"train_data": shards, "eval_data": shards, "output_dir": output}
-    report = run("burn-bert-mlm train", hidden_size=32, max_steps=100, **data)
-    model, loading = AutoModelForSequenceClassification.from_pretrained(
-        output / task, output_loading_info=True
-    )
-    assert not any(loading.values())
+    report = pretrain(shards, output, eval_data=shards, hidden_size=32, max_steps=100)
+    model = load_exactly(AutoModelForSequenceClassification, output / task)
     exported, source = (AutoTokenizer.from_pretrained(name) for name in (output / task, vocab))
     assert exported.get_vocab() == source.get_vocab()
     activation = getattr(model.config, "sentence_transformers", {}).get("activation_fn")

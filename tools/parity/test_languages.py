@@ -3,25 +3,20 @@
 import json
 import lzma
 import re
-import subprocess
 
 import pytest
-from bench.commands import ROOT, argv, run
-from reference import plain_labels, read_shards
-from test_text import GOOGLE
+from bench.commands import attempt, pretrain, run, write_shards
+from bench.harness import OTHER_TOKENIZERS
+from labelled import fixture_lines, write_lines
+from reference import GOOGLE_MODELS, plain_labels, read_shards, unmasked_rows
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-OTHER_KINDS = [
-    "FacebookAI/roberta-base",
-    "FacebookAI/xlm-roberta-base",
-    "answerdotai/ModernBERT-base",
-]
 PUBLISHED = [
-    *OTHER_KINDS,
+    *OTHER_TOKENIZERS,
     "distilbert/distilbert-base-uncased",
     "sentence-transformers/all-MiniLM-L6-v2",
-    *GOOGLE,
+    *GOOGLE_MODELS,
 ]
 LINES = [
     "Unbelievably, the archaeologist's notebooks (1921) survived.",
@@ -31,21 +26,24 @@ LINES = [
 
 
 def written(tmp_path, lines):
-    (tmp_path / "text.txt").write_text("\n".join(lines) + "\n")
-    return tmp_path / "text.txt"
+    return write_lines(tmp_path / "text.txt", lines)
 
 
-def rows(folder):
-    """Each row's ids as they were before masking."""
-    features = read_shards(folder)
-    labels, ids = plain_labels(features), features["input_ids"]
-    ids[labels != -100] = labels[labels != -100]
-    return [list(row[mask == 1]) for row, mask in zip(ids, features["attention_mask"], strict=True)]
+def shards_of(lines, tokenizer, tmp_path, packing="pad", **flags):
+    text = written(tmp_path, lines)
+    return write_shards(text, tokenizer, tmp_path / "shards", packing=packing, **flags)
+
+
+@pytest.fixture(scope="session")
+def udhr(data):
+    """The Universal Declaration of Human Rights, as a `code` and a `text` for each language."""
+    with lzma.open(data / "tasks/udhr.jsonl.xz", "rt") as file:
+        return [json.loads(line) for line in file]
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_tokenizer_passes_with_transformers_counts(name, tmp_path):
-    lines = (ROOT / "fixtures/corpus.txt").read_text().splitlines()[:2000] + LINES
+    lines = fixture_lines("corpus.txt", 2000) + LINES
     [report] = run("vocab-check", name, corpus=written(tmp_path, lines))["targets"]
     warned = {finding["rule"] for finding in report["findings"] if finding["severity"] != "note"}
     assert warned == ({"normalization-twins"} if "multilingual" in name else set())
@@ -54,20 +52,14 @@ def test_a_published_tokenizer_passes_with_transformers_counts(name, tmp_path):
     assert (report["tokens"], report["corpus"]["pieces"]) == (len(tokenizer), sum(map(len, ids)))
 
 
-@pytest.mark.parametrize("name", OTHER_KINDS)
+@pytest.mark.parametrize("name", OTHER_TOKENIZERS)
 def test_whole_words_are_masked_with_other_kinds(name, tmp_path):
     line = "Unbelievably, the archaeologist (Zimmermann) catalogued 1921 notebooks in Thessaloniki."
-    flags = {"packing": "pad", "whole_word": True, "mlm_probability": 0.3, "max_seq_length": 40}
-    run(
-        "shard-writer",
-        written(tmp_path, [line] * 300),
-        tokenizer=name,
-        output_dir=tmp_path / "out",
-        **flags,
-    )
+    flags = {"whole_word": True, "mlm_probability": 0.3, "max_seq_length": 40}
+    shards = shards_of([line] * 300, name, tmp_path, **flags)
     encoded = AutoTokenizer.from_pretrained(name)(line, return_offsets_mapping=True)
-    assert rows(tmp_path / "out") == [encoded["input_ids"]] * 300
-    is_target = plain_labels(read_shards(tmp_path / "out")) != -100
+    assert unmasked_rows(shards) == [encoded["input_ids"]] * 300
+    is_target = plain_labels(read_shards(shards)) != -100
     offsets, inside = encoded["offset_mapping"][1:-1], 0
     for at, ((_, end), (start, _)) in enumerate(zip(offsets, offsets[1:], strict=False), 1):
         # SentencePiece may give a word's leading space a token of its own.
@@ -90,15 +82,10 @@ def test_whole_words_are_masked_with_other_kinds(name, tmp_path):
 def test_transformers_follows_the_flags_for_languages(flags, tmp_path):
     text, vocab = written(tmp_path, LINES), tmp_path / "vocab"
     run("vocab-train", text, output_dir=vocab, vocab_size=400, **flags)
-    run("shard-writer", text, tokenizer=vocab, output_dir=tmp_path / "out", packing="pad")
-    run(
-        "burn-bert-mlm train",
-        train_data=tmp_path / "out",
-        output_dir=tmp_path / "model",
-        max_steps=1,
-    )
+    shards = shards_of(LINES, vocab, tmp_path)
+    pretrain(shards, tmp_path / "model", max_steps=1)
     for folder in (vocab, tmp_path / "model"):
-        assert rows(tmp_path / "out") == AutoTokenizer.from_pretrained(folder)(LINES)["input_ids"]
+        assert unmasked_rows(shards) == AutoTokenizer.from_pretrained(folder)(LINES)["input_ids"]
     card = (tmp_path / "model/README.md").read_text()
     assert ("`BertTokenizer` ignores" in card) == ("keep_ideographs" not in flags)
 
@@ -107,17 +94,10 @@ def test_a_users_own_special_token_is_one_token_before_and_after_training(vocab,
     tokenizer = AutoTokenizer.from_pretrained(vocab)
     tokenizer.add_special_tokens({"additional_special_tokens": ["[URL]"]})
     tokenizer.save_pretrained(tmp_path / "own")
-    out, model = tmp_path / "out", tmp_path / "model"
-    run(
-        "shard-writer",
-        written(tmp_path, LINES),
-        tokenizer=tmp_path / "own",
-        output_dir=out,
-        packing="pad",
-    )
-    run("burn-bert-mlm train", train_data=out, output_dir=model, max_steps=1)
+    shards, model = shards_of(LINES, tmp_path / "own", tmp_path), tmp_path / "model"
+    pretrain(shards, model, max_steps=1)
     exported = AutoTokenizer.from_pretrained(model)
-    assert rows(out) == tokenizer(LINES)["input_ids"] == exported(LINES)["input_ids"]
+    assert unmasked_rows(shards) == tokenizer(LINES)["input_ids"] == exported(LINES)["input_ids"]
     assert "[URL]" in exported.all_special_tokens
 
 
@@ -151,54 +131,41 @@ def test_tokens_that_the_settings_add_are_matched_as_in_transformers(settings, h
     if has_json:
         AutoTokenizer.from_pretrained(folder).backend_tokenizer.save(f"{folder}/tokenizer.json")
     (folder / "tokenizer_config.json").write_text(json.dumps(config | settings))
-    out = tmp_path / "out"
-    run("shard-writer", written(tmp_path, [line]), tokenizer=folder, output_dir=out, packing="pad")
-    for loaded in folder, out:
-        assert rows(out) == [AutoTokenizer.from_pretrained(loaded)(line)["input_ids"]]
+    shards = shards_of([line], folder, tmp_path)
+    for loaded in folder, shards:
+        assert unmasked_rows(shards) == [AutoTokenizer.from_pretrained(loaded)(line)["input_ids"]]
 
 
-def test_no_language_of_the_udhr_has_false_twins(data, tmp_path):
-    with lzma.open(data / "tasks/udhr.jsonl.xz", "rt") as file:
-        texts = [json.loads(line) for line in file]
+def test_no_language_of_the_udhr_has_false_twins(udhr, tmp_path):
     found = set()
-    for record in texts:
+    for record in udhr:
         text = written(tmp_path, [record["text"]])
-        command = argv("vocab-train", text, output_dir=tmp_path / "vocab", vocab_size=4000)
-        warnings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        found |= {(record["code"], twin) for twin in re.findall(r"--replace (\S+)", warnings)[:1]}
+        done = attempt("vocab-train", text, output_dir=tmp_path / "vocab", vocab_size=4000)
+        assert done.returncode == 0, done.stderr
+        found |= {
+            (record["code"], twin) for twin in re.findall(r"--replace (\S+)", done.stderr)[:1]
+        }
     # Idoma's text has two open o's.
-    assert len(texts) > 400 and found == {("idu", "\u1d10=\u0254")}
+    assert len(udhr) > 400 and found == {("idu", "\u1d10=\u0254")}
 
 
-def udhr(data):
-    with lzma.open(data / "tasks/udhr.jsonl.xz", "rt") as file:
-        return [json.loads(line) for line in file]
-
-
-def encoded(tokenizer, lines, tmp_path):
-    """The ids that `shard-writer` gives these lines, one after the other."""
-    flags = {"packing": "concat", "max_seq_length": 4096, "output_dir": tmp_path / "shards"}
-    run("shard-writer", written(tmp_path, lines), tokenizer=tokenizer, **flags)
-    return [int(id) for row in rows(tmp_path / "shards") for id in row]
-
-
-@pytest.mark.parametrize("name", OTHER_KINDS)
-def test_other_kinds_give_the_ids_of_tokenizers_in_every_language(name, data, tmp_path):
-    lines = [line.strip() for own in udhr(data) for line in own["text"].split("\n")]
+@pytest.mark.parametrize("name", OTHER_TOKENIZERS)
+def test_other_kinds_give_the_ids_of_tokenizers_in_every_language(name, udhr, tmp_path):
+    lines = [line.strip() for record in udhr for line in record["text"].split("\n")]
     theirs = Tokenizer.from_pretrained(name).encode_batch_fast([line for line in lines if line])
-    assert encoded(name, lines, tmp_path) == [id for line in theirs for id in line.ids]
+    shards = shards_of(lines, name, tmp_path, "concat", max_seq_length=4096)
+    ours = [int(id) for row in unmasked_rows(shards) for id in row]
+    assert ours == [id for line in theirs for id in line.ids]
 
 
-def test_xlm_r_trimmed_to_romanian(data, tmp_path):
+def test_xlm_r_trimmed_to_romanian(data, udhr, tmp_path):
     name, corpus = "FacebookAI/xlm-roberta-base", data / "corpora/romanian-rrt.txt"
     run("vocab-train", corpus, trim=name, output_dir=tmp_path)
-    whole, trimmed = (
-        Tokenizer.from_pretrained(name),
-        Tokenizer.from_file(str(tmp_path / "tokenizer.json")),
-    )
+    whole = Tokenizer.from_pretrained(name)
+    trimmed = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     text = corpus.read_text()
     assert trimmed.encode(text).tokens == whole.encode(text).tokens
-    declarations = [own["text"] for own in udhr(data) if own["code"].startswith("ron")]
+    declarations = [record["text"] for record in udhr if record["code"].startswith("ron")]
     assert declarations
     for text in declarations:
         unknown = [own.encode(text).ids.count(own.token_to_id("<unk>")) for own in (trimmed, whole)]

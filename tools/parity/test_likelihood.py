@@ -6,7 +6,7 @@ import math
 
 import pytest
 from bench.commands import run
-from bench.downstream import TINY
+from bench.harness import GOOGLE_TINY as TINY
 from bench.peers.downstream import log_likelihoods
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 

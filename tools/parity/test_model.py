@@ -1,21 +1,31 @@
 """Logits, gradients and optimizer steps against PyTorch."""
 
-import csv
-
 import pytest
 import torch
-from bench.commands import run
-from reference import batch, random_model, read_shards
+from bench.commands import logged, pretrain, run, write_shards
+from bench.harness import GOOGLE
+from labelled import write_lines
+from reference import (
+    IN_ORDER,
+    batch,
+    decaying_matrices,
+    gradients,
+    random_model,
+    read_shards,
+    take_step,
+)
 from safetensors.torch import load_file
 from transformers import BertForMaskedLM, Trainer, TrainingArguments, get_scheduler
 
 PACKINGS = ["documents", "concat", "pad"]
-IN_ORDER = {"no_shuffle": True, "masking": "stored", "logging_steps": 1, "precision": "f32"}
+TEN_STEPS = IN_ORDER | {"max_steps": 10, "learning_rate": 1e-3, "lr_scheduler_type": "constant"}
 
 
-def logged(folder, column):
-    with open(folder / "metrics.csv") as file:
-        return [float(row[column]) for row in csv.DictReader(file) if row[column]]
+def ten_losses(model, folder, optimizers, **clipping):
+    """Trains in PyTorch on the batches of `TEN_STEPS`."""
+    features = read_shards(folder)
+    batches = (batch(features, slice(first, first + 8)) for first in range(0, 80, 8))
+    return [take_step(model, inputs, optimizers, **clipping)[0] for inputs in batches]
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -30,38 +40,18 @@ def test_logits_and_gradients(shards, vocab, tmp_path, packing, plain):
     output = model(**inputs)
     output.loss.backward()
     assert report["loss"] == pytest.approx(output.loss.item(), abs=1e-5)
-    expected = {name: parameter.grad for name, parameter in model.named_parameters()}
-    expected["logits"] = output.logits[inputs["labels"] != -100].detach()
+    expected = gradients(model) | {"logits": output.logits[inputs["labels"] != -100].detach()}
     torch.testing.assert_close(ours, expected, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
 def test_ten_adamw_steps(shards, vocab, tmp_path, packing):
     model, folder = random_model(vocab, tmp_path / "start"), shards(packing=packing)
-    run(
-        "burn-bert-mlm train",
-        train_data=folder,
-        model_name_or_path=tmp_path / "start",
-        output_dir=tmp_path / "ours",
-        max_steps=10,
-        learning_rate=1e-3,
-        weight_decay=0.1,
-        lr_scheduler_type="constant",
-        max_grad_norm=0,
-        **IN_ORDER,
-    )
+    flags = TEN_STEPS | {"weight_decay": 0.1, "max_grad_norm": 0}
+    pretrain(folder, tmp_path / "ours", model_name_or_path=tmp_path / "start", **flags)
 
-    groups = [
-        {"params": [p for p in model.parameters() if p.ndim == 2], "weight_decay": 0.1},
-        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0},
-    ]
-    optimizer, features, losses = torch.optim.AdamW(groups, 1e-3), read_shards(folder), []
-    for step in range(10):
-        loss = model(**batch(features, slice(8 * step, 8 * step + 8))).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
+    optimizer = torch.optim.AdamW(decaying_matrices(model.parameters(), 0.1), 1e-3)
+    losses = ten_losses(model, folder, [optimizer])
     assert logged(tmp_path / "ours", "loss") == pytest.approx(losses, abs=1e-4)
     ours = BertForMaskedLM.from_pretrained(tmp_path / "ours").state_dict()
     # A key's bias has no true gradient, so Adam amplifies rounding noise in it.
@@ -82,15 +72,7 @@ def follow_trainer(start, folder, tmp_path, rows, **settings):
         "per_device_train_batch_size": rows,
         "gradient_accumulation_steps": 2,
     }
-    run(
-        "burn-bert-mlm train",
-        train_data=folder,
-        model_name_or_path=start,
-        dropout=0,
-        output_dir=tmp_path / "ours",
-        **settings,
-        **IN_ORDER,
-    )
+    pretrain(folder, tmp_path / "ours", model_name_or_path=start, dropout=0, **settings, **IN_ORDER)
 
     def loss_per_target(outputs, labels, num_items_in_batch):
         logits = outputs.logits.flatten(0, 1)
@@ -132,34 +114,18 @@ def test_twenty_steps_follow_trainer(shards, vocab, tmp_path):
 
 @pytest.mark.large
 def test_twenty_steps_of_bert_base_follow_trainer(data, tmp_path):
-    name, lines = "google-bert/bert-base-uncased", (data / "corpora/europarl-en.txt").read_text()
-    (tmp_path / "text.txt").write_text("\n".join(lines.split("\n")[:400]))
-    run(
-        "shard-writer",
-        tmp_path / "text.txt",
-        tokenizer=name,
-        output_dir=tmp_path / "shards",
-        packing="concat",
-        max_seq_length=48,
-    )
-    follow_trainer(name, tmp_path / "shards", tmp_path, 2, learning_rate=2e-5)
+    lines = (data / "corpora/europarl-en.txt").read_text().split("\n")[:400]
+    text = write_lines(tmp_path / "text.txt", lines)
+    folder = write_shards(text, GOOGLE, tmp_path / "shards", packing="concat", max_seq_length=48)
+    follow_trainer(GOOGLE, folder, tmp_path, 2, learning_rate=2e-5)
 
 
 @pytest.mark.parametrize(
     "name", ["linear", "cosine", "constant", "constant_with_warmup", "warmup_stable_decay"]
 )
 def test_schedules(shards, tmp_path, name):
-    run(
-        "burn-bert-mlm train",
-        train_data=shards(),
-        output_dir=tmp_path,
-        hidden_size=8,
-        max_steps=25,
-        learning_rate=0.01,
-        warmup_ratio=0.1,
-        lr_scheduler_type=name,
-        logging_steps=1,
-    )
+    flags = {"max_steps": 25, "learning_rate": 0.01, "warmup_ratio": 0.1, "lr_scheduler_type": name}
+    pretrain(shards(), tmp_path, hidden_size=8, logging_steps=1, **flags)
     optimizer = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], 0.01)
     extra = {"num_decay_steps": 10, "decay_type": "linear"} if "stable" in name else {}
     schedule, rates = get_scheduler(name, optimizer, 3, 25, extra), []
@@ -173,40 +139,18 @@ def test_schedules(shards, tmp_path, name):
 def test_muon_moves_the_weights_as_pytorchs_does(shards, vocab, tmp_path, monkeypatch):
     model, folder = random_model(vocab, tmp_path / "start"), shards()
     start = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
-    run(
-        "burn-bert-mlm train",
-        train_data=folder,
-        model_name_or_path=tmp_path / "start",
-        optim="muon",
-        output_dir=tmp_path / "ours",
-        max_steps=10,
-        learning_rate=1e-3,
-        weight_decay=0.5,
-        lr_scheduler_type="constant",
-        **IN_ORDER,
-    )
+    flags = TEN_STEPS | {"optim": "muon", "weight_decay": 0.5}
+    pretrain(folder, tmp_path / "ours", model_name_or_path=tmp_path / "start", **flags)
 
     # PyTorch orthogonalizes in bf16, whose rounding would hide a small mistake.
     monkeypatch.setattr(torch, "bfloat16", torch.float32)
     hidden = {n: p for n, p in model.named_parameters() if p.ndim == 2 and "embeddings" not in n}
-    rest = [
-        {"params": p, "weight_decay": 0.5 * (p.ndim == 2)}
-        for n, p in model.named_parameters()
-        if n not in hidden
-    ]
+    rest = [p for n, p in model.named_parameters() if n not in hidden]
     optimizers = [
         torch.optim.Muon(hidden.values(), 1e-3, weight_decay=0.5, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(rest, 1e-3),
+        torch.optim.AdamW(decaying_matrices(rest, 0.5), 1e-3),
     ]
-    features, losses = read_shards(folder), []
-    for step in range(10):
-        loss = model(**batch(features, slice(8 * step, 8 * step + 8))).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-        losses.append(loss.item())
+    losses = ten_losses(model, folder, optimizers, max_norm=1.0)
     assert logged(tmp_path / "ours", "loss") == pytest.approx(losses, abs=1e-4)
     ours = load_file(tmp_path / "ours/model.safetensors")
     for name, theirs in hidden.items():

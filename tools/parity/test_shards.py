@@ -3,16 +3,16 @@
 import json
 import math
 import shutil
-import subprocess
 
 import h5py
 import numpy as np
 import pytest
-from bench.commands import CommandError, argv, run
+from bench.commands import CommandError, attempt, pretrain, run, write_shards
+from bench.harness import GOOGLE
 from reference import plain_labels, read_shards
 from transformers import AutoTokenizer
 
-GOOGLE = "google-bert/bert-base-uncased"
+NEW_MODEL = {"hidden_size": 16, "init": "normal"}
 
 
 def assert_dump_equals(folder, features):
@@ -24,18 +24,9 @@ def assert_dump_equals(folder, features):
 
 
 def assert_trains(folder, tokenizer, tmp_path):
+    flags = NEW_MODEL | {"eval_data": folder, "tokenizer": tokenizer, "max_steps": 3}
     for masking in ("stored", "dynamic"):
-        report = run(
-            "burn-bert-mlm train",
-            train_data=folder,
-            eval_data=folder,
-            tokenizer=tokenizer,
-            output_dir=tmp_path / masking,
-            masking=masking,
-            hidden_size=16,
-            max_steps=3,
-            init="normal",
-        )
+        report = pretrain(folder, tmp_path / masking, masking=masking, **flags)
         size = json.loads((tmp_path / masking / "config.json").read_text())["vocab_size"]
         assert report["global_step"] == 3
         assert report["eval_loss"] == pytest.approx(math.log(size), abs=0.5)
@@ -68,9 +59,8 @@ def test_our_shards(shards, text, vocab, packing, no_gather, compression):
     assert counters["num_masked_tokens"] == counters["loss_valid_tokens"] == (labels != -100).sum()
     if not no_gather:
         unused = features["masked_lm_mask"] == 0
-        assert (features["labels"][unused] == -100).all() and not features["masked_lm_positions"][
-            unused
-        ].any()
+        assert (features["labels"][unused] == -100).all()
+        assert not features["masked_lm_positions"][unused].any()
         assert (np.diff(features["masked_lm_positions"]) > 0)[~unused[:, 1:]].all()
 
     restored = np.where(labels == -100, features["input_ids"], labels)[mask == 1]
@@ -81,14 +71,13 @@ def test_our_shards(shards, text, vocab, packing, no_gather, compression):
         positions = [at for document in documents for at in range(len(document))]
         spans = [at for document in documents for at in reversed(range(len(document)))]
         for name, values in [("position_ids", positions), ("attention_span", spans)]:
-            assert (
-                features[name][mask == 1].tolist() == values and not features[name][mask == 0].any()
-            )
+            assert features[name][mask == 1].tolist() == values
+            assert not features[name][mask == 0].any()
     assert_dump_equals(folder, features)
 
 
 def test_documents_fill_the_rows_of_europarl(data, tmp_path):
-    run("shard-writer", data / "corpora/europarl-en.txt", tokenizer=GOOGLE, output_dir=tmp_path)
+    write_shards(data / "corpora/europarl-en.txt", GOOGLE, tmp_path)
     assert read_shards(tmp_path)["attention_mask"].mean() >= 0.99
 
 
@@ -163,12 +152,12 @@ def test_chunks_of_many_rows(shards, vocab, tmp_path):
     assert_dump_equals(folder, read_shards(source))
     assert run("hdf5-loader dump", folder) == run("hdf5-loader dump", source)
 
-    flags = {"train_data": folder, "tokenizer": vocab, "hidden_size": 16, "init": "normal"}
+    flags = NEW_MODEL | {"train_data": folder, "tokenizer": vocab, "max_steps": 1}
     for no_shuffle in (False, True):
-        output = {"output_dir": tmp_path / str(no_shuffle), "max_steps": 1}
-        train = argv("burn-bert-mlm train", no_shuffle=no_shuffle, **flags, **output)
-        warnings = subprocess.run(train, capture_output=True, text=True, check=True).stderr
-        assert ("a.h5: its chunks span 1,000 rows" in warnings) != no_shuffle
+        output = tmp_path / str(no_shuffle)
+        done = attempt("burn-bert-mlm train", output_dir=output, no_shuffle=no_shuffle, **flags)
+        assert done.returncode == 0, done.stderr
+        assert ("a.h5: its chunks span 1,000 rows" in done.stderr) != no_shuffle
 
 
 def test_a_filter_that_hdf5_lacks_is_named(shards, tmp_path):
@@ -216,11 +205,9 @@ def test_an_inverted_mask(shards, tmp_path):
 )
 def test_a_damaged_row(shards, vocab, tmp_path, dataset, place, value, message):
     rewrite(shards(), tmp_path, lambda *arrays: arrays[dataset].__setitem__(place, value))
-    train = argv(
-        "burn-bert-mlm train", train_data=tmp_path, tokenizer=vocab, output_dir=tmp_path / "model"
-    )
-    for command, status in [(argv("hdf5-loader verify", tmp_path), 1), (train, 2)]:
-        result = subprocess.run(command, capture_output=True, text=True)
+    flags = {"train_data": tmp_path, "tokenizer": vocab, "output_dir": tmp_path / "model"}
+    verified = attempt("hdf5-loader verify", tmp_path)
+    for result, status in [(verified, 1), (attempt("burn-bert-mlm train", **flags), 2)]:
         assert result.returncode == status and f"b.h5: {message}" in result.stdout + result.stderr
 
 

@@ -13,10 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 from bench.commands import ROOT, CommandError, run
 from huggingface_hub import hf_hub_download
+from labelled import fixture_lines
+from reference import GOOGLE_MODELS
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-GOOGLE = [f"google-bert/bert-base-{size}" for size in ("uncased", "cased", "multilingual-cased")]
 SAMPLES = {
     "hindi": [
         "आज सुबह गाँव में बहुत बारिश हुई।",
@@ -61,7 +62,7 @@ def assert_same_as_tokenizers(name, lines, tmp_path):
     assert_same_ids(name, lines, (one.ids for batch in encoded for one in batch), tmp_path)
 
 
-@pytest.mark.parametrize("name", GOOGLE)
+@pytest.mark.parametrize("name", GOOGLE_MODELS)
 def test_every_unicode_scalar_value_in_context(name, tmp_path):
     scalars = [chr(c) for c in range(0x110000) if c != 10 and not 0xD800 <= c < 0xE000]
     contexts = [f"{c} Ca{c}t e\u0301{c}\u0323" for c in scalars]
@@ -69,7 +70,7 @@ def test_every_unicode_scalar_value_in_context(name, tmp_path):
     assert_same_as_tokenizers(name, lines, tmp_path)
 
 
-@pytest.mark.parametrize("name", GOOGLE)
+@pytest.mark.parametrize("name", GOOGLE_MODELS)
 def test_random_text(name, tmp_path):
     chance = random.Random(0)
     parts = [*" \t\r\x0b.'#aA\u0301\u0338İΣ中한\u200d😀", "[MASK]", "##", "un", "ing", "x" * 49]
@@ -78,7 +79,7 @@ def test_random_text(name, tmp_path):
     assert_same_as_tokenizers(name, lines, tmp_path)
 
 
-@pytest.mark.parametrize("name", GOOGLE)
+@pytest.mark.parametrize("name", GOOGLE_MODELS)
 def test_every_corpus(data, name, tmp_path):
     paths = [*data.glob("corpora/*"), *data.glob("messy/*"), *data.glob("*/source/*")]
     texts = (
@@ -104,7 +105,7 @@ def assert_trains_well(lines, tmp_path, **flags):
 @pytest.mark.parametrize("cased", [False, True])
 @pytest.mark.parametrize("language", ["english", *SAMPLES])
 def test_trained_vocabularies(language, cased, tmp_path):
-    lines = SAMPLES.get(language) or (ROOT / "fixtures/corpus.txt").read_text().splitlines()
+    lines = SAMPLES.get(language) or fixture_lines("corpus.txt")
     assert_trains_well(lines, tmp_path, cased=cased)
 
 

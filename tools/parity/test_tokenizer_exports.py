@@ -1,17 +1,15 @@
 """The tokenizer of a continued model behaves as its source's does, in Transformers 4 and 5."""
 
 import json
-import os
 import string
-import subprocess
-import sys
 
 import describe_tokenizers
 import pytest
 import transformers
-from bench.commands import TARGET, run
+from bench.commands import pretrain, run, write_shards
 from describe_tokenizers import LINES, describe
-from test_languages import rows, written
+from labelled import write_lines
+from reference import in_transformers_4, unmasked_rows
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
 from tokenizers.trainers import BpeTrainer
 
@@ -73,7 +71,7 @@ def unigram(folder, special=ROBERTA, fillers=0):
 
 
 def new_vocabulary(folder):
-    text = written(folder.parent, ["ılık ırmak için café", *LINES[:1]])
+    text = write_lines(folder.parent / "text.txt", ["ılık ırmak için café", *LINES[:1]])
     run("vocab-train", text, output_dir=folder, vocab_size=200)
 
 
@@ -144,54 +142,46 @@ def save_source(folder, model_type, write_vocabulary, settings):
     transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def folders(tmp_path_factory):
     """For each source, a folder with it, with shards of `LINES`, and with its export."""
     folders = {name: tmp_path_factory.mktemp(name) for name in SOURCES}
     for name, folder in folders.items():
         source, shards = folder / "source", folder / "shards"
         save_source(source, *SOURCES[name])
-        writing = {"tokenizer": source, "packing": "pad", "max_seq_length": 64}
-        run("shard-writer", written(folder, LINES), output_dir=shards, **writing)
-        training = {"train_data": shards, "max_steps": 1, "per_device_train_batch_size": 1}
-        run(
-            "burn-bert-mlm train",
-            model_name_or_path=source,
-            output_dir=folder / "export",
-            **training,
-        )
+        text = write_lines(folder / "text.txt", LINES)
+        write_shards(text, source, shards, packing="pad", max_seq_length=64)
+        one_row = {"max_steps": 1, "per_device_train_batch_size": 1}
+        pretrain(shards, folder / "export", model_name_or_path=source, **one_row)
     return folders
 
 
-@pytest.fixture(scope="module")
-def in_transformers_4(folders):
+@pytest.fixture(scope="session")
+def describe_in_4(folders):
     paths = [folder / name for folder in folders.values() for name in ("source", "export")]
-    older = os.environ | {"PYTHONPATH": str(TARGET / "python/transformers4"), "USE_TORCH": "0"}
-    command = [sys.executable, describe_tokenizers.__file__, *paths]
-    version, described = json.loads(subprocess.check_output(command, env=older))
-    assert (version[0], transformers.__version__[0]) == ("4", "5")
+    described = in_transformers_4(describe_tokenizers, paths, USE_TORCH="0")
     return lambda folder: described[str(folder)]
 
 
 @pytest.mark.parametrize("version", [4, 5])
 @pytest.mark.parametrize("name", SOURCES)
-def test_an_export_tokenizes_as_its_source_does(folders, in_transformers_4, name, version):
-    described = {4: in_transformers_4, 5: describe}[version]
+def test_an_export_tokenizes_as_its_source_does(folders, describe_in_4, name, version):
+    described = {4: describe_in_4, 5: describe}[version]
     source, export = (described(folders[name] / own) for own in ("source", "export"))
     if version == 5 and name in AS_IN_TRANSFORMERS_4:
-        older = in_transformers_4(folders[name] / "source")
+        older = describe_in_4(folders[name] / "source")
         for options, behaviour in source.items():
             behaviour |= {key: older[options][key] for key in AS_IN_TRANSFORMERS_4[name]}
             behaviour["class"] = behaviour["class"].removesuffix("Fast")
     assert export == source
-    assert rows(folders[name] / "shards") == source["default"]["lines"]
+    assert unmasked_rows(folders[name] / "shards") == source["default"]["lines"]
     assert not export["default"]["is_taken_for_mistral"]
 
 
 @pytest.mark.parametrize("version", [4, 5])
-def test_a_new_vocabulary_composes_and_lowercases_turkish(folders, in_transformers_4, version):
+def test_a_new_vocabulary_composes_and_lowercases_turkish(folders, describe_in_4, version):
     export = folders["bert-with-a-new-vocabulary"] / "export"
-    ids = {4: in_transformers_4, 5: describe}[version](export)["default"]["lines"][1]
+    ids = {4: describe_in_4, 5: describe}[version](export)["default"]["lines"][1]
     tokens = (export / "vocab.txt").read_text().splitlines()
     words = [tokens[id] for id in ids if tokens[id] not in BERT]
     assert words[:4] == ["ırmak", "için", "café", "café"]

@@ -1,13 +1,12 @@
-"""`vocab-check` against the readers whose disagreements it must foresee."""
+"""`vocab-check` against the readers whose disagreements it must predict."""
 
 import collections
 import json
 import random
-import subprocess
 
 import pytest
-from bench.commands import argv
-from test_text import GOOGLE
+from bench.commands import attempt
+from reference import GOOGLE_MODELS
 from tokenizers.models import WordPiece
 from transformers.models.bert.tokenization_bert import load_vocab
 
@@ -16,30 +15,15 @@ SPACES = " \t\xa0\x85\u2028\u2029\r\x0b\x0c\x1c\u3000"
 
 
 def check(*targets):
-    result = subprocess.run(argv("vocab-check", *targets), capture_output=True, text=True)
+    result = attempt("vocab-check", *targets)
     return result.returncode, json.loads(result.stdout)["targets"]
 
 
 def damage(tokens, chance):
-    at, token, space = (
-        chance.randrange(len(tokens) + 1),
-        chance.choice(tokens),
-        chance.choice(SPACES),
-    )
-    new = chance.choice(
-        [
-            token,
-            f"{token}\n",
-            "",
-            space,
-            f"##{space}",
-            token + space,
-            space + token,
-            f"new{space}",
-            f"n{space}w",
-            None,
-        ]
-    )
+    at = chance.randrange(len(tokens) + 1)
+    token, space = chance.choice(tokens), chance.choice(SPACES)
+    with_space = [space, f"##{space}", token + space, space + token, f"new{space}", f"n{space}w"]
+    new = chance.choice([token, f"{token}\n", "", *with_space, None])
     if new is None:
         tokens.remove(token)
     else:
@@ -88,7 +72,7 @@ def test_whatever_a_reader_trips_over_is_reported(tmp_path):
     assert min(verdicts[True], verdicts[False]) > 500
 
 
-@pytest.mark.parametrize("name", GOOGLE)
+@pytest.mark.parametrize("name", GOOGLE_MODELS)
 def test_googles_vocabularies_pass(name):
     status, [report] = check(name)
     warned = [finding["rule"] for finding in report["findings"] if finding["severity"] != "note"]

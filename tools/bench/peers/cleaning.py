@@ -1,6 +1,5 @@
 """Other tools' removal of near copies, from files to files."""
 
-import json
 import shutil
 import time
 from pathlib import Path

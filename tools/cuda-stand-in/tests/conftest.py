@@ -1,17 +1,18 @@
 """Fixtures for the tests of the CUDA build, which run on the stand-in."""
 
-import csv
 import json
 import os
 import shutil
-import subprocess
 
 import pytest
-from bench.commands import ROOT, argv, run
+from bench.commands import attempt, logged, run, write_shards
 from bench.stand_in import KERNELS, environment
+from labelled import fixture_lines, write_lines
 
 # Two heads of 32, so that half precision takes the fused attention.
 SMALL = {"hidden_size": 64, "per_device_train_batch_size": 4}
+# With these flags `check-device` compares the operations, and times no step.
+TINY = {"model_size": "tiny", "per_device_train_batch_size": 0}
 
 
 def card_for(precision):
@@ -23,45 +24,62 @@ def card_for(precision):
 
 def command(line, *arguments, env=None, **flags):
     """Runs one of our commands on a card."""
-    words = [word for word in argv(line, *arguments, **flags) if word != "--quiet"]
     env = env or card_for(flags.get("precision"))
-    return subprocess.run(words, env=env, capture_output=True, text=True)
+    return attempt(line, *arguments, env=env, quiet=False, **flags)
 
 
 def report(line, *arguments, **flags):
-    """The same, for one that must succeed on the device that it is asked for, without a warning."""
+    """Runs a command that must succeed without a warning, and so without a fallback."""
     done = command(line, *arguments, **flags)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     return json.loads(done.stdout)
 
 
-def logged(folder, *columns):
-    with open(folder / "metrics.csv") as file:
-        rows = list(csv.DictReader(file))
-    return [float(row[column]) for column in columns for row in rows if row[column]]
+def short_run(shards, folder, **flags):
+    """Trains a small model for three steps, which may fail or warn."""
+    flags = SMALL | {"max_steps": 3, "logging_steps": 1} | flags
+    return command("burn-bert-mlm train", train_data=shards, output_dir=folder, **flags)
+
+
+def losses_and_norms(folder):
+    return logged(folder, "loss", "grad_norm")
+
+
+def trainer_state(folder):
+    return json.loads((folder / "trainer_state.json").read_text())
 
 
 def set_loss_scale(checkpoint, scale):
-    path = checkpoint / "trainer_state.json"
-    state = json.loads(path.read_text())
+    state = trainer_state(checkpoint)
     state["loss_scale"]["scale"] = scale
-    path.write_text(json.dumps(state))
+    (checkpoint / "trainer_state.json").write_text(json.dumps(state))
 
 
 @pytest.fixture(scope="session")
 def text(tmp_path_factory):
-    path = tmp_path_factory.mktemp("text") / "text.txt"
-    lines = (ROOT / "fixtures/corpus.txt").read_text().splitlines(keepends=True)
-    path.write_text("".join(lines[:150]))
-    return path
+    return write_lines(tmp_path_factory.mktemp("text") / "a.txt", fixture_lines("corpus.txt", 150))
 
 
 @pytest.fixture(scope="session")
-def shards(text):
+def vocab(text):
     run("vocab-train", text, output_dir=text.parent / "vocab", vocab_size=301)
-    folder = text.parent / "shards"
-    run("shard-writer", text, tokenizer=text.parent / "vocab", output_dir=folder, max_seq_length=80)
-    return folder
+    return text.parent / "vocab"
+
+
+@pytest.fixture(scope="session")
+def shards(text, vocab):
+    return write_shards(text, vocab, text.parent / "shards", max_seq_length=80)
+
+
+@pytest.fixture
+def repeated(text, vocab, tmp_path):
+    """Gives shards of the text, repeated so many times."""
+
+    def write(times):
+        (tmp_path / "long.txt").write_text(text.read_text() * times)
+        return write_shards(tmp_path / "long.txt", vocab, tmp_path / "many")
+
+    return write
 
 
 @pytest.fixture

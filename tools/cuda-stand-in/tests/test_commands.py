@@ -1,17 +1,17 @@
 """Training, resuming, finetuning and the commands that use a model on CUDA follow the CPU."""
 
-import json
 import shutil
 import statistics
 
 import labelled
 import pytest
 import torch
-from bench.commands import ROOT, run
-from conftest import SMALL, command, logged, report, set_loss_scale
+from bench.commands import logged, write_shards
+from bench.harness import GOOGLE_TINY as PRETRAINED
+from conftest import SMALL, TINY, command, losses_and_norms, report, set_loss_scale, trainer_state
+from reference import save_with_noise
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
-PRETRAINED = "google/bert_uncased_L-2_H-128_A-2"
 # Relative. A gradient's norm is a sum of squares, and the least steady of the figures.
 TOLERANCES = {"f32": 1e-4, "bf16": 2e-2, "fp16": 5e-3}
 
@@ -22,7 +22,7 @@ def train(folder, device, precision="f32", **flags):
     report("burn-bert-mlm train", output_dir=folder, device=device, precision=precision, **flags)
     # A run that started again would have cleared them away.
     assert all(path.exists() for path in earlier_checkpoints)
-    return logged(folder, "loss", "grad_norm")
+    return losses_and_norms(folder)
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
@@ -48,8 +48,7 @@ def test_an_overflow_skips_steps_and_a_resumed_run_keeps_the_loss_scale(shards, 
 
     def train_to(steps, name):
         train(tmp_path / name, "cuda", "fp16", max_steps=steps, **flags)
-        state = json.loads((tmp_path / name / "trainer_state.json").read_text())
-        return state, (tmp_path / name / "model.safetensors").read_bytes()
+        return trainer_state(tmp_path / name), (tmp_path / name / "model.safetensors").read_bytes()
 
     state, before = train_to(2, "whole")
     assert state["loss_scale"]["scale"] == 4096 and "skipped_steps" not in state
@@ -76,12 +75,8 @@ def test_a_sampled_softmax(shards, tmp_path, precision):
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
-def test_pairs_accumulation_and_checkpointing_at_an_odd_width(shards, tmp_path, precision):
-    table = (ROOT / "fixtures/mixture/relevance/train.tsv").read_text().splitlines(keepends=True)
-    (tmp_path / "pairs.tsv").write_text("".join(table[:19]))
-    pairs = tmp_path / "pairs"
-    writing = {"task": "relevance", "max_seq_length": 40, "tokenizer": shards.parent / "vocab"}
-    run("shard-writer", tmp_path / "pairs.tsv", output_dir=pairs, **writing)
+def test_pairs_accumulation_and_checkpointing_at_an_odd_width(shards, vocab, tmp_path, precision):
+    pairs = labelled.relevance_shards(tmp_path / "pairs", vocab)
     flags = {
         "train_data": [shards, pairs],
         "eval_data": [shards, pairs],
@@ -105,13 +100,9 @@ def test_pairs_accumulation_and_checkpointing_at_an_odd_width(shards, tmp_path, 
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
-def test_modernbert_with_rows_longer_than_its_window(shards, text, tmp_path, precision):
-    table = (ROOT / "fixtures/mixture/relevance/train.tsv").read_text().splitlines(keepends=True)
-    (tmp_path / "pairs.tsv").write_text("".join(table[:9]))
-    long, pairs = tmp_path / "long", tmp_path / "pairs"
-    writing = {"max_seq_length": 100, "tokenizer": shards.parent / "vocab"}
-    run("shard-writer", text, output_dir=long, packing="concat", **writing)
-    run("shard-writer", tmp_path / "pairs.tsv", output_dir=pairs, task="relevance", **writing)
+def test_modernbert_with_rows_longer_than_its_window(text, vocab, tmp_path, precision):
+    long = write_shards(text, vocab, tmp_path / "long", packing="concat", max_seq_length=100)
+    pairs = labelled.relevance_shards(tmp_path / "pairs", vocab, 9, max_seq_length=100)
     flags = {
         "model_type": "modernbert",
         "hidden_size": 64,
@@ -127,21 +118,19 @@ def test_modernbert_with_rows_longer_than_its_window(shards, text, tmp_path, pre
         # The gradient of two pairs is large enough to overflow, and the CPU skips no step.
         flags |= {"train_data": long, "max_steps": 10}
     # With sharp heads, bf16 itself moves the gradient of two pairs by 3%, on the CPU too.
-    for init, reference in [("fast", "f32"), ("transfer", precision)]:
+    for init, reference in [("normal", "f32"), ("transfer", precision)]:
         reference = reference.replace("fp16", "f32")
         on_cpu = train(tmp_path / f"cpu-{init}", "cpu", reference, init=init, **flags)
         on_cuda = train(tmp_path / f"cuda-{init}", "cuda", precision, init=init, **flags)
         assert on_cuda == pytest.approx(on_cpu, rel=TOLERANCES[precision])
-    # Its steps would follow the CPU's after a fallback too.
-    checking = {"model_type": "modernbert", "model_size": "tiny", "per_device_train_batch_size": 0}
+    # After a fallback the steps would follow the CPU's too, so check the kernels themselves.
+    checking = TINY | {"model_type": "modernbert"}
     assert report("burn-bert-mlm check-device", precision=precision, **checking)["passed"]
 
 
 @pytest.fixture(scope="module")
 def google_shards(text):
-    folder = text.parent / "google"
-    run("shard-writer", text, tokenizer=PRETRAINED, output_dir=folder, max_seq_length=80)
-    return folder
+    return write_shards(text, PRETRAINED, text.parent / "google", max_seq_length=80)
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
@@ -161,19 +150,14 @@ def test_a_pretrained_model(google_shards, tmp_path, precision):
 
 
 @pytest.mark.parametrize("model_type", ["roberta", "distilbert", "modernbert"])
-def test_each_family_as_transformers_saves_it_in_fp16(shards, tmp_path, model_type):
-    tokenizer = AutoTokenizer.from_pretrained(shards.parent / "vocab")
+def test_each_family_as_transformers_saves_it_in_fp16(shards, vocab, tmp_path, model_type):
+    tokenizer = AutoTokenizer.from_pretrained(vocab)
     ids = {f"{role}_token_id": 0 for role in ("pad", "bos", "eos", "cls", "sep")}
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes["hidden_dim" if model_type == "distilbert" else "intermediate_size"] = 96
     torch.manual_seed(0)
     config = AutoConfig.for_model(model_type, vocab_size=len(tokenizer), **sizes, **ids)
-    model = AutoModelForMaskedLM.from_config(config)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(0.1 * torch.randn_like(parameter))
-    model.save_pretrained(tmp_path / "start")
-    tokenizer.save_pretrained(tmp_path / "start")
+    save_with_noise(AutoModelForMaskedLM.from_config(config), tokenizer, tmp_path / "start")
     expected, found = ten_steps_in_fp16(tmp_path / "start", shards, tmp_path)
     assert found == pytest.approx(expected, rel=TOLERANCES["bf16"])
 
@@ -188,11 +172,10 @@ def test_each_family_as_transformers_saves_it_in_fp16(shards, tmp_path, model_ty
     ],
 )
 def test_published_models_in_fp16(text, tmp_path, name):
-    layout = {"max_seq_length": 24, "packing": "concat"}
-    run("shard-writer", text, tokenizer=name, output_dir=tmp_path / "shards", **layout)
+    shards = write_shards(text, name, tmp_path / "shards", max_seq_length=24, packing="concat")
     # On a few of these small batches ModernBERT's gradient changes severalfold with any rounding,
     # and more in bf16. So the weights all but stand still, and the norms count by their median.
-    expected, found = ten_steps_in_fp16(name, tmp_path / "shards", tmp_path, learning_rate=1e-9)
+    expected, found = ten_steps_in_fp16(name, shards, tmp_path, learning_rate=1e-9)
     assert found[:10] == pytest.approx(expected[:10], rel=TOLERANCES["fp16"])
     errors = [abs(a / b - 1) for a, b in zip(found[10:], expected[10:], strict=True)]
     assert statistics.median(errors) < TOLERANCES["bf16"]
@@ -218,7 +201,7 @@ def test_finetuning_and_predicting(tmp_path, kind, precision):
         predict = {"model_name_or_path": folder, "input": files["validation_file"]}
         answers = report("burn-bert-mlm predict", **predict, **using)
         scores = [own["score"] for own in answers[0]["words"] or answers]
-        return logged(folder / "trials/rate-1e-4-seed-42", "loss", "grad_norm") + scores
+        return losses_and_norms(folder / "trials/rate-1e-4-seed-42") + scores
 
     expected = figures("cpu", "f32")
     assert figures("cuda", precision) == pytest.approx(expected, rel=3 * TOLERANCES[precision])

@@ -1,6 +1,5 @@
 """Two ranks on two cards follow one rank, through NCCL and through the host."""
 
-import json
 import os
 import subprocess
 import tempfile
@@ -8,13 +7,13 @@ import tempfile
 import pytest
 from bench.commands import argv
 from bench.stand_in import environment
-from conftest import logged, set_loss_scale
+from conftest import losses_and_norms, set_loss_scale, trainer_state
 
 MPIRUN = "mpirun -n 2 --allow-run-as-root --oversubscribe --bind-to none --timeout 300"
 LOCAL_ONLY = "--mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
 FLAGS = {"hidden_size": 64, "max_steps": 4, "logging_steps": 1, "dropout": 0.1, "optim": "muon"}
 FLAGS |= {"learning_rate": 1e-3, "lr_scheduler_type": "constant", "device": "cuda"}
-FLAGS |= {"precision": "f32", "per_device_train_batch_size": 2, "ddp_timeout": "2m"}
+FLAGS |= {"precision": "f32", "per_device_train_batch_size": 2, "ddp_timeout": "2m", "quiet": False}
 
 
 @pytest.fixture
@@ -24,11 +23,10 @@ def train(shards, tmp_path):
     def run(name, env, launcher="", **flags):
         folder = tmp_path / name
         words = argv("burn-bert-mlm train", train_data=shards, output_dir=folder, **FLAGS | flags)
-        words.remove("--quiet")
         with tempfile.TemporaryDirectory() as meetings:
             env = env | {"STAND_IN_MEETINGS": meetings}
             done = subprocess.run(launcher.split() + words, env=env, capture_output=True, text=True)
-        return done, None if done.returncode else logged(folder, "loss", "grad_norm")
+        return done, None if done.returncode else losses_and_norms(folder)
 
     return run
 
@@ -60,8 +58,7 @@ def test_an_overflow_skips_the_step_on_all_ranks_alike(train, tmp_path):
         set_loss_scale(tmp_path / name / "checkpoint-1", 2**24)
         done, figures = train(name, turings, precision="fp16", max_steps=12, **flags)
         assert done.returncode == 0 and "overflowed in fp16" in done.stderr, done.stderr
-        state = json.loads((tmp_path / name / "trainer_state.json").read_text())
-        return state["skipped_steps"], figures
+        return trainer_state(tmp_path / name)["skipped_steps"], figures
 
     skipped, figures = after_overflows("one", per_device_train_batch_size=4)
     assert 0 < skipped < 9

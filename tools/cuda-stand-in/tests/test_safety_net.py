@@ -4,25 +4,19 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 
 import jsonschema
 import pytest
-from bench.commands import BIN, ROOT
+from bench.commands import ROOT
 from bench.stand_in import STAND_IN, environment, traced_steps
-from conftest import SMALL, command, logged, report
+from conftest import TINY, command, losses_and_norms, report, short_run
+from test_archives import unpack
 
-TINY = {"model_size": "tiny", "per_device_train_batch_size": 0}
-
-
-def train(shards, folder, **flags):
-    flags = SMALL | {"max_steps": 3, "logging_steps": 1} | flags
-    return command("burn-bert-mlm train", train_data=shards, output_dir=folder, **flags)
+ONE_TIMED_ROW = TINY | {"per_device_train_batch_size": 1, "max_seq_length": 16}
 
 
 def test_check_device_compares_times_and_describes():
-    flags = TINY | {"per_device_train_batch_size": 1, "max_seq_length": 16}
-    found = report("burn-bert-mlm check-device", **flags)
+    found = report("burn-bert-mlm check-device", **ONE_TIMED_ROW)
     schema = ROOT / "schemas/burn-bert-mlm-check-device.schema.json"
     jsonschema.validate(found, json.loads(schema.read_text()))
     assert found["passed"] and found["precision"] == "bf16" and len(found["comparisons"]) == 14
@@ -41,12 +35,7 @@ def test_check_device_compares_times_and_describes():
             "dkeys, 0.0f)",
             ["in attention", "separate kernels"],
         ),
-        (
-            "attention.cu",
-            "float sums[",
-            "flaot sums[",
-            ["fails in attention", "does not compile"],
-        ),
+        ("attention.cu", "float sums[", "flaot sums[", ["fails in attention", "does not compile"]),
         (
             "common.cuh",
             '"f"(high), "f"(low)',
@@ -60,30 +49,25 @@ def test_a_wrong_kernel_gives_way_to_a_slower_one(
 ):
     # Long enough that a run which does not learn leaves the tolerance.
     longer = {"max_steps": 10, "learning_rate": 1e-3, "lr_scheduler_type": "constant"}
-    done = train(shards, tmp_path / "cuda", env=edited_kernels(file, old, new), **longer)
+    done = short_run(shards, tmp_path / "cuda", env=edited_kernels(file, old, new), **longer)
     assert done.returncode == 0 and all(word in done.stderr for word in words), done.stderr
     assert ("falling back to f32" in done.stderr) == (file == "common.cuh"), done.stderr
-    train(shards, tmp_path / "cpu", device="cpu", precision="f32", **longer)
-    expected = logged(tmp_path / "cpu", "loss", "grad_norm")
-    assert logged(tmp_path / "cuda", "loss", "grad_norm") == pytest.approx(expected, rel=2e-2)
+    short_run(shards, tmp_path / "cpu", device="cpu", precision="f32", **longer)
+    expected = losses_and_norms(tmp_path / "cpu")
+    assert losses_and_norms(tmp_path / "cuda") == pytest.approx(expected, rel=2e-2)
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "operation"),
     [
-        (
-            "norm.cu",
-            "- z[chunk][i] * slope",
-            "+ z[chunk][i] * slope",
-            "layer norm",
-        ),
+        ("norm.cu", "- z[chunk][i] * slope", "+ z[chunk][i] * slope", "layer norm"),
         ("optimizer.cu", "* own.slot.unbias", "", "AdamW"),
     ],
 )
 def test_a_wrong_kernel_without_a_slower_one_stops_the_run(
     shards, tmp_path, edited_kernels, file, old, new, operation
 ):
-    done = train(shards, tmp_path / "model", env=edited_kernels(file, old, new))
+    done = short_run(shards, tmp_path / "model", env=edited_kernels(file, old, new))
     error = done.stderr.split("error: ")[-1]
     assert done.returncode == 2 and f"from the CPU in {operation}" in error
     assert "check-device" in error and not (tmp_path / "model/metrics.csv").exists()
@@ -91,7 +75,7 @@ def test_a_wrong_kernel_without_a_slower_one_stops_the_run(
 
 def test_a_fault_that_disables_the_card_is_reported_as_itself(shards, tmp_path, edited_kernels):
     env = edited_kernels("tensor_cores.cuh", "finish_copies();  // This stage is whole", "//")
-    done = train(shards, tmp_path / "model", env=env)
+    done = short_run(shards, tmp_path / "model", env=env)
     assert done.returncode == 2 and "falling back" not in done.stderr
     assert "fails in attention" in done.stderr.split("error: ")[-1]
 
@@ -106,8 +90,7 @@ def test_a_fault_that_disables_the_card_is_reported_as_itself(shards, tmp_path, 
     ids=["turing", "volta", "pascal"],
 )
 def test_a_card_without_bf16_takes_its_best_precision(card, precision):
-    flags = TINY | {"per_device_train_batch_size": 1, "max_seq_length": 16}
-    found = report("burn-bert-mlm check-device", env=environment(**card), **flags)
+    found = report("burn-bert-mlm check-device", env=environment(**card), **ONE_TIMED_ROW)
     kernels = {kernel["name"] for kernel in found["step"]["kernels"]}
     assert found["precision"] == precision
     assert ("matmul 16×128×384 NT to f16" in kernels) == (precision == "fp16")
@@ -117,8 +100,8 @@ def test_a_card_without_bf16_takes_its_best_precision(card, precision):
     assert f"use --precision {precision}" in done.stderr
 
 
-def test_kernels_and_a_passed_check_are_cached_and_damage_is_mended(shards, tmp_path):
-    assert train(shards, tmp_path / "model", device="cpu").returncode == 0
+def test_kernels_and_a_passed_check_are_cached_and_damage_is_repaired(shards, tmp_path):
+    assert short_run(shards, tmp_path / "model", device="cpu").returncode == 0
     cache, trace = tmp_path / "cache", tmp_path / "trace"
 
     def fill_mask():
@@ -134,17 +117,14 @@ def test_kernels_and_a_passed_check_are_cached_and_damage_is_mended(shards, tmp_
     assert again == answer and unchanged == written and 0 < without_check < with_check / 4
     for path in written:
         path.write_bytes(path.read_bytes()[:-1])
-    again, launches, mended = fill_mask()
+    again, launches, repaired = fill_mask()
     assert again == answer and launches == with_check
-    assert all(mended[path] > time for path, time in written.items())
+    assert all(repaired[path] > time for path, time in written.items())
 
 
-def test_auto_times_the_optimizer_and_the_batch_that_it_will_use(shards, text, tmp_path):
-    (tmp_path / "long.txt").write_text(text.read_text() * 20)
-    many, vocab = tmp_path / "many", shards.parent / "vocab"
-    report("shard-writer", tmp_path / "long.txt", tokenizer=vocab, output_dir=many)
+def test_auto_times_the_optimizer_and_the_batch_that_it_will_use(repeated, tmp_path):
     idle = environment(mode="idle", trace=tmp_path / "trace")
-    flags = {"model_size": "auto", "max_time": "1m", "train_data": many, "env": idle}
+    flags = {"model_size": "auto", "max_time": "1m", "train_data": repeated(20), "env": idle}
     # A card that computes nothing fails the check, which comes after the timing.
     done = command("burn-bert-mlm train", output_dir=tmp_path / "model", **flags)
     assert "size:  tiny" in done.stderr, done.stderr
@@ -201,23 +181,19 @@ def test_a_card_that_cannot_be_used_is_named_with_its_remedy(
 ):
     env = without_a_toolkit(tmp_path, **settings) | {"CUDA_HOME": str(tmp_path / "toolkit")}
     install(tmp_path / "toolkit/lib", *libraries)
-    done = train(shards, tmp_path / "auto", env=env)
+    done = short_run(shards, tmp_path / "auto", env=env)
     if "through CUDA" in done.stderr and not settings:
         pytest.skip("this machine has a toolkit of its own")
     warnings = "".join(line for line in done.stderr.splitlines() if line.startswith("warning"))
     assert done.returncode == 0 and "CPU threads" in done.stderr
     assert all(word in warnings for word in ["THE GPU IS NOT USED", *words]), done.stderr
-    named = train(shards, tmp_path / "named", env=env, device="cuda")
+    named = short_run(shards, tmp_path / "named", env=env, device="cuda")
     assert named.returncode == 2 and all(word in named.stderr for word in words)
 
 
 @pytest.mark.large
 def test_the_bundle_compiles_the_kernels_in_its_folder(tmp_path):
-    packing = os.environ | {"bin": str(BIN), "target": str(tmp_path)}
-    subprocess.run(["tools/pack", "gpu-bundle"], cwd=ROOT, env=packing, check=True)
-    with tarfile.open(tmp_path / "bertsmith-gpu-bundle.tar.xz") as file:
-        file.extractall(tmp_path)
-    bundle = tmp_path / "bertsmith-gpu-bundle"
+    bundle = unpack(tmp_path, "gpu-bundle")
     script = [bundle / "tools/check-gpu", "--model-size=tiny", "--tokens=512", "--steps=1"]
     options = {"cwd": tmp_path, "env": environment(), "capture_output": True, "text": True}
     done = subprocess.run([*script, "--no-peers"], **options)

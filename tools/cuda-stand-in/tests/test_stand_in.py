@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bench.stand_in import environment
-from conftest import command
+from conftest import TINY, command
 
 
 def check_device(env):
-    flags = {"device": "cuda", "model_size": "tiny", "per_device_train_batch_size": 0}
-    done = command("burn-bert-mlm check-device", env=env, **flags)
+    done = command("burn-bert-mlm check-device", env=env, device="cuda", **TINY)
     assert done.returncode == 1, done.stderr
     comparisons = json.loads(done.stdout)["comparisons"]
     return next(own["operation"] for own in comparisons if not own["passed"]), done.stderr
@@ -76,18 +75,11 @@ def test_products_on_a_stream_that_is_not_ordered_after_their_inputs():
 
 # Multiplies two 4 × 4 matrices of f32, each in an allocation of its own, and prints the status.
 GEMM = """
-import sys
-from ctypes import *
-cuda, blas = CDLL("libcuda.so.1"), CDLL("libcublas.so.13")
-context, handle, stream, event = (c_void_p() for _ in range(4))
-cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(byref(context), 0), cuda.cuCtxSetCurrent(context)
-cuda.cuStreamCreate(byref(stream), 1), cuda.cuEventCreate(byref(event), 0)
-blas.cublasCreate_v2(byref(handle))
-a, b, c = matrices = [c_void_p() for _ in range(3)]
+stream, event = created(cuda.cuStreamCreate, 1), created(cuda.cuEventCreate, 0)
+handle = created(blas.cublasCreate_v2)
+a, b, c = matrices = [created(cuda.cuMemAlloc_v2, c_size_t(64)) for _ in range(3)]
 for matrix in matrices:
-    cuda.cuMemAlloc_v2(byref(matrix), c_size_t(64))
     cuda.cuMemsetD8Async(matrix, 0, c_size_t(64), stream)
-lda, a_type, waits = map(int, sys.argv[1:])
 if waits:
     cuda.cuEventRecord(event, stream), cuda.cuStreamWaitEvent(None, event, 0)
 one = byref(c_float(1))
@@ -106,9 +98,9 @@ print(blas.cublasGemmEx(handle, 0, 0, 4, 4, 4, one, a, a_type, lda, b, 0, 4, one
     ],
 )
 def test_the_rules_of_a_product(lda, a_type, waits, status, words):
-    program = [sys.executable, "-c", GEMM, str(lda), str(a_type), str(waits)]
-    done = subprocess.run(program, env=environment(), capture_output=True, text=True, check=True)
-    assert int(done.stdout) == status and words in done.stderr
+    done = with_driver(f"lda, a_type, waits = {lda, a_type, waits}{GEMM}")
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) == status and words in done.stderr.decode()
 
 
 def with_driver(program, data=b"", timeout=60, **settings):
