@@ -86,7 +86,7 @@ def test_googles_models(tmp_path, name):
     )
     assert ours["log_likelihood"] == pytest.approx(sum(expected), abs=1e-3)
 
-    text = write_lines(tmp_path / "text.txt", fixture_lines("corpus.txt", 60))
+    text = write_lines(tmp_path / "text.txt", fixture_lines("corpus.txt", 30))
     write_shards(text, name, tmp_path / "shards")
     report = run("burn-bert-mlm eval", model_name_or_path=name, eval_data=tmp_path / "shards")
     assert report["eval_loss"] == pytest.approx(mean_loss(model, tmp_path / "shards"), abs=1e-4)
@@ -129,11 +129,7 @@ def test_other_forms_of_a_checkpoint(shards, vocab, tmp_path, form):
 def test_a_checkpoint_without_a_head_is_refused(vocab, tmp_path):
     random_model(vocab, tmp_path, BertModel)
     with pytest.raises(CommandError, match="no masked language model"):
-        run(
-            "burn-bert-mlm fill-mask",
-            "The capital of France is [MASK].",
-            model_name_or_path=tmp_path,
-        )
+        run("burn-bert-mlm fill-mask", "a [MASK]", model_name_or_path=tmp_path)
 
 
 def continue_unchanged(start, folder, output, **flags):
@@ -172,9 +168,8 @@ def test_an_embedding_model_gives_the_same_vectors_afterwards(shards, vocab, tmp
     ]
     model = SentenceTransformer(modules=layers, prompts={"query": "the owl: "}, device="cpu")
     model.save(str(tmp_path / "start"), create_model_card=False)
-    continue_unchanged(
-        tmp_path / "start", shards(), tmp_path / "out", allow_mlm_on_embedding_model=True
-    )
+    flags = {"allow_mlm_on_embedding_model": True}
+    continue_unchanged(tmp_path / "start", shards(), tmp_path / "out", **flags)
     texts = ["a cat", "the owl lives in the forest " * 5]
     for saved in ("out", "out/checkpoint-1"):
         ours = SentenceTransformer(str(tmp_path / saved), device="cpu")

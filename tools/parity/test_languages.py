@@ -142,9 +142,8 @@ def test_no_language_of_the_udhr_has_false_twins(udhr, tmp_path):
         text = written(tmp_path, [record["text"]])
         done = attempt("vocab-train", text, output_dir=tmp_path / "vocab", vocab_size=4000)
         assert done.returncode == 0, done.stderr
-        found |= {
-            (record["code"], twin) for twin in re.findall(r"--replace (\S+)", done.stderr)[:1]
-        }
+        twins = re.findall(r"--replace (\S+)", done.stderr)
+        found |= {(record["code"], twin) for twin in twins[:1]}
     # Idoma's text has two open o's.
     assert len(udhr) > 400 and found == {("idu", "\u1d10=\u0254")}
 

@@ -10,6 +10,13 @@ from bench.commands import ROOT, pretrain, run
 SMALL_STEP = {"model_size": "tiny", "per_device_train_batch_size": 2}
 
 
+def validator(path):
+    schema = json.loads(path.read_text())
+    kind = jsonschema.validators.validator_for(schema)
+    kind.check_schema(schema)
+    return kind(schema)
+
+
 def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
     folder, model = shards(), {"model_name_or_path": tmp_path / "model"}
     run("corpus-split", text, output_dir=tmp_path / "split")
@@ -61,7 +68,7 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
         for p in stored
         if not p.stem.startswith(("config", "tokenizer", "special_tokens"))
     ]
+    validators = {path.name.split(".")[0]: validator(path) for path in (ROOT / "schemas").iterdir()}
     for name, output in outputs:
-        jsonschema.validate(output, json.loads((ROOT / f"schemas/{name}.schema.json").read_text()))
-    schemas = {path.name.split(".")[0] for path in (ROOT / "schemas").iterdir()}
-    assert schemas == {name for name, _ in outputs}
+        validators[name].validate(output)
+    assert set(validators) == {name for name, _ in outputs}

@@ -9,8 +9,9 @@ from bench.commands import attempt, logged, run, write_shards
 from bench.stand_in import KERNELS, environment
 from labelled import fixture_lines, write_lines
 
-# Two heads of 32, so that half precision takes the fused attention.
-SMALL = {"hidden_size": 64, "per_device_train_batch_size": 4}
+# Two heads of 32, so that half precision takes the fused attention. The stand-in's time grows with
+# the tokens, so the batch is small.
+SMALL = {"hidden_size": 64, "per_device_train_batch_size": 2}
 # With these flags `check-device` compares the operations, and times no step.
 TINY = {"model_size": "tiny", "per_device_train_batch_size": 0}
 

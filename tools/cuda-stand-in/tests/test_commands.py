@@ -32,12 +32,12 @@ def test_ten_steps_and_resuming(shards, tmp_path, optim, precision):
     expected = pytest.approx(train(tmp_path / "cpu", "cpu", **flags), rel=TOLERANCES[precision])
     assert train(tmp_path / "whole", "cuda", precision, **flags) == expected
 
-    for steps in (4, 10):
-        train(tmp_path / "resumed", "cuda", precision, max_steps=steps, **flags)
+    train(tmp_path / "resumed", "cuda", precision, max_steps=4, **flags)
+    shutil.copytree(tmp_path / "resumed", tmp_path / "moved")
+    train(tmp_path / "resumed", "cuda", precision, **flags)
     whole, resumed = (tmp_path / name / "model.safetensors" for name in ("whole", "resumed"))
     assert whole.read_bytes() == resumed.read_bytes()
 
-    train(tmp_path / "moved", "cuda", precision, max_steps=3, **flags)
     train(tmp_path / "moved", "cpu", max_steps=7, **flags)
     assert train(tmp_path / "moved", "cuda", precision, **flags) == expected
 
@@ -139,7 +139,7 @@ def test_a_pretrained_model(google_shards, tmp_path, precision):
         using = {"model_name_or_path": PRETRAINED, "device": device, "precision": precision}
         evaluation = report("burn-bert-mlm eval", eval_data=google_shards, **using)
         (filled,) = report("burn-bert-mlm fill-mask", "The sun rises in the [MASK].", **using)
-        flags = {"train_data": google_shards, "per_device_train_batch_size": 2}
+        flags = {"train_data": google_shards, "per_device_train_batch_size": 2, "max_steps": 5}
         steps = train(tmp_path / device, device, precision, model_name_or_path=PRETRAINED, **flags)
         return filled[0], [evaluation["eval_loss"], *steps]
 

@@ -1,16 +1,12 @@
 """NVIDIA's own NVRTC compiles every kernel well, and a step stays within its budget of launches."""
 
 import re
-import subprocess
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from bench.stand_in import declared_kernels, environment, traced_steps
 from conftest import report
+from disassembly import disassemble
 
-# Triton, which comes with PyTorch, brings NVIDIA's disassembler.
-TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
 ON_TENSOR_CORES = {"attention", "attention_backward"}
 FUSED = ON_TENSOR_CORES | {"attention_deltas"}
 
@@ -21,11 +17,7 @@ def compiled(folder, architecture, precision, env=()):
     idle = environment("driver", "cublas", mode="idle", architecture=architecture, cubins=folder)
     flags = {"layers": 2, "steps": 0, "precision": precision, "every_kernel": True}
     report("bertsmith-dev cuda-steps", 2, 128, env=idle | dict(env), **flags)
-    for cubin in folder.iterdir():
-        listing = subprocess.check_output([TOOLS / "nvdisasm", "--print-code", cubin], text=True)
-        assert re.search(rf"(sm_|SM){architecture}a?\b", listing)
-        for section in listing.split(".section\t.text.")[1:]:
-            yield section.split(",")[0], section
+    return disassemble(folder, architecture)
 
 
 def faults(kernels, architecture, instruction):
@@ -57,7 +49,7 @@ AMPERE = r"HMMA\.16816\.F32\.BF16"
     ],
 )
 def test_every_kernel_compiles_without_a_spill(tmp_path, architecture, precision, instruction):
-    kernels = list(compiled(tmp_path / "cubins", architecture, precision))
+    kernels = compiled(tmp_path / "cubins", architecture, precision)
     declared = declared_kernels()
     assert {name for name, _ in kernels} == (declared if instruction else declared - FUSED)
     assert not list(faults(kernels, architecture, instruction))

@@ -18,9 +18,9 @@ def assert_cut_up(done, trace):
 @pytest.mark.parametrize("card", CARDS)
 def test_a_batch_that_does_not_fit_is_taken_in_several_passes(repeated, tmp_path, card):
     many = repeated(6)
-    flags = {"per_device_train_batch_size": 64, "max_steps": 2, "precision": "f32", "dropout": 0.1}
+    flags = {"per_device_train_batch_size": 16, "max_steps": 2, "precision": "f32", "dropout": 0.1}
     flags |= {"learning_rate": 1e-3, "lr_scheduler_type": "constant", "optim": "adamw"}
-    env = environment(memory=50 << 20, trace=tmp_path / "trace", **CARDS[card])
+    env = environment(memory=13 << 20, trace=tmp_path / "trace", **CARDS[card])
     assert_cut_up(short_run(many, tmp_path / "cuda", env=env, **flags), tmp_path / "trace")
     short_run(many, tmp_path / "cpu", device="cpu", **flags)
     expected = losses_and_norms(tmp_path / "cpu")
@@ -82,11 +82,11 @@ def test_a_dry_run_gives_the_cards_memory(shards, tmp_path):
 
 @pytest.mark.parametrize(
     "sizes",
-    [{"intermediate_size": 65536}, {"num_hidden_layers": 1000}],
+    [{"intermediate_size": 8192}, {"num_hidden_layers": 125}],
     ids=["activations", "weights"],
 )
 def test_a_full_card_names_the_flags_that_help(repeated, tmp_path, sizes):
-    many = repeated(300)
-    done = short_run(many, tmp_path / "model", env=environment(memory=200 << 20), **sizes)
+    many, flags = repeated(300), sizes | {"per_device_train_batch_size": 4}
+    done = short_run(many, tmp_path / "model", env=environment(memory=25 << 20), **flags)
     assert done.returncode == 2 and "is out of memory" in done.stderr, done.stderr
     assert "--gradient-checkpointing" in done.stderr and "panicked" not in done.stderr

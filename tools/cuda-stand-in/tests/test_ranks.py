@@ -1,5 +1,6 @@
 """Two ranks on two cards follow one rank, through NCCL and through the host."""
 
+import functools
 import os
 import subprocess
 import tempfile
@@ -16,24 +17,34 @@ FLAGS |= {"learning_rate": 1e-3, "lr_scheduler_type": "constant", "device": "cud
 FLAGS |= {"precision": "f32", "per_device_train_batch_size": 2, "ddp_timeout": "2m", "quiet": False}
 
 
+def train_into(parent, shards, name, env, launcher="", **flags):
+    """Returns the finished process, and the losses and norms if it succeeded."""
+    folder = parent / name
+    words = argv("burn-bert-mlm train", train_data=shards, output_dir=folder, **FLAGS | flags)
+    with tempfile.TemporaryDirectory() as meetings:
+        env = env | {"STAND_IN_MEETINGS": meetings}
+        done = subprocess.run(launcher.split() + words, env=env, capture_output=True, text=True)
+    return done, None if done.returncode else losses_and_norms(folder)
+
+
 @pytest.fixture
 def train(shards, tmp_path):
-    """Gives the finished process, and the losses and norms if it succeeded."""
-
-    def run(name, env, launcher="", **flags):
-        folder = tmp_path / name
-        words = argv("burn-bert-mlm train", train_data=shards, output_dir=folder, **FLAGS | flags)
-        with tempfile.TemporaryDirectory() as meetings:
-            env = env | {"STAND_IN_MEETINGS": meetings}
-            done = subprocess.run(launcher.split() + words, env=env, capture_output=True, text=True)
-        return done, None if done.returncode else losses_and_norms(folder)
-
-    return run
+    return functools.partial(train_into, tmp_path, shards)
 
 
-def alone(train, **flags):
-    _, figures = train("alone", environment(), per_device_train_batch_size=4, **flags)
-    return pytest.approx(figures, rel=2e-2 if flags.get("precision") == "bf16" else 1e-5)
+@pytest.fixture(scope="session")
+def alone(shards, tmp_path_factory):
+    """Gives the losses and norms of one rank that has the rows of two."""
+
+    @functools.cache
+    def expected(**flags):
+        flags |= {"per_device_train_batch_size": 4}
+        _, figures = train_into(
+            tmp_path_factory.mktemp("one"), shards, "run", environment(), **flags
+        )
+        return pytest.approx(figures, rel=2e-2 if flags.get("precision") == "bf16" else 1e-5)
+
+    return expected
 
 
 @pytest.mark.parametrize(
@@ -41,10 +52,10 @@ def alone(train, **flags):
     [{"model_type": "modernbert", "gradient_checkpointing": True}, {"precision": "bf16"}],
     ids=["f32", "bf16"],
 )
-def test_one_rank_for_each_card_and_resuming(train, tmp_path, flags):
+def test_one_rank_for_each_card_and_resuming(train, alone, tmp_path, flags):
     done, figures = train("whole", environment(cards=2), ranks="auto", **flags)
     assert "2 ranks of" in done.stderr and "NCCL 2.28 sums" in done.stderr, done.stderr
-    assert "warning" not in done.stderr and figures == alone(train, **flags), done.stderr
+    assert "warning" not in done.stderr and figures == alone(**flags), done.stderr
     for steps in (2, 4):
         train("resumed", environment(cards=2), ranks="auto", max_steps=steps, **flags)
     whole, resumed = (tmp_path / name / "model.safetensors" for name in ("whole", "resumed"))
@@ -60,14 +71,15 @@ def test_an_overflow_skips_the_step_on_all_ranks_alike(train, tmp_path):
         assert done.returncode == 0 and "overflowed in fp16" in done.stderr, done.stderr
         return trainer_state(tmp_path / name)["skipped_steps"], figures
 
-    skipped, figures = after_overflows("one", per_device_train_batch_size=4)
+    skipped, figures = after_overflows("one", per_device_train_batch_size=2)
     assert 0 < skipped < 9
-    assert after_overflows("two", ranks=2) == (skipped, pytest.approx(figures, rel=5e-3))
+    on_two = after_overflows("two", ranks=2, per_device_train_batch_size=1)
+    assert on_two == (skipped, pytest.approx(figures, rel=5e-3))
 
 
-def test_under_mpi(train):
+def test_under_mpi(train, alone):
     done, figures = train("two", environment(cards=2), f"{MPIRUN} {LOCAL_ONLY}")
-    assert "NCCL 2.28 sums" in done.stderr and figures == alone(train), done.stderr
+    assert "NCCL 2.28 sums" in done.stderr and figures == alone(), done.stderr
 
 
 def test_the_sum_starts_during_the_backward_pass(train, tmp_path):
@@ -86,8 +98,8 @@ def test_a_sum_that_starts_before_its_gradient_is_ready_is_caught(train):
     assert "ncclAllReduce: reads memory without being ordered after" in done.stderr
 
 
-def test_the_host_sums_where_nccl_is_missing_or_wrong(train):
-    expected = alone(train)
+def test_the_host_sums_where_nccl_is_missing_or_wrong(train, alone):
+    expected = alone()
     # Only the tests' own Python has NVIDIA's wheel.
     without = environment("driver", "nvrtc", "cublas", cards=2) | {"PATH": os.defpath}
     for name, env, cause in [
@@ -100,8 +112,8 @@ def test_the_host_sums_where_nccl_is_missing_or_wrong(train):
         assert figures == expected
 
 
-def test_the_host_sums_where_nccl_hangs(train):
-    expected = alone(train)
+def test_the_host_sums_where_nccl_hangs(train, alone):
+    expected = alone()
     for hang, variables, words in [
         ("1", {}, "a first exchange within 3s. Try again with NCCL_P2P_DISABLE=1"),
         ("always", {"NCCL_P2P_DISABLE": "1"}, "a first exchange within 3s. Set NCCL_DEBUG=INFO"),
@@ -114,8 +126,8 @@ def test_the_host_sums_where_nccl_hangs(train):
         assert figures == expected
 
 
-def test_both_remedies_for_a_hang_work(train):
-    expected, env = alone(train), environment(cards=2, nccl_hang=1)
+def test_both_remedies_for_a_hang_work(train, alone):
+    expected, env = alone(), environment(cards=2, nccl_hang=1)
     for words, variables, backend in [
         ("NCCL 2.28 sums", {"NCCL_P2P_DISABLE": "1"}, "nccl"),
         ("the host sums", {}, "host"),
