@@ -17,11 +17,9 @@ from bench.first_run import first_run
 # Each gets an empty folder to work in.
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "first-run": first_run,
-    "prose": cleaning.prose,
     "clean": cleaning.speed,
     "vocabulary": text.vocabulary,
     "shards": text.shards,
-    "scale": text.scale,
     "loading": loading.loading,
     "matmul": training.matmul,
     "step": partial(training.step, [training.TINY, training.SCRATCH]),

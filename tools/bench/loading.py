@@ -1,14 +1,13 @@
 """Reading shards, beside h5py."""
 
 import resource
-import shutil
 from functools import partial
 from pathlib import Path
 
 from bench.commands import ours, peer, pretrain, write_shards
 from bench.corpus import english
 from bench.harness import alternate, table
-from bench.text import local_tokenizer, repeat
+from bench.text import local_tokenizer
 
 
 def loading(work: Path) -> None:
@@ -17,10 +16,11 @@ def loading(work: Path) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096, hard_limit))
 
     def row(copies: int, compression: str, shard_mb: int, rows_read: int) -> list[str]:
-        text, folder = repeat(english(work), copies, "one file", work / "text"), work / "shards"
+        text, folder = work / "copies.txt", work / "shards"
+        with text.open("wb") as file:
+            file.writelines([english(work).read_bytes()] * copies)
         storage = {"compression": compression, "max_shard_size": shard_mb}
         write_shards(text, local_tokenizer(work), folder, **storage)
-        shutil.rmtree(text)
         read = partial(ours, "hdf5-loader bench", folder, num_samples=rows_read)
         contenders = {
             "h5py": partial(peer, "text.read_rows", folder, 20_000),

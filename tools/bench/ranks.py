@@ -14,7 +14,7 @@ from bench.training import SCRATCH, SPEED, command, shards
 def ranks(work: Path) -> None:
     """Needs root, since its two hosts are network namespaces."""
     alone = command(work, SCRATCH, threads=1)
-    job = (SCRATCH.config(), shards(work), SCRATCH.rows, SCRATCH.steps)
+    job = (SCRATCH.shape(), shards(work), SCRATCH.rows, SCRATCH.steps)
 
     def theirs(interface: str, *launchers: list[str]) -> Measured:
         meeting = work / "meeting"

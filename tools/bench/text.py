@@ -1,10 +1,8 @@
 """Vocabularies, encoding and shards."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise, product
 from pathlib import Path
 
 from bench.commands import ours, peer, run, write_shards
@@ -74,41 +72,3 @@ def shards(work: Path) -> None:
 
     header = ["Tokenizer", "Job", "Ours", "Peer", "Peer's", "Ratio"]
     table("19 MB to rows of 128, in seconds", header, rows())
-
-
-def repeat(text: Path, copies: int, form: str, folder: Path) -> Path:
-    """Fills a folder with copies of the text, as one file, as one line, or as 100,000 files."""
-    folder.mkdir()
-    content = text.read_bytes().replace(b"\n", b" " if form == "one line" else b"\n")
-    if form != "100,000 files":
-        with (folder / "all.txt").open("wb") as file:
-            file.writelines([content] * copies)
-        return folder
-    parts = 100_000 // copies
-    cuts = [content.index(b" ", len(content) * part // parts) for part in range(1, parts)]
-    for index, (start, end) in enumerate([*pairwise([0, *cuts, len(content)])] * copies):
-        (folder / f"{index:06}.txt").write_bytes(content[start:end])
-    return folder
-
-
-def scale(work: Path) -> None:
-    """Runs one round of each size and form. It needs 12 GB of disk."""
-
-    def rows() -> Iterator[list[str]]:
-        for form, copies in product(["one file", "one line", "100,000 files"], [10, 100]):
-            corpus = repeat(english(work), copies, form, work / "large")
-            os.sync()
-            timed = partial(timed_into, work / "output")
-            results = [
-                timed("corpus-split", corpus, validation_fraction=0 if form == "one line" else 0.1),
-                timed("vocab-train", corpus, vocab_size=8192),
-                timed("shard-writer", corpus, tokenizer=local_tokenizer(work)),
-            ]
-            size = sum(path.stat().st_size for path in corpus.iterdir()) / 1e6
-            cells = (f"{done.seconds:.1f} s, {done.peak_mb:.0f} MB" for done in results)
-            yield [f"{size:,.0f} MB in {form}", *cells]
-            shutil.rmtree(corpus)
-            shutil.rmtree(work / "output")
-
-    header = ["Corpus", "`corpus-split`", "`vocab-train`", "`shard-writer`"]
-    table("Time and peak memory by size", header, rows())

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench.commands import ROOT, argv, measure, ours, peer
 from bench.corpus import full_rows
+from bench.gpu.speed import Model
 from bench.harness import GOOGLE, Results, alternate, table
 
 SPEED = "train_tokens_per_second"
@@ -15,25 +16,12 @@ TARGET_SHARE = 0.15
 ROW_LENGTH = 128
 
 
-@dataclass
-class Shape:
-    name: str
-    hidden: int
-    layers: int
-    heads: int
-    intermediate: int
+@dataclass(frozen=True, kw_only=True)
+class Job(Model):
+    """A model, with its batch size and the number of steps that the peers time."""
+
     rows: int
     steps: int
-    model_type: str = "bert"
-
-    def config(self) -> dict[str, object]:
-        return {
-            "model_type": self.model_type,
-            "hidden_size": self.hidden,
-            "num_hidden_layers": self.layers,
-            "num_attention_heads": self.heads,
-            "intermediate_size": self.intermediate,
-        }
 
     def flop_per_token(self, last_layer_share: float = 1) -> float:
         """Counts the matmuls of the forward and the backward pass.
@@ -47,11 +35,11 @@ class Shape:
         return 6 * (self.layers * attention + (self.layers - 1 + last_layer_share) * rest + head)
 
 
-TINY = Shape("tiny", 128, 2, 2, 512, rows=32, steps=6)
-SCRATCH = Shape("256/4/8, intermediate 3072", 256, 4, 8, 3072, rows=8, steps=8)
-BASE = Shape("base", 768, 12, 12, 3072, rows=8, steps=3)
-MODERN_TINY = Shape("ModernBERT, tiny", 128, 2, 2, 192, rows=32, steps=6, model_type="modernbert")
-MODERN_BASE = Shape("ModernBERT-base", 768, 22, 12, 1152, rows=8, steps=2, model_type="modernbert")
+TINY = Job("tiny", 128, 2, 2, 512, rows=32, steps=6)
+SCRATCH = Job("256/4/8, intermediate 3072", 256, 4, 8, 3072, rows=8, steps=8)
+BASE = Job("base", 768, 12, 12, 3072, rows=8, steps=3)
+MODERN_TINY = Job("ModernBERT, tiny", 128, 2, 2, 192, rows=32, steps=6, model_type="modernbert")
+MODERN_BASE = Job("ModernBERT-base", 768, 22, 12, 1152, rows=8, steps=2, model_type="modernbert")
 # The size at which a library comes closest to the processor's limit.
 LARGE_MATMUL = (2048, 2048, 2048, "neither")
 # Tokens, inputs and outputs: tiny's and base's feed-forward layers, and a decoder.
@@ -67,7 +55,7 @@ def shards(work: Path) -> Path:
     return full_rows(text, GOOGLE, work / "shards", max_seq_length=ROW_LENGTH)
 
 
-def command(work: Path, shape: Shape, precision: str = "f32", **flags: object) -> list[str]:
+def command(work: Path, job: Job, precision: str = "f32", **flags: object) -> list[str]:
     """Our run. Its speed includes the first steps, which the peers' leaves out."""
     return argv(
         "burn-bert-mlm train",
@@ -76,13 +64,13 @@ def command(work: Path, shape: Shape, precision: str = "f32", **flags: object) -
         overwrite_output_dir=True,
         precision=precision,
         masking="stored",
-        dropout=0.1 if shape.model_type == "bert" else 0,
+        dropout=0.1 if job.model_type == "bert" else 0,
         optim="adamw",
         init="normal",
         learning_rate=1e-4,
-        per_device_train_batch_size=shape.rows,
-        max_steps=2 * shape.steps,
-        **shape.config(),
+        per_device_train_batch_size=job.rows,
+        max_steps=2 * job.steps,
+        **job.shape(),
         **flags,
     )
 
@@ -93,55 +81,55 @@ def has_bf16() -> bool:
     return any(flag in flags for flag in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
-def step(shapes: list[Shape], work: Path) -> None:
-    def contest(shape: Shape) -> dict[str, Results]:
-        job = (shape.config() | PEER_CONFIG, shards(work), shape.rows, shape.steps)
+def step(jobs: list[Job], work: Path) -> None:
+    def contest(job: Job) -> dict[str, Results]:
+        peer_job = (job.shape() | PEER_CONFIG, shards(work), job.rows, job.steps)
         contenders = {
-            "ours": partial(measure, command(work, shape)),
-            "stock": partial(peer, "training.speed", "stock", *job),
-            "tuned": partial(peer, "training.speed", "tuned", *job),
+            "ours": partial(measure, command(work, job)),
+            "stock": partial(peer, "training.speed", "stock", *peer_job),
+            "tuned": partial(peer, "training.speed", "tuned", *peer_job),
         }
         if has_bf16():
             contenders |= {
-                "ours in bf16": partial(measure, command(work, shape, "bf16")),
-                "tuned in bf16": partial(peer, "training.speed", "bf16", *job),
+                "ours in bf16": partial(measure, command(work, job, "bf16")),
+                "tuned in bf16": partial(peer, "training.speed", "bf16", *peer_job),
                 "matmul in f32": partial(peer, "training.matmul", *LARGE_MATMUL, "f32"),
                 "matmul in bf16": partial(peer, "training.matmul", *LARGE_MATMUL, "bf16"),
             }
         return alternate(contenders)
 
-    def row(shape: Shape, results: list[Results]) -> list[str]:
+    def row(job: Job, results: list[Results]) -> list[str]:
         speed, *theirs = (result[SPEED] for result in results)
         return [
-            f"{shape.name}, batch {shape.rows}",
+            f"{job.name}, batch {job.rows}",
             f"{speed:,.0f}",
             *(f"{rate:,.0f} ({speed / rate:.2f}×)" for rate in theirs),
             " / ".join(f"{result.peak_mb:,.0f}" for result in results),
         ]
 
-    def bf16_row(shape: Shape, results: dict[str, Results]) -> list[str]:
+    def bf16_row(job: Job, results: dict[str, Results]) -> list[str]:
         mixed, theirs = results["ours in bf16"], results["tuned in bf16"]
         # Without AMX, Intel's processors multiply faster in f32.
         matmuls = results["matmul in f32"].rounds + results["matmul in bf16"].rounds
         best = max(done.report["gflops"] for done in matmuls)
         flops = [
-            mixed[SPEED] * shape.flop_per_token(TARGET_SHARE),
-            theirs[SPEED] * shape.flop_per_token(),
+            mixed[SPEED] * job.flop_per_token(TARGET_SHARE),
+            theirs[SPEED] * job.flop_per_token(),
         ]
         shares = " / ".join(f"{rate / best / 1e9:.0%}" for rate in flops)
-        return [*row(shape, [mixed, results["ours"], theirs]), f"{shares} of {best:.0f}"]
+        return [*row(job, [mixed, results["ours"], theirs]), f"{shares} of {best:.0f}"]
 
-    contests = [(shape, contest(shape)) for shape in shapes]
+    contests = [(job, contest(job)) for job in jobs]
     table(
         "Training in f32, in tokens per second",
         ["Shape", "Ours", "Transformers", "Tuned PyTorch", "Peak MB"],
-        (row(shape, [done["ours"], done["stock"], done["tuned"]]) for shape, done in contests),
+        (row(job, [done["ours"], done["stock"], done["tuned"]]) for job, done in contests),
     )
     if has_bf16():
         table(
             "Training in bf16, in tokens per second",
             ["Shape", "Ours", "Ours in f32", "Tuned PyTorch", "Peak MB", "Shares of GFLOP/s"],
-            (bf16_row(shape, results) for shape, results in contests),
+            (bf16_row(job, results) for job, results in contests),
         )
 
 
