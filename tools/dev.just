@@ -53,7 +53,7 @@ check-arm:
 
 # Package vocab-check with its libraries as for crates.io, and lint it without the Hub
 check-packages:
-    cargo package --locked --allow-dirty -p bertsmith-toolkit -p corpus-reader -p wordpiece -p vocab-check
+    cargo package --locked --allow-dirty -p bertsmith-toolkit -p corpus-reader -p bertsmith-tokenizer -p vocab-check
     cargo clippy --locked -p vocab-check --no-default-features -- -D warnings
 
 # Run the kernels' tests and a short `prep train` for aarch64, under qemu

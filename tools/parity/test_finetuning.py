@@ -125,7 +125,7 @@ def assert_same_logits_and_gradients(start, tmp_path, kind, tolerance):
         row = {key: own[index][mask].tolist() for key, own in inputs.items() if key.endswith("ids")}
         labels = inputs["labels"][index].reshape(-1).tolist()
         targets = [(at, label) for at, label in enumerate(labels) if label != -100]
-        rows.append(row | ({"value": labels[0]} if kind == "values" else {"classes": targets}))
+        rows.append(row | ({"values": labels} if kind == "values" else {"classes": targets}))
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     report = run("bertsmith-dev probe", start, tmp_path / "rows.json", tmp_path / "probe", rows=9)
 

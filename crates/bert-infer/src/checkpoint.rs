@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bert_kernels::Backend;
 use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Head, Model, WeightFiles};
+use tokenizer::stored::Files;
+use tokenizer::{ModelInputs, Tokenizer};
 use toolkit::{Commits, Digest, Error, Repository, Result, files};
-use wordpiece::stored::Files;
-use wordpiece::{ModelInputs, Tokenizer};
 
 /// A stored model whose weights have not been read.
 pub struct Checkpoint {

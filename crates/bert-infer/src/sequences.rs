@@ -1,9 +1,9 @@
 //! From texts, pairs and words to the sequences that a classifier reads, and on to its logits.
 
 use bert_model::{Config, Head, Model, Tokens};
+use tokenizer::{Encoder, Kind, PairTemplate, Tokenizer};
 use toolkit::console::count;
 use toolkit::{Error, Progress, Result};
-use wordpiece::{Encoder, Kind, PairTemplate, Tokenizer};
 
 use crate::micro_batch::{MicroBatch, require_finite, tokens_per_batch};
 

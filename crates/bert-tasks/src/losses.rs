@@ -21,7 +21,7 @@ impl Objective for CrossEntropy {
     }
 }
 
-pub fn class_ids(labels: &[Label]) -> Vec<u32> {
+pub(crate) fn class_ids(labels: &[Label]) -> Vec<u32> {
     labels.iter().map(Label::class).collect()
 }
 

@@ -54,7 +54,7 @@ impl Evaluation {
     }
 
     /// The lines without the perplexity, so that a step's number fits before them in 80 columns.
-    pub fn brief_lines(&self) -> Vec<String> {
+    pub(crate) fn brief_lines(&self) -> Vec<String> {
         self.lines(false)
     }
 

@@ -10,7 +10,7 @@ use crate::job::Job;
 use crate::task::Task;
 
 /// The memory that this process holds. The allocator keeps what is freed, so that is near its peak.
-pub fn resident() -> u64 {
+pub(crate) fn resident() -> u64 {
     let Ok(own) = sysinfo::get_current_pid() else { return 0 };
     let mut system = System::new();
     let wanted = ProcessRefreshKind::nothing().with_memory();
@@ -65,7 +65,7 @@ pub fn require_room_to_train(config: &Config, tokens: usize, checkpointing: bool
 }
 
 /// Fails if the first step of a job on the CPU cannot fit.
-pub fn require_room_for_first_step(job: &Job, task: &dyn Task) -> Result<()> {
+pub(crate) fn require_room_for_first_step(job: &Job, task: &dyn Task) -> Result<()> {
     if job.hardware.is_gpu {
         return Ok(());
     }

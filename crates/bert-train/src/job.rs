@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bert_infer::{Hardware, Precision, Purpose};
 use bert_kernels::Backend;
 use bert_model::Config;
+use tokenizer::Tokenizer;
 use toolkit::Result;
-use wordpiece::Tokenizer;
 
 use crate::config::{Execution, RunConfig};
 use crate::distributed::Ranks;
@@ -42,7 +42,7 @@ impl Job<'_> {
     }
 
     /// What computes a model of `config` in a run that stands at `state`. All ranks get one precision.
-    pub fn backend_for(&self, config: &Config, state: &State) -> Result<Arc<dyn Backend>> {
+    pub(crate) fn backend_for(&self, config: &Config, state: &State) -> Result<Arc<dyn Backend>> {
         if let Some(backend) = &self.backend {
             return Ok(backend.clone());
         }

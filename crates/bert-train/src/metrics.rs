@@ -32,7 +32,7 @@ pub enum EvalMetric {
 }
 
 /// An accuracy has its count of right targets in the first. A correlation uses all.
-pub type MetricSums = [f64; 5];
+pub(crate) type MetricSums = [f64; 5];
 
 impl EvalMetric {
     pub fn name(self) -> &'static str {

@@ -8,7 +8,7 @@ use crate::state::State;
 const FIRST_INTERVAL: Every = Every::Steps(500);
 
 /// Fills in what 0.1.0 and 0.2.0 left to their defaults, and drops the keys that nothing reads now.
-pub fn migrate(mut state: State) -> State {
+pub(crate) fn migrate(mut state: State) -> State {
     let config = &mut state.manifest.settings;
     if config.execution.batch_split.is_some() {
         return state;

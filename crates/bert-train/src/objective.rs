@@ -111,7 +111,7 @@ pub fn backward(
 }
 
 /// For each objective, the predictions of its targets, without dropout.
-pub fn predict(
+pub(crate) fn predict(
     model: &Model,
     pass: &MicroBatch<Label>,
     objectives: &[Arc<dyn Objective>],

@@ -12,7 +12,7 @@ use crate::config::OptimizerKind;
 use crate::distributed::{Exchange, Ranks};
 use crate::state::State;
 
-pub const FILE: &str = "optimizer.safetensors";
+pub(crate) const FILE: &str = "optimizer.safetensors";
 const VERSION: (&str, &str) = ("format_version", "1");
 
 /// A weight that is trained.
@@ -23,7 +23,7 @@ struct Weight {
     owner: usize,
 }
 
-pub struct Optimizer {
+pub(crate) struct Optimizer {
     rank: usize,
     trained: Vec<Weight>,
     first_moments: Flat,
@@ -45,7 +45,7 @@ fn share_out(trained: &mut [Weight], ranks: usize) {
 }
 
 impl Optimizer {
-    pub fn new(model: &Model, kind: OptimizerKind, ranks: &Ranks) -> Self {
+    pub(crate) fn new(model: &Model, kind: OptimizerKind, ranks: &Ranks) -> Self {
         let mut trained = Vec::from_iter(model.parameters().into_iter().map(|parameter| Weight {
             uses_muon: kind == OptimizerKind::Muon && parameter.role == Role::Linear,
             parameter: parameter.clone(),
@@ -84,7 +84,7 @@ impl Optimizer {
     /// Clips the gradients and takes the step that `state` has counted. Returns their L2 norm, which
     /// stays on the device. As in PyTorch, a weight that is frozen or has no gradient stays as it is,
     /// and so does its step number.
-    pub fn step(
+    pub(crate) fn step(
         &self,
         model: &Model,
         gradients: &Gradients,
@@ -126,14 +126,14 @@ impl Optimizer {
     }
 
     /// After a step, gives every rank the matrices that the others have changed.
-    pub fn share_weights(&self, model: &Model, gradients: &Gradients, exchange: &Exchange) {
+    pub(crate) fn share_weights(&self, model: &Model, gradients: &Gradients, exchange: &Exchange) {
         let mut owners = self.owners();
         owners.retain(|&(slot, _)| gradients.is_set(slot));
         exchange.broadcast(model.weights(), &owners);
     }
 
     /// Before saving, gives every rank the whole state.
-    pub fn share_momenta(&self, exchange: &Exchange) {
+    pub(crate) fn share_momenta(&self, exchange: &Exchange) {
         exchange.broadcast(&self.first_moments, &self.owners());
     }
 
@@ -143,18 +143,23 @@ impl Optimizer {
     }
 
     /// The size of its file.
-    pub fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         let values: usize = self.buffers().values().map(|(own, _)| own.parameter.size()).sum();
         (values * size_of::<f32>()) as u64
     }
 
-    pub fn save(&self, path: &Path) -> Result<Digest> {
+    pub(crate) fn save(&self, path: &Path) -> Result<Digest> {
         let buffers = self.buffers().into_iter();
         let tensors = buffers.map(|(name, (own, flat))| (name, Source::Live(&own.parameter, flat)));
         tensor_file::write(path, VERSION, tensors.collect())
     }
 
-    pub fn load(path: &Path, model: &Model, kind: OptimizerKind, ranks: &Ranks) -> Result<Self> {
+    pub(crate) fn load(
+        path: &Path,
+        model: &Model,
+        kind: OptimizerKind,
+        ranks: &Ranks,
+    ) -> Result<Self> {
         let optimizer = Self::new(model, kind, ranks);
         let mut wanted = optimizer.buffers();
         let metadata = tensor_file::read(path, |name, stored| {

@@ -8,7 +8,7 @@ use toolkit::{Error, Result};
 
 /// Returns a flag that any of them sets. Repeats change nothing, since a terminal and a job runner
 /// may each pass on the same one. `mpirun` passes on SIGUSR1, but kills its ranks soon after the others.
-pub fn catch() -> Result<Arc<AtomicBool>> {
+pub(crate) fn catch() -> Result<Arc<AtomicBool>> {
     // One for the process, so that a signal between two of its runs stops the second.
     static INTERRUPTED: LazyLock<Result<Arc<AtomicBool>>> = LazyLock::new(register);
     INTERRUPTED.clone()

@@ -16,7 +16,7 @@ use crate::schedule::finish::Finish;
 use crate::schedule::{Length, Schedule};
 use crate::totals::Totals;
 
-pub const FILE: &str = Format::MODEL.manifest;
+pub(crate) const FILE: &str = Format::MODEL.manifest;
 
 /// With the weights and the optimizer's state, all that a run needs to go on. A task's keys have types of
 /// their own only in the schema.
@@ -31,7 +31,7 @@ pub struct State<C = TaskKeys, S = TaskKeys> {
     pub seconds: Option<f64>,
     /// Under `--max-time`, how much of it was used before the first step. The schedule starts there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub start_up_seconds: Option<f64>,
+    pub(crate) start_up_seconds: Option<f64>,
     #[serde(flatten)]
     pub steering: Steering,
     /// In the finished model: the step whose weights it holds.
@@ -39,33 +39,33 @@ pub struct State<C = TaskKeys, S = TaskKeys> {
     #[serde(flatten)]
     pub manifest: Manifest<RunConfig<C>, Seen>,
     /// What has been trained on since the last logged loss.
-    pub unlogged: Totals,
+    pub(crate) unlogged: Totals,
     /// For each weight that some steps' tasks did not use, how many those were.
-    pub steps_without_gradient: BTreeMap<String, u64>,
+    pub(crate) steps_without_gradient: BTreeMap<String, u64>,
     /// For the Hub ids among the inputs, the commits that the run started with.
     #[serde(default, skip_serializing_if = "Commits::is_empty")]
     pub hub_commits: Commits,
 
     /// The checkpoints that no interval asked for, which later ones replace.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub interim_checkpoints: BTreeSet<u64>,
+    pub(crate) interim_checkpoints: BTreeSet<u64>,
     /// That of the latest steps, which `--precision auto` keeps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub precision: Option<Precision>,
     /// In fp16, the loss scale of the next step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub loss_scale: Option<LossScale>,
+    pub(crate) loss_scale: Option<LossScale>,
     /// The steps that changed no weight, since their gradients overflowed in fp16.
     #[serde(default, skip_serializing_if = "is_zero")]
-    pub skipped_steps: u64,
+    pub(crate) skipped_steps: u64,
 
     /// The step since which every loss has been far worse than guessing, if the last one was.
     #[serde(default, rename = "blown_up_at", skip_serializing_if = "Option::is_none")]
-    pub diverging_since: Option<u64>,
+    pub(crate) diverging_since: Option<u64>,
     /// In a checkpoint whose `log_history` is shortened: the start of the run's `log_history.jsonl`
     /// that holds the whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub whole_log: Option<Digest>,
+    pub(crate) whole_log: Option<Digest>,
     pub log_history: Vec<Record>,
     /// It comes last, to take the keys that no other field has.
     #[serde(flatten)]
@@ -175,17 +175,17 @@ impl State {
     }
 
     /// Where its examples go on.
-    pub fn data_position(&self) -> Position {
+    pub(crate) fn data_position(&self) -> Position {
         Position { steps: self.global_step, rows: self.manifest.counts.rows }
     }
 
     /// What its backend is chosen for.
-    pub fn purpose(&self) -> Purpose {
+    pub(crate) fn purpose(&self) -> Purpose {
         if self.global_step == 0 { Purpose::NewRun } else { Purpose::ResumedRun(self.precision) }
     }
 
     /// The length that the run will have: the planned one, or that of an early finish.
-    pub fn effective_length(&self) -> Length {
+    pub(crate) fn effective_length(&self) -> Length {
         self.steering.finish.map_or(self.length, |finish| Length::MaxSteps(finish.last_step()))
     }
 
@@ -200,17 +200,17 @@ impl State {
     }
 
     /// Whether `patience` evaluations have followed the best one.
-    pub fn is_out_of_patience(&self, patience: Option<usize>) -> bool {
+    pub(crate) fn is_out_of_patience(&self, patience: Option<usize>) -> bool {
         let Some(patience) = patience else { return false };
         let Some(best) = self.best_step(|step| step > 0) else { return false };
         self.evaluations().filter(|(step, _)| *step > best).count() >= patience
     }
 
-    pub fn is_over(&self, patience: Option<usize>) -> bool {
+    pub(crate) fn is_over(&self, patience: Option<usize>) -> bool {
         self.has_reached_its_length() || self.is_out_of_patience(patience)
     }
 
-    pub fn peak_learning_rate(&self) -> f64 {
+    pub(crate) fn peak_learning_rate(&self) -> f64 {
         self.steering.recovery_learning_rate.unwrap_or(self.config().optimizer.learning_rate)
     }
 
@@ -230,7 +230,7 @@ impl State {
     }
 
     /// The next step's rate, as a share of the peak.
-    pub fn learning_rate_share(&self) -> f64 {
+    pub(crate) fn learning_rate_share(&self) -> f64 {
         if let Some(finish) = self.steering.finish {
             return finish.share_after(self.global_step);
         }
@@ -249,7 +249,7 @@ impl State {
         (self.config().optimizer.schedule(length), self.seconds.map_or(0.0, |now| now - start))
     }
 
-    pub fn evaluations(&self) -> impl DoubleEndedIterator<Item = (u64, &Evaluation)> {
+    pub(crate) fn evaluations(&self) -> impl DoubleEndedIterator<Item = (u64, &Evaluation)> {
         self.log_history.iter().filter_map(|record| match &record.measured {
             Measured::Evaluation(evaluation) => Some((record.step, evaluation)),
             Measured::Training { .. } => None,
@@ -264,7 +264,7 @@ impl State {
     }
 
     /// Of the steps that pass `is_eligible`, the one with the lowest evaluation loss.
-    pub fn best_step(&self, is_eligible: impl Fn(u64) -> bool) -> Option<u64> {
+    pub(crate) fn best_step(&self, is_eligible: impl Fn(u64) -> bool) -> Option<u64> {
         let eligible = self.evaluations().filter(|(step, _)| is_eligible(*step));
         eligible
             .min_by(|a, b| a.1.validation_loss.total_cmp(&b.1.validation_loss))
@@ -272,7 +272,7 @@ impl State {
     }
 
     /// The step whose weights the finished model gets, given the steps that have a checkpoint.
-    pub fn step_to_export(&self, saved: &BTreeSet<u64>, wants_best: bool) -> u64 {
+    pub(crate) fn step_to_export(&self, saved: &BTreeSet<u64>, wants_best: bool) -> u64 {
         self.best_step(|step| wants_best && saved.contains(&step)).unwrap_or(self.global_step)
     }
 }

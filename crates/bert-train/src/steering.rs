@@ -14,7 +14,7 @@ pub struct SteeringRequest {
 
 impl SteeringRequest {
     /// Whether the run in `state` has yet to take this rate.
-    pub fn has_new_rate_for(self, state: &State) -> bool {
+    pub(crate) fn has_new_rate_for(self, state: &State) -> bool {
         self.recovery_learning_rate.is_some()
             && self.recovery_learning_rate != state.steering.recovery_learning_rate
     }
@@ -25,7 +25,7 @@ impl SteeringRequest {
     }
 
     /// Changes the course of a run that has steps left.
-    pub fn steer(self, state: &mut State) {
+    pub(crate) fn steer(self, state: &mut State) {
         if let Some(rate) = self.recovery_learning_rate {
             state.steering.recovery_learning_rate = Some(rate);
         }
@@ -43,7 +43,7 @@ impl SteeringRequest {
         }
     }
 
-    pub fn warn_if_too_late(self, ended: &State) {
+    pub(crate) fn warn_if_too_late(self, ended: &State) {
         for (flag, is_new) in [
             ("finish-in", self.new_finish_for(ended).is_some()),
             ("recovery-learning-rate", self.has_new_rate_for(ended)),

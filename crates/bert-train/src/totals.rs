@@ -67,13 +67,13 @@ impl Sums {
     }
 
     /// Counts the targets, with the loss of guessing them.
-    pub fn add_targets(&mut self, objective: &dyn Objective, labels: &[Label]) {
+    pub(crate) fn add_targets(&mut self, objective: &dyn Objective, labels: &[Label]) {
         self.count += labels.len() as f64;
         self.baseline_loss += objective.baseline_loss(labels);
     }
 
     /// Adds the losses and the metric of those targets.
-    pub fn add_predictions(
+    pub(crate) fn add_predictions(
         &mut self,
         objective: &dyn Objective,
         labels: &[Label],
@@ -117,16 +117,16 @@ impl AddAssign<&Sums> for Sums {
 
 /// Sums by source and task, in the order in which those first came up.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Totals(Vec<(SourceTask, Sums)>);
+pub(crate) struct Totals(Vec<(SourceTask, Sums)>);
 
 impl Totals {
     /// The sums of `objective` on the source with this index, which start at 0.
-    pub fn of(&mut self, source: Option<usize>, objective: &dyn Objective) -> &mut Sums {
+    pub(crate) fn of(&mut self, source: Option<usize>, objective: &dyn Objective) -> &mut Sums {
         self.entry(SourceTask::new(source, objective))
     }
 
     /// The same, with room for the objective's metric.
-    pub fn with_metric(&mut self, source: usize, objective: &dyn Objective) -> &mut Sums {
+    pub(crate) fn with_metric(&mut self, source: usize, objective: &dyn Objective) -> &mut Sums {
         let sums = self.of(Some(source), objective);
         sums.metric.get_or_insert_default();
         sums
@@ -141,14 +141,14 @@ impl Totals {
         &mut self.0[at].1
     }
 
-    pub fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: &Self) {
         for (key, sums) in &other.0 {
             *self.entry(key.clone()) += sums;
         }
     }
 
     /// Adds up the ranks' totals, which must list the same sources and tasks.
-    pub fn sum_over(&mut self, ranks: &Ranks) {
+    pub(crate) fn sum_over(&mut self, ranks: &Ranks) {
         let mut flat: Vec<f64> = self.values().map(|value| *value).collect();
         ranks.all_reduce(&mut flat);
         for (value, sum) in self.values().zip(flat) {
@@ -161,7 +161,7 @@ impl Totals {
     }
 
     /// An objective's sums over all sources.
-    pub fn total(&self, objective: &dyn Objective) -> Sums {
+    pub(crate) fn total(&self, objective: &dyn Objective) -> Sums {
         let mut total = Sums::default();
         for (_, sums) in self.0.iter().filter(|(key, _)| key.task == objective.name()) {
             total += sums;
@@ -170,13 +170,13 @@ impl Totals {
     }
 
     /// The sums of the primary one among `objectives`, which are 0 if there is none.
-    pub fn primary(&self, objectives: &[Arc<dyn Objective>]) -> Sums {
+    pub(crate) fn primary(&self, objectives: &[Arc<dyn Objective>]) -> Sums {
         let primary = objectives.iter().find(|objective| objective.is_primary());
         primary.map(|objective| self.total(&**objective)).unwrap_or_default()
     }
 
     /// The sum of the mean losses of `objectives`, as bing_bert adds them. `None` if nothing was counted.
-    pub fn overall_loss(&self, objectives: &[Arc<dyn Objective>]) -> Option<f64> {
+    pub(crate) fn overall_loss(&self, objectives: &[Arc<dyn Objective>]) -> Option<f64> {
         objectives
             .iter()
             .filter_map(|objective| self.total(&**objective).mean_loss())
@@ -184,7 +184,7 @@ impl Totals {
     }
 
     /// The one loss to show: that of the primary objective, if there is one, or else the overall one.
-    pub fn reported_loss(&self, objectives: &[Arc<dyn Objective>]) -> Option<f64> {
+    pub(crate) fn reported_loss(&self, objectives: &[Arc<dyn Objective>]) -> Option<f64> {
         if objectives.iter().any(|objective| objective.is_primary()) {
             self.primary(objectives).mean_loss()
         } else {
@@ -193,12 +193,12 @@ impl Totals {
     }
 
     /// Whether some objective's loss is so high that the weights behind it are of no use.
-    pub fn has_diverged(&self) -> bool {
+    pub(crate) fn has_diverged(&self) -> bool {
         self.0.iter().any(|(_, sums)| sums.loss > sums.divergence_threshold)
     }
 
     /// The figures of each source and each of `objectives` that has any, in that order.
-    pub fn results(&self, objectives: &[Arc<dyn Objective>]) -> Vec<TaskResult> {
+    pub(crate) fn results(&self, objectives: &[Arc<dyn Objective>]) -> Vec<TaskResult> {
         let mut results = Vec::new();
         for objective in objectives {
             for (key, sums) in self.0.iter().filter(|(key, _)| key.task == objective.name()) {

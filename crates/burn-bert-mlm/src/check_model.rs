@@ -6,8 +6,8 @@ use bert_model::{Config, SentenceModules};
 use bert_tasks::pretraining::mlm_on_embedding_model;
 use bert_train::stored_run;
 use clap::Args;
+use tokenizer::Tokenizer;
 use toolkit::{Outcome, Repository, Result};
-use wordpiece::Tokenizer;
 
 #[derive(Args)]
 pub(crate) struct Flags {

@@ -10,9 +10,9 @@ use clap::Args;
 use hdf5_loader::{Dataset, Rows};
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokenizer::Boundary;
 use toolkit::console::escape;
 use toolkit::{Outcome, Result, parse};
-use wordpiece::Boundary;
 
 use crate::shared_flags::ModelFlags;
 use crate::texts::{Text, Texts};

@@ -4,9 +4,9 @@ use std::io::{IsTerminal, Read};
 
 use bert_infer::Loaded;
 use clap::Args;
+use tokenizer::{Encoded, Loss};
 use toolkit::console::{self, count};
 use toolkit::{At, Error, Result};
-use wordpiece::{Encoded, Loss};
 
 #[derive(Args)]
 pub(crate) struct Texts {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::slice;
 
 use corpus_reader::Corpus;
-use corpus_reader::sheet::Texts;
+use corpus_reader::rows::Texts;
 use toolkit::{Input, Result};
 
 use crate::cli::Cli;

@@ -30,7 +30,7 @@ mod lines;
 mod pairs;
 mod reading;
 mod records;
-pub mod sheet;
+pub mod rows;
 mod signs;
 mod source;
 mod text;

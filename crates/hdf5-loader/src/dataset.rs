@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use shard_format::{Folder, Layout, Params, Shard, TokenCounts};
+use tokenizer::Tokenizer;
+use tokenizer::stored::{TOKENIZER_JSON, VOCAB_TXT};
 use toolkit::{Digest, Error, Format, Result, console, files};
-use wordpiece::Tokenizer;
-use wordpiece::stored::{TOKENIZER_JSON, VOCAB_TXT};
 
 use crate::identity::Identity;
 

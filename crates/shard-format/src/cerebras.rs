@@ -75,7 +75,7 @@ impl Cerebras {
     pub fn new(
         layout: &Layout,
         rate: f64,
-        tokenizer: &wordpiece::Tokenizer,
+        tokenizer: &tokenizer::Tokenizer,
         name: &str,
         totals: &Totals,
     ) -> Self {

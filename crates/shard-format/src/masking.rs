@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use tokenizer::{Boundary, Tokenizer};
 use toolkit::random::Random;
-use wordpiece::{Boundary, Tokenizer};
 
 use crate::{Row, Target};
 

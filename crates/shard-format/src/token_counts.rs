@@ -20,7 +20,7 @@ impl TokenCounts {
     pub fn new(
         format: toolkit::Format,
         mut counts: Vec<u64>,
-        tokenizer: &wordpiece::Tokenizer,
+        tokenizer: &tokenizer::Tokenizer,
     ) -> Self {
         counts.resize(tokenizer.tokens().len(), 0);
         tokenizer.special_ids().iter().for_each(|&id| counts[id as usize] = 0);

@@ -2,9 +2,9 @@
 
 use corpus_reader::Corpus;
 use shard_format::{Cerebras, Folder, Layout, Masker, TokenCounts, Totals};
+use tokenizer::{Boundary, Kind, Loss, PairTemplate, Tokenizer};
 use toolkit::console::{self, count, percent};
 use toolkit::{Digest, Error, Input, Manifest, OutputDir, Progress, Result};
-use wordpiece::{Boundary, Kind, Loss, PairTemplate, Tokenizer};
 
 use crate::bookmark::{Bookmark, Stored};
 use crate::cli::{Compression, Settings, Task};

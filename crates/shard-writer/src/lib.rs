@@ -22,9 +22,9 @@ use corpus_reader::{Corpus, ReadCounts};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shard_format::{Cerebras, Folder, TokenCounts, Totals};
+use tokenizer::Tokenizer;
 use toolkit::console::{self, count, percent};
 use toolkit::{Format, Given, Outcome, OutputDir, Repository, Result, files};
-use wordpiece::Tokenizer;
 
 #[doc(hidden)]
 pub use crate::cli::Cli;

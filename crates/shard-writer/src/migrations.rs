@@ -2,9 +2,9 @@
 //! tokenizer differently, but its shards stay up to date, since a training run may depend on them.
 
 use shard_format::TokenCounts;
+use tokenizer::stored::SPECIAL_TOKENS_MAP;
+use tokenizer::{Release, Tokenizer};
 use toolkit::{Input, OutputDir, Repository, Result, console};
-use wordpiece::stored::SPECIAL_TOKENS_MAP;
-use wordpiece::{Release, Tokenizer};
 
 use crate::cli::Settings;
 use crate::{Counts, job};

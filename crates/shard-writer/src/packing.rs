@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
+use tokenizer::Special;
 use toolkit::Result;
-use wordpiece::Special;
 
 use crate::bookmark::Bookmark;
 use crate::cli::Packing;

@@ -5,8 +5,8 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use corpus_reader::{Corpus, Pair, ReadCounts};
 use shard_format::{PairTask, Totals};
+use tokenizer::{Encoded, PairTemplate, Special};
 use toolkit::{Error, Result, ordered_map};
-use wordpiece::{Encoded, PairTemplate, Special};
 
 use crate::bookmark::Bookmark;
 use crate::cli::Settings;

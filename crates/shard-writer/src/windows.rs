@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use corpus_reader::Block;
 use serde::{Deserialize, Serialize};
+use tokenizer::Encoded;
 use toolkit::{Result, ordered_map};
-use wordpiece::Encoded;
 
 use crate::cli::Packing;
 use crate::job::Job;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Parser, ValueEnum};
 use corpus_reader::{Corpus, Reading};
 use schemars::{Schema, schema_for};
+use tokenizer::stored::{MERGES_TXT, TOKENIZER_JSON, VOCAB_TXT};
 use toolkit::{Given, Outcome, Result, Threads, console, files};
-use wordpiece::stored::{MERGES_TXT, TOKENIZER_JSON, VOCAB_TXT};
 
 use crate::summary::Summary;
 use crate::{check_against, render, rules};

@@ -8,13 +8,13 @@ use corpus_reader::{Block, Corpus, ReadCounts};
 use hashbrown::{HashMap, HashSet};
 use schemars::JsonSchema;
 use serde::Serialize;
-use toolkit::{Progress, Result, ordered_map};
-use unicode_script::{Script, UnicodeScript};
-use wordpiece::spelling::{respelled, spells_with_joiner};
-use wordpiece::stored::is_reserved;
-use wordpiece::{
+use tokenizer::spelling::{respelled, spells_with_joiner};
+use tokenizer::stored::is_reserved;
+use tokenizer::{
     Encoded, Encoder, Form, Kind, Loss, MAX_WORD_CHARS, PREFIX, Rules, Splitter, Tokenizer,
 };
+use toolkit::{Progress, Result, ordered_map};
+use unicode_script::{Script, UnicodeScript};
 
 /// Enough to show that lowercasing splits words.
 const MAX_SIGMA_WORDS: usize = 100_000;

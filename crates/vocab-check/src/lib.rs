@@ -26,10 +26,10 @@ use std::path::Path;
 use corpus_reader::Corpus;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokenizer::Tokenizer;
+use tokenizer::stored::Files;
 pub use toolkit::Error;
 use toolkit::{Repository, Result, console};
-use wordpiece::Tokenizer;
-use wordpiece::stored::Files;
 
 #[doc(hidden)]
 pub use crate::cli::{Cli, run, schemas};

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
+use tokenizer::stored::Files;
 use toolkit::{At, Error, Repository, Result};
-use wordpiece::stored::Files;
 
 const WEIGHTS: &str = "model.safetensors";
 const MAX_HEADER_BYTES: u64 = 100_000_000;

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use hashbrown::{HashMap, HashSet};
+use tokenizer::stored::{AddedToken, File, Files, Impostor, MAX_TOKENS, Settings, TokenizerJson};
+use tokenizer::{Kind, Rules, Special};
 use toolkit::{Error, Repository, Result};
-use wordpiece::stored::{AddedToken, File, Files, Impostor, MAX_TOKENS, Settings, TokenizerJson};
-use wordpiece::{Kind, Rules, Special};
 
 use crate::corpus::Coverage;
 use crate::model::ModelFiles;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use hashbrown::{HashMap, HashSet};
-use wordpiece::{Kind, PREFIX, Rules, Tokenizer, stands_alone};
+use tokenizer::{Kind, PREFIX, Rules, Tokenizer, stands_alone};
 
 use crate::words::Words;
 

@@ -6,8 +6,8 @@ use clap::{ArgAction, Args, Parser, ValueEnum};
 use corpus_reader::Reading;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokenizer::{Form, Replacement, Rules};
 use toolkit::{Threads, parse};
-use wordpiece::{Form, Replacement, Rules};
 
 use crate::size::{Budget, Size};
 

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use hashbrown::{HashMap, HashSet};
+use tokenizer::{Extension, Kind, Rules, Tokenizer, WordFinder};
 use toolkit::{Error, Result};
 use unicode_script::{Script, UnicodeScript};
-use wordpiece::{Extension, Kind, Rules, Tokenizer, WordFinder};
 
 use crate::alphabet::{Alphabet, Letter, unknown_letters};
 use crate::listed::Listed;

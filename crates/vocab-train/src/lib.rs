@@ -21,8 +21,8 @@ use std::path::Path;
 use corpus_reader::{Corpus, ReadCounts, Reading};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokenizer::{Kind, MAX_WORD_CHARS, Rules, Special, Tokenizer};
 use toolkit::{Error, Format, Given, Input, Outcome, OutputDir, Repository, Result};
-use wordpiece::{Kind, MAX_WORD_CHARS, Rules, Special, Tokenizer};
 
 use crate::alphabet::Alphabet;
 #[doc(hidden)]

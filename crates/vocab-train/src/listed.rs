@@ -1,8 +1,8 @@
 //! The file of `--add-words`.
 
 use corpus_reader::Corpus;
+use tokenizer::{MAX_WORD_CHARS, Rules};
 use toolkit::{Error, Result};
-use wordpiece::{MAX_WORD_CHARS, Rules};
 
 use crate::words::Words;
 

@@ -4,9 +4,9 @@
 //! need `ı`. A new vocabulary gets replacements that come before it.
 
 use corpus_reader::Corpus;
+use tokenizer::spelling::is_common;
+use tokenizer::{Form, Replacement, Rules};
 use toolkit::Result;
-use wordpiece::spelling::is_common;
-use wordpiece::{Form, Replacement, Rules};
 
 use crate::words::{Words, Written};
 

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use hashbrown::HashMap;
+use tokenizer::PREFIX;
 use toolkit::Progress;
 use toolkit::console::count;
-use wordpiece::PREFIX;
 
 use crate::alphabet::Letter;
 

@@ -2,9 +2,9 @@
 //! no default normalization form, and ignored some of a base tokenizer's settings. Their result stays
 //! up to date, since a training run may depend on it.
 
+use tokenizer::stored::SPECIAL_TOKENS_MAP;
+use tokenizer::{Release, Tokenizer};
 use toolkit::{Input, OutputDir, Repository, Result};
-use wordpiece::stored::SPECIAL_TOKENS_MAP;
-use wordpiece::{Release, Tokenizer};
 
 use crate::{Cli, Manifest};
 

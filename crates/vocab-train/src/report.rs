@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use tokenizer::{Loss, Rules};
 use toolkit::Outcome;
 use toolkit::console::{self, count, percent};
-use wordpiece::{Loss, Rules};
 
 use crate::lowercase::replacement_of;
 use crate::{Manifest, SPLIT_INTO_WORDS, Trimming};

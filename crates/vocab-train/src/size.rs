@@ -3,8 +3,8 @@
 use clap::{Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokenizer::stored::MAX_TOKENS;
 use toolkit::console::{self, count};
-use wordpiece::stored::MAX_TOKENS;
 
 /// The words of text that the model will see, for each token of its vocabulary.
 const WORDS_PER_TOKEN: f64 = 100.0;

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use corpus_reader::{Block, Corpus};
 use hashbrown::{HashMap, HashSet};
+use tokenizer::{Kind, Tokenizer};
 use toolkit::{Error, Progress, Result, ordered_map};
 use unicode_script::{Script, UnicodeScript};
-use wordpiece::{Kind, Tokenizer};
 
 /// A script is the corpus's own if it has one in this many characters.
 const RAREST_SCRIPT: u64 = 1000;

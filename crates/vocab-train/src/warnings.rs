@@ -1,8 +1,8 @@
 //! What is wrong with how a corpus is spelled, and the flags that mend it.
 
+use tokenizer::spelling::{Twins, is_common};
+use tokenizer::{Rules, is_ideograph};
 use toolkit::console::{percent, warn};
-use wordpiece::spelling::{Twins, is_common};
-use wordpiece::{Rules, is_ideograph};
 
 use crate::cli::Settings;
 use crate::lowercase::replacement_of;

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use corpus_reader::{Block, Corpus, ReadCounts};
 use hashbrown::HashMap;
+use tokenizer::spelling::{respelled, spells_with_joiner};
+use tokenizer::{Form, MAX_WORD_CHARS, Rules, Splitter};
 use toolkit::{Progress, Result, ordered_map};
-use wordpiece::spelling::{respelled, spells_with_joiner};
-use wordpiece::{Form, MAX_WORD_CHARS, Rules, Splitter};
 
 use crate::alphabet::Alphabet;
 

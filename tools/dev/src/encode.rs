@@ -6,8 +6,8 @@ use std::time::Instant;
 use clap::Args;
 use rayon::prelude::*;
 use serde_json::json;
+use tokenizer::{Encoded, Tokenizer};
 use toolkit::{At, Outcome, Result, files};
-use wordpiece::{Encoded, Tokenizer};
 
 #[derive(Args)]
 pub(crate) struct Flags {

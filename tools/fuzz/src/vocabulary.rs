@@ -1,8 +1,8 @@
 //! A tokenizer's folder with one file replaced.
 
 use testkit::Sandbox;
+use tokenizer::Tokenizer;
 use vocab_check::Severity;
-use wordpiece::Tokenizer;
 
 use crate::{seed, stored};
 
@@ -41,7 +41,7 @@ pub(crate) fn run(choice: usize, bytes: &[u8]) -> bool {
         Err(error) if passes => panic!("vocab-check passes what does not load: {error}"),
         Err(_) => return false,
     };
-    if let Ok(wordpiece::Encoded { ids, .. }) =
+    if let Ok(tokenizer::Encoded { ids, .. }) =
         tokenizer.encode_prompt(&mut tokenizer.encoder(), "The öwl [MASK] 字 zebra.")
     {
         assert!(ids.iter().all(|&id| (id as usize) < tokenizer.tokens().len()), "{ids:?}");

@@ -13,7 +13,7 @@ static IS_TOLERATING: AtomicBool = AtomicBool::new(false);
 
 /// From here on, a panic ends the process with an error that names its own cause. That holds for
 /// CubeCL's threads too: they would drop the task and go on, and the next result would be wrong.
-pub fn report_panics(gpu: String) {
+pub(crate) fn report_panics(gpu: String) {
     panic::set_hook(Box::new(move |panic| {
         if !IS_TOLERATING.load(SeqCst) {
             console::report(describe(&gpu, Failure::from_panic(panic.payload())));

@@ -5,13 +5,13 @@ use toolkit::Error;
 use super::precision::Backends;
 
 #[derive(Clone, Copy)]
-pub enum Api {
+pub(super) enum Api {
     Cuda,
     Wgpu,
 }
 
 /// Why an API gives no backend.
-pub struct Missing {
+pub(super) struct Missing {
     pub cause: String,
     /// What to do, if the machine has a card that could be used.
     pub remedy: Option<String>,
@@ -22,7 +22,7 @@ impl Missing {
         Self { cause: cause.into(), remedy: None }
     }
 
-    pub fn into_error(self) -> Error {
+    pub(crate) fn into_error(self) -> Error {
         let remedy = self.remedy.as_deref().unwrap_or("see docs/gpus.md");
         Error::new(self.cause).help(format!("{remedy}, or use --device cpu"))
     }
@@ -33,7 +33,7 @@ type Opened = Result<Backends, Missing>;
 impl Api {
     /// This process's card: a machine's ranks take its cards in turn. A device that only imitates
     /// a GPU counts if `is_named`.
-    pub fn open(self, is_named: bool, local_rank: usize) -> Opened {
+    pub(super) fn open(self, is_named: bool, local_rank: usize) -> Opened {
         match self {
             Self::Cuda => open_cuda(local_rank),
             Self::Wgpu => open_wgpu(is_named, local_rank),
@@ -42,7 +42,7 @@ impl Api {
 }
 
 #[cfg(feature = "cuda")]
-pub fn cuda_cards() -> usize {
+pub(super) fn cuda_cards() -> usize {
     bert_kernels::cuda::Card::count()
 }
 

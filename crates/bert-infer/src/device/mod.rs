@@ -1,10 +1,10 @@
 //! Where the arithmetic runs, and in what precision.
 
-pub mod failure;
+pub(crate) mod failure;
 mod gpus;
-pub mod pass_size;
-pub mod precision;
-pub mod verify;
+pub(crate) mod pass_size;
+pub(crate) mod precision;
+pub(crate) mod verify;
 
 use std::sync::Arc;
 

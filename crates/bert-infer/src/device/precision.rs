@@ -72,11 +72,11 @@ pub enum Purpose {
 }
 
 /// One device in each of its precisions, of which f32 is one. The first is the best for training.
-pub struct Backends(pub Vec<Arc<dyn Backend>>);
+pub(crate) struct Backends(pub Vec<Arc<dyn Backend>>);
 
 impl Backends {
     /// It has bf16 if that is faster or asked for.
-    pub fn of_cpu(choice: PrecisionChoice) -> Self {
+    pub(crate) fn of_cpu(choice: PrecisionChoice) -> Self {
         let is_faster = Isa::best().is_faster_in_bf16();
         if choice == PrecisionChoice::Bf16 && !is_faster {
             console::note("precision: on this processor f32 is likely to be faster than bf16");
@@ -93,11 +93,11 @@ impl Backends {
         self.find(Precision::F32).expect("every device has f32")
     }
 
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         self.f32().name()
     }
 
-    pub fn require(&self, choice: PrecisionChoice) -> Result<()> {
+    pub(crate) fn require(&self, choice: PrecisionChoice) -> Result<()> {
         let Some(missing) = choice.named().filter(|&named| self.find(named).is_none()) else {
             return Ok(());
         };

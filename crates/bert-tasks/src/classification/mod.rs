@@ -12,7 +12,7 @@ use crate::labelled::scores::{Metric, Scores};
 use crate::labelled::{KeptHead, LabelShape, LabelledTask, RecordFile, TaskType};
 use crate::losses::CrossEntropy;
 
-pub const TASK: TaskType = TaskType {
+pub(crate) const TASK: TaskType = TaskType {
     name: "classification",
     about: "One of several labels for a text or a pair",
     label_shape: LabelShape::One,

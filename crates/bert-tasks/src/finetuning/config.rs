@@ -43,7 +43,7 @@ pub struct SweepConfig {
     /// Whether the model's head is also kept where it must be adapted to the labels. No flag sets
     /// it, and a job that started without it goes on so.
     #[serde(default)]
-    pub adapts_head: bool,
+    pub(crate) adapts_head: bool,
 }
 
 fn learning_rates(config: &Config) -> [f64; 3] {

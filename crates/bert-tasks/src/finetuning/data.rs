@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use corpus_reader::number;
-use corpus_reader::sheet::Content;
+use corpus_reader::rows::Content;
 use toolkit::console::{self, count};
 use toolkit::{Error, Result};
 
@@ -14,7 +14,7 @@ use crate::labelled::{LabelShape, LabelledTask, Record, RecordFile, TaskType};
 use crate::{classification, regression, tagging};
 
 pub struct Data {
-    pub task_type: TaskType,
+    pub(crate) task_type: TaskType,
     pub task: Arc<dyn LabelledTask>,
     pub train: RecordFile,
     pub validation: HeldOutFile,
@@ -24,9 +24,9 @@ pub struct Data {
 pub struct HeldOutFile {
     pub file: RecordFile,
     /// How many of its labels training never saw.
-    pub unseen_labels: u64,
+    pub(crate) unseen_labels: u64,
     /// How many of its records are in the training file too.
-    pub also_in_training: u64,
+    pub(crate) also_in_training: u64,
 }
 
 impl Data {

@@ -39,7 +39,7 @@ struct FileCounts {
     also_in_training: u64,
 }
 
-pub struct Encoded<'a> {
+pub(super) struct Encoded<'a> {
     data: &'a Data,
     /// As the model's head sees it.
     pub task: Arc<dyn LabelledTask>,
@@ -54,7 +54,7 @@ pub struct Encoded<'a> {
 }
 
 impl<'a> Encoded<'a> {
-    pub fn new(data: &'a Data, start: &Start, config: &SweepConfig) -> Result<Self> {
+    pub(super) fn new(data: &'a Data, start: &Start, config: &SweepConfig) -> Result<Self> {
         let max_length = config.max_seq_length;
         let kept = if start.has_random_weights {
             None
@@ -95,7 +95,13 @@ impl<'a> Encoded<'a> {
     }
 
     /// Gives a loaded encoder the task's `head`: the kept one, or a new one. `origin` is for messages.
-    pub fn add_head(&self, model: &mut Model, head: &Head, seed: u64, origin: &Path) -> Result<()> {
+    pub(super) fn add_head(
+        &self,
+        model: &mut Model,
+        head: &Head,
+        seed: u64,
+        origin: &Path,
+    ) -> Result<()> {
         let is_kept = match &self.kept_head {
             Some(map) => model.reuse_classifier(&[head], map, origin)?,
             None => false,
@@ -108,7 +114,7 @@ impl<'a> Encoded<'a> {
     }
 
     /// A finished model's scores on the validation file, and on the test file.
-    pub fn scores(&self, model: &Model) -> Result<(Scores, Option<Scores>)> {
+    pub(super) fn scores(&self, model: &Model) -> Result<(Scores, Option<Scores>)> {
         let test = self.test.as_ref().zip(self.data.test.as_ref());
         Ok((
             self.task.scores(model, &self.validation, &self.data.validation.file)?,

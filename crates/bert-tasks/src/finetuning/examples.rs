@@ -13,13 +13,13 @@ use crate::labelled::TrainingRow;
 const ORDER_STREAM: u64 = u64::from_le_bytes(*b"ordering");
 
 #[derive(Clone)]
-pub struct ShuffledRows {
+pub(super) struct ShuffledRows {
     pub rows: Arc<[TrainingRow]>,
-    pub objective: Arc<dyn Objective>,
+    pub(crate) objective: Arc<dyn Objective>,
     pub seed: u64,
     pub shuffle: bool,
     pub step_rows: usize,
-    pub micro_batch_rows: usize,
+    pub(crate) micro_batch_rows: usize,
 }
 
 impl ShuffledRows {

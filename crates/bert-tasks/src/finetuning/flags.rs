@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bert_infer::MIN_LENGTH;
 use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
-use corpus_reader::sheet::SheetReading;
+use corpus_reader::rows::RowReading;
 use toolkit::parse::within;
 
 use crate::labelled::TaskType;
@@ -15,15 +15,15 @@ use crate::labelled::TaskType;
 pub struct TaskFlags {
     /// The labelled rows to train on
     #[arg(long, value_name = "FILE")]
-    pub train_file: PathBuf,
+    pub(crate) train_file: PathBuf,
 
     /// The rows that choose the learning rate and the run to export
     #[arg(long, value_name = "FILE")]
-    pub validation_file: PathBuf,
+    pub(crate) validation_file: PathBuf,
 
     /// Rows that are scored, and choose nothing
     #[arg(long, value_name = "FILE")]
-    pub test_file: Option<PathBuf>,
+    pub(crate) test_file: Option<PathBuf>,
 
     /// What to predict [default: by the training file]
     #[arg(long, value_enum)]
@@ -36,13 +36,13 @@ pub struct TaskFlags {
 
     /// The column of the labels [default: by the usual names; in CoNLL-U upos, in CoNLL the last]
     #[arg(long, value_name = "NAME|INDEX")]
-    pub label_column: Option<String>,
+    pub(crate) label_column: Option<String>,
 
     #[command(flatten)]
     pub training: TrainingFlags,
 
     #[command(flatten)]
-    pub reading: SheetReading,
+    pub reading: RowReading,
 }
 
 impl ValueEnum for TaskType {

@@ -9,8 +9,8 @@ use bert_model::{CONFIG_FILE, Head, Model, WEIGHTS_FILE};
 use bert_train::{MODEL_FILES, differences, remove_run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokenizer::Tokenizer;
 use toolkit::{Commits, Error, Format, Input, Manifest, OutputDir, Result, console, files};
-use wordpiece::Tokenizer;
 
 use super::config::SweepConfig;
 use super::encoded::Counts;
@@ -43,7 +43,7 @@ pub struct Run {
     pub trial: Trial,
     /// On the validation file. Null if the run diverged.
     pub score: Option<f64>,
-    pub test_score: Option<f64>,
+    pub(crate) test_score: Option<f64>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -86,7 +86,7 @@ impl Journal {
     }
 
     /// Every rate with every seed.
-    pub fn trials(&self) -> impl Iterator<Item = Trial> {
+    pub(crate) fn trials(&self) -> impl Iterator<Item = Trial> {
         let settings = &self.manifest.settings;
         settings.learning_rate.iter().flat_map(move |&learning_rate| {
             (0..settings.seeds).map(move |more| Trial { learning_rate, seed: settings.seed + more })
@@ -94,13 +94,13 @@ impl Journal {
     }
 
     /// The first of those with the highest score on the validation file.
-    pub fn best_trial(&self) -> Option<Trial> {
+    pub(crate) fn best_trial(&self) -> Option<Trial> {
         let scored = self.runs.iter().rev().filter_map(|run| Some((run.score?, run.trial)));
         scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, trial)| trial)
     }
 
     /// A run that has not ended or, if the best one's weights were lost, that one again.
-    pub fn next_trial(&self) -> Option<Trial> {
+    pub(crate) fn next_trial(&self) -> Option<Trial> {
         let is_open = |trial: &Trial| self.runs.iter().all(|run| run.trial != *trial);
         let exported = self.best.as_ref().map(|best| best.trial);
         self.trials().find(is_open).or(self.best_trial().filter(|&best| exported != Some(best)))
@@ -114,12 +114,15 @@ impl Journal {
     }
 }
 
-pub struct Folder(OutputDir);
+pub(super) struct Folder(OutputDir);
 
 impl Folder {
     /// Locks the folder. It fails now if a stranger's file is in the way, or an input could be
     /// replaced.
-    pub fn claim<'a>(dir: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+    pub(super) fn claim<'a>(
+        dir: &Path,
+        inputs: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<Self> {
         let mut output = OutputDir::claim(dir, Format::FINETUNED)?;
         // A job that was copied here without its hidden ledger is known by its journal.
         if let Some(journal) = files::find_json::<Journal>(&dir.join(PROGRESS))? {
@@ -138,7 +141,7 @@ impl Folder {
     }
 
     /// The journal of this folder, to go on from. Its job must be the `wanted` one.
-    pub fn resume(&self, mut journal: Journal, wanted: &Journal) -> Result<Journal> {
+    pub(super) fn resume(&self, mut journal: Journal, wanted: &Journal) -> Result<Journal> {
         let dir = self.0.path();
         journal.require_continued_by(wanted, dir)?;
         if !journal.manifest.is_intact(dir)? {
@@ -149,7 +152,7 @@ impl Folder {
     }
 
     /// Deletes what an earlier job wrote.
-    pub fn clear(&mut self) -> Result<()> {
+    pub(super) fn clear(&mut self) -> Result<()> {
         self.0.keep_changes(|_| true)?;
         // The old record goes first, so that no kill leaves it beside new files.
         self.0.remove_where(|name| name == PROGRESS)?;
@@ -164,18 +167,18 @@ impl Folder {
     }
 
     /// Marks the folder unfinished, and stores `journal`.
-    pub fn save(&mut self, journal: &Journal) -> Result<()> {
+    pub(crate) fn save(&mut self, journal: &Journal) -> Result<()> {
         self.0.keep_changes(|_| true)?;
         files::write_json(&self.0.reserve(PROGRESS)?, journal)?;
         self.0.invalidate()
     }
 
-    pub fn trial_dir(&mut self, trial: Trial) -> Result<PathBuf> {
+    pub(crate) fn trial_dir(&mut self, trial: Trial) -> Result<PathBuf> {
         Ok(self.0.reserve(TRIALS)?.join(trial.name()))
     }
 
     /// Writes the stock model, and lists its files in `journal`.
-    pub fn export(
+    pub(super) fn export(
         &mut self,
         model: &Model,
         head: &Head,
@@ -197,7 +200,7 @@ impl Folder {
         self.0.record(outputs.clone())
     }
 
-    pub fn finish(&mut self, journal: &Journal) -> Result<()> {
+    pub(crate) fn finish(&mut self, journal: &Journal) -> Result<()> {
         if !self.0.is_finished()? {
             self.0.write_manifest(journal)?;
         }

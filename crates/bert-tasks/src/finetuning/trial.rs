@@ -37,7 +37,7 @@ impl Trial {
 }
 
 /// What all runs of a sweep share.
-pub struct Shared<'a> {
+pub(super) struct Shared<'a> {
     pub start: &'a Start<'a>,
     pub encoded: &'a Encoded<'a>,
     pub settings: SweepConfig,
@@ -52,14 +52,14 @@ pub struct Shared<'a> {
 }
 
 impl Shared<'_> {
-    pub fn steps(&self) -> u64 {
+    pub(super) fn steps(&self) -> u64 {
         let epoch_steps = self.encoded.rows.len().div_ceil(self.settings.global_batch_size);
         let by_epochs = (self.settings.num_train_epochs * epoch_steps as f64).ceil() as u64;
         self.settings.max_steps.unwrap_or(by_epochs)
     }
 
     /// What the loop needs for one run.
-    pub fn job(&self, trial: Trial, output_dir: PathBuf) -> (Job<'_>, Finetuning<'_>) {
+    pub(super) fn job(&self, trial: Trial, output_dir: PathBuf) -> (Job<'_>, Finetuning<'_>) {
         let config = self.run_config(trial);
         let rows = ShuffledRows {
             rows: self.encoded.rows.clone(),
@@ -117,13 +117,13 @@ impl Shared<'_> {
     }
 }
 
-pub struct Finetuning<'a> {
+pub(super) struct Finetuning<'a> {
     shared: &'a Shared<'a>,
     rows: ShuffledRows,
 }
 
 impl Finetuning<'_> {
-    pub fn head(&self) -> &Head {
+    pub(super) fn head(&self) -> &Head {
         self.rows.objective.head()
     }
 

@@ -41,7 +41,7 @@ impl Classes {
     }
 
     /// Gives a held-out file's labels the training file's spelling, names those that it lacks, and counts them.
-    pub fn respell(&self, file: &mut RecordFile) -> Result<u64> {
+    pub(crate) fn respell(&self, file: &mut RecordFile) -> Result<u64> {
         drop_decimals(file);
         let known = &self.0;
         let mut spellings: HashMap<String, &String> =
@@ -91,7 +91,7 @@ impl Classes {
     }
 
     /// The class of each label of the training file.
-    pub fn training_labels(&self, train: &RecordFile) -> Vec<Label> {
+    pub(crate) fn training_labels(&self, train: &RecordFile) -> Vec<Label> {
         let ids = self.ids();
         train.labels().map(|(label, _)| Label::Class(ids[label])).collect()
     }
@@ -102,7 +102,7 @@ impl Classes {
     }
 
     /// Keeps `head` if it has an output for each class. `task_of` makes the task for the classes in that order.
-    pub fn keep_head(
+    pub(crate) fn keep_head(
         &self,
         head: &StockHead,
         task_of: impl FnOnce(Self) -> Arc<dyn LabelledTask>,

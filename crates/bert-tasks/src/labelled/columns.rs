@@ -1,6 +1,6 @@
 //! Which columns hold the texts and the labels: those of the flags, or those with the usual names.
 
-use corpus_reader::sheet::{Content, Expected, Sheet};
+use corpus_reader::rows::{Content, Expected, RowFile};
 use toolkit::{Error, Result};
 
 use super::RecordFile;
@@ -64,7 +64,7 @@ pub struct Wanted<'a> {
 
 pub struct Found {
     /// Of the texts and then, if it is read, of the label.
-    pub indices: Vec<usize>,
+    pub(crate) indices: Vec<usize>,
     /// `None` if only the rows can tell.
     pub has_words: Option<bool>,
 }
@@ -74,19 +74,19 @@ pub fn is_index(column: &str) -> bool {
 }
 
 /// The column that `flag` names, or gives the index of.
-pub fn given(sheet: &Sheet, column: &str, flag: &str) -> Result<usize> {
+pub fn given(sheet: &RowFile, column: &str, flag: &str) -> Result<usize> {
     let is_there = |&index: &usize| sheet.header.width.is_some_and(|width| index < width);
     let found = sheet.named(column.trim())?.or(column.parse().ok().filter(is_there));
     found.ok_or_else(|| missing(sheet, &format!("has no column \"{column}\""), flag))
 }
 
 /// The first of `names` that the file has.
-pub fn first_of(sheet: &Sheet, names: &[&str]) -> Result<Option<usize>> {
+pub fn first_of(sheet: &RowFile, names: &[&str]) -> Result<Option<usize>> {
     names.iter().find_map(|name| sheet.named(name).transpose()).transpose()
 }
 
 /// The first of `pairs` of which the file has both columns.
-pub fn first_pair(sheet: &Sheet, pairs: &[[&str; 2]]) -> Result<Option<Vec<usize>>> {
+pub fn first_pair(sheet: &RowFile, pairs: &[[&str; 2]]) -> Result<Option<Vec<usize>>> {
     for [first, second] in pairs {
         if let (Some(first), Some(second)) = (sheet.named(first)?, sheet.named(second)?) {
             return Ok(Some(vec![first, second]));
@@ -95,7 +95,7 @@ pub fn first_pair(sheet: &Sheet, pairs: &[[&str; 2]]) -> Result<Option<Vec<usize
     Ok(None)
 }
 
-pub fn missing(sheet: &Sheet, cause: &str, flag: &str) -> Error {
+pub fn missing(sheet: &RowFile, cause: &str, flag: &str) -> Error {
     let names = &sheet.header.names;
     let columns = match sheet.header.width {
         Some(width) if names.is_empty() => format!("it has {width} columns without names"),
@@ -105,7 +105,7 @@ pub fn missing(sheet: &Sheet, cause: &str, flag: &str) -> Error {
         .help(format!("choose with --{flag}, by name or by index from 0"))
 }
 
-pub fn require_distinct(sheet: &Sheet, indices: &[usize], flag: &str) -> Result<()> {
+pub fn require_distinct(sheet: &RowFile, indices: &[usize], flag: &str) -> Result<()> {
     if (1..indices.len()).any(|at| indices[..at].contains(&indices[at])) {
         return Err(missing(sheet, "one column would be read twice", flag));
     }
@@ -113,7 +113,7 @@ pub fn require_distinct(sheet: &Sheet, indices: &[usize], flag: &str) -> Result<
 }
 
 /// The one column with a usual name.
-fn usual(sheet: &Sheet, names: &[&str], flag: &str) -> Result<Option<usize>> {
+fn usual(sheet: &RowFile, names: &[&str], flag: &str) -> Result<Option<usize>> {
     let mut found = Vec::new();
     for name in names {
         found.extend(sheet.named(name)?);
@@ -141,7 +141,7 @@ impl Wanted<'_> {
         }
     }
 
-    pub fn find(&self, sheet: &Sheet) -> Result<Found> {
+    pub fn find(&self, sheet: &RowFile) -> Result<Found> {
         let conll = sheet.header.words_and_tags;
         let mut has_words = match self.content {
             Content::Texts => Some(false),
@@ -200,7 +200,7 @@ impl Wanted<'_> {
     }
 
     /// By their names or, between two files of CoNLL without names, by their places.
-    fn columns_of_like(&self, sheet: &Sheet) -> Result<Option<Vec<usize>>> {
+    fn columns_of_like(&self, sheet: &RowFile) -> Result<Option<Vec<usize>>> {
         let Some(like) = self.like else { return Ok(None) };
         if like.has_header {
             return like.columns.iter().map(|name| sheet.named(name)).collect();
@@ -211,7 +211,7 @@ impl Wanted<'_> {
     }
 
     /// Empty if no name is a usual one. Words go before a text unless the text has a label.
-    fn usual_texts(&self, sheet: &Sheet, has_words: &mut Option<bool>) -> Result<Vec<usize>> {
+    fn usual_texts(&self, sheet: &RowFile, has_words: &mut Option<bool>) -> Result<Vec<usize>> {
         let wants_words = match self.content {
             Content::Texts => false,
             Content::Words => true,

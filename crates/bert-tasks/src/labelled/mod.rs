@@ -9,7 +9,7 @@ mod task;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use corpus_reader::sheet::{Cell, Content, Row, Sheet, SheetReading};
+use corpus_reader::rows::{Cell, Content, Row, RowFile, RowReading};
 use toolkit::console::{self, count};
 use toolkit::{Digest, Error, Result};
 
@@ -34,7 +34,7 @@ impl Record {
     }
 
     /// The line of the label with this index.
-    pub fn place_of(&self, label: usize) -> u64 {
+    pub(crate) fn place_of(&self, label: usize) -> u64 {
         self.word_places.get(label).copied().unwrap_or(self.place)
     }
 }
@@ -44,7 +44,7 @@ pub struct RecordFile {
     pub records: Vec<Record>,
     /// Whether the records are sentences of words.
     pub has_words: bool,
-    pub has_header: bool,
+    pub(crate) has_header: bool,
     /// The number of all its columns, where they have an order.
     width: Option<usize>,
     /// The columns that were read, by name or else by index. The label's comes last.
@@ -52,8 +52,8 @@ pub struct RecordFile {
 }
 
 impl RecordFile {
-    pub fn read(path: &Path, wanted: &Wanted, reading: &SheetReading) -> Result<Self> {
-        let sheet = Sheet::open(path, reading, &wanted.expected())?;
+    pub fn read(path: &Path, wanted: &Wanted, reading: &RowReading) -> Result<Self> {
+        let sheet = RowFile::open(path, reading, &wanted.expected())?;
         let found = wanted.find(&sheet)?;
         let has_header = !sheet.header.names.is_empty();
         let width = sheet.header.width;
@@ -87,7 +87,7 @@ impl RecordFile {
     }
 
     /// How often each label occurs.
-    pub fn label_counts(&self) -> BTreeMap<&str, usize> {
+    pub(crate) fn label_counts(&self) -> BTreeMap<&str, usize> {
         let mut counts = BTreeMap::new();
         for (label, _) in self.labels() {
             *counts.entry(label).or_default() += 1;
@@ -96,7 +96,7 @@ impl RecordFile {
     }
 
     /// The label that occurs most, or the first of several such by name.
-    pub fn commonest_label(&self) -> &str {
+    pub(crate) fn commonest_label(&self) -> &str {
         let commonest = self.label_counts().into_iter().rev().max_by_key(|&(_, times)| times);
         commonest.expect("there is a label").0
     }

@@ -24,7 +24,7 @@ pub struct Metric {
 
 impl Metric {
     /// The share of the texts, pairs or words that get their label.
-    pub const ACCURACY: Self = Self { key: "accuracy", name: "accuracy", is_share: true };
+    pub(crate) const ACCURACY: Self = Self { key: "accuracy", name: "accuracy", is_share: true };
 
     pub fn show(self, score: f64) -> String {
         if self.is_share { format!("{:.1}", 100.0 * score) } else { format!("{score:.3}") }
@@ -65,7 +65,7 @@ pub struct LabelScores {
 #[derive(Clone, Copy, Default)]
 pub struct Hits {
     pub expected: u64,
-    pub predicted: u64,
+    pub(crate) predicted: u64,
     pub right: u64,
 }
 
@@ -91,7 +91,7 @@ impl Hits {
 
 impl Scores {
     /// The accuracy and each label's figures. `predicted` has a class for each label of `file`.
-    pub fn of_classes<'a>(file: &'a RecordFile, predicted: &[&'a str]) -> Self {
+    pub(crate) fn of_classes<'a>(file: &'a RecordFile, predicted: &[&'a str]) -> Self {
         let mut hits: BTreeMap<&str, Hits> = BTreeMap::new();
         for ((expected, _), &predicted) in file.labels().zip(predicted) {
             hits.entry(expected).or_default().expected += 1;
@@ -104,7 +104,7 @@ impl Scores {
     }
 
     /// The F1 over all `hits`, and each label's figures.
-    pub fn micro_averaged(hits: BTreeMap<&str, Hits>) -> Self {
+    pub(crate) fn micro_averaged(hits: BTreeMap<&str, Hits>) -> Self {
         let LabelScores { precision, recall, f1, .. } = Hits::total(&hits).scores();
         Self {
             score: f1,
@@ -124,7 +124,7 @@ impl Scores {
     }
 
     /// The correlations and the error of predicted numbers.
-    pub fn of_values(expected: &[f64], predicted: &[f64]) -> Self {
+    pub(crate) fn of_values(expected: &[f64], predicted: &[f64]) -> Self {
         let errors = expected.iter().zip(predicted).map(|(a, b)| (a - b).powi(2));
         let correlation = pearson(expected, predicted).unwrap_or(0.0);
         Self {

@@ -17,8 +17,8 @@ pub struct TaskType {
     /// Its value of `--task`.
     pub name: &'static str,
     /// Its line in `--help`.
-    pub about: &'static str,
-    pub label_shape: LabelShape,
+    pub(crate) about: &'static str,
+    pub(crate) label_shape: LabelShape,
     /// Checks the training file, and learns from it what is to be predicted.
     pub open: fn(&mut RecordFile) -> Result<Arc<dyn LabelledTask>>,
 }
@@ -85,5 +85,5 @@ pub struct KeptHead {
     pub task: Arc<dyn LabelledTask>,
     pub map: OutputMap,
     /// How its outputs are read, in words. It is empty if the head needs no change.
-    pub changes: Vec<String>,
+    pub(crate) changes: Vec<String>,
 }

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use bert_infer::{Checkpoint, Loaded};
 use corpus_reader::{Corpus, Reading};
+use tokenizer::{Rules, WordFinder};
 use toolkit::console::{self, percent};
 use toolkit::{Error, Result, random};
-use wordpiece::{Rules, WordFinder};
 
 use super::likelihood::Pll;
 

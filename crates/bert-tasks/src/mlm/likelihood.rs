@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use bert_infer::{Loaded, MicroBatch, require_finite, tokens_per_batch};
 use bert_model::{Head, HeadOutput, Tokens};
 use clap::ValueEnum;
+use tokenizer::{Boundary, Tokenizer};
 use toolkit::console::count;
 use toolkit::{Progress, Result};
-use wordpiece::{Boundary, Tokenizer};
 
 /// The names are those of Kauf and Ivanova (2023).
 #[derive(ValueEnum, Clone, Copy, PartialEq)]

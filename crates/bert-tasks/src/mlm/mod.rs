@@ -31,7 +31,7 @@ impl MaskedLanguageModel {
     }
 
     /// The same for one step, with a softmax over `sample`.
-    pub fn with_sample(&self, sample: Sample) -> Self {
+    pub(crate) fn with_sample(&self, sample: Sample) -> Self {
         Self { sample: Some(sample), ..self.clone() }
     }
 }

@@ -20,7 +20,7 @@ pub struct Plateau {
 
 impl Plateau {
     /// Returns a warning, at most once.
-    pub fn observe(&mut self, step: &Sums, learning_rate: f64) -> Option<String> {
+    pub(crate) fn observe(&mut self, step: &Sums, learning_rate: f64) -> Option<String> {
         // Slow progress is to be expected while the rate is still warming up.
         if std::mem::replace(&mut self.last_rate, learning_rate) < learning_rate
             || step.count == 0.0

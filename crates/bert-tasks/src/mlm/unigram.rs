@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use shard_format::TokenCounts;
+use tokenizer::Tokenizer;
 use toolkit::{Format, Repository, Result};
-use wordpiece::Tokenizer;
 
 /// How often each id occurs in the training data.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ impl Unigram {
     }
 
     /// Each id's log-probability, with one added to every count.
-    pub fn log_probabilities(&self) -> Vec<f32> {
+    pub(crate) fn log_probabilities(&self) -> Vec<f32> {
         let total: f64 = self.0.counts.iter().map(|&count| count as f64 + 1.0).sum();
         self.0.counts.iter().map(|&count| ((count as f64 + 1.0) / total).ln() as f32).collect()
     }

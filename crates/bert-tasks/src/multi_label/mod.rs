@@ -14,7 +14,7 @@ use crate::labelled::scores::{Hits, Metric, Scores};
 use crate::labelled::{KeptHead, LabelShape, LabelledTask, Record, RecordFile, TaskType};
 use crate::losses::Elementwise;
 
-pub const TASK: TaskType = TaskType {
+pub(crate) const TASK: TaskType = TaskType {
     name: "multi-label",
     about: "Any number of labels for a text or a pair, from a list in each row",
     label_shape: LabelShape::List,

@@ -1,6 +1,6 @@
 //! The tasks of pretraining that give one number for a pair of texts. Their labels are in the shards.
 
-pub mod pretrained_heads;
+pub(crate) mod pretrained_heads;
 
 use bert_model::{Classifier, Export, Head, Unit};
 
@@ -8,7 +8,7 @@ use crate::losses::Elementwise;
 
 /// Whether the second sentence of a pair is a random one. BERT's pretraining checkpoints have a place for
 /// its head.
-pub fn next_sentence() -> Elementwise {
+pub(crate) fn next_sentence() -> Elementwise {
     let classifier = Classifier {
         unit: Unit::Sequence,
         outputs: 2,
@@ -23,14 +23,14 @@ pub fn next_sentence() -> Elementwise {
 }
 
 /// The probability that a passage answers a query.
-pub fn relevance() -> Elementwise {
+pub(crate) fn relevance() -> Elementwise {
     // With one label, this problem type is Transformers' binary cross-entropy.
     let export = Export::sequence(&["relevance"], "multi_label_classification");
     Elementwise::binary_cross_entropy(scoring_head("relevance", 1, export))
 }
 
 /// A score on any scale for a query and an instance.
-pub fn ranking() -> Elementwise {
+pub(crate) fn ranking() -> Elementwise {
     Elementwise::squared_error(scoring_head(RANKING, 2, Export::regression(RANKING)))
 }
 

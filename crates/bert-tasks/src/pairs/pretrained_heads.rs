@@ -12,7 +12,7 @@ fn includes(heads: &[&Head], head: &Head) -> bool {
 
 /// Loads the heads for pairs that the checkpoint has, and lets the others start from its classifier
 /// if that fits. Says which heads are new, and what becomes of the classifier. `origin` is for messages.
-pub fn load_or_reuse(
+pub(crate) fn load_or_reuse(
     model: &mut Model,
     trained: &[&Head],
     evaluated: &[&Head],

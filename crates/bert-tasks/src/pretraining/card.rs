@@ -7,7 +7,11 @@ use toolkit::console::count;
 
 use super::inputs::Inputs;
 
-pub fn text(model: &Model, state: &State, Inputs { tokenizer, pretrained, .. }: &Inputs) -> String {
+pub(super) fn text(
+    model: &Model,
+    state: &State,
+    Inputs { tokenizer, pretrained, .. }: &Inputs,
+) -> String {
     let on_hub = pretrained.as_ref().and_then(|model| model.repository.hub_commit());
     let base_model =
         on_hub.map(|(id, _)| format!("base_model: {}\n", json!(id))).unwrap_or_default();

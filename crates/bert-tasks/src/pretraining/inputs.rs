@@ -8,9 +8,9 @@ use bert_model::Config;
 use bert_train::{MODEL_FILES, State};
 use hdf5_loader::Dataset;
 use shard_format::TokenCounts;
+use tokenizer::Tokenizer;
+use tokenizer::stored::Files;
 use toolkit::{Commits, Digest, Error, Input, Repository, Result, console};
-use wordpiece::Tokenizer;
-use wordpiece::stored::Files;
 
 use super::pretrained::Pretrained;
 use super::shards;

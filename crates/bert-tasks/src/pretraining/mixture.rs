@@ -12,8 +12,8 @@ use super::shards;
 use crate::mlm::MaskedLanguageModel;
 use crate::mlm::sampler::Sampler;
 
-pub struct Mixture {
-    pub dirs: Vec<PathBuf>,
+pub(super) struct Mixture {
+    pub(crate) dirs: Vec<PathBuf>,
     pub datasets: Vec<Dataset>,
     /// The indices of those that have a weight above 0.
     drawn: Vec<usize>,
@@ -28,7 +28,7 @@ pub struct Mixture {
 }
 
 impl Mixture {
-    pub fn new(
+    pub(super) fn new(
         dirs: Vec<PathBuf>,
         datasets: Vec<Dataset>,
         run: &RunConfig,
@@ -53,7 +53,7 @@ impl Mixture {
         })
     }
 
-    pub fn warn_if_slow_to_shuffle(&self) {
+    pub(crate) fn warn_if_slow_to_shuffle(&self) {
         for &index in &self.drawn {
             self.datasets[index].warn_if_slow_to_shuffle();
         }

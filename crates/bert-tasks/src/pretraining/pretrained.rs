@@ -7,9 +7,9 @@ use bert_infer::{no_tokenizer, require_rows_for, tokenizer_of};
 use bert_kernels::Backend;
 use bert_model::{Config, Head, Init, Model, SentenceModules, SpecialIds};
 use bert_train::Job;
+use tokenizer::{Special, Tokenizer};
 use toolkit::console::{self, count};
 use toolkit::{Commits, Error, Repository, Result};
-use wordpiece::{Special, Tokenizer};
 
 use super::shards;
 use crate::mlm::unigram::Unigram;
@@ -24,7 +24,7 @@ pub struct Pretrained {
     pub config: Config,
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// The pooling and other modules, if it is an embedding model.
-    pub sentence_modules: Option<Arc<SentenceModules>>,
+    pub(crate) sentence_modules: Option<Arc<SentenceModules>>,
 }
 
 impl Pretrained {
@@ -43,7 +43,7 @@ impl Pretrained {
     }
 
     /// Its config once it is moved to `tokenizer`.
-    pub fn swapped_config(&self, tokenizer: &Tokenizer) -> Result<Config> {
+    pub(crate) fn swapped_config(&self, tokenizer: &Tokenizer) -> Result<Config> {
         let name = self.repository.name();
         let old = self.tokenizer.as_deref().ok_or_else(|| {
             let cause =
@@ -75,7 +75,7 @@ impl Pretrained {
 
     /// Says what training does to an embedding model, and refuses masked language modelling on one
     /// unless `allows_mlm`.
-    pub fn guard_embeddings(&self, trains_mlm: bool, allows_mlm: bool) -> Result<()> {
+    pub(crate) fn guard_embeddings(&self, trains_mlm: bool, allows_mlm: bool) -> Result<()> {
         if self.sentence_modules.is_none() {
             return Ok(());
         }

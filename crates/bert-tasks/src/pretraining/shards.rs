@@ -8,9 +8,9 @@ use bert_model::{Config, Head, Model, Tokens};
 use bert_train::{HeldOut, Label, Objective, Ranks, Stream, dropout_random};
 use hdf5_loader::{Dataset, LastBatch, Loader, Rows, Settings};
 use shard_format::{Layout, Row, TokenCounts};
+use tokenizer::Tokenizer;
 use toolkit::console::count;
 use toolkit::{Error, Format, Progress, Result};
-use wordpiece::Tokenizer;
 
 use crate::mlm::MaskedLanguageModel;
 use crate::mlm::unigram::Unigram;
@@ -44,7 +44,7 @@ pub fn require_fit(dirs: &[PathBuf], datasets: &[Dataset], config: &Config) -> R
 
 /// Every objective that shards can have labels for, in the order in which their weights lie and their
 /// losses are added. A new one goes at the end, so that seeded runs keep their results.
-pub fn all_objectives(mlm: &MaskedLanguageModel) -> Vec<Arc<dyn Objective>> {
+pub(crate) fn all_objectives(mlm: &MaskedLanguageModel) -> Vec<Arc<dyn Objective>> {
     vec![
         Arc::new(mlm.clone()),
         Arc::new(pairs::next_sentence()),
@@ -62,7 +62,7 @@ pub fn all_heads() -> Vec<Head> {
 }
 
 /// Those that rows of these layouts have labels for.
-pub fn objectives_of(
+pub(crate) fn objectives_of(
     layouts: impl IntoIterator<Item = Layout>,
     mlm: &MaskedLanguageModel,
 ) -> Vec<Arc<dyn Objective>> {
@@ -71,7 +71,7 @@ pub fn objectives_of(
 }
 
 /// Whether its rows have masked tokens.
-pub fn is_masked(dataset: &Dataset) -> bool {
+pub(crate) fn is_masked(dataset: &Dataset) -> bool {
     dataset.layout().task_names().contains(&Head::LANGUAGE_MODEL.name)
 }
 

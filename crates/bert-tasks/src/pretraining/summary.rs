@@ -9,7 +9,7 @@ use super::mixture::Mixture;
 use super::shards;
 use crate::mlm::unigram::Unigram;
 
-pub fn print(
+pub(crate) fn print(
     job: &Job,
     model: &Model,
     train: &Mixture,

@@ -13,7 +13,7 @@ use crate::labelled::scores::{Metric, Scores, deviation, mean};
 use crate::labelled::{KeptHead, LabelShape, LabelledTask, RecordFile, TaskType, TrainingRow};
 use crate::losses::Elementwise;
 
-pub const TASK: TaskType = TaskType {
+pub(crate) const TASK: TaskType = TaskType {
     name: "regression",
     about: "A number for a text or a pair",
     label_shape: LabelShape::One,

@@ -35,7 +35,7 @@ fn is_outside(tag: &str) -> bool {
 }
 
 /// Whether it is `O`, or a prefix such as `B` with or without a type.
-pub fn is_span_tag(tag: &str) -> bool {
+pub(crate) fn is_span_tag(tag: &str) -> bool {
     is_outside(tag) || Tag::parse(tag).is_some()
 }
 
@@ -70,7 +70,7 @@ pub fn spans<'a>(tags: impl IntoIterator<Item = &'a str>) -> Vec<Span<'a>> {
 }
 
 /// The indices of the tags that are inside or end a span that nothing began.
-pub fn breaks(tags: &[String]) -> impl Iterator<Item = usize> {
+pub(crate) fn breaks(tags: &[String]) -> impl Iterator<Item = usize> {
     let starts = spans(tags.iter().map(String::as_str)).into_iter().map(|span| span.words.start);
     starts.filter(|&start| Tag::parse(&tags[start]).is_some_and(|tag| tag.continues))
 }

@@ -11,11 +11,11 @@ use toolkit::{Digest, Result, console};
 use crate::record::{Measured, Record};
 use crate::state::State;
 
-pub const FILE: &str = "log_history.jsonl";
+pub(crate) const FILE: &str = "log_history.jsonl";
 /// What a checkpoint has of the log, if it is ever copied away from its run.
 const LATEST_RECORDS: usize = 100;
 
-pub struct History {
+pub(crate) struct History {
     path: PathBuf,
     file: File,
     hasher: blake3::Hasher,
@@ -27,7 +27,7 @@ fn line(record: &Record) -> String {
 
 impl History {
     /// Writes the file afresh, which drops whatever a killed run logged after its last checkpoint.
-    pub fn create(path: PathBuf, records: &[Record]) -> Result<Self> {
+    pub(crate) fn create(path: PathBuf, records: &[Record]) -> Result<Self> {
         let text = String::from_iter(records.iter().map(line));
         let file = files::start_log(&path, text.as_bytes())?;
         let mut hasher = blake3::Hasher::new();
@@ -35,14 +35,14 @@ impl History {
         Ok(Self { path, file, hasher })
     }
 
-    pub fn append(&mut self, record: &Record) -> Result<()> {
+    pub(crate) fn append(&mut self, record: &Record) -> Result<()> {
         let line = line(record);
         self.hasher.update(line.as_bytes());
         self.file.write_all(line.as_bytes()).map_err(|error| write_error(&self.path, error))
     }
 
     /// `state` as a checkpoint stores it. What it points to is on the disk by then.
-    pub fn shortened(&self, state: &State) -> Result<State> {
+    pub(crate) fn shortened(&self, state: &State) -> Result<State> {
         let first_latest = state.log_history.len().saturating_sub(LATEST_RECORDS);
         if first_latest == 0 {
             return Ok(state.clone());
@@ -62,7 +62,7 @@ impl History {
 }
 
 /// Gives the state of a checkpoint in `output_dir` its whole log again.
-pub fn restore(state: &mut State, output_dir: &Path) -> Result<()> {
+pub(crate) fn restore(state: &mut State, output_dir: &Path) -> Result<()> {
     let Some(digest) = state.whole_log.take() else { return Ok(()) };
     let path = output_dir.join(FILE);
     let bytes = files::find(&path)?.unwrap_or_default();

@@ -1,15 +1,15 @@
 //! A run's output folder: its checkpoints, where it resumes, and the finished model.
 
-pub mod card;
-pub mod history;
-pub mod resume;
-pub mod store;
+pub(crate) mod card;
+pub(crate) mod history;
+pub(crate) mod resume;
+pub(crate) mod store;
 
 use std::path::{Path, PathBuf};
 
 use bert_model::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
+use tokenizer::stored::{SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 use toolkit::{CHECKPOINT_PREFIX, Result, checkpoint_step, files};
-use wordpiece::stored::{SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG, TOKENIZER_JSON, VOCAB_TXT};
 
 use crate::migrations::migrate;
 use crate::state;
@@ -27,18 +27,18 @@ pub const MODEL_FILES: [&str; 8] = [
     state::FILE,
 ];
 
-pub const START_AGAIN: &str = "choose another --output-dir (or `out=`); or, to delete that run with \
+pub(crate) const START_AGAIN: &str = "choose another --output-dir (or `out=`); or, to delete that run with \
     its checkpoints and start again, add --overwrite-output-dir (or `overwrite=1`)";
 
-pub fn checkpoint_name(step: u64) -> String {
+pub(crate) fn checkpoint_name(step: u64) -> String {
     format!("{CHECKPOINT_PREFIX}{step}")
 }
 
-pub fn checkpoint_dir(output_dir: &Path, step: u64) -> PathBuf {
+pub(crate) fn checkpoint_dir(output_dir: &Path, step: u64) -> PathBuf {
     output_dir.join(checkpoint_name(step))
 }
 
-pub fn name_of(path: &Path) -> String {
+pub(crate) fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 

@@ -14,7 +14,7 @@ use crate::schedule::Length;
 use crate::state::State;
 
 #[derive(Serialize, Deserialize)]
-pub enum ResumePoint {
+pub(crate) enum ResumePoint {
     /// The folder holds what the job would export.
     Finished(State),
     /// From this state's checkpoint, or from the start if it has taken no step.
@@ -23,7 +23,7 @@ pub enum ResumePoint {
 
 impl ResumePoint {
     /// Fails if the folder holds another run than the job's.
-    pub fn find(job: &Job, store: &Store) -> Result<Self> {
+    pub(crate) fn find(job: &Job, store: &Store) -> Result<Self> {
         if job.overwrite {
             return Ok(Self::GoesOnFrom(job.run.clone()));
         }
@@ -137,7 +137,7 @@ fn take_over_changes(job: &Job, state: &mut State) {
 
 /// Whether the checkpoint of `step` is from before a divergence. The weights that the first bad step
 /// used may be the fault, even if they were saved.
-pub fn is_good(step: u64, first_bad_step: u64) -> bool {
+pub(crate) fn is_good(step: u64, first_bad_step: u64) -> bool {
     step + 1 < first_bad_step
 }
 

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use bert_infer::save_tokenizer;
 use bert_model::{Head, Model, SentenceModules, WEIGHTS_FILE};
+use tokenizer::Tokenizer;
 use toolkit::files::{self, Stamp};
 use toolkit::{
     Digest, Error, Format, InUse, Manifest, OutputDir, Result, checkpoint_step, console,
 };
-use wordpiece::Tokenizer;
 
 use super::card::write_card;
 use super::{MODEL_FILES, START_AGAIN, card, checkpoint_dir, checkpoint_name, history, name_of};
@@ -26,7 +26,7 @@ const EVAL_RESULTS: &str = "eval_results.json";
 const LOGS: [&str; 4] = [monitor::RUNS, monitor::METRICS, monitor::PLOT, history::FILE];
 
 /// The output folder, locked. It deletes and replaces only what a run has written.
-pub struct Store {
+pub(crate) struct Store {
     pub output: OutputDir,
     extra: ExtraFiles,
 }
@@ -50,7 +50,7 @@ impl ExtraFiles {
 impl Store {
     /// Locks the folder. It fails now if a stranger's file would be in the way at the end, or an
     /// input could be replaced.
-    pub fn open(job: &Job, extra: ExtraFiles) -> Result<Self> {
+    pub(crate) fn open(job: &Job, extra: ExtraFiles) -> Result<Self> {
         let dir = &job.output_dir;
         let exported = extra.exported_heads.iter().map(|head| head.name);
         let beside_model = LOGS.into_iter().chain([card::FILE]).chain(exported);
@@ -78,7 +78,7 @@ impl Store {
         Ok(Self { output, extra })
     }
 
-    pub fn checkpoint_dir(&self, step: u64) -> PathBuf {
+    pub(crate) fn checkpoint_dir(&self, step: u64) -> PathBuf {
         checkpoint_dir(self.output.path(), step)
     }
 
@@ -87,7 +87,7 @@ impl Store {
     }
 
     /// The steps that have a checkpoint.
-    pub fn steps(&self) -> Result<BTreeSet<u64>> {
+    pub(crate) fn steps(&self) -> Result<BTreeSet<u64>> {
         let mut steps = BTreeSet::new();
         for step in self.recorded_steps() {
             if files::exists(&self.checkpoint_dir(step).join(state::FILE))? {
@@ -98,14 +98,14 @@ impl Store {
     }
 
     /// The state of the finished model, if there is one.
-    pub fn finished(&self) -> Result<Option<State>> {
+    pub(crate) fn finished(&self) -> Result<Option<State>> {
         let path = self.output.path().join(state::FILE);
         files::exists(&path)?.then(|| Format::MODEL.read(&path).map(migrate)).transpose()
     }
 
     /// A checkpoint's state, if all its files are as they were written. A file that cannot be read
     /// is an error, and no sign of damage.
-    pub fn whole(&self, step: u64) -> Result<Option<State>> {
+    pub(crate) fn whole(&self, step: u64) -> Result<Option<State>> {
         let dir = self.checkpoint_dir(step);
         if files::find_json::<serde::de::IgnoredAny>(&dir.join(state::FILE))?.is_none() {
             return Ok(None);
@@ -119,7 +119,7 @@ impl Store {
     }
 
     /// The state of the newest checkpoint that is whole, among those of these `steps`.
-    pub fn newest_whole(&self, steps: &BTreeSet<u64>) -> Result<Option<State>> {
+    pub(crate) fn newest_whole(&self, steps: &BTreeSet<u64>) -> Result<Option<State>> {
         for &step in steps.iter().rev() {
             if let Some(state) = self.whole(step)? {
                 return Ok(Some(state));
@@ -151,7 +151,7 @@ impl Store {
 
     /// Moves a checkpoint that is damaged, or whose run had diverged, out of the way. Its weights may
     /// still be of use.
-    pub fn set_aside(&self, step: u64) -> Result<()> {
+    pub(crate) fn set_aside(&self, step: u64) -> Result<()> {
         let dir = self.checkpoint_dir(step);
         let is_in_checkpoint = self.extra.is_in_checkpoint();
         if files::list(&dir)?.iter().any(|file| is_in_checkpoint(&name_of(file))) {
@@ -183,7 +183,7 @@ impl Store {
 
     /// Marks the folder unfinished, and clears the way for the steps after `state`'s. Only
     /// `overwrite` deletes a checkpoint.
-    pub fn cut_back_to(&mut self, state: &State, overwrite: bool) -> Result<()> {
+    pub(crate) fn cut_back_to(&mut self, state: &State, overwrite: bool) -> Result<()> {
         self.output.require_released()?;
         if !overwrite {
             self.keep_finished_weights(state)?;
@@ -238,7 +238,7 @@ impl Store {
     }
 
     /// Writes a checkpoint, and lists its files in `state`. The folder gets its name only when it is whole.
-    pub fn save(
+    pub(crate) fn save(
         &mut self,
         model: SavedModel,
         optimizer: &Optimizer,
@@ -269,7 +269,7 @@ impl Store {
 
     /// Deletes the interim checkpoints that two newer ones follow, and then the oldest beyond `limit`,
     /// but never the newest, the best, or one that a running job reads.
-    pub fn rotate(&mut self, limit: Option<usize>, state: &mut State) -> Result<()> {
+    pub(crate) fn rotate(&mut self, limit: Option<usize>, state: &mut State) -> Result<()> {
         let mut steps = self.steps()?;
         let mut spared = vec![steps.last().copied(), state.best_step(|step| steps.contains(&step))];
         for &step in &steps {
@@ -292,17 +292,17 @@ impl Store {
         Ok(())
     }
 
-    pub fn remove_checkpoints(&mut self) -> Result<()> {
+    pub(crate) fn remove_checkpoints(&mut self) -> Result<()> {
         self.recorded_steps().into_iter().try_for_each(|step| self.remove_checkpoint(step))
     }
 
     /// Notes what the logs hold now that the run has stopped, so that changes to them are kept.
-    pub fn record_logs(&mut self) -> Result<()> {
+    pub(crate) fn record_logs(&mut self) -> Result<()> {
         self.output.record_files(&LOGS)
     }
 
     /// Writes the finished model, its results and its card, and the manifest last.
-    pub fn export(&mut self, model: SavedModel, state: &mut State) -> Result<()> {
+    pub(crate) fn export(&mut self, model: SavedModel, state: &mut State) -> Result<()> {
         for name in
             [self.extra.model_files().collect(), self.extra.sentence_module_names()].concat()
         {
@@ -358,7 +358,7 @@ pub fn remove_run(dir: &Path) -> Result<()> {
 
 /// A model with all that is written beside it.
 #[derive(Clone, Copy)]
-pub struct SavedModel<'a> {
+pub(crate) struct SavedModel<'a> {
     pub model: &'a Model,
     pub task: &'a dyn Task,
     pub tokenizer: &'a Tokenizer,

@@ -8,21 +8,21 @@ use toolkit::Result;
 use super::ring::Ring;
 use super::{Ranks, nccl_setup};
 
-pub struct Exchange {
-    pub ring: Arc<Ring>,
+pub(crate) struct Exchange {
+    pub(crate) ring: Arc<Ring>,
     pub device: Option<Arc<dyn Collectives>>,
 }
 
 impl Exchange {
     /// `None` for a process on its own.
-    pub fn open(ranks: &Ranks, backend: &dyn Backend) -> Result<Option<Self>> {
+    pub(crate) fn open(ranks: &Ranks, backend: &dyn Backend) -> Result<Option<Self>> {
         let Some(ring) = ranks.ring.clone() else { return Ok(None) };
         let device = nccl_setup::connect(ranks, &ring, backend)?.map(Arc::from);
         Ok(Some(Self { ring, device }))
     }
 
     /// Copies slots to every rank. Each pair in `owners` is a slot and the rank that sends it.
-    pub fn broadcast(&self, flat: &Flat, owners: &[(usize, usize)]) {
+    pub(crate) fn broadcast(&self, flat: &Flat, owners: &[(usize, usize)]) {
         if owners.is_empty() {
             return;
         }

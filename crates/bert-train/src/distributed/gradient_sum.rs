@@ -24,13 +24,13 @@ const BUCKETS: usize = 16;
 const LARGEST_BUCKET_VALUES: usize = 8 << 20;
 
 /// What a step sums.
-pub struct Summed {
+pub(crate) struct Summed {
     /// The weights that any rank has a gradient for.
-    pub slots: BTreeSet<usize>,
+    pub(crate) slots: BTreeSet<usize>,
     /// The tokens' embeddings, which several operations add to.
     pub table: usize,
     /// Whether the decoder adds to the table, and the lookups touch few of its rows.
-    pub splits_table: bool,
+    pub(crate) splits_table: bool,
 }
 
 type Message = (Range<usize>, Vec<f32>);
@@ -51,19 +51,19 @@ struct Progress {
     finished: BTreeSet<usize>,
 }
 
-pub struct GradientSum {
+pub(crate) struct GradientSum {
     ring: Arc<Ring>,
     progress: Arc<Mutex<Option<Progress>>>,
     split_table: Option<usize>,
     /// For the last pass to add to.
-    pub watched: Gradients,
+    pub(crate) watched: Gradients,
 }
 
 const POISONED: &str = "a panic ends the job";
 
 impl GradientSum {
     /// No other collective operation may come before [`GradientSum::finish`].
-    pub fn start(exchange: &Exchange, gradients: &Gradients, mut summed: Summed) -> Self {
+    pub(crate) fn start(exchange: &Exchange, gradients: &Gradients, mut summed: Summed) -> Self {
         let ring = exchange.ring.clone();
         let carrier = match &exchange.device {
             Some(device) => Carrier::Device(device.clone()),
@@ -89,7 +89,7 @@ impl GradientSum {
     }
 
     /// Afterwards each gradient is its sum over the ranks.
-    pub fn finish(self) {
+    pub(crate) fn finish(self) {
         let mut progress = self.progress.lock().expect(POISONED).take().expect("it is taken once");
         progress.start_decoders_part();
         while let Some(bucket) = progress.waiting.pop_front() {

@@ -1,7 +1,7 @@
 //! What Open MPI, MPICH, Slurm and our own rank 0 tell a process about its job.
 
-pub const LOCAL_RANK: &str = "BERTSMITH_RANK";
-pub const LOCAL_COUNT: &str = "BERTSMITH_RANKS";
+pub(crate) const LOCAL_RANK: &str = "BERTSMITH_RANK";
+pub(crate) const LOCAL_COUNT: &str = "BERTSMITH_RANKS";
 
 fn number(variable: &str) -> Option<usize> {
     std::env::var(variable).ok()?.parse().ok()
@@ -18,12 +18,12 @@ fn is_in_slurm_shell() -> bool {
 }
 
 /// The number of ranks, if our own rank 0 started this one.
-pub fn started_with() -> Option<usize> {
+pub(crate) fn started_with() -> Option<usize> {
     number(LOCAL_COUNT)
 }
 
 /// The number of processes that a launcher started together with this one.
-pub fn job_size() -> Option<usize> {
+pub(crate) fn job_size() -> Option<usize> {
     let by_mpich = || number("MPI_LOCALRANKID").and(number("PMI_SIZE"));
     let by_slurm =
         || number("PMI_SIZE").or(number("SLURM_STEP_NUM_TASKS")).filter(|_| !is_in_slurm_shell());

@@ -35,7 +35,7 @@ fn started() -> MutexGuard<'static, Started> {
 }
 
 /// Starts the other ranks with this process's command line, or as one of them joins rank 0.
-pub fn join(rank: usize, count: usize) -> Result<Box<dyn Transport>> {
+pub(super) fn join(rank: usize, count: usize) -> Result<Box<dyn Transport>> {
     let joined = if rank == 0 { lead(count) } else { follow(rank, count) };
     let failed = |error| Error::new(format!("the ranks cannot be started: {error}"));
     Ok(Box::new(joined.map_err(failed)?))
@@ -80,19 +80,19 @@ fn follow(rank: usize, count: usize) -> io::Result<Sockets> {
 }
 
 /// Every rank has joined, so the sockets need their names no longer.
-pub fn forget_sockets() {
+pub(crate) fn forget_sockets() {
     started().sockets = None;
 }
 
 /// Waits for the ranks that this one started, if any.
-pub fn wait_for_others() {
+pub(crate) fn wait_for_others() {
     while started().children.iter_mut().any(|child| matches!(child.try_wait(), Ok(None))) {
         thread::sleep(TICK / 10);
     }
 }
 
 /// Ends this process, and any ranks that it started.
-pub fn end() -> ! {
+pub(super) fn end() -> ! {
     end_with(started())
 }
 

@@ -8,10 +8,10 @@ mod mpi;
 
 mod exchange;
 mod gradient_sum;
-pub mod launcher;
+pub(crate) mod launcher;
 mod local;
 mod nccl_setup;
-pub mod plan;
+pub(crate) mod plan;
 mod ring;
 mod watchdog;
 
@@ -24,8 +24,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toolkit::{Error, Outcome, Result, console};
 
-pub use self::exchange::Exchange;
-pub use self::gradient_sum::{GradientSum, Summed};
+pub(crate) use self::exchange::Exchange;
+pub(crate) use self::gradient_sum::{GradientSum, Summed};
 use self::plan::{DdpBackend, Plan, Start};
 use self::ring::Ring;
 use self::watchdog::Watchdog;
@@ -104,7 +104,7 @@ impl Ranks {
     }
 
     /// Replaces each value by its sum over the ranks.
-    pub fn all_reduce(&self, values: &mut [f64]) {
+    pub(crate) fn all_reduce(&self, values: &mut [f64]) {
         if let Some(ring) = &self.ring {
             ring.all_reduce_few(values);
         }
@@ -118,7 +118,7 @@ impl Ranks {
     }
 
     /// Returns once every rank has come here.
-    pub fn barrier(&self) {
+    pub(crate) fn barrier(&self) {
         self.any(false);
     }
 

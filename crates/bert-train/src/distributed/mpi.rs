@@ -22,10 +22,10 @@ const PAUSE: Duration = Duration::from_micros(250);
 const LONGEST_SPIN: Duration = Duration::from_millis(200);
 
 /// Dropping it waits for the other ranks.
-pub struct Session(#[expect(dead_code, reason = "it finalizes MPI")] Universe);
+pub(super) struct Session(#[expect(dead_code, reason = "it finalizes MPI")] Universe);
 
 /// Joins the `launched` processes, and returns this one's rank too.
-pub fn join(launched: usize) -> Result<(usize, Box<dyn Transport>, Session)> {
+pub(super) fn join(launched: usize) -> Result<(usize, Box<dyn Transport>, Session)> {
     // The thread that sums gradients takes turns with the one that does all else.
     let (universe, threading) = mpi::initialize_with_threading(Threading::Serialized)
         .ok_or_else(|| Error::new("MPI is already in use"))?;

@@ -43,7 +43,7 @@ struct RankFault {
 }
 
 /// Returns `None` if the host is to sum the gradients.
-pub fn connect(
+pub(crate) fn connect(
     ranks: &Ranks,
     ring: &Ring,
     backend: &dyn Backend,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::watchdog::Watchdog;
 
 /// A rank's connections to its two neighbours.
-pub trait Transport: Send + Sync {
+pub(crate) trait Transport: Send + Sync {
     /// Sends to the next rank while it receives from the one before. With `is_in_background`, other
     /// threads have better use for the cores than waiting does.
     fn send_recv(&self, outgoing: &[u8], incoming: &mut [u8], is_in_background: &AtomicBool);
@@ -18,16 +18,16 @@ pub trait Transport: Send + Sync {
     fn abort(&self) -> !;
 }
 
-pub struct Ring {
+pub(crate) struct Ring {
     pub rank: usize,
     pub count: usize,
-    pub transport: Box<dyn Transport>,
+    pub(crate) transport: Box<dyn Transport>,
     watchdog: Watchdog,
     is_in_background: AtomicBool,
 }
 
 impl Ring {
-    pub fn new(
+    pub(crate) fn new(
         rank: usize,
         count: usize,
         transport: Box<dyn Transport>,
@@ -36,7 +36,7 @@ impl Ring {
         Self { rank, count, transport, watchdog, is_in_background: AtomicBool::new(false) }
     }
 
-    pub fn set_in_background(&self, is_in_background: bool) {
+    pub(crate) fn set_in_background(&self, is_in_background: bool) {
         self.is_in_background.store(is_in_background, Relaxed);
     }
 
@@ -51,7 +51,7 @@ impl Ring {
     }
 
     /// Every rank's bytes, of which `lengths` has the sizes.
-    pub fn all_gather_sized(&self, own: Vec<u8>, lengths: &[usize]) -> Vec<Vec<u8>> {
+    pub(crate) fn all_gather_sized(&self, own: Vec<u8>, lengths: &[usize]) -> Vec<Vec<u8>> {
         let mut all = vec![Vec::new(); self.count];
         all[self.rank] = own;
         for hop in 1..self.count {
@@ -63,7 +63,7 @@ impl Ring {
     }
 
     /// Every rank's bytes.
-    pub fn all_gather(&self, own: Vec<u8>) -> Vec<Vec<u8>> {
+    pub(crate) fn all_gather(&self, own: Vec<u8>) -> Vec<Vec<u8>> {
         let length = (own.len() as u64).to_le_bytes();
         let lengths = self.all_gather_sized(length.into(), &vec![length.len(); self.count]);
         let parse =
@@ -72,7 +72,7 @@ impl Ring {
     }
 
     /// Sums a few numbers, in the order of the ranks.
-    pub fn all_reduce_few(&self, values: &mut [f64]) {
+    pub(crate) fn all_reduce_few(&self, values: &mut [f64]) {
         let own: &[u8] = bytemuck::cast_slice(values);
         let all = self.all_gather_sized(own.into(), &vec![own.len(); self.count]);
         values.fill(0.0);
@@ -85,7 +85,7 @@ impl Ring {
 
     /// Sums many numbers. Each rank's share of them goes round once to be summed and once more to be
     /// told, so a rank sends under twice their size, however many ranks there are.
-    pub fn all_reduce(&self, values: &mut [f32]) {
+    pub(crate) fn all_reduce(&self, values: &mut [f32]) {
         let size = values.len();
         let share = |rank: usize| -> Range<usize> {
             rank * size / self.count..(rank + 1) * size / self.count

@@ -8,14 +8,14 @@ use std::time::Duration;
 use bert_infer::recovery;
 use toolkit::{Error, console};
 
-pub const TICK: Duration = Duration::from_millis(100);
+pub(crate) const TICK: Duration = Duration::from_millis(100);
 
 /// It counts its own ticks and not the clock's, so that a job can be suspended.
-pub struct Watchdog(Arc<AtomicU32>);
+pub(crate) struct Watchdog(Arc<AtomicU32>);
 
 impl Watchdog {
     /// `end` ends the process once the error has been reported.
-    pub fn start(rank: usize, timeout: Duration, end: fn() -> !) -> Self {
+    pub(crate) fn start(rank: usize, timeout: Duration, end: fn() -> !) -> Self {
         let ticks = Arc::new(AtomicU32::new(0));
         let counted = ticks.clone();
         thread::spawn(move || {
@@ -34,7 +34,7 @@ impl Watchdog {
         Self(ticks)
     }
 
-    pub fn feed(&self) {
+    pub(crate) fn feed(&self) {
         self.0.store(0, Relaxed);
     }
 }

@@ -8,7 +8,7 @@ use toolkit::files::{self, write_error};
 
 use crate::record::Record;
 
-pub struct CsvLog {
+pub(super) struct CsvLog {
     path: PathBuf,
     file: csv::Writer<File>,
 }
@@ -26,7 +26,7 @@ fn cells(record: &Record, columns: &[String]) -> Vec<String> {
 impl CsvLog {
     /// Writes the file afresh from `history`, which drops whatever a killed run logged after its
     /// last checkpoint.
-    pub fn create(path: PathBuf, columns: &[String], history: &[Record]) -> Result<Self> {
+    pub(crate) fn create(path: PathBuf, columns: &[String], history: &[Record]) -> Result<Self> {
         let mut text = csv::Writer::from_writer(Vec::new());
         let header =
             ["step", "epoch", "tokens"].into_iter().chain(columns.iter().map(String::as_str));
@@ -40,7 +40,7 @@ impl CsvLog {
         Ok(Self { path, file: csv::Writer::from_writer(file) })
     }
 
-    pub fn append(&mut self, record: &Record, columns: &[String]) -> Result<()> {
+    pub(crate) fn append(&mut self, record: &Record, columns: &[String]) -> Result<()> {
         let written =
             self.file.write_record(cells(record, columns)).and_then(|()| Ok(self.file.flush()?));
         written.map_err(|error| write_error(&self.path, error.into()))

@@ -1,9 +1,9 @@
 //! What a person watches while a model trains: the progress bar, the logs and the plot.
 
 mod csv_log;
-pub mod overfitting;
-pub mod plot;
-pub mod tensorboard;
+pub(crate) mod overfitting;
+pub(crate) mod plot;
+pub(crate) mod tensorboard;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,9 +21,9 @@ use crate::state::State;
 use crate::task::Task;
 use crate::totals::{SourceTask, Totals};
 
-pub const RUNS: &str = "runs";
-pub const METRICS: &str = "metrics.csv";
-pub const PLOT: &str = "loss.svg";
+pub(crate) const RUNS: &str = "runs";
+pub(crate) const METRICS: &str = "metrics.csv";
+pub(crate) const PLOT: &str = "loss.svg";
 
 /// The plot is redrawn for a new training loss only this often.
 const PLOT_INTERVAL: Duration = Duration::from_secs(30);
@@ -39,7 +39,7 @@ const FIGURES: [&str; 8] = [
     "validation_loss",
 ];
 
-pub struct Monitor {
+pub(crate) struct Monitor {
     progress: Progress,
     /// The loss, smoothed over about ten steps.
     recent_loss: Option<f64>,
@@ -65,7 +65,7 @@ fn progress_units(state: &State) -> (u64, u64) {
 
 impl Monitor {
     /// Cuts the logs back to `state`.
-    pub fn start(task: &dyn Task, state: &State, output: &mut OutputDir) -> Result<Self> {
+    pub(crate) fn start(task: &dyn Task, state: &State, output: &mut OutputDir) -> Result<Self> {
         let (done, total) = progress_units(state);
         let columns = columns(task);
         Ok(Self {
@@ -82,7 +82,7 @@ impl Monitor {
         })
     }
 
-    pub fn step(
+    pub(crate) fn step(
         &mut self,
         state: &State,
         totals: &Totals,
@@ -113,7 +113,7 @@ impl Monitor {
     }
 
     /// `record` is the last one in `state`.
-    pub fn record(&mut self, record: &Record, state: &State) -> Result<()> {
+    pub(crate) fn record(&mut self, record: &Record, state: &State) -> Result<()> {
         self.metrics.append(record, &self.columns)?;
         self.events.append(record, &self.columns)?;
         let is_evaluation = matches!(record.measured, Measured::Evaluation(_));
@@ -130,7 +130,7 @@ impl Monitor {
     }
 
     /// Writes nothing while there is no loss to show.
-    pub fn plot(&mut self, state: &State) -> Result<()> {
+    pub(crate) fn plot(&mut self, state: &State) -> Result<()> {
         let Some(svg) = plot::draw(state, &self.objectives) else { return Ok(()) };
         self.last_plotted = Some(Instant::now());
         files::write(&self.plot, svg.as_bytes()).map(drop)

@@ -20,7 +20,7 @@ fn better_than(state: &State, step: u64) -> Option<(u64, f64, f64)> {
 }
 
 /// A warning, if the last few evaluations have all stayed above the best and the latest is their worst.
-pub fn rise(state: &State) -> Option<String> {
+pub(crate) fn rise(state: &State) -> Option<String> {
     let (best, lowest, loss) = better_than(state, state.global_step)?;
     let since = Vec::from_iter(state.evaluations().filter(|(step, _)| *step > best));
     let is_rising = since.len() >= RISING_EVALUATIONS
@@ -38,7 +38,7 @@ pub fn rise(state: &State) -> Option<String> {
 
 /// Warns if the finished model is worse than it once was. `saved` are the steps
 /// that have a checkpoint.
-pub fn warn_if_past_best(state: &State, saved: &BTreeSet<u64>) {
+pub(crate) fn warn_if_past_best(state: &State, saved: &BTreeSet<u64>) {
     let Some(step) = state.exported_step else { return };
     if let Some((best, lowest, loss)) = better_than(state, step) {
         let remedy = if best == 0 {

@@ -34,7 +34,7 @@ struct Plot {
 }
 
 /// `None` if no loss has been measured yet.
-pub fn draw(state: &State, objectives: &[Arc<dyn Objective>]) -> Option<String> {
+pub(crate) fn draw(state: &State, objectives: &[Arc<dyn Objective>]) -> Option<String> {
     let plot = Plot::of(state, objectives);
     plot.losses().next()?;
     let mut svg = String::new();

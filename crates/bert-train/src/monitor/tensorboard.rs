@@ -13,11 +13,11 @@ use crate::record::{Measured, Record};
 
 const SUFFIX: &str = ".bertsmith";
 
-pub fn is_events_file(name: &str) -> bool {
+pub(crate) fn is_events_file(name: &str) -> bool {
     name.starts_with("events.out.tfevents.") && name.ends_with(SUFFIX)
 }
 
-pub struct Events {
+pub(crate) struct Events {
     path: PathBuf,
     file: File,
 }
@@ -47,7 +47,7 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
 
 impl Events {
     /// Starts a new file, which tells TensorBoard to forget what came after `step` in older ones.
-    pub fn create(dir: &Path, step: u64) -> Result<Self> {
+    pub(crate) fn create(dir: &Path, step: u64) -> Result<Self> {
         let path = dir.join(format!(
             "events.out.tfevents.{}.{:09}{SUFFIX}",
             now().as_secs(),
@@ -63,7 +63,7 @@ impl Events {
     }
 
     /// The tags are those of Transformers' `Trainer`, and bing_bert's for the overall loss.
-    pub fn append(&mut self, record: &Record, columns: &[String]) -> Result<()> {
+    pub(crate) fn append(&mut self, record: &Record, columns: &[String]) -> Result<()> {
         let group = if let Measured::Training { .. } = record.measured { "train" } else { "eval" };
         let figures = record.measured.figures().into_iter();
         let values = figures.filter(|(name, _)| columns.contains(name)).map(|(name, value)| {

@@ -12,7 +12,7 @@ const MAX_WARMUP_SHARE: f64 = 0.1;
 /// A last stretch, over which the rate falls to 0: in a line, unless it has to rise first.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finish {
-    pub from_step: u64,
+    pub(crate) from_step: u64,
     pub steps: u64,
     /// The rate at its start, as a share of the peak.
     share: f64,
@@ -64,16 +64,16 @@ impl Finish {
         Self { from_step, steps, share, rise: is_too_low.then_some(rise) }
     }
 
-    pub fn last_step(self) -> u64 {
+    pub(crate) fn last_step(self) -> u64 {
         self.from_step + self.steps
     }
 
-    pub fn rises(self) -> bool {
+    pub(crate) fn rises(self) -> bool {
         self.rise.is_some()
     }
 
     /// The share of the peak rate for the step that follows `steps` finished ones.
-    pub fn share_after(self, steps: u64) -> f64 {
+    pub(crate) fn share_after(self, steps: u64) -> f64 {
         match self.rise {
             Some(rise) => {
                 self.rising_share(rise, steps).min(rise.scheduled_share(steps, self.last_step()))
@@ -83,7 +83,7 @@ impl Finish {
     }
 
     /// Whether the rate is still on its way up after so many `steps`. `None` if it only falls.
-    pub fn is_rising_after(self, steps: u64) -> Option<bool> {
+    pub(crate) fn is_rising_after(self, steps: u64) -> Option<bool> {
         self.rise.map(|rise| {
             self.rising_share(rise, steps) < rise.scheduled_share(steps, self.last_step())
         })

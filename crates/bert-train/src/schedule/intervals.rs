@@ -26,7 +26,7 @@ impl Every {
         }
     }
 
-    pub fn in_run(self, length: Length) -> Interval {
+    pub(crate) fn in_run(self, length: Length) -> Interval {
         match self {
             Self::Steps(steps) => Interval::Steps(steps.max(1)),
             Self::Share(share) => Interval::share_of(length, share, 1),
@@ -36,7 +36,7 @@ impl Every {
 
 /// An interval in one run.
 #[derive(Clone, Copy)]
-pub enum Interval {
+pub(crate) enum Interval {
     /// At each multiple of this number.
     Steps(u64),
     /// Under `--max-time`: once both have passed.
@@ -44,7 +44,7 @@ pub enum Interval {
 }
 
 impl Interval {
-    pub fn share_of(length: Length, share: f64, min_steps: u64) -> Self {
+    pub(crate) fn share_of(length: Length, share: f64, min_steps: u64) -> Self {
         match length {
             Length::MaxSteps(steps) => {
                 Self::Steps(((share * steps as f64).ceil() as u64).max(min_steps))
@@ -54,7 +54,7 @@ impl Interval {
     }
 
     /// A hundred points for the plot, and more in a long run.
-    pub fn for_logging(length: Length) -> Self {
+    pub(crate) fn for_logging(length: Length) -> Self {
         match Self::share_of(length, 0.01, 1) {
             Self::Steps(steps) => Self::Steps(steps.min(500)),
             Self::Time { seconds, min_steps } => {
@@ -65,17 +65,17 @@ impl Interval {
 
     /// Twenty evaluations, or as many as take about a twentieth of the time. The held-out rows would
     /// fill `held_out_steps` steps, and evaluating a row costs about a third of training on it.
-    pub fn for_evaluation(length: Length, held_out_steps: f64) -> Self {
+    pub(crate) fn for_evaluation(length: Length, held_out_steps: f64) -> Self {
         Self::share_of(length, 0.05, (6.0 * held_out_steps).ceil() as u64)
     }
 
     /// Ten checkpoints, unless the run is short.
-    pub fn for_saving(length: Length) -> Self {
+    pub(crate) fn for_saving(length: Length) -> Self {
         Self::share_of(length, 0.1, 500)
     }
 
     /// How often it comes up before the last step of a run.
-    pub fn count_in(self, steps: u64, run_seconds: f64) -> u64 {
+    pub(crate) fn count_in(self, steps: u64, run_seconds: f64) -> u64 {
         let steps = steps.saturating_sub(1);
         match self {
             Self::Steps(interval) => steps / interval,
@@ -88,19 +88,19 @@ impl Interval {
 }
 
 /// Tells the loop when an interval is up.
-pub struct Timer {
+pub(crate) struct Timer {
     interval: Interval,
     /// The step and the seconds at which it was last up, or at which this process began.
     last: (u64, f64),
 }
 
 impl Timer {
-    pub fn new(interval: Interval, step: u64, seconds: f64) -> Self {
+    pub(crate) fn new(interval: Interval, step: u64, seconds: f64) -> Self {
         Self { interval, last: (step, seconds) }
     }
 
     /// Call it once for each step.
-    pub fn is_up(&mut self, step: u64, now: f64) -> bool {
+    pub(crate) fn is_up(&mut self, step: u64, now: f64) -> bool {
         match self.interval {
             Interval::Steps(steps) => step > 0 && step.is_multiple_of(steps),
             Interval::Time { seconds, min_steps } => {

@@ -1,7 +1,7 @@
 //! The length of a run, and the learning rate as a function of how far it has come.
 
-pub mod finish;
-pub mod intervals;
+pub(crate) mod finish;
+pub(crate) mod intervals;
 
 use std::f64::consts::PI;
 use std::fmt;
@@ -77,7 +77,7 @@ pub struct Schedule {
 impl Schedule {
     /// How long the rate rises, in the unit of the length. Under `--max-time`, a number of steps is
     /// turned into seconds at the pace so far.
-    pub fn warmup_length(&self, steps: u64, seconds: f64) -> f64 {
+    pub(crate) fn warmup_length(&self, steps: u64, seconds: f64) -> f64 {
         let (_, total) = self.length.position(steps, seconds);
         match (self.warmup, self.length) {
             _ if self.shape == Scheduler::Constant => 0.0,
@@ -91,13 +91,13 @@ impl Schedule {
         }
     }
 
-    pub fn is_warming_up(&self, steps: u64, seconds: f64) -> bool {
+    pub(crate) fn is_warming_up(&self, steps: u64, seconds: f64) -> bool {
         self.length.position(steps, seconds).0 < self.warmup_length(steps, seconds)
     }
 
     /// The share of the peak rate for the step that follows `steps` finished ones. As in
     /// Transformers, a warmup starts at 0.
-    pub fn share_of_peak(&self, steps: u64, seconds: f64) -> f64 {
+    pub(crate) fn share_of_peak(&self, steps: u64, seconds: f64) -> f64 {
         let (done, total) = self.length.position(steps, seconds);
         let warmup = self.warmup_length(steps, seconds);
         let left = |span: f64| ((total - done) / span.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);

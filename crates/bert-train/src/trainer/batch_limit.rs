@@ -13,7 +13,7 @@ use crate::objective::{Label, Objective, backward};
 const GRANULE: u64 = 64 << 20;
 
 /// What is known of the batches that one pass can take.
-pub struct MicroBatchLimit {
+pub(super) struct MicroBatchLimit {
     /// A batch within any of these fits.
     proven: Vec<PassSize>,
     too_large: TooLarge,
@@ -21,7 +21,7 @@ pub struct MicroBatchLimit {
 }
 
 impl MicroBatchLimit {
-    pub fn new(checkpointing: bool) -> Self {
+    pub(super) fn new(checkpointing: bool) -> Self {
         Self { proven: Vec::new(), too_large: TooLarge::NONE, checkpointing }
     }
 
@@ -31,7 +31,7 @@ impl MicroBatchLimit {
 
     /// Halves the batches that are known not to fit, and returns one that is not known to, if any. A
     /// single sequence cannot be cut, so if that is too much the step itself will say so.
-    pub fn cut(&self, batches: &mut Vec<MicroBatch<Label>>) -> Option<usize> {
+    pub(super) fn cut(&self, batches: &mut Vec<MicroBatch<Label>>) -> Option<usize> {
         let mut at = 0;
         while let Some(pass @ MicroBatch { batch, .. }) = batches.get(at) {
             let size = PassSize::of(batch);
@@ -49,7 +49,7 @@ impl MicroBatchLimit {
 
     /// A GPU reports a lack of memory only steps later, when the optimizer has gone on. So a batch
     /// that may need more than any before it is tried first. That overwrites `gradients`.
-    pub fn try_out(
+    pub(crate) fn try_out(
         &mut self,
         pass: &MicroBatch<Label>,
         objectives: &[Arc<dyn Objective>],

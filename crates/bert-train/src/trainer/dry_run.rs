@@ -16,23 +16,23 @@ const EVALUATED_SECONDS: f64 = 1.5;
 /// What a dry run measures.
 pub struct StepTimings {
     /// Opening the data and the model, and what a first step takes beyond a later one.
-    pub start_seconds: f64,
+    pub(crate) start_seconds: f64,
     pub step_seconds: f64,
     pub step_tokens: f64,
-    pub steps_before_dropout: u64,
+    pub(crate) steps_before_dropout: u64,
     /// The seconds of a step once dropout has begun.
-    pub later_step_seconds: f64,
-    pub evaluation_seconds: f64,
+    pub(crate) later_step_seconds: f64,
+    pub(crate) evaluation_seconds: f64,
     pub host_memory: u64,
-    pub device_memory: Option<u64>,
+    pub(crate) device_memory: Option<u64>,
     /// The finished model, with a whole copy for each head that is also exported alone.
-    pub export_bytes: u64,
-    pub checkpoint_bytes: u64,
+    pub(crate) export_bytes: u64,
+    pub(crate) checkpoint_bytes: u64,
 }
 
 impl Trainer<'_> {
     /// The trainer must have no output folder.
-    pub fn time_first_steps(&mut self) -> Result<StepTimings> {
+    pub(crate) fn time_first_steps(&mut self) -> Result<StepTimings> {
         self.task.summarize(self.job, &self.model);
         // The first steps compile kernels and touch their memory for the first time.
         self.time_steps(0, 1, 0.5)?;

@@ -18,7 +18,7 @@ const MOST_SKIPPED_IN_A_ROW: u32 = 50;
 
 impl Trainer<'_> {
     /// In fp16 a norm that is not finite only means that the device skipped the step.
-    pub fn take_in_grad_norm(&mut self, step: u64, grad_norm: f32) {
+    pub(crate) fn take_in_grad_norm(&mut self, step: u64, grad_norm: f32) {
         let is_skipped = !grad_norm.is_finite() && self.state.precision == Some(Precision::Fp16);
         self.skipped_in_a_row = if is_skipped { self.skipped_in_a_row + 1 } else { 0 };
         if !is_skipped || self.skipped_in_a_row > MOST_SKIPPED_IN_A_ROW {
@@ -35,7 +35,7 @@ impl Trainer<'_> {
     }
 
     /// Fails if `step`'s loss or gradient is not finite, and notes whether its loss shows divergence.
-    pub fn watch_for_divergence(&mut self, step: u64, totals: &Totals) -> Result<()> {
+    pub(crate) fn watch_for_divergence(&mut self, step: u64, totals: &Totals) -> Result<()> {
         let loss = totals.overall_loss(&self.objectives).unwrap_or(0.0);
         if !(loss + self.grad_norm).is_finite() {
             self.diverged_at = self.state.diverging_since.or(Some(step));
@@ -51,7 +51,7 @@ impl Trainer<'_> {
     }
 
     /// If `error` is a divergence, sets the checkpoints since its start aside and says how to go on.
-    pub fn with_way_to_recover(&self, error: Error) -> Error {
+    pub(crate) fn with_way_to_recover(&self, error: Error) -> Error {
         let (Some(first_bad), Some(Output { store, .. })) = (self.diverged_at, &self.output) else {
             return error;
         };
@@ -75,7 +75,7 @@ impl Trainer<'_> {
     }
 
     /// Whether older checkpoints must stay, since the newest one's weights may be of no use.
-    pub fn needs_old_checkpoints(&self) -> bool {
+    pub(crate) fn needs_old_checkpoints(&self) -> bool {
         let Some(step) = self.state.diverging_since else { return false };
         // A sweep does not go back, since it has its other rates.
         if !self.is_in_sweep {
@@ -90,7 +90,7 @@ impl Trainer<'_> {
     }
 
     /// No further step will show whether the last update went wrong, so one more batch is tried.
-    pub fn require_sound_last_update(&mut self) -> Result<()> {
+    pub(crate) fn require_sound_last_update(&mut self) -> Result<()> {
         let next = self.next_batch()?;
         let predictions =
             next.micro_batches.first().map(|pass| predict(&self.model, pass, &next.objectives));
@@ -99,7 +99,10 @@ impl Trainer<'_> {
     }
 
     /// Fails on every rank if the weights, as the last step left them, gave any such outputs.
-    pub fn require_finite_outputs(&mut self, outputs: impl IntoIterator<Item = f32>) -> Result<()> {
+    pub(crate) fn require_finite_outputs(
+        &mut self,
+        outputs: impl IntoIterator<Item = f32>,
+    ) -> Result<()> {
         if !self.job.ranks.any(require_finite(outputs).is_err()) {
             return Ok(());
         }
@@ -111,7 +114,7 @@ impl Trainer<'_> {
 
     /// If a rank could not `read` its data, as when that has changed, the steps so far are sound and
     /// are saved. They go on once the data is restored.
-    pub fn save_if_failed<T>(&mut self, read: Result<T>) -> Result<T> {
+    pub(crate) fn save_if_failed<T>(&mut self, read: Result<T>) -> Result<T> {
         if !self.job.ranks.any(read.is_err()) || self.state.global_step == 0 {
             return read;
         }
@@ -121,11 +124,11 @@ impl Trainer<'_> {
         read.map_err(|error| self.with_saved_step(error))
     }
 
-    pub fn with_saved_step(&self, error: Error) -> Error {
+    pub(crate) fn with_saved_step(&self, error: Error) -> Error {
         error.map_help(|help| format!("step {} is saved; {help}", self.state.global_step))
     }
 
-    pub fn interruption(&self) -> Error {
+    pub(crate) fn interruption(&self) -> Error {
         let step = self.state.global_step;
         let again = format!("to go on, run {} again", same_command());
         let resumes = Recovery::installed().resumes;

@@ -14,12 +14,12 @@ use crate::totals::Totals;
 
 /// For each micro-batch and each objective, the losses of its targets. They stay on the device until
 /// they are read.
-pub type Losses = Vec<Vec<Option<Loss>>>;
+pub(super) type Losses = Vec<Vec<Option<Loss>>>;
 
 /// What a step's passes leave beside the gradients.
-pub struct Passes {
+pub(super) struct Passes {
     /// Over all ranks.
-    pub seen: Seen,
+    pub(crate) seen: Seen,
     pub losses: Losses,
     /// The time after the last pass that went into the sum, and into waiting for slower ranks.
     pub exchanging: Duration,
@@ -30,7 +30,7 @@ pub struct Passes {
 ///
 /// Each objective's loss is divided by its targets in the whole step, so how that is cut into
 /// micro-batches and ranks does not matter.
-pub fn accumulate(
+pub(crate) fn accumulate(
     local: &LocalBatch,
     model: &Model,
     gradients: &Gradients,
@@ -97,7 +97,12 @@ impl Counts {
 }
 
 /// Reads the `losses` of [`accumulate`], which waits for the device, and sums them over the ranks.
-pub fn read_losses(local: &LocalBatch, losses: &Losses, model: &Model, ranks: &Ranks) -> Totals {
+pub(crate) fn read_losses(
+    local: &LocalBatch,
+    losses: &Losses,
+    model: &Model,
+    ranks: &Ranks,
+) -> Totals {
     let mut totals = Totals::default();
     for (index, objective) in local.objectives.iter().enumerate() {
         let sums = totals.of(local.source, &**objective);

@@ -15,7 +15,7 @@ use crate::record::{Measured, Record};
 impl Trainer<'_> {
     /// Waits for the pending steps and takes in their losses. Nothing is evaluated, saved or
     /// deleted before this has found them finite.
-    pub fn read_pending_steps(&mut self) -> Result<()> {
+    pub(crate) fn read_pending_steps(&mut self) -> Result<()> {
         let steps = self.pending.take();
         for Step { number, batch, losses, grad_norm, learning_rate } in &steps {
             let started = Instant::now();
@@ -38,7 +38,7 @@ impl Trainer<'_> {
         Ok(())
     }
 
-    pub fn log_training_loss(&mut self, learning_rate: f64) -> Result<()> {
+    pub(crate) fn log_training_loss(&mut self, learning_rate: f64) -> Result<()> {
         self.read_pending_steps()?;
         if self.state.unlogged.overall_loss(&self.objectives).is_none() {
             return Ok(());
@@ -54,7 +54,7 @@ impl Trainer<'_> {
     }
 
     /// Evaluates and logs. An interrupted evaluation is not logged.
-    pub fn evaluate(&mut self) -> Result<()> {
+    pub(crate) fn evaluate(&mut self) -> Result<()> {
         self.read_pending_steps()?;
         let step = self.state.global_step;
         if self.task.held_out().is_empty() || self.state.evaluation_at(step).is_some() {
@@ -84,7 +84,7 @@ impl Trainer<'_> {
     }
 
     /// Evaluates in the precision for scores. `None` if `should_stop` ended that early.
-    pub fn measure(&mut self, should_stop: impl Fn() -> bool) -> Result<Option<Evaluation>> {
+    pub(crate) fn measure(&mut self, should_stop: impl Fn() -> bool) -> Result<Option<Evaluation>> {
         self.model.set_backend(self.job.hardware.for_scores(&self.backend));
         let evaluation = evaluate(
             &self.model,

@@ -2,15 +2,15 @@
 //! [`Trainer::step`] is one update. The other files of this folder hold what those call.
 
 mod batch_limit;
-pub mod dry_run;
+pub(crate) mod dry_run;
 mod failures;
 mod gradients;
 mod logging;
 mod pending;
 mod restore;
-pub mod saving;
-pub mod timetable;
-pub mod timing;
+pub(crate) mod saving;
+pub(crate) mod timetable;
+pub(crate) mod timing;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -35,7 +35,7 @@ use crate::schedule::intervals::Timer;
 use crate::state::State;
 use crate::task::Task;
 
-pub struct Trainer<'a> {
+pub(crate) struct Trainer<'a> {
     job: &'a Job<'a>,
     task: &'a mut dyn Task,
     /// Whether the run is one of several, whose model is handed over at its end.
@@ -86,7 +86,7 @@ pub struct Trainer<'a> {
 
 impl Trainer<'_> {
     /// Takes the remaining steps.
-    pub fn train(&mut self) -> Result<()> {
+    pub(crate) fn train(&mut self) -> Result<()> {
         self.evaluate_and_save()?;
         // The process before may have been killed between saving and deleting.
         let mut has_saved = true;

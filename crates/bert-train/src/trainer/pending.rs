@@ -11,16 +11,16 @@ use crate::examples::LocalBatch;
 const MOST_STEPS: usize = 100;
 
 /// A step whose losses have not been read.
-pub struct Step {
+pub(super) struct Step {
     /// From 1.
     pub number: u64,
     pub batch: LocalBatch,
     pub losses: Losses,
-    pub grad_norm: Tensor<2>,
+    pub(crate) grad_norm: Tensor<2>,
     pub learning_rate: f64,
 }
 
-pub struct Pending {
+pub(super) struct Pending {
     steps: Vec<Step>,
     may_run_ahead: bool,
     /// About a second's steps, so that progress shows and a signal is answered soon.
@@ -29,22 +29,22 @@ pub struct Pending {
 }
 
 impl Pending {
-    pub fn new(may_run_ahead: bool) -> Self {
+    pub(super) fn new(may_run_ahead: bool) -> Self {
         Self { steps: Vec::new(), may_run_ahead, limit: 1, emptied: Instant::now() }
     }
 
     /// Returns whether it is time to read them.
-    pub fn push(&mut self, step: Step) -> bool {
+    pub(super) fn push(&mut self, step: Step) -> bool {
         self.steps.push(step);
         self.steps.len() >= self.limit
     }
 
-    pub fn take(&mut self) -> Vec<Step> {
+    pub(super) fn take(&mut self) -> Vec<Step> {
         std::mem::take(&mut self.steps)
     }
 
     /// Notes that the device has finished the `count` steps that were taken.
-    pub fn finished(&mut self, count: usize) {
+    pub(super) fn finished(&mut self, count: usize) {
         if self.may_run_ahead && count > 0 {
             let in_a_second = count as f64 / self.emptied.elapsed().as_secs_f64();
             self.limit = (in_a_second as usize).min(MOST_STEPS);

@@ -29,7 +29,7 @@ use crate::{optimizer, signals, state};
 impl<'a> Trainer<'a> {
     /// Goes on from `state`'s checkpoint, or from the start if it has taken no step. Without a `store`
     /// it writes nothing.
-    pub fn restore(
+    pub(crate) fn restore(
         job: &'a Job,
         task: &'a mut dyn Task,
         store: Option<Store>,

@@ -18,15 +18,15 @@ use crate::state::State;
 use crate::task::Task;
 
 /// The output folder, and the logs in it.
-pub struct Output {
+pub(crate) struct Output {
     pub store: Store,
     pub monitor: Monitor,
-    pub history: History,
+    pub(crate) history: History,
 }
 
 impl Output {
     /// Cuts the folder and the logs back to `state`.
-    pub fn open(
+    pub(crate) fn open(
         mut store: Store,
         job: &Job,
         task: &dyn Task,
@@ -51,7 +51,7 @@ impl Output {
 
 impl Trainer<'_> {
     /// Returns whether it saved.
-    pub fn save_if_due(&mut self, is_interrupted: bool) -> Result<bool> {
+    pub(crate) fn save_if_due(&mut self, is_interrupted: bool) -> Result<bool> {
         let step = self.state.global_step;
         let is_regular = if self.is_over() {
             // From the last step's checkpoint a run can be made longer, which a sweep's never is.
@@ -86,7 +86,7 @@ impl Trainer<'_> {
         Ok(true)
     }
 
-    pub fn save(&mut self) -> Result<()> {
+    pub(crate) fn save(&mut self) -> Result<()> {
         self.last_saved = Instant::now();
         self.read_pending_steps()?;
         if let Some(exchange) = &self.exchange {
@@ -121,7 +121,7 @@ impl Trainer<'_> {
     }
 
     /// Called a step after saving, when the newest checkpoint's weights have given a loss.
-    pub fn delete_old_checkpoints(&mut self) -> Result<()> {
+    pub(crate) fn delete_old_checkpoints(&mut self) -> Result<()> {
         self.read_pending_steps()?;
         let limit = self.job.execution().save_total_limit;
         let deletes = limit.is_some() || !self.state.interim_checkpoints.is_empty();
@@ -133,12 +133,12 @@ impl Trainer<'_> {
     }
 
     /// Comes when the loop has stopped, for whatever reason.
-    pub fn close_logs(&mut self) -> Result<()> {
+    pub(crate) fn close_logs(&mut self) -> Result<()> {
         self.output.as_mut().map_or(Ok(()), |output| output.store.record_logs())
     }
 
     /// Writes the finished model, with the last weights or the best.
-    pub fn export(self) -> Result<(State, Timing)> {
+    pub(crate) fn export(self) -> Result<(State, Timing)> {
         let Self {
             job,
             task,
@@ -175,7 +175,7 @@ impl Trainer<'_> {
     }
 
     /// Takes the remaining steps, and hands the model over instead of writing it.
-    pub fn fit(mut self) -> Result<Fitted> {
+    pub(crate) fn fit(mut self) -> Result<Fitted> {
         self.is_in_sweep = true;
         let model = match self.train() {
             Ok(()) => Some(self.model),

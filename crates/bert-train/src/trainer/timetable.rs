@@ -8,7 +8,7 @@ use crate::task::Task;
 /// The most work that a crash costs, by default.
 const SAVE_SECONDS: f64 = 30.0 * 60.0;
 
-pub struct Timetable {
+pub(crate) struct Timetable {
     pub logging: Interval,
     /// `None` if there is no evaluation before the end.
     pub eval: Option<Interval>,
@@ -18,7 +18,7 @@ pub struct Timetable {
 }
 
 impl Timetable {
-    pub fn new(job: &Job, task: &dyn Task) -> Self {
+    pub(crate) fn new(job: &Job, task: &dyn Task) -> Self {
         let execution = job.execution();
         let length = job.run.length;
         let interval =

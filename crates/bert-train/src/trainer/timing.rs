@@ -6,7 +6,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Default)]
 pub struct Timing {
     pub tokens: u64,
-    pub stepping: Duration,
+    pub(crate) stepping: Duration,
     /// The parts of `stepping` in which no batch was ready, and in which the ranks talked.
     pub waiting: Duration,
     pub exchanging: Duration,

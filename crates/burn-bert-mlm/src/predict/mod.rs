@@ -12,13 +12,13 @@ use bert_tasks::finetuning::was_trained_on_pairs;
 use bert_tasks::labelled::columns::Wanted;
 use bert_tasks::labelled::{Record, RecordFile};
 use clap::Args;
-use corpus_reader::sheet::{Content, SheetReading};
+use corpus_reader::rows::{Content, RowReading};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
+use tokenizer::stored::TOKENIZER_CONFIG;
 use toolkit::console::{self, count};
 use toolkit::{At, Commits, Error, Given, Outcome, Result, files, parse};
-use wordpiece::stored::TOKENIZER_CONFIG;
 
 use self::output::OutputFile;
 use self::tagging::Tagged;
@@ -50,7 +50,7 @@ pub(crate) struct Flags {
     texts: Texts,
 
     #[command(flatten)]
-    reading: SheetReading,
+    reading: RowReading,
 
     #[command(flatten)]
     pub(crate) model: ModelFlags,

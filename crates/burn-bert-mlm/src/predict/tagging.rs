@@ -7,8 +7,8 @@ use bert_tasks::labelled::Record;
 use bert_tasks::tagging::spans;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokenizer::WordFinder;
 use toolkit::Result;
-use wordpiece::WordFinder;
 
 use super::{Classifier, Prediction};
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use bert_infer::Loaded;
 use bert_tasks::mlm::likelihood::Pll;
 use clap::Args;
-use corpus_reader::sheet::SheetReading;
+use corpus_reader::rows::RowReading;
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::{self, count, escape};
@@ -43,7 +43,7 @@ pub(crate) struct Flags {
     texts: Texts,
 
     #[command(flatten)]
-    reading: SheetReading,
+    reading: RowReading,
 
     #[command(flatten)]
     pub(crate) model: ModelFlags,

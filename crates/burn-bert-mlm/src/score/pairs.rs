@@ -7,7 +7,7 @@ use bert_infer::Loaded;
 use bert_tasks::labelled::columns;
 use bert_tasks::mlm::likelihood::Pll;
 use clap::Args;
-use corpus_reader::sheet::{Cell, Content, Expected, Sheet, SheetReading};
+use corpus_reader::rows::{Cell, Content, Expected, RowFile, RowReading};
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolkit::console::{self, count};
@@ -106,7 +106,7 @@ impl PairColumns {
     }
 
     /// The good sentence's, the bad one's and, if there is one, the group's.
-    fn find(&self, sheet: &Sheet) -> Result<Vec<usize>> {
+    fn find(&self, sheet: &RowFile) -> Result<Vec<usize>> {
         const FLAG: &str = "pair-columns";
         let mut found = match &self.pair_columns[..] {
             [] => columns::first_pair(sheet, &PAIR_NAMES)?.ok_or_else(|| {
@@ -127,8 +127,8 @@ impl PairColumns {
 }
 
 impl Pairs {
-    pub(crate) fn read(path: &Path, wanted: &PairColumns, reading: &SheetReading) -> Result<Self> {
-        let sheet = Sheet::open(path, reading, &wanted.expected())?;
+    pub(crate) fn read(path: &Path, wanted: &PairColumns, reading: &RowReading) -> Result<Self> {
+        let sheet = RowFile::open(path, reading, &wanted.expected())?;
         let columns = wanted.find(&sheet)?;
         let pairs = sheet.read(&columns, |row| {
             let mut texts = row.cells.into_iter().map(|cell| match cell {

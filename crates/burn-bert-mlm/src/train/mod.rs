@@ -48,11 +48,9 @@ pub(crate) fn run(
     let length = resolve::length(&flags.length, stored.as_ref(), task_state.auto, epoch_steps);
 
     let _in_use = InUse::lock(input_paths.iter().map(PathBuf::as_path));
-    let run = State {
-        hub_commits: task.inputs.commits.clone(),
-        task_state: TaskKeys::of(&task_state),
-        ..State::new(config, task.inputs.digests()?, length)
-    };
+    let mut run = State::new(config, task.inputs.digests()?, length);
+    run.hub_commits = task.inputs.commits.clone();
+    run.task_state = TaskKeys::of(&task_state);
     ranks.require_same(&run, "their data or settings")?;
     warn_of_idle_cards(flags, ranks, hardware);
     let job = Job {

@@ -27,7 +27,7 @@ fn modernbert_learns_resumes_bit_equal_and_keeps_its_family() {
     let config = sandbox.json("whole/config.json");
     assert_eq!(config["architectures"][0], "ModernBertForMaskedLM");
     assert_eq!(["pad", "cls", "sep"].map(|role| &config[format!("{role}_token_id")]), [0, 2, 3]);
-    let as_bert = "--hidden-size 32 --intermediate-size 48 --train-data shards --output-dir whole";
+    let as_bert = "--model-type bert --train-data shards --output-dir whole";
     sandbox.run(&format!("{TRAIN} {as_bert} {flags}")).fails(&["model-type was \"modernbert\""]);
     sandbox
         .run(&format!("{TRAIN} {MODERN} --num-attention-heads 32 --output-dir odd"))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use corpus_reader::sheet::Texts;
+use corpus_reader::rows::Texts;
 use hashbrown::{HashMap, HashSet};
 use minhash::{WORD_WEIGHT, Words};
 use toolkit::{Error, Result, console};

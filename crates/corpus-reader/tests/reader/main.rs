@@ -1,4 +1,4 @@
 //! The reader's public interface. The tools' own tests cover its messages and every format.
 
 mod documents;
-mod sheets;
+mod rows;

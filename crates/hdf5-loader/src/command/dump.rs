@@ -6,8 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use shard_format::{Layout, Row};
+use tokenizer::Tokenizer;
 use toolkit::{Given, Outcome, Result, console};
-use wordpiece::Tokenizer;
 
 use super::Flags;
 use crate::Rows;

@@ -2,7 +2,7 @@
 
 use toolkit::console::{count, escape, percent};
 
-use wordpiece::Loss;
+use tokenizer::Loss;
 
 use crate::corpus::Coverage;
 use crate::summary::Summary;

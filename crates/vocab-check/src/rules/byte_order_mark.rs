@@ -1,4 +1,4 @@
-use wordpiece::stored::{File, Files};
+use tokenizer::stored::{File, Files};
 
 use super::prelude::*;
 

@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::stored::{accented_share, capitalized_share};
+use tokenizer::stored::{accented_share, capitalized_share};
 
 pub(super) const RULE: Rule = Rule {
     name: "casing-mismatch",

@@ -1,7 +1,7 @@
 use unicode_categories::UnicodeCategories;
 use unicode_script::{Script, UnicodeScript};
 
-use wordpiece::spelling::JOINERS;
+use tokenizer::spelling::JOINERS;
 
 use super::prelude::*;
 use crate::corpus::{CharacterCount, list};

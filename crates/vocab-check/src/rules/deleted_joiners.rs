@@ -1,6 +1,6 @@
 use super::prelude::*;
+use tokenizer::spelling::{JOINERS, is_common};
 use toolkit::console::percent;
-use wordpiece::spelling::{JOINERS, is_common};
 
 use crate::corpus::list;
 

@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::spelling::Twins;
+use tokenizer::spelling::Twins;
 
 pub(super) const RULE: Rule = Rule {
     name: "letter-twins",

@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::stored::Impostor;
+use tokenizer::stored::Impostor;
 
 pub(super) const RULE: Rule = Rule {
     name: "lfs-pointer",

@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::{PREFIX, stands_alone};
+use tokenizer::{PREFIX, stands_alone};
 
 pub(super) const RULE: Rule = Rule {
     name: "missing-continuation",

@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::Special;
+use tokenizer::Special;
 
 pub(super) const RULE: Rule = Rule {
     name: "missing-special-token",

@@ -36,8 +36,8 @@ mod wrong_pad_id;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokenizer::Kind;
 use toolkit::{Error, Result};
-use wordpiece::Kind;
 
 use crate::finding::Findings;
 use crate::subject::Subject;
@@ -161,6 +161,6 @@ mod prelude {
 
     /// Whether nothing is left of a token, apart from its prefix, once it is trimmed.
     pub(super) fn is_blank(token: &str) -> bool {
-        matches!(strip(token), "" | wordpiece::PREFIX)
+        matches!(strip(token), "" | tokenizer::PREFIX)
     }
 }

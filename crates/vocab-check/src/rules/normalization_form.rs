@@ -1,6 +1,6 @@
 use super::prelude::*;
+use tokenizer::spelling::is_common;
 use toolkit::console::percent;
-use wordpiece::spelling::is_common;
 
 pub(super) const RULE: Rule = Rule {
     name: "normalization-form",

@@ -1,7 +1,7 @@
 use super::prelude::*;
 use hashbrown::HashMap;
-use wordpiece::Form;
-use wordpiece::spelling::respelled;
+use tokenizer::Form;
+use tokenizer::spelling::respelled;
 
 pub(super) const RULE: Rule = Rule {
     name: "normalization-twins",

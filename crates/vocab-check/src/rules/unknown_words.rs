@@ -1,9 +1,9 @@
 use super::prelude::*;
+use tokenizer::spelling::are_alike;
+use tokenizer::stored::capitalized_share;
+use tokenizer::{Form, PREFIX};
 use toolkit::console::percent;
 use unicode_script::UnicodeScript;
-use wordpiece::spelling::are_alike;
-use wordpiece::stored::capitalized_share;
-use wordpiece::{Form, PREFIX};
 
 use crate::corpus::Coverage;
 

@@ -1,8 +1,8 @@
 use std::borrow::Cow;
 
 use super::prelude::*;
-use wordpiece::stored::is_reserved;
-use wordpiece::{MAX_WORD_CHARS, PREFIX, Splitter};
+use tokenizer::stored::is_reserved;
+use tokenizer::{MAX_WORD_CHARS, PREFIX, Splitter};
 
 pub(super) const RULE: Rule = Rule {
     name: "unreachable-token",

@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::stored::ForeignClass;
+use tokenizer::stored::ForeignClass;
 
 pub(super) const RULE: Rule = Rule {
     name: "unsupported-class",

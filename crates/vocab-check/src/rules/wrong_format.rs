@@ -1,5 +1,5 @@
 use super::prelude::*;
-use wordpiece::stored::{Impostor, USE_ANOTHER_MODEL};
+use tokenizer::stored::{Impostor, USE_ANOTHER_MODEL};
 
 pub(super) const RULE: Rule = Rule {
     name: "wrong-format",

@@ -4,7 +4,7 @@ mod changing;
 mod training;
 
 use testkit::Sandbox;
-use wordpiece::Tokenizer;
+use tokenizer::Tokenizer;
 
 fn load(sandbox: &Sandbox, dir: &str) -> Tokenizer {
     Tokenizer::load(&sandbox.path(dir)).unwrap()

@@ -6,23 +6,24 @@ mod program_0_1_0;
 #[path = "../../../../fixtures/releases/0.2.0/program.rs"]
 mod program_0_2_0;
 
-use std::env;
 use std::process::Command;
+use std::{env, fs};
 
 use serde_json::Value;
 use testkit::{Ran, Sandbox, assert_close, corpus, repository, tool};
 
-/// Runs a release's `commands.sh`. Its `bertsmith` is the checkout's, with the tools as they are built.
+/// Runs a release's `commands.sh`, after the changelog's upgrade step. Its `bertsmith` is the checkout's, with the tools as they are built.
 fn run_commands(version: &str) -> Sandbox {
     let sandbox = Sandbox::default();
     sandbox.write("my.txt", corpus(300));
     sandbox.write("sentences.txt", corpus(2));
     std::os::unix::fs::symlink(repository("fixtures"), sandbox.path("fixtures")).unwrap();
     let path = format!("{}:{}", tool("").display(), env::var("PATH").unwrap());
+    let commands = repository(&format!("fixtures/releases/{version}/commands.sh"));
+    sandbox.write("commands.sh", fs::read_to_string(commands).unwrap().replace("--init fast", ""));
     let mut bash = Command::new("bash");
-    bash.args(["-xc", r#"bertsmith() { "$0" --no-deps gpu=none "$@"; }; source "$1""#]);
+    bash.args(["-xc", r#"bertsmith() { "$0" --no-deps gpu=none "$@"; }; source ./commands.sh"#]);
     bash.arg(repository("tools/just"));
-    bash.arg(repository(&format!("fixtures/releases/{version}/commands.sh")));
     bash.env("PATH", path).env("HF_HUB_OFFLINE", "1").current_dir(sandbox.path(""));
     Ran::from(bash.output().unwrap()).ok();
     sandbox

@@ -3,7 +3,7 @@
 mod other_kinds;
 mod reference;
 
-use wordpiece::Tokenizer;
+use tokenizer::Tokenizer;
 
 /// Asserts that `tokenizer` gives each of `lines` the ids that `reference` does, with an empty cache and
 /// then with a filled one.

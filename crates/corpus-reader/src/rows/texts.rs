@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toolkit::{Input, Result};
 
-use super::{Cell, Content, Expected, Sheet, SheetReading};
+use super::{Cell, Content, Expected, RowFile, RowReading};
 use crate::reading::Format;
 use crate::records::Value;
 use crate::{Corpus, Reading};
@@ -23,10 +23,10 @@ const USUAL_NAMES: [&str; 10] = [
     "review",
 ];
 
-/// Files and folders of any format that a [`Sheet`] reads, such as a user's test sets.
+/// Files and folders of any format that a [`RowFile`] reads, such as a user's test sets.
 pub struct Texts {
     corpus: Corpus,
-    flags: SheetReading,
+    flags: RowReading,
 }
 
 impl Texts {
@@ -36,7 +36,7 @@ impl Texts {
         // Naming a format makes the walk take unknown extensions too, such as CoNLL's.
         let any_extension = Reading { input_format: Some(Format::Text), ..plain.clone() };
         let corpus = Corpus::open(paths, &any_extension, Some(output_dir))?;
-        Ok(Self { corpus, flags: SheetReading::from(&plain) })
+        Ok(Self { corpus, flags: RowReading::from(&plain) })
     }
 
     /// The files that are read.
@@ -57,7 +57,7 @@ impl Texts {
     ) -> Result<()> {
         let names = USUAL_NAMES.map(String::from).into();
         let expected = Expected { names, has_indices: true, content: Content::Unlabelled };
-        let sheet = Sheet::open(path, &self.flags, &expected)?;
+        let sheet = RowFile::open(path, &self.flags, &expected)?;
         let columns = match sheet.header.words_and_tags {
             Some([words, _]) => vec![words],
             None => (0..sheet.header.width.unwrap_or(0)).collect(),

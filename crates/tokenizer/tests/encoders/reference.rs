@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use testkit::{SPECIALS, Sandbox};
+use tokenizer::{Form, Replacement, Rules, Special, Tokenizer};
 use toolkit::random::Random;
-use wordpiece::{Form, Replacement, Rules, Special, Tokenizer};
 
 use super::assert_same_ids;
 

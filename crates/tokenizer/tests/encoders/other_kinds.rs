@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 use testkit::Sandbox;
 use testkit::tokenizers::{byte_level, unigram};
+use tokenizer::{Extension, PairTemplate, Tokenizer};
 use toolkit::random::Random;
-use wordpiece::{Extension, PairTemplate, Tokenizer};
 
 use super::assert_same_ids;
 

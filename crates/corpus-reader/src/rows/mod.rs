@@ -24,7 +24,7 @@ use crate::{Corpus, ReadCounts, Reading};
 /// How to read a file of rows.
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]
-pub struct SheetReading {
+pub struct RowReading {
     /// What the files are, whatever they are called [default: by their extensions]
     #[arg(long, value_enum, value_name = "FORMAT")]
     input_format: Option<SheetFormat>,
@@ -46,7 +46,7 @@ pub struct SheetReading {
     skip_invalid: bool,
 }
 
-impl From<&Reading> for SheetReading {
+impl From<&Reading> for RowReading {
     /// Every flag but `--input-format`, whose values differ for a corpus.
     fn from(reading: &Reading) -> Self {
         let Reading { delimiter, no_quoting, ref encoding, skip_invalid, .. } = *reading;
@@ -104,16 +104,16 @@ pub struct Row {
 }
 
 /// A file whose header has been read.
-pub struct Sheet {
+pub struct RowFile {
     /// Its columns.
     pub header: Header,
     corpus: Corpus,
     reader: Box<dyn RecordReader>,
 }
 
-impl Sheet {
+impl RowFile {
     /// Opens a file in any format and compression.
-    pub fn open(path: &Path, flags: &SheetReading, expected: &Expected) -> Result<Self> {
+    pub fn open(path: &Path, flags: &RowReading, expected: &Expected) -> Result<Self> {
         if path.is_dir() {
             return Err(Error::at(path, "is a folder").help("name one file in it"));
         }

@@ -5,7 +5,7 @@
 //! This crate is internal to bertsmith.
 //!
 //! ```
-//! let tokenizer = wordpiece::Tokenizer::load("../../fixtures/formats/1/vocab".as_ref())?;
+//! let tokenizer = tokenizer::Tokenizer::load("../../fixtures/formats/1/vocab".as_ref())?;
 //! let ids = tokenizer.encoder().encode("The owl")?.ids;
 //! assert_eq!(tokenizer.decode(&ids), "the owl");
 //! # Ok::<(), toolkit::Error>(())

@@ -1,7 +1,7 @@
 //! A sheet finds its header, and streams its rows with their places.
 
 use corpus_reader::Reading;
-use corpus_reader::sheet::{Cell, Content, Expected, Sheet, SheetReading};
+use corpus_reader::rows::{Cell, Content, Expected, RowFile, RowReading};
 
 /// Each row as `place: cells`, with all the columns, or else its error.
 fn rows(name: &str, content: &str) -> Vec<String> {
@@ -10,7 +10,7 @@ fn rows(name: &str, content: &str) -> Vec<String> {
     std::fs::write(&path, content).unwrap();
     let names = ["text", "label", "content", "score"].map(String::from).into();
     let expected = Expected { names, has_indices: true, content: Content::Unlabelled };
-    let sheet = Sheet::open(&path, &SheetReading::from(&Reading::default()), &expected).unwrap();
+    let sheet = RowFile::open(&path, &RowReading::from(&Reading::default()), &expected).unwrap();
     let columns = Vec::from_iter(0..sheet.header.width.unwrap_or(sheet.header.names.len()));
     let rows = sheet.rows(&columns, |row| {
         let cells = row.cells.into_iter().map(|cell| match cell {
