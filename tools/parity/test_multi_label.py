@@ -96,7 +96,9 @@ def test_metrics_and_the_pipelines_answers(vocab, tmp_path):
     expected, predicted = inputs["labels"].numpy(), (model(**inputs).logits > 0).numpy()
     scores = report["exported"]["validation"]
     assert report["metric"] == "micro_f1"
-    assert 0 < report["score"] == pytest.approx(metrics.f1_score(expected, predicted, average="micro"))
+    assert (
+        0 < report["score"] == pytest.approx(metrics.f1_score(expected, predicted, average="micro"))
+    )
     assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(expected, predicted))
     by_label = metrics.f1_score(expected, predicted, average=None)
     assert [scores["labels"][label]["f1"] for label in labels] == pytest.approx(by_label)
