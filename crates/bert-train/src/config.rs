@@ -1,15 +1,13 @@
 //! A run's settings, with every default filled in. They are stored as `settings` in
 //! `trainer_state.json`, and a resumed run takes from there whatever its flags leave out.
 
-use std::collections::BTreeSet;
-
 use bert_model::Config;
 use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use toolkit::{Error, Manifest, Result};
+use toolkit::{Error, Result};
 
 use crate::schedule::intervals::Every;
 use crate::schedule::{Length, Schedule, Scheduler, Warmup};
@@ -172,30 +170,4 @@ pub enum EvalStrategy {
     No,
     Steps,
     Epoch,
-}
-
-/// Each setting and input in which a `wanted` run differs from a `stored` one, in words. The settings
-/// with the `ignored` keys may differ.
-pub fn differences<S: Serialize, C>(
-    stored: &Manifest<S, C>,
-    wanted: &Manifest<S, C>,
-    ignored: &[&str],
-) -> Vec<String> {
-    let [old, new] = [stored, wanted].map(|run| json!(run.settings));
-    // A setting that is not used may be left out of either.
-    let keys = [&old, &new].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
-    let keys = BTreeSet::from_iter(keys.filter(|key| !ignored.contains(&key.as_str())));
-    let show = |value: &Value| if value.is_null() { "not set".into() } else { value.to_string() };
-    let settings = keys.into_iter().filter(|&key| old[key] != new[key]).map(|key| {
-        format!("{} was {} and is {}", key.replace('_', "-"), show(&old[key]), show(&new[key]))
-    });
-    let names =
-        BTreeSet::from_iter(stored.inputs.iter().chain(&wanted.inputs).map(|input| &input.name));
-    let has_changed = |name: &&String| {
-        let [old, new] =
-            [stored, wanted].map(|run| run.inputs.iter().filter(|input| input.name == **name));
-        !old.eq(new)
-    };
-    let inputs = names.into_iter().filter(has_changed).map(|name| format!("{name} has changed"));
-    settings.chain(inputs).collect()
 }

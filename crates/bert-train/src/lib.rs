@@ -32,11 +32,12 @@ mod task;
 mod totals;
 mod trainer;
 
+pub use crate::checkpoint::resume::require_same_run;
 pub use crate::checkpoint::store::remove_run;
 pub use crate::checkpoint::{MODEL_FILES, stored_run};
 pub use crate::config::{
     BatchSplit, EvalStrategy, Execution, ModelShape, OptimizerConfig, OptimizerKind, RunConfig,
-    TaskKeys, differences,
+    TaskKeys,
 };
 pub use crate::distributed::Ranks;
 pub use crate::distributed::launcher::local_rank;

@@ -1,4 +1,4 @@
-//! `check-model`: for the justfile, refuses what a later step could not load, before any work.
+//! `check-model`: for `bertsmith`, refuses what a later step could not load, before any work.
 
 use std::path::PathBuf;
 

@@ -26,7 +26,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = parse::within(1_usize, 1 << 23))]
     top_k: usize,
 
-    /// For the justfile: instead of TEXT, hide a word in a few sentences from these shards
+    /// For `bertsmith`: instead of TEXT, hide a word in a few sentences from these shards
     #[arg(long, value_name = "DIR", conflicts_with = "texts", hide = true)]
     examples_from: Option<PathBuf>,
 

@@ -70,7 +70,7 @@ enum Command {
     /// Compare a device's results with the CPU's, and time its kernels
     #[command(after_help = "Example:\n  burn-bert-mlm check-device --device cuda")]
     CheckDevice(check_device::Flags),
-    /// For the justfile: fail if a model or a tokenizer is of a kind that cannot be loaded
+    /// For `bertsmith`: fail if a model or a tokenizer is of a kind that cannot be loaded
     #[command(hide = true)]
     CheckModel(check_model::Flags),
 }

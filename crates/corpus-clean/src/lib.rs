@@ -68,6 +68,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         migrations::warn_of_older_rules(&manifest.counts, output.path());
         return Ok(outcome(&manifest, &output, "up to date: "));
     }
+    output.require_replaceable(&cli.settings, &inputs, given)?;
 
     let mut files = [output.create(KEPT)?, output.create(REMOVED)?];
     let steps = Step::value_variants().iter().filter(|&&step| cli.runs(step));

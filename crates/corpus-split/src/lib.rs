@@ -79,6 +79,7 @@ pub fn run(Cli { inputs, output_dir, settings, threads }: Cli, given: &Given) ->
     if let Some(manifest) = output.up_to_date(&settings, &inputs)? {
         return Ok(report(&manifest, &output, "up to date: "));
     }
+    output.require_replaceable(&settings, &inputs, given)?;
 
     let (mut counts, mut files) = split_within_limit(&corpus, &settings, &output)?;
     files.values_mut().try_for_each(NewFile::write_out)?;

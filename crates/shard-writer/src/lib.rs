@@ -83,6 +83,7 @@ pub fn run(
         let params = files::read_json(&output_dir.join(FORMAT.manifest))?;
         return Ok(report(&params, &output_dir, "up to date: "));
     }
+    output.require_replaceable(&settings, &inputs, given)?;
 
     let hub_id = repository.hub_commit().map_or(".", |(id, _)| id);
     let job = Job { corpus, tokenizer, hub_id, settings, layout, inputs, threads };

@@ -14,7 +14,7 @@ pub fn checkpoint_step(name: &str) -> Option<u64> {
 }
 
 /// The checkpoint with the highest step in a run's output folder.
-pub(crate) fn newest_checkpoint(dir: &Path) -> Result<Option<PathBuf>> {
+pub fn newest_checkpoint(dir: &Path) -> Result<Option<PathBuf>> {
     let mut by_step = BTreeMap::new();
     for path in files::list(dir)? {
         if let Some(step) = path.file_name().and_then(|name| checkpoint_step(name.to_str()?))

@@ -1,16 +1,17 @@
 //! The frame around every command: shared flags, the recipe file, printing and the exit status.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser, value_parser};
 use clap_complete::Shell;
 use serde::Serialize;
 
 use crate::recipe::Recipe;
-use crate::{Error, Result, console, parse};
+use crate::{Error, Result, console, flags, parse};
 
 /// What a command found, for people and for `--json`.
 pub struct Outcome {
@@ -71,7 +72,8 @@ pub struct Given {
     /// Their names without the leading dashes.
     typed: Vec<String>,
     json: bool,
-    recipe: Option<PathBuf>,
+    /// The advice of `--if-outdated`.
+    pub(crate) if_outdated: Option<String>,
 }
 
 impl Given {
@@ -82,7 +84,7 @@ impl Given {
         Self {
             typed: typed.map(|id| id.replace('_', "-")).collect(),
             json: matches.get_flag("json"),
-            recipe: matches.get_one("config").cloned(),
+            if_outdated: matches.get_one("if-outdated").cloned(),
         }
     }
 
@@ -101,10 +103,7 @@ impl Given {
         self.json
     }
 
-    /// The file of `--config`.
-    pub fn recipe(&self) -> Option<&Path> {
-        self.recipe.as_deref()
-    }
+    
 }
 
 /// A tool's own arguments, with the flags that all tools share.
@@ -116,20 +115,32 @@ pub fn command<Cli: Parser>() -> Command {
             .value_name("RECIPE.toml")
             .value_parser(value_parser!(PathBuf))
             .help("Take defaults from this tool's table in a recipe file; flags win"),
+        shared("unset")
+            .value_name("KEY")
+            .action(ArgAction::Append)
+            .help("Ignore this key of the recipe, as to turn a switch off; repeatable"),
         switch("json", "Print the result as one JSON value"),
         switch("quiet", "Show no progress"),
         shared("completions")
             .value_name("SHELL")
             .value_parser(value_parser!(Shell))
             .help("Print a script that completes the flags in a shell"),
-        switch("check-config", "Only check this tool's table in the recipe file").hide(true),
+        // The rest are for `bertsmith`.
+        switch("check-config", "Only check the flags and this tool's table in the recipe").hide(true),
+        switch("describe-flags", "Only print the flags as JSON").hide(true),
+        shared("if-outdated")
+            .value_name("ADVICE")
+            .hide(true)
+            .help("Fail with this advice rather than replace a result that differs"),
     ])
 }
 
 /// Runs a tool: 0 when done, 1 for findings, 2 when it could not do the job.
 pub fn main<Cli: Parser>(tool: impl FnOnce(Cli, &Given) -> Result<Outcome>) -> ExitCode {
     let outcome = run(tool).unwrap_or_else(|error| Outcome::printed().with_failures(vec![error]));
-    outcome.failures.iter().for_each(console::report);
+    for failure in &outcome.failures {
+        if failure.is_interruption { console::announce(failure) } else { console::report(failure) }
+    }
     ExitCode::from(if outcome.failures.is_empty() { outcome.findings.into() } else { 2 })
 }
 
@@ -138,15 +149,22 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli, &Given) -> Result<Outcome>) -> Result
     // The recipe may supply required arguments, so the first pass must not insist on them.
     let first_pass = command.clone().ignore_errors(true).get_matches();
     if let Some(path) = first_pass.get_one::<PathBuf>("config") {
-        command = Recipe::read(path, command.get_name())?.apply(command, &first_pass)?;
+        let unset = first_pass.get_many::<String>("unset").into_iter().flatten();
+        let recipe = Recipe::read(path, command.get_name())?.without(unset);
+        command = recipe.apply(command, &first_pass)?;
     }
-    if first_pass.value_source("check-config") == Some(ValueSource::CommandLine) {
-        return Ok(Outcome::printed());
+    let has = |switch| first_pass.value_source(switch) == Some(ValueSource::CommandLine);
+    if has("describe-flags") {
+        return console::print(&console::json(&flags::describe(command))).map(|_| Outcome::printed());
     }
     if let Some(&shell) = first_pass.get_one::<Shell>("completions") {
         return console::print(&completions(shell, command)).map(|_| Outcome::printed());
     }
-    let matches = command.try_get_matches().unwrap_or_else(|error| {
+    let matches = command.try_get_matches();
+    if has("check-config") && matches.as_ref().err().is_none_or(is_only_incomplete) {
+        return Ok(Outcome::printed());
+    }
+    let matches = matches.unwrap_or_else(|error| {
         if !error.use_stderr() {
             error.exit();
         }
@@ -158,14 +176,20 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli, &Given) -> Result<Outcome>) -> Result
     let given = Given::new(&matches);
     let outcome =
         tool(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), &given)?;
-    let text = if given.json { &outcome.json } else { &outcome.text };
+    let text =
+        if given.json { outcome.json.clone() } else { console::wrapped(&outcome.text, std::io::stdout()) };
     if !text.is_empty() {
         console::print(text.trim_end())?;
     }
     Ok(outcome)
 }
 
-fn completions(shell: Shell, mut command: Command) -> String {
+fn is_only_incomplete(error: &clap::Error) -> bool {
+    matches!(error.kind(), ErrorKind::MissingRequiredArgument | ErrorKind::MissingSubcommand)
+}
+
+/// A script that completes the flags of `command` in a shell.
+pub fn completions(shell: Shell, mut command: Command) -> String {
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     // For bash, `clap_complete` loses the subcommands of a name with a dash.
     let stand_in = if shell == Shell::Bash { name.replace('-', "_") } else { name.clone() };

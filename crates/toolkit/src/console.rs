@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::MultiProgress;
 use serde::Serialize;
+use terminal_size::{Width, terminal_size_of};
+use textwrap::WordSplitter;
 use unicode_categories::UnicodeCategories;
 
 use crate::{Error, Result, advice};
@@ -17,7 +20,8 @@ static QUIET: AtomicBool = AtomicBool::new(true);
 static SILENT: AtomicBool = AtomicBool::new(true);
 pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-pub(crate) fn configure(quiet: bool) {
+/// Turns messages on, and with `quiet` only the warnings.
+pub fn configure(quiet: bool) {
     QUIET.store(quiet, Ordering::Relaxed);
     SILENT.store(false, Ordering::Relaxed);
 }
@@ -53,7 +57,29 @@ pub fn report(error: impl Display) {
     to_stderr(format_args!("error: {message}{}", advice::rerun_caveat(&message)));
 }
 
+/// Prints an [`Error`] that is no fault, such as an interruption.
+pub(crate) fn announce(error: &Error) {
+    let message = error.to_string();
+    to_stderr(format_args!("{message}{}", advice::rerun_caveat(&message)));
+}
+
+/// On a terminal, `text` with its long lines broken between words. A line with a tab is data, and stays whole.
+pub fn wrapped(text: &str, stream: impl AsFd) -> String {
+    let Some((Width(width), _)) = terminal_size_of(stream) else { return text.into() };
+    let wrap = |line: &str| {
+        if line.contains('\t') {
+            return line.into();
+        }
+        let indent = " ".repeat(line.len() - line.trim_start_matches(' ').len() + 2);
+        let options = textwrap::Options::new(width.into()).subsequent_indent(&indent);
+        // A flag or a path must stay in one piece to be copied.
+        textwrap::fill(line, options.break_words(false).word_splitter(WordSplitter::NoHyphenation))
+    };
+    Vec::from_iter(text.split('\n').map(wrap)).join("\n")
+}
+
 pub(crate) fn to_stderr(line: impl Display) {
+    let line = wrapped(&line.to_string(), std::io::stderr());
     // A closed standard error must not end a run.
     BARS.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
 }

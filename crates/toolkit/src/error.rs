@@ -18,6 +18,7 @@ pub struct Error {
     cause: String,
     help: Option<String>,
     pub(crate) is_disk_full: bool,
+    pub(crate) is_interruption: bool,
 }
 
 // The libraries for users pass this type on, but not the making of one.
@@ -25,7 +26,12 @@ pub struct Error {
 impl Error {
     /// An error that concerns no particular file.
     pub fn new(cause: impl fmt::Display) -> Self {
-        Self { path: None, line: None, cause: cause.to_string(), help: None, is_disk_full: false }
+        Self { path: None, line: None, cause: cause.to_string(), help: None, is_disk_full: false, is_interruption: false }
+    }
+
+    /// A stop that the user asked for, as with Ctrl-C. It is not printed as an error.
+    pub fn interruption(message: impl fmt::Display) -> Self {
+        Self { is_interruption: true, ..Self::new(message) }
     }
 
     /// An error in the file or folder at `path`.

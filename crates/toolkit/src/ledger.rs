@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, TryLockError};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::{At, Digest, Error, Result, files};
 
@@ -31,6 +32,30 @@ fn digest_line(line: &str) -> Option<(&str, &str, Digest)> {
     Some((manifest, parts.next()?, digest))
 }
 
+/// Locks the ledger in `dir`, which also marks the folder as output, until the file is dropped.
+pub fn lock_folder(dir: &Path) -> Result<File> {
+    let mut options = File::options();
+    let file = options.read(true).write(true).create(true).truncate(false).open(dir.join(FILE));
+    let file = file.map_err(|error| files::write_error(dir, error))?;
+    // `is_being_written` holds the lock for an instant, which must not stop a run from starting.
+    for _ in 0..5 {
+        // Any other failure is a file system without locks, which is no reason to refuse the job.
+        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            return Ok(file);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Err(Error::at(dir, "another run is writing to this folder")
+        .help("wait for it, or choose another --output-dir (or `out=`)"))
+}
+
+/// Whether a live process has locked `dir` to write there.
+pub fn is_being_written(dir: &Path) -> Result<bool> {
+    let path = dir.join(FILE);
+    let file = files::if_present(&path, File::open(&path))?;
+    Ok(file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))))
+}
+
 /// One tool's part of a ledger, which this process has locked.
 pub(crate) struct Ledger {
     path: PathBuf,
@@ -49,13 +74,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn lock(dir: &Path, manifest: &'static str) -> Result<Self> {
         let path = dir.join(FILE);
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
-        let mut file = file.map_err(|error| files::write_error(dir, error))?;
-        // Any other failure is a file system without locks, which is no reason to refuse the job.
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Err(Error::at(dir, "another run is writing to this folder")
-                .help("wait for it, or choose another --output-dir"));
-        }
+        let mut file = lock_folder(dir)?;
         let mut stored = String::new();
         file.read_to_string(&mut stored).at(&path)?;
         let (mut owned, mut written, mut other_lines) =

@@ -25,6 +25,7 @@ mod cli;
 pub mod console;
 mod error;
 pub mod files;
+pub mod flags;
 mod format;
 #[cfg(feature = "hub")]
 mod hub;
@@ -40,12 +41,13 @@ pub mod random;
 mod recipe;
 mod repository;
 
-pub use checkpoints::{CHECKPOINT_PREFIX, checkpoint_step};
-pub use cli::{Given, Outcome, Threads, command, main};
+pub use checkpoints::{CHECKPOINT_PREFIX, checkpoint_step, newest_checkpoint};
+pub use cli::{Given, Outcome, Threads, command, completions, main};
 pub use error::{At, Error, Result};
 pub use format::Format;
 pub use in_use::InUse;
-pub use manifest::{Digest, Input, Manifest};
+pub use ledger::{is_being_written, lock_folder};
+pub use manifest::{Digest, Input, Manifest, differences};
 pub use output::{OutputDir, holds_only_output, is_output_dir, require_finished};
 pub use parallel::ordered_map;
 pub use progress::Progress;

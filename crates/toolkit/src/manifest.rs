@@ -1,11 +1,12 @@
 //! Manifests: what a tool was given and what it wrote, by content hash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use crate::{At, Result, files};
 
@@ -91,4 +92,37 @@ impl<Settings, Counts> Manifest<Settings, Counts> {
         }
         Ok(true)
     }
+}
+
+/// Each setting and input in which a `wanted` result differs from a `stored` one, in words. The settings
+/// with the `ignored` keys may differ.
+pub fn differences<S: Serialize, C>(
+    stored: &Manifest<S, C>,
+    wanted: &Manifest<S, C>,
+    ignored: &[&str],
+) -> Vec<String> {
+    let settings = changed_settings(&json!(stored.settings), &json!(wanted.settings), ignored);
+    let names =
+        BTreeSet::from_iter(stored.inputs.iter().chain(&wanted.inputs).map(|input| &input.name));
+    let inputs = names.into_iter().filter_map(|name| {
+        let [old, new] = [stored, wanted]
+            .map(|run| Vec::from_iter(run.inputs.iter().filter(|input| input.name == *name)));
+        (old != new).then(|| format!("{name} has changed"))
+    });
+    settings.into_iter().chain(inputs).collect()
+}
+
+fn changed_settings(old: &Value, new: &Value, ignored: &[&str]) -> Vec<String> {
+    // A setting that is not used may be left out of either.
+    let keys = [old, new].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+    let keys = BTreeSet::from_iter(keys.filter(|key| !ignored.contains(&key.as_str())));
+    let show = |value: &Value| if value.is_null() { "not set".into() } else { value.to_string() };
+    let changes = keys.into_iter().filter(|&key| old[key] != new[key]).flat_map(|key| {
+        let (old, new) = (&old[key], &new[key]);
+        if old.is_object() && new.is_object() {
+            return changed_settings(old, new, &[]);
+        }
+        vec![format!("{} was {} and is {}", key.replace('_', "-"), show(old), show(new))]
+    });
+    changes.collect()
 }

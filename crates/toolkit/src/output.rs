@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoints::newest_checkpoint;
 use crate::files::{NewFile, Stamp};
 use crate::format::require_known_output;
 use crate::ledger::{self, Ledger, entries};
-use crate::{At, Digest, Error, Format, InUse, Input, Manifest, Result, files, permissions};
+use crate::{At, Digest, Error, Format, Given, InUse, Input, Manifest, Result, differences, files, permissions};
 
 /// Whether all that is visible in `dir` was written by our tools.
 pub fn holds_only_output(dir: &Path) -> bool {
@@ -106,6 +106,22 @@ impl OutputDir {
             Some(last) if last.is_intact(&self.dir)? => Ok(Some(last)),
             _ => Ok(None),
         }
+    }
+
+    /// Under `--if-outdated`, fails if the folder holds the result of other settings or inputs.
+    pub fn require_replaceable<S>(&self, settings: &S, inputs: &[Input], given: &Given) -> Result<()>
+    where
+        S: Clone + Serialize + DeserializeOwned,
+    {
+        let Some(advice) = &given.if_outdated else { return Ok(()) };
+        let path = self.dir.join(self.format.manifest);
+        let Some(last) = files::find_json::<Manifest<S, IgnoredAny>>(&path)? else { return Ok(()) };
+        let wanted = Manifest { settings: settings.clone(), inputs: inputs.into(), ..last.clone() };
+        let changes = differences(&last, &wanted, &[]);
+        if changes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::at(&self.dir, format!("would be replaced: {}", changes.join("; "))).help(advice))
     }
 
     /// Whether the folder holds a finished result.

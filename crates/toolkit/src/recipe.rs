@@ -1,5 +1,5 @@
 //! Recipe files: one TOML table per tool, whose keys become the defaults of that tool's flags,
-//! and a list of sources for the justfile.
+//! and a list of sources for `bertsmith`.
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use toml::de::{DeTable, Deserializer};
 use toml::{Spanned, Value};
 
+use crate::flags::conflict;
 use crate::{At, Error, Result, files};
 
 const TOOLS: [&str; 7] = [
@@ -123,6 +124,19 @@ impl Recipe {
         self.entries.iter().find(|entry| entry.key == key).map_or(&[], |entry| &entry.values)
     }
 
+    /// Each key with its values.
+    pub fn keys(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.entries.iter().map(|entry| (entry.key.as_str(), &entry.values[..]))
+    }
+
+    /// The same table without these keys.
+    pub(crate) fn without<'a>(mut self, keys: impl Iterator<Item = &'a String>) -> Self {
+        for key in keys {
+            self.entries.retain(|entry| entry.key != key.replace('_', "-"));
+        }
+        self
+    }
+
     /// Makes the table the defaults of `command`. A subcommand takes the keys that it knows.
     pub(crate) fn apply(&self, command: Command, given: &ArgMatches) -> Result<Command> {
         let all = command.get_subcommands().chain([&command]).flat_map(Command::get_arguments);
@@ -160,9 +174,7 @@ impl Recipe {
             let Some(arg) = command.get_arguments().find(|arg| key_of(arg) == entry.key) else {
                 continue;
             };
-            let excludes = |a: &Arg, b: &Arg| command.get_arg_conflicts_with(a).contains(&b);
-            let rivals =
-                || command.get_arguments().filter(|b| excludes(arg, b) || excludes(b, arg));
+            let rivals = || command.get_arguments().filter(|other| conflict(&command, arg, other));
             if let Some(rival) = rivals().find(|rival| !self.value(&key_of(rival)).is_empty()) {
                 let cause = format!("cannot be used with {}", key_of(rival));
                 return Err(self.error(entry, &cause).help("remove one"));

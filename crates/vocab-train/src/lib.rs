@@ -130,6 +130,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         let stored_rules = stored.as_ref().and_then(Tokenizer::rules);
         return Ok(report(&manifest, stored_rules, output_dir, "up to date: "));
     }
+    output.require_replaceable(&settings, &inputs, given)?;
 
     let words = match base {
         None => lowercase::count_words(&corpus, &mut rules, settings.max_words, threads)?,

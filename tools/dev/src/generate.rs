@@ -24,6 +24,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
         ("split", corpus_split::schema()),
         ("vocab_manifest", vocab_train::schema()),
         ("data_params", shard_writer::schema()),
+("bertsmith-status", bertsmith::status_schema()),
     ];
     let schemas = [vocab_check::schemas(), hdf5_loader::schemas(), burn_bert_mlm::schemas()];
     let schemas = single.into_iter().chain(schemas.concat());
@@ -86,7 +87,7 @@ fn recipe_schema(tools: &[Command]) -> Value {
         (tool.get_name().to_owned(), object(keys.collect()))
     };
     let mut schema = object(tools.iter().map(table).collect());
-    schema["properties"]["sources"] = recipe_step::sources_schema().into();
+    schema["properties"]["sources"] = bertsmith::sources_schema().into();
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     schema["title"] = "Recipe".into();
     schema

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bert_infer::{Precision, save_tokenizer};
 use bert_model::{CONFIG_FILE, Head, Model, WEIGHTS_FILE};
-use bert_train::{MODEL_FILES, differences, remove_run};
+use bert_train::{MODEL_FILES, remove_run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenizer::Tokenizer;
@@ -78,7 +78,7 @@ impl Journal {
 
     /// Fails, naming every difference, unless `wanted` is the same job.
     fn require_continued_by(&self, wanted: &Self, dir: &Path) -> Result<()> {
-        let changes = differences(&self.manifest, &wanted.manifest, &["defaults"]);
+        let changes = toolkit::differences(&self.manifest, &wanted.manifest, &["defaults"]);
         if changes.is_empty() {
             return Ok(());
         }

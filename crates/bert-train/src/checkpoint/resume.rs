@@ -4,11 +4,11 @@ use std::path::Path;
 
 use bert_model::WEIGHTS_FILE;
 use serde::{Deserialize, Serialize};
-use toolkit::{Digest, Error, Result, files};
+use toolkit::{Digest, Error, Result, differences, files};
 
 use super::store::Store;
 use super::{START_AGAIN, history};
-use crate::config::{Execution, differences};
+use crate::config::Execution;
 use crate::job::Job;
 use crate::schedule::Length;
 use crate::state::State;
@@ -59,7 +59,7 @@ impl ResumePoint {
 }
 
 /// Fails, naming every difference, unless `wanted` is the `stored` run or a longer one.
-fn require_same_run(stored: &State, wanted: &State, dir: &Path) -> Result<()> {
+pub fn require_same_run(stored: &State, wanted: &State, dir: &Path) -> Result<()> {
     let mut changes = differences(&stored.manifest, &wanted.manifest, &["execution"]);
     let is_no_shorter = match (stored.length, wanted.length) {
         (Length::MaxSteps(old), Length::MaxSteps(new)) => new >= old,

@@ -81,7 +81,7 @@ impl Trainer<'_> {
         let mut steps = 0;
         while steps < min_steps || self.job.ranks.any(started.elapsed().as_secs_f64() < seconds) {
             if self.job.ranks.any(self.interrupted.load(Ordering::Relaxed)) {
-                return Err(self.job.ranks.together(Error::new("interrupted")));
+                return Err(self.job.ranks.together(Error::interruption("interrupted")));
             }
             self.state.manifest.counts.rows = rows;
             self.step()?;

@@ -36,6 +36,10 @@ pub(crate) struct Flags {
     #[arg(long)]
     pub(super) dry_run: bool,
 
+    /// For `bertsmith`: only fail if the run in the output folder could not go on with these flags
+    #[arg(long, hide = true)]
+    pub(super) check_resume: bool,
+
     /// Decides the initial weights, the order, the masks and dropout [default: 42]
     #[arg(long, value_name = "N")]
     pub(super) seed: Option<u64>,

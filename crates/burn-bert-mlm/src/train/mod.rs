@@ -13,7 +13,7 @@ use bert_infer::Hardware;
 use bert_tasks::mlm::plateau::warn_if_worse_than_guessing;
 use bert_tasks::pretraining::sizing::RunLength;
 use bert_tasks::pretraining::{InputPaths, Inputs, Pretraining};
-use bert_train::{Job, Length, Ranks, State, SteeringRequest, Task, TaskKeys, dry_run, stored_run};
+use bert_train::{Job, Length, Ranks, State, SteeringRequest, Task, TaskKeys, dry_run, require_same_run, stored_run};
 use toolkit::{Given, InUse, Outcome, Result, console};
 
 pub(crate) use self::flags::{EXAMPLE, Flags};
@@ -52,6 +52,10 @@ pub(crate) fn run(
     run.hub_commits = task.inputs.commits.clone();
     run.task_state = TaskKeys::of(&task_state);
     ranks.require_same(&run, "their data or settings")?;
+    if flags.check_resume {
+        let is_same = stored.map_or(Ok(()), |stored| require_same_run(&stored, &run, dir));
+        return is_same.map(|()| Outcome::printed()).map_err(|error| ranks.together(error));
+    }
     warn_of_idle_cards(flags, ranks, hardware);
     let job = Job {
         run,

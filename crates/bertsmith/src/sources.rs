@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toolkit::{Error, Recipe, Result, files};
 
-use crate::{Chain, if_set};
+use crate::chain::Chain;
+use crate::installation;
+use crate::settings::Table;
 
 /// The tasks whose sources are tables of pairs.
 const PAIR_TASKS: [&str; 2] = ["relevance", "ranking"];
@@ -63,23 +65,35 @@ impl Source {
     }
 }
 
+/// Whether no setting and no recipe names a corpus, so that the sample stands in.
+pub(crate) fn is_sample(chain: &Chain) -> Result<bool> {
+    Ok(chain.own("corpus").is_none() && listed(chain)?.is_empty())
+}
+
+/// A recipe whose name starts with `mixture` turns that setting on.
+pub(crate) fn is_mixture(chain: &Chain) -> bool {
+    match chain.settings.get(Table::Own, "mixture") {
+        Some(_) => chain.is_on("mixture"),
+        None => name_of(&chain.recipe_file).to_string_lossy().starts_with("mixture"),
+    }
+}
+
 /// `corpus=` wins over the recipe's list, as a flag does over a key.
 pub(crate) fn of(chain: &Chain) -> Result<Vec<Source>> {
     let listed = listed(chain)?;
     if !listed.is_empty() {
         return Ok(listed);
     }
-    let variables = &chain.variables;
-    let corpus =
-        PathBuf::from(if_set(&variables.corpus).unwrap_or(variables.default_corpus.clone()));
-    if !variables.mixture {
+    let sample = if is_mixture(chain) { "fixtures/mixture" } else { "fixtures/corpus.txt" };
+    let corpus = chain.own("corpus").map_or_else(|| installation::file(sample), PathBuf::from);
+    if !is_mixture(chain) {
         return Ok(vec![Source::text(PathBuf::new(), corpus)]);
     }
     if !corpus.is_dir() {
         return Ok(vec![by_convention(corpus)]);
     }
     let mut entries = entries(&corpus)?;
-    if let Ok(out) = variables.out.canonicalize() {
+    if let Ok(out) = chain.folder.path.canonicalize() {
         entries.retain(|entry| !entry.canonicalize().is_ok_and(|entry| entry == out));
     }
     if entries.is_empty() {
@@ -93,15 +107,46 @@ pub(crate) fn of(chain: &Chain) -> Result<Vec<Source>> {
 /// The recipe's sources, unless `corpus=` sets them aside.
 pub(crate) fn listed(chain: &Chain) -> Result<Vec<Source>> {
     let mut sources: Vec<Source> = Vec::new();
-    if !chain.variables.corpus.is_empty() {
+    if chain.own("corpus").is_some() {
         return Ok(sources);
     }
-    for (listed, line) in Recipe::sources::<Listed>(chain.recipe)? {
-        let source =
-            checked(listed, &sources).map_err(|cause| Error::at(chain.recipe, cause).line(line))?;
-        sources.push(source);
+    for (mut listed, line) in Recipe::sources::<Listed>(&chain.recipe_file)? {
+        listed.path = chain.recipe_path(&listed.path);
+        listed.validation = listed.validation.map(|path| chain.recipe_path(&path));
+        let source = checked(listed, &sources);
+        sources.push(source.map_err(|cause| Error::at(&chain.recipe_file, cause).line(line))?);
     }
     Ok(sources)
+}
+
+/// Fails if there is nothing at `path`. For a dataset on the Hub, the error has the command that fetches it.
+pub(crate) fn require_present(path: &Path) -> Result<()> {
+    if files::exists(path)? {
+        return Ok(());
+    }
+    let help = match hub_dataset(&path.to_string_lossy()) {
+        Some((owner, name)) => format!(
+            "if it is a dataset on the Hugging Face Hub, fetch it with `hf download {owner}/{name} \
+             --repo-type dataset --local-dir {name}`, and give corpus={name}; `pip install \
+             huggingface_hub` brings `hf`, and its --include chooses one language or split"
+        ),
+        None => "check the path".into(),
+    };
+    Err(Error::at(path, "No such file or directory").help(help))
+}
+
+/// The owner and the name in a dataset's id or address, unless it is more likely a mistyped path.
+fn hub_dataset(text: &str) -> Option<(&str, &str)> {
+    let in_address = text.split_once("datasets/").filter(|(start, _)| start.contains("://"));
+    let mut parts = in_address.map_or(text, |(_, id)| id).split('/');
+    let (owner, name) = (parts.next()?, parts.next()?);
+    let is_name = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let is_file = name.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
+    let is_path = parts.next().is_some() || is_file || Path::new(owner).exists();
+    (is_name(owner) && is_name(name) && (in_address.is_some() || !is_path)).then_some((owner, name))
 }
 
 fn checked(listed: Listed, earlier: &[Source]) -> Result<Source, String> {

@@ -1,0 +1,82 @@
+//! `finetune`, `predict` and `fill-mask`, on the folder's model unless `model=` names another.
+
+use std::path::PathBuf;
+
+use toolkit::{Error, Format, Result, console, is_being_written};
+
+use crate::Step;
+use crate::chain::Chain;
+use crate::settings::Table;
+use crate::tool::Tool;
+
+const MODEL: &str = "model-name-or-path";
+
+/// Where `finetune` writes.
+pub(crate) fn output_dir(chain: &Chain) -> PathBuf {
+    let given = chain.value(Table::Finetune, "output-dir");
+    given.map_or_else(|| chain.folder.path.join("finetuned"), PathBuf::from)
+}
+
+/// Fails if `finetune` has no labelled file, before anything is remembered.
+pub(crate) fn check_inputs(chain: &Chain) -> Result<()> {
+    if chain.value(Table::Finetune, "train-file").is_some() {
+        return Ok(());
+    }
+    Err(Error::new("finetune needs a file of labelled rows")
+        .help(format!("name it, as in `{}`", chain.command("finetune train.csv dev.csv"))))
+}
+
+pub(crate) fn finetune(chain: &Chain) -> Step {
+    let tool = with_model(chain, Table::Finetune, || {
+        if chain.folder.model().join(Format::MODEL.manifest).is_file() {
+            return Ok(chain.folder.model());
+        }
+        Err(no_model(chain, "finished model", "train")?)
+    })?;
+    let tool = tool.flag("output-dir", output_dir(chain));
+    tool.switch("overwrite-output-dir", chain.is_on("overwrite")).run()?;
+    console::note(format_args!("to use it: {}", chain.command("predict 'A text.'")));
+    Ok(())
+}
+
+pub(crate) fn predict(chain: &Chain, texts: &[String]) -> Step {
+    let tool = with_model(chain, Table::Predict, || {
+        let dir = output_dir(chain);
+        if dir.is_dir() { Ok(dir) } else { Err(no_model(chain, "finetuned model", "finetune")?) }
+    })?;
+    tool.inputs(texts).run()
+}
+
+/// An unfinished run fills masks with its newest checkpoint.
+pub(crate) fn fill_mask(chain: &Chain, texts: &[String]) -> Step {
+    let tool = with_model(chain, Table::FillMask, || {
+        let Some(weights) = chain.folder.latest_weights()? else {
+            return Err(no_model(chain, "model", "train")?);
+        };
+        if weights != chain.folder.model() {
+            console::note(format_args!("the run is unfinished; this is {}", weights.display()));
+        }
+        Ok(weights)
+    })?;
+    tool.inputs(texts).run()
+}
+
+fn with_model(
+    chain: &Chain,
+    table: Table,
+    in_folder: impl FnOnce() -> Result<PathBuf>,
+) -> Result<Tool> {
+    let tool = chain.tool(table);
+    Ok(if tool.has(MODEL) { tool } else { tool.flag(MODEL, in_folder()?) })
+}
+
+/// The error for a folder that lacks the result of `command`.
+fn no_model(chain: &Chain, what: &str, command: &str) -> Result<Error> {
+    let first_way = if is_being_written(&chain.folder.model())? {
+        "wait for the run that is live".into()
+    } else {
+        format!("run `{}` first", chain.command(command))
+    };
+    Ok(Error::at(&chain.folder.path, format!("holds no {what}"))
+        .help(format!("{first_way}; or name another folder with out=, or a model with model=")))
+}

@@ -1,0 +1,5 @@
+//! The `bertsmith` command.
+
+fn main() -> std::process::ExitCode {
+    bertsmith::main()
+}
