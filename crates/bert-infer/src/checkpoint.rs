@@ -30,14 +30,14 @@ impl Checkpoint {
         let repository = Repository::open_pinned(name, commits)?;
         let config = Config::load(&repository)?;
         let given = tokenizer.map(Tokenizer::load).transpose()?;
-        let own = tokenizer_of(&repository)?;
+        let stored = tokenizer_of(&repository)?;
         if let Some(difference) =
-            own.as_ref().zip(given.as_ref()).and_then(|(own, given)| own.conflict(given))
+            stored.as_ref().zip(given.as_ref()).and_then(|(stored, given)| stored.conflict(given))
         {
             let cause = format!("was trained with another tokenizer: {difference}");
             return Err(Error::at(name, cause).help("leave out --tokenizer"));
         }
-        let tokenizer = given.or(own).ok_or_else(|| {
+        let tokenizer = given.or(stored).ok_or_else(|| {
             no_tokenizer(
                 &repository,
                 Error::at(name, "brings no tokenizer").help("name it with --tokenizer"),
@@ -47,7 +47,7 @@ impl Checkpoint {
         Ok(Self { repository, config, tokenizer: Arc::new(tokenizer) })
     }
 
-    /// Its encoder, with room for `heads`.
+    /// Loads the encoder, and allocates the weights of `heads`.
     pub fn load(&self, heads: &[Head], backend: Arc<dyn Backend>) -> Result<Loaded> {
         Ok(self.with_model(Model::load(&self.repository, heads, backend)?))
     }
@@ -70,7 +70,7 @@ pub fn digest_of(model: &Repository) -> Result<Digest> {
     Ok(Digest::combined(parts.iter().map(|(name, digest)| (*name, digest))))
 }
 
-/// For those of `repositories` that are on the Hub, the commits that they stand for.
+/// The Hub commit of each of `repositories` that comes from the Hub.
 pub fn commits_of<'a>(repositories: impl IntoIterator<Item = &'a Repository>) -> Commits {
     let commit = |repository: &Repository| {
         Some((repository.name().to_str()?.into(), repository.hub_commit()?.1.into()))

@@ -25,7 +25,7 @@ impl<L: Clone> HeadTargets<L> {
         self.labels.push(label);
     }
 
-    /// Those among `tokens`, counted from the first of these.
+    /// The targets in the range `tokens`, with indices relative to its start.
     fn within(&self, tokens: &Range<u32>) -> Self {
         let inside = self.tokens.iter().zip(&self.labels).filter(|(at, _)| tokens.contains(at));
         let (tokens, labels) = inside.map(|(at, label)| (at - tokens.start, label.clone())).unzip();
@@ -33,7 +33,7 @@ impl<L: Clone> HeadTargets<L> {
     }
 }
 
-/// One pass through a model. Where only logits are wanted, the labels are `()`.
+/// The input of one pass through a model. Where only logits are wanted, the labels are `()`.
 #[derive(Clone)]
 pub struct MicroBatch<L> {
     pub batch: Batch,
@@ -42,7 +42,7 @@ pub struct MicroBatch<L> {
 }
 
 impl<L: Clone> MicroBatch<L> {
-    /// An empty one, for so many heads.
+    /// An empty micro-batch, with a list of targets for each of `heads` heads.
     pub fn new(heads: usize) -> Self {
         Self { batch: Batch::default(), targets: vec![HeadTargets::EMPTY; heads] }
     }
@@ -72,9 +72,10 @@ impl<L: Clone> MicroBatch<L> {
         self.forward(model, &[head], read).swap_remove(0)
     }
 
-    /// Runs the batch without dropout, and returns for each head what `read` makes of its index, its
-    /// output and its labels. A batch that does not fit into a GPU is run in parts, so `read` may be
-    /// called several times for a head. It must wait for the device.
+    /// Runs the batch without dropout, and returns for each head what `read` makes of its index,
+    /// its output and its labels. A batch that does not fit into a GPU is run in parts, so `read`
+    /// may be called several times for a head. `read` must synchronize with the device, so that
+    /// running out of memory shows here.
     pub fn forward<T>(
         &self,
         model: &Model,

@@ -4,7 +4,7 @@ use bert_kernels::{Loss, Tensor, log_sigmoid, tensor, values};
 use bert_model::{Config, Head, HeadOutput};
 use bert_train::{EvalMetric, Label, Objective, Prediction};
 
-/// One of the head's outputs is right. The labels are [`Label::Class`].
+/// Softmax cross-entropy over the head's outputs. The labels are [`Label::Class`].
 pub struct CrossEntropy(pub Head);
 
 impl Objective for CrossEntropy {
@@ -29,9 +29,9 @@ pub(crate) fn class_ids(labels: &[Label]) -> Vec<u32> {
 /// [`Label::Values`].
 pub struct Elementwise {
     head: Head,
-    /// From the logits to the outputs, `[N, outputs]`.
+    /// Maps the logits to the outputs, `[N, outputs]`.
     outputs: fn(Tensor<2>) -> Tensor<2>,
-    /// From those and the labels to the losses, all of that shape.
+    /// Maps the outputs and the labels to the losses, all `[N, outputs]`.
     loss: fn(Tensor<2>, Tensor<2>) -> Tensor<2>,
     metric: EvalMetric,
 }
@@ -53,12 +53,12 @@ impl Elementwise {
         Self { head, outputs: |logits| logits, loss, metric: EvalMetric::Correlation }
     }
 
-    /// The same loss on a function of the logits.
+    /// Applies the loss to `outputs(logits)` instead of the logits.
     pub fn of(self, outputs: fn(Tensor<2>) -> Tensor<2>) -> Self {
         Self { outputs, ..self }
     }
 
-    /// One for each target, `[N, 1]`.
+    /// The loss of each target, `[N, 1]`.
     fn losses(&self, outputs: Tensor<2>, labels: &[Label]) -> Tensor<2> {
         let labels = labels.iter().flat_map(Label::values).copied().collect();
         let labels = tensor(labels, outputs.dims(), &outputs.device());

@@ -18,13 +18,13 @@ use crate::schedule::{Length, Schedule, Scheduler, Warmup};
 pub struct TaskKeys(pub Map<String, Value>);
 
 impl TaskKeys {
-    /// The fields of a struct.
+    /// Serializes a struct's fields as the keys.
     pub fn of(fields: &impl Serialize) -> Self {
         let Value::Object(keys) = json!(fields) else { unreachable!("a struct is an object") };
         Self(keys)
     }
 
-    /// The struct again.
+    /// Deserializes the keys into the task's struct.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         T::deserialize(&self.0).map_err(Error::new)
     }

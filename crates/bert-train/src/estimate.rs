@@ -121,7 +121,7 @@ impl Costs<'_> {
 }
 
 impl Estimate {
-    /// It has no advice yet.
+    /// Extrapolates `timings` to the whole run. The caller fills in `advice`.
     pub fn new(job: &Job, task: &dyn Task, timings: &StepTimings) -> Self {
         let costs = Costs {
             job,

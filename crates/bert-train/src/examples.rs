@@ -12,7 +12,7 @@ use crate::objective::{Label, Objective};
 /// Keeps dropout's random numbers apart from others with the same seed.
 const DROPOUT_STREAM: u64 = u64::from_le_bytes(*b"dropout ");
 
-/// What decides the dropout of the row that follows `position` others in a run.
+/// The generator of dropout masks for the row at index `position` in the run's stream.
 pub fn dropout_random(seed: u64, position: u64) -> Random {
     Random::new(&[seed, DROPOUT_STREAM, position])
 }
@@ -22,7 +22,7 @@ pub fn dropout_random(seed: u64, position: u64) -> Random {
 #[derive(Clone, Copy, Default)]
 pub struct Position {
     pub steps: u64,
-    /// Over all ranks.
+    /// The rows trained on so far, over all ranks.
     pub rows: u64,
 }
 
@@ -30,7 +30,7 @@ pub struct Position {
 pub struct LocalBatch {
     /// The index of the source, such as a folder of shards, unless the step mixes several.
     pub source: Option<usize>,
-    /// Those that its rows have labels for. They are the same on every rank.
+    /// The objectives that this step's rows have labels for, the same on every rank.
     pub objectives: Vec<Arc<dyn Objective>>,
     pub rows: usize,
     /// Each has the targets of `objectives`, in that order.
@@ -45,7 +45,7 @@ pub trait Examples {
     /// The steps that follow `position`, without end.
     fn steps_after(&self, position: Position) -> Stream<LocalBatch>;
 
-    /// Those that are trained, in the order in which their losses are added.
+    /// The objectives that are trained, in the order in which their losses are added.
     fn objectives(&self) -> Vec<Arc<dyn Objective>>;
 
     /// Each source with each of its objectives, as steps will give them, for the columns of the logs.
@@ -68,7 +68,7 @@ pub trait Examples {
 
 /// One source of held-out rows.
 pub trait HeldOut {
-    /// Those that it has labels for.
+    /// The objectives that this source has labels for.
     fn objectives(&self) -> Vec<Arc<dyn Objective>>;
 
     fn rows(&self) -> u64;

@@ -11,25 +11,25 @@ use crate::task::Task;
 
 /// The memory that this process holds. The allocator keeps what is freed, so that is near its peak.
 pub(crate) fn resident() -> u64 {
-    let Ok(own) = sysinfo::get_current_pid() else { return 0 };
+    let Ok(pid) = sysinfo::get_current_pid() else { return 0 };
     let mut system = System::new();
     let wanted = ProcessRefreshKind::nothing().with_memory();
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, wanted);
-    system.process(own).map_or(0, Process::memory)
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    system.process(pid).map_or(0, Process::memory)
 }
 
 /// The most that this process could ever hold: its control group's memory or else the machine's,
 /// with the swap.
 fn capacity() -> Option<u64> {
     let mut system = System::new();
-    let own = sysinfo::get_current_pid().ok()?;
+    let pid = sysinfo::get_current_pid().ok()?;
     system.refresh_memory_specifics(MemoryRefreshKind::everything());
     system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(&[own]),
+        ProcessesToUpdate::Some(&[pid]),
         false,
         ProcessRefreshKind::nothing(),
     );
-    let limits = system.process(own).and_then(Process::cgroup_limits);
+    let limits = system.process(pid).and_then(Process::cgroup_limits);
     let memory = limits.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory());
     (memory > 0).then(|| memory + system.total_swap())
 }

@@ -1,4 +1,4 @@
-//! One command's order to the loop: which run, where, and on what.
+//! What a command passes to the loop: the run, its output folder, its device and its ranks.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,13 +18,14 @@ pub struct Job<'a> {
     /// The run as the command describes it, before its first step: its config, its length, and the
     /// hashes of its inputs.
     pub run: State,
-    /// It is saved with the model.
+    /// The tokenizer to save with the model.
     pub tokenizer: Arc<Tokenizer>,
     pub output_dir: PathBuf,
     /// Whether a run in that folder is deleted, and not resumed.
     pub overwrite: bool,
     /// The files and folders that the run reads, which it must not replace.
     pub input_paths: Vec<PathBuf>,
+    /// `--finish-in` and `--recovery-learning-rate`, which change a run's schedule.
     pub steering: SteeringRequest,
     pub ranks: &'a Ranks,
     pub hardware: &'a Hardware,
@@ -41,7 +42,7 @@ impl Job<'_> {
         &self.config().execution
     }
 
-    /// What computes a model of `config` in a run that stands at `state`. All ranks get one precision.
+    /// The backend for a model of `config` at `state`. Ranks that differ in precision all use f32.
     pub(crate) fn backend_for(&self, config: &Config, state: &State) -> Result<Arc<dyn Backend>> {
         if let Some(backend) = &self.backend {
             return Ok(backend.clone());

@@ -2,7 +2,7 @@
 //!
 //! A [`Job`] says what to run, with one [`RunConfig`]. A [`Task`] brings the model and its
 //! [`Examples`], and each [`Objective`] turns a head's output and its labels into a loss. [`train`]
-//! finds where the output folder leaves the run, and `trainer/mod.rs` takes the remaining steps.
+//! finds the checkpoint to resume from, if any, and `trainer/mod.rs` takes the remaining steps.
 //! `docs/architecture.md` follows a step and a resume through these files.
 //!
 //! This crate is internal to bertsmith.

@@ -44,7 +44,7 @@ pub struct Prediction {
     pub loss: f32,
     /// Whether the likeliest answer is the label.
     pub is_right: bool,
-    /// From a head with one output: that logit or score.
+    /// The logit or score, if the head has one output.
     pub output: f32,
 }
 
@@ -58,12 +58,12 @@ impl From<Score> for Prediction {
 pub trait Objective: Send + Sync {
     fn head(&self) -> &Head;
 
-    /// Its name in logs and reports.
+    /// The objective's name in logs and reports.
     fn name(&self) -> &'static str {
         self.head().name
     }
 
-    /// One term for each of `labels`. What is differentiated is `scale` times their sum.
+    /// The loss of each target. The backward pass differentiates `scale` times their sum.
     fn loss(&self, output: HeadOutput, labels: &[Label], scale: f32) -> Loss;
 
     /// One prediction for each of `labels`, for an evaluation.
@@ -74,7 +74,8 @@ pub trait Objective: Send + Sync {
         EvalMetric::Accuracy
     }
 
-    /// Whether its loss alone is shown as the run's, with a perplexity and a baseline.
+    /// Whether this loss alone is shown as the run's, with a perplexity and a baseline, as MLM's
+    /// is.
     fn is_primary(&self) -> bool {
         false
     }
@@ -94,8 +95,9 @@ pub fn heads_of(objectives: &[Arc<dyn Objective>]) -> Vec<&Head> {
     objectives.iter().map(|objective| objective.head()).collect()
 }
 
-/// Runs one pass forward and backward, and adds to `gradients`. Each objective's loss is the sum over its
-/// targets, divided by its number in `divisors`. Returns the terms of each one that has a target.
+/// Runs one micro-batch forward and backward, and adds to `gradients`. Each objective's loss is the
+/// sum over its targets, divided by its entry in `divisors`. Returns each objective's per-target
+/// losses, or `None` if it has no target.
 pub fn backward(
     model: &Model,
     pass: &MicroBatch<Label>,

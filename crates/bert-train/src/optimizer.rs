@@ -33,14 +33,15 @@ pub(crate) struct Optimizer {
 
 /// Gives each of Muon's matrices, the costliest first, to the rank that has least to do.
 fn share_out(trained: &mut [Weight], ranks: usize) {
-    let cost =
-        |own: &Weight| own.parameter.size() * own.parameter.shape[0].min(own.parameter.shape[1]);
-    let mut matrices = Vec::from_iter(trained.iter_mut().filter(|own| own.uses_muon));
-    matrices.sort_by_key(|own| std::cmp::Reverse(cost(own)));
+    let cost = |weight: &Weight| {
+        weight.parameter.size() * weight.parameter.shape[0].min(weight.parameter.shape[1])
+    };
+    let mut matrices = Vec::from_iter(trained.iter_mut().filter(|weight| weight.uses_muon));
+    matrices.sort_by_key(|weight| std::cmp::Reverse(cost(weight)));
     let mut loads = vec![0; ranks];
-    for own in matrices {
-        own.owner = (0..ranks).min_by_key(|&rank| loads[rank]).expect("there is a rank");
-        loads[own.owner] += cost(own);
+    for weight in matrices {
+        weight.owner = (0..ranks).min_by_key(|&rank| loads[rank]).expect("there is a rank");
+        loads[weight.owner] += cost(weight);
     }
 }
 
@@ -54,8 +55,8 @@ impl Optimizer {
         share_out(&mut trained, ranks.count);
         let layout = model.weights().layout();
         let mut second_shapes = vec![vec![[0, 0]]; layout.slots()];
-        for own in trained.iter().filter(|own| !own.uses_muon) {
-            second_shapes[own.parameter.slot] = vec![own.parameter.shape];
+        for weight in trained.iter().filter(|weight| !weight.uses_muon) {
+            second_shapes[weight.parameter.slot] = vec![weight.parameter.shape];
         }
         Self {
             rank: ranks.rank,
@@ -65,17 +66,17 @@ impl Optimizer {
         }
     }
 
-    /// Each buffer, under its weight's name followed by PyTorch's name for it, such as `.exp_avg`.
+    /// The optimizer's buffers, named by weight with PyTorch's suffix, such as `.exp_avg`.
     fn buffers(&self) -> BTreeMap<String, (&Weight, &Flat)> {
         let mut buffers = BTreeMap::new();
-        for own in &self.trained {
-            let kinds: &[_] = if own.uses_muon {
+        for weight in &self.trained {
+            let kinds: &[_] = if weight.uses_muon {
                 &[("momentum_buffer", &self.first_moments)]
             } else {
                 &[("exp_avg", &self.first_moments), ("exp_avg_sq", &self.second_moments)]
             };
             for &(kind, flat) in kinds {
-                buffers.insert(format!("{}.{kind}", own.parameter.name), (own, flat));
+                buffers.insert(format!("{}.{kind}", weight.parameter.name), (weight, flat));
             }
         }
         buffers
@@ -132,25 +133,27 @@ impl Optimizer {
         exchange.broadcast(model.weights(), &owners);
     }
 
-    /// Before saving, gives every rank the whole state.
+    /// Before saving, gives every rank all of Muon's momentum buffers.
     pub(crate) fn share_momenta(&self, exchange: &Exchange) {
         exchange.broadcast(&self.first_moments, &self.owners());
     }
 
     fn owners(&self) -> Vec<(usize, usize)> {
-        let under_muon = self.trained.iter().filter(|own| own.uses_muon);
-        under_muon.map(|own| (own.parameter.slot, own.owner)).collect()
+        let under_muon = self.trained.iter().filter(|weight| weight.uses_muon);
+        under_muon.map(|weight| (weight.parameter.slot, weight.owner)).collect()
     }
 
-    /// The size of its file.
+    /// The size of the tensors in `optimizer.safetensors`.
     pub(crate) fn bytes(&self) -> u64 {
-        let values: usize = self.buffers().values().map(|(own, _)| own.parameter.size()).sum();
+        let values: usize =
+            self.buffers().values().map(|(weight, _)| weight.parameter.size()).sum();
         (values * size_of::<f32>()) as u64
     }
 
     pub(crate) fn save(&self, path: &Path) -> Result<Digest> {
         let buffers = self.buffers().into_iter();
-        let tensors = buffers.map(|(name, (own, flat))| (name, Source::Live(&own.parameter, flat)));
+        let tensors =
+            buffers.map(|(name, (weight, flat))| (name, Source::Live(&weight.parameter, flat)));
         tensor_file::write(path, VERSION, tensors.collect())
     }
 
@@ -163,8 +166,8 @@ impl Optimizer {
         let optimizer = Self::new(model, kind, ranks);
         let mut wanted = optimizer.buffers();
         let metadata = tensor_file::read(path, |name, stored| {
-            if let Some((own, flat)) = wanted.remove(&name) {
-                flat.write(own.parameter.slot, &stored.into_values(&own.parameter).at(path)?);
+            if let Some((weight, flat)) = wanted.remove(&name) {
+                flat.write(weight.parameter.slot, &stored.into_values(&weight.parameter).at(path)?);
             }
             Ok(())
         })?;

@@ -1,4 +1,4 @@
-//! The ways into the loop: a whole run, one run of a sweep, and a dry run.
+//! The loop's entry points: a whole run, one run of a sweep, and a dry run.
 
 use std::time::Instant;
 
@@ -23,10 +23,10 @@ pub struct Trained {
     pub was_up_to_date: bool,
 }
 
-/// Carries a run to its end, from its newest checkpoint, and exports the model. `--max-time` counts
-/// from `started`.
+/// Trains to the end, from the newest checkpoint if there is one, and exports the model.
+/// `--max-time` counts from `started`.
 pub fn train(job: &Job, task: &mut dyn Task, started: Instant) -> Result<Trained> {
-    // Only rank 0 opens the folder. It tells the others where the run stands.
+    // Only rank 0 opens the folder. It broadcasts the state to resume from.
     let mut store = None;
     let find = || ResumePoint::find(job, store.insert(Store::open(job, task.extra_files())?));
     let state = match job.ranks.on_rank_0(find)? {
@@ -45,7 +45,7 @@ pub fn train(job: &Job, task: &mut dyn Task, started: Instant) -> Result<Trained
     Ok(Trained { state, timing, was_up_to_date: false })
 }
 
-/// Carries one run of a sweep to its end in one process, and hands the model over instead of writing it.
+/// Trains one run of a sweep in one process, and returns the model instead of exporting it.
 /// `check_loaded` is called between loading the model and the first step.
 pub fn fit(
     job: &Job,

@@ -116,8 +116,8 @@ impl From<LossScale> for bert_kernels::LossScale {
 }
 
 impl From<bert_kernels::LossScale> for LossScale {
-    fn from(own: bert_kernels::LossScale) -> Self {
-        Self { scale: own.scale, steps_to_growth: own.steps_to_growth }
+    fn from(scaler: bert_kernels::LossScale) -> Self {
+        Self { scale: scaler.scale, steps_to_growth: scaler.steps_to_growth }
     }
 }
 
@@ -174,12 +174,12 @@ impl State {
         &self.manifest.settings
     }
 
-    /// Where its examples go on.
+    /// The position at which the data stream resumes.
     pub(crate) fn data_position(&self) -> Position {
         Position { steps: self.global_step, rows: self.manifest.counts.rows }
     }
 
-    /// What its backend is chosen for.
+    /// Whether the run is new or resumed, which decides its precision under `--precision auto`.
     pub(crate) fn purpose(&self) -> Purpose {
         if self.global_step == 0 { Purpose::NewRun } else { Purpose::ResumedRun(self.precision) }
     }
@@ -189,7 +189,7 @@ impl State {
         self.steering.finish.map_or(self.length, |finish| Length::MaxSteps(finish.last_step()))
     }
 
-    /// How much of that is done, and how much there is, in steps or in seconds.
+    /// The part of the run that is done and its effective length, in steps or in seconds.
     pub fn progress(&self) -> (f64, f64) {
         self.effective_length().position(self.global_step, self.seconds.unwrap_or(0.0))
     }
@@ -214,7 +214,7 @@ impl State {
         self.steering.recovery_learning_rate.unwrap_or(self.config().optimizer.learning_rate)
     }
 
-    /// The next step's.
+    /// The learning rate of the next step.
     pub fn learning_rate(&self) -> f64 {
         self.peak_learning_rate() * self.learning_rate_share()
     }

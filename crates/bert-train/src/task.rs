@@ -14,8 +14,8 @@ use crate::job::Job;
 use crate::state::State;
 use crate::totals::Sums;
 
-/// `Pretraining` and `Finetuning` in `bert-tasks` implement this. Only the methods without a body
-/// are needed.
+/// `Pretraining` and `Finetuning` in `bert-tasks` implement this. The methods with a default are
+/// optional hooks.
 pub trait Task {
     fn examples(&self) -> &dyn Examples;
 
@@ -32,12 +32,12 @@ pub trait Task {
     /// The loop adds the tokenizer.
     fn save_model(&self, model: &Model, dir: &Path) -> Result<BTreeMap<String, Digest>>;
 
-    /// What it writes beside the usual files of a model.
+    /// The files and folders that the task writes beside a model's usual ones.
     fn extra_files(&self) -> ExtraFiles {
         ExtraFiles::default()
     }
 
-    /// What the loop evaluates on.
+    /// The evaluation datasets. With none, the loop does not evaluate.
     fn held_out(&self) -> Vec<Box<dyn HeldOut + '_>> {
         Vec::new()
     }
@@ -46,8 +46,8 @@ pub trait Task {
         false
     }
 
-    /// Brings the weights into the form in which they are stored, if training has another. It notes
-    /// in `task_state` how to undo that.
+    /// Converts the weights in place to their stored form, such as with rescaled embeddings, and
+    /// records in `task_state` how to undo that.
     fn before_saving(&self, _model: &Model, _task_state: &mut TaskKeys) -> Result<()> {
         Ok(())
     }
@@ -60,7 +60,7 @@ pub trait Task {
     /// Prints the lines that open a run.
     fn summarize(&self, _job: &Job, _model: &Model) {}
 
-    /// What is out of proportion in a run that is about to take its first step.
+    /// Advice to print before the first step, such as that the model is too large for its data.
     fn advice(&self, _job: &Job) -> Vec<String> {
         Vec::new()
     }
@@ -79,7 +79,7 @@ pub trait Task {
 pub struct ExtraFiles {
     /// The further files that [`Task::save_model`] writes.
     pub files: &'static [&'static str],
-    /// The modules that it writes, if the model is one of sentence-transformers.
+    /// The sentence-transformers modules that are saved with the model, if it has any.
     pub sentence_modules: Option<Arc<SentenceModules>>,
     /// Heads that are also exported alone at the end, each into a folder of its name.
     pub exported_heads: Vec<Head>,

@@ -125,7 +125,7 @@ impl Totals {
         self.entry(SourceTask::new(source, objective))
     }
 
-    /// The same, with room for the objective's metric.
+    /// Like [`Self::of`], but the sums also accumulate the objective's metric.
     pub(crate) fn with_metric(&mut self, source: usize, objective: &dyn Objective) -> &mut Sums {
         let sums = self.of(Some(source), objective);
         sums.metric.get_or_insert_default();

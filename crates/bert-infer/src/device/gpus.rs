@@ -13,7 +13,7 @@ pub(super) enum Api {
 /// Why an API gives no backend.
 pub(super) struct Missing {
     pub cause: String,
-    /// What to do, if the machine has a card that could be used.
+    /// What to do, if the machine has a GPU that could be used.
     pub remedy: Option<String>,
 }
 
@@ -31,8 +31,8 @@ impl Missing {
 type Opened = Result<Backends, Missing>;
 
 impl Api {
-    /// This process's card: a machine's ranks take its cards in turn. A device that only imitates
-    /// a GPU counts if `is_named`.
+    /// Opens this process's GPU; a machine's ranks take its GPUs in turn. A software device such
+    /// as lavapipe counts only if `--device` named this API (`is_named`).
     pub(super) fn open(self, is_named: bool, local_rank: usize) -> Opened {
         match self {
             Self::Cuda => open_cuda(local_rank),
@@ -59,7 +59,7 @@ fn open_cuda(local_rank: usize) -> Opened {
 
     match Card::open(local_rank) {
         Ok(card) => Ok(Backends(
-            card.precisions().into_iter().map(|own| Arc::new(card.backend(own)) as _).collect(),
+            card.precisions().into_iter().map(|dtype| Arc::new(card.backend(dtype)) as _).collect(),
         )),
         Err(Unavailable::Absent) => {
             Err(Missing::new("no CUDA device was found: it needs an NVIDIA card and its driver"))

@@ -25,7 +25,7 @@ pub enum DeviceChoice {
 }
 
 impl DeviceChoice {
-    /// The machine's CUDA cards, unless another device is asked for.
+    /// The number of the machine's CUDA GPUs, unless another device is asked for.
     pub fn cuda_cards(self) -> usize {
         match self {
             Self::Auto | Self::Cuda => gpus::cuda_cards(),
@@ -64,12 +64,13 @@ impl Hardware {
         Ok(Self { backends, precision, is_gpu })
     }
 
-    /// What its results are compared with: the CPU's kernels, or for the CPU itself plain burn operations.
+    /// The backend that checks this device: the CPU's kernels for a GPU, and plain burn operations
+    /// for the CPU.
     pub fn reference(&self) -> Arc<dyn Backend> {
         if self.is_gpu { Arc::new(Cpu::best()) } else { Arc::new(Plain::f32()) }
     }
 
-    /// What computes, for people.
+    /// The device's name, for messages.
     pub fn name(&self) -> String {
         let name = self.backends.name();
         if self.is_gpu {

@@ -75,7 +75,7 @@ pub enum Purpose {
 pub(crate) struct Backends(pub Vec<Arc<dyn Backend>>);
 
 impl Backends {
-    /// It has bf16 if that is faster or asked for.
+    /// The CPU's backends: f32, and bf16 if that is faster or asked for.
     pub(crate) fn of_cpu(choice: PrecisionChoice) -> Self {
         let is_faster = Isa::best().is_faster_in_bf16();
         if choice == PrecisionChoice::Bf16 && !is_faster {
@@ -86,7 +86,7 @@ impl Backends {
     }
 
     fn find(&self, precision: Precision) -> Option<&Arc<dyn Backend>> {
-        self.0.iter().find(|own| Precision::of(&***own) == precision)
+        self.0.iter().find(|backend| Precision::of(&***backend) == precision)
     }
 
     fn f32(&self) -> &Arc<dyn Backend> {
@@ -106,7 +106,7 @@ impl Backends {
             .help(format!("use --precision {best}")))
     }
 
-    /// For a run that has had this precision. It keeps that if the device has it.
+    /// The backend for a resumed run, which keeps its precision `so_far` if the device has it.
     fn to_resume(&self, so_far: Precision) -> &Arc<dyn Backend> {
         let best = Precision::of(&*self.0[0]);
         let Some(same) = self.find(so_far) else {
@@ -125,7 +125,7 @@ impl Backends {
 }
 
 impl Hardware {
-    /// It has not been checked yet, so a model gets [`Hardware::verified`].
+    /// An unchecked backend for `purpose`. To run a model, use [`Hardware::verified`].
     pub fn backend(&self, purpose: Purpose) -> Arc<dyn Backend> {
         let backends = &self.backends;
         let by_purpose = || match purpose {

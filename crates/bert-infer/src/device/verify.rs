@@ -71,7 +71,7 @@ fn record_of_passing(backend: &dyn Backend, config: &Config, trains: bool) -> Op
     Some(CacheEntry::new("checks", &format!("{key:?}")))
 }
 
-/// After some faults, such as an illegal address, a card refuses all further work of this process.
+/// After some faults, such as an illegal address, a GPU refuses all further work of this process.
 fn still_works(backend: &dyn Backend) -> bool {
     let round_trip = AssertUnwindSafe(|| backend.values(&backend.upload(vec![1.0], [1, 1])));
     failure::tolerating_panics(|| catch_unwind(round_trip).is_ok())

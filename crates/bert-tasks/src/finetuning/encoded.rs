@@ -165,7 +165,7 @@ fn encode(file: &RecordFile, start: &Start, max_length: usize) -> Result<(Sequen
         tokenizer,
         max_length,
     )?;
-    // A model's random twin has the same tokenizer, so there is nothing new to say.
+    // A baseline with random weights shares its model's tokenizer, so it would repeat the warning.
     if let Some(&first) = sequences.too_long.first().filter(|_| !start.has_random_weights) {
         let place = file.records[first].place;
         let rows = count(sequences.too_long.len());

@@ -34,7 +34,8 @@ impl ShuffledRows {
         order
     }
 
-    /// A row's dropout follows from its place in the stream, which for the first is `position`.
+    /// The batch of the rows at `indices`. `position` is the first row's index in the stream, which
+    /// seeds dropout.
     fn step(&self, indices: &[usize], position: u64) -> LocalBatch {
         let mut positions = position..;
         let micro_batches = indices.chunks(self.micro_batch_rows).map(|indices| {

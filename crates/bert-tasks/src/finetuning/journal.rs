@@ -66,7 +66,7 @@ impl Journal {
         Self { manifest, hub_commits, precision: None, runs: Vec::new(), best: None }
     }
 
-    /// That of the job in `dir`, finished or not.
+    /// The journal of the sweep in `dir`, finished or not.
     pub fn find(dir: &Path) -> Result<Option<Self>> {
         for path in [Format::FINETUNED.manifest, PROGRESS].map(|name| dir.join(name)) {
             if files::exists(&path)? {

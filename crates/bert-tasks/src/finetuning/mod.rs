@@ -33,7 +33,7 @@ pub struct Sweep<'a> {
     start: Start<'a>,
     data: &'a Data,
     flags: &'a TaskFlags,
-    /// As it is before the first run.
+    /// The journal of a new sweep, before any run.
     journal: Journal,
 }
 
@@ -81,7 +81,7 @@ impl<'a> Sweep<'a> {
         Digest::of(json!((&manifest.inputs, manifest.settings.given())).to_string().as_bytes())
     }
 
-    /// Takes the runs that the folder does not have yet.
+    /// Trains the runs that the folder's journal does not list yet.
     pub fn run(self, destination: &Destination, hardware: &Hardware) -> Result<Report> {
         let Self { start, data, flags, mut journal } = self;
         journal.precision = Some(Precision::of(&*hardware.backend(Purpose::NewRun)));

@@ -43,7 +43,7 @@ pub(super) struct Shared<'a> {
     pub settings: SweepConfig,
     pub flags: &'a TrainingFlags,
     pub inputs: Vec<Input>,
-    /// The model's, with the sweep's dropout.
+    /// The model's config, with the sweep's dropout.
     pub config: Config,
     pub hardware: &'a Hardware,
     pub backend: Arc<dyn Backend>,

@@ -63,7 +63,7 @@ pub struct Wanted<'a> {
 }
 
 pub struct Found {
-    /// Of the texts and then, if it is read, of the label.
+    /// The columns of the texts, then the label's column if it is read.
     pub(crate) indices: Vec<usize>,
     /// `None` if only the rows can tell.
     pub has_words: Option<bool>,

@@ -18,11 +18,11 @@ pub use self::task::{KeptHead, LabelShape, LabelledTask, TaskType, TrainingRow};
 
 /// A text, a pair, or a sentence of words.
 pub struct Record {
-    /// From 1: its line, or its row in Parquet.
+    /// The record's line, or its row in Parquet, from 1.
     pub place: u64,
     /// The one or two texts, or the words.
     pub texts: Vec<String>,
-    /// One for the texts or for each word, or a text's list. Empty where labels are not read.
+    /// One label, a label for each word, or a list of labels. Empty where labels are not read.
     pub labels: Vec<String>,
     /// The words' lines, where each has its own.
     word_places: Vec<u64>,
@@ -101,7 +101,7 @@ impl RecordFile {
         commonest.expect("there is a label").0
     }
 
-    /// Of the texts and labels as they were read, whatever form the file has.
+    /// The hash of the parsed texts and labels, so that the file's format does not matter.
     pub fn digest(&self) -> Digest {
         let mut hasher = blake3::Hasher::new();
         for Record { texts, labels, .. } in &self.records {

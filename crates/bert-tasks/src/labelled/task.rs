@@ -11,19 +11,19 @@ use toolkit::Result;
 use super::RecordFile;
 use super::scores::{Metric, Scores};
 
-/// A task's line in [`TASKS`](crate::TASKS).
+/// A task's entry in [`TASKS`](crate::TASKS).
 #[derive(Clone, Copy)]
 pub struct TaskType {
-    /// Its value of `--task`.
+    /// The value of `--task`.
     pub name: &'static str,
-    /// Its line in `--help`.
+    /// The task's line in `--help`.
     pub(crate) about: &'static str,
     pub(crate) label_shape: LabelShape,
-    /// Checks the training file, and learns from it what is to be predicted.
+    /// Checks the training file, and builds the task with the labels found in it.
     pub open: fn(&mut RecordFile) -> Result<Arc<dyn LabelledTask>>,
 }
 
-/// What a record of a file has.
+/// The texts and labels that each record of a file has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum LabelShape {
     /// A text or a pair, and one label.
@@ -44,22 +44,23 @@ pub trait LabelledTask: Send + Sync {
     /// them training never saw.
     fn check_held_out(&self, file: &mut RecordFile) -> Result<u64>;
 
-    /// Its head and its loss. The head says which class of Transformers it is exported as.
+    /// The task's head and loss. The head says which class of Transformers it is exported as.
     fn objective(&self) -> Arc<dyn Objective>;
 
     /// The label of each target of the training file, in order.
     fn training_labels(&self, train: &RecordFile) -> Vec<Label>;
 
-    /// The figure by which runs are compared.
+    /// The metric by which runs are compared.
     fn metric(&self) -> Metric;
 
-    /// A finished model's figures on a held-out `file`, whose texts are `sequences`.
+    /// A finished model's scores on a held-out `file`, whose texts are `sequences`.
     fn scores(&self, model: &Model, sequences: &Sequences, file: &RecordFile) -> Result<Scores>;
 
     /// The metric of always giving the answer that suits the training file best.
     fn baseline(&self, train: &RecordFile, file: &RecordFile) -> f64;
 
-    /// How training can go on from a finetuned model's head, if that fits.
+    /// How to reuse the head of an already finetuned model. With `None`, training starts a new
+    /// head.
     fn keep_head(&self, _stored: &StockHead) -> Option<KeptHead> {
         None
     }
@@ -79,11 +80,11 @@ pub struct TrainingRow {
     pub labels: Vec<Label>,
 }
 
-/// A finetuned model's head as one for a task.
+/// A finetuned model's head, adapted for reuse in a task.
 pub struct KeptHead {
     /// The task as that head sees it, such as with its labels in the order of the head's outputs.
     pub task: Arc<dyn LabelledTask>,
     pub map: OutputMap,
-    /// How its outputs are read, in words. It is empty if the head needs no change.
+    /// The adaptations, in words for the user. Empty if the head needs none.
     pub(crate) changes: Vec<String>,
 }

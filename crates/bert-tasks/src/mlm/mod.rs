@@ -30,7 +30,7 @@ impl MaskedLanguageModel {
         Self { log_frequencies: unigram.log_probabilities().into(), sample: None }
     }
 
-    /// The same for one step, with a softmax over `sample`.
+    /// This objective for one step, with a softmax over `sample` only.
     pub(crate) fn with_sample(&self, sample: Sample) -> Self {
         Self { sample: Some(sample), ..self.clone() }
     }
@@ -54,7 +54,7 @@ impl Objective for MaskedLanguageModel {
         true
     }
 
-    /// That of guessing by frequency.
+    /// The loss of a unigram model.
     fn baseline_loss(&self, labels: &[Label]) -> f64 {
         labels.iter().map(|label| -f64::from(self.log_frequencies[label.class() as usize])).sum()
     }

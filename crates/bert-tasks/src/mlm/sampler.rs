@@ -20,7 +20,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// A number of samples whose products cost about a sixth of the encoder's, if that is at most
+    /// A number of samples whose matmuls cost about a sixth of the encoder's, if that is at most
     /// half the vocabulary.
     pub fn worthwhile_samples(config: &Config) -> Option<usize> {
         let samples = config.non_embedding_parameters() / (2 * config.hidden_size);
@@ -31,7 +31,7 @@ impl Sampler {
     /// rarest.
     pub fn new(log_frequencies: &[f32], vocab_size: usize, samples: usize, seed: u64) -> Self {
         let mut weights =
-            Vec::from_iter(log_frequencies.iter().map(|own| (FREQUENCY_POWER * own).exp()));
+            Vec::from_iter(log_frequencies.iter().map(|log| (FREQUENCY_POWER * log).exp()));
         let rarest = weights.iter().copied().fold(1.0, f32::min);
         weights.resize(vocab_size, rarest);
         let rates = |factor: f32| weights.iter().map(move |weight| (factor * weight).min(1.0));

@@ -41,7 +41,7 @@ fn predicts_values(head: &Head) -> bool {
     head.name == RANKING
 }
 
-/// Its last layer is stored under its `name`, so that one model can hold several.
+/// A head with one output, stored under `name` so that one model can hold several.
 fn scoring_head(name: &'static str, random_stream: u64, export: Export) -> Head {
     let classifier = Classifier {
         module: Some(name),

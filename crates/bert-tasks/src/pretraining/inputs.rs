@@ -47,7 +47,7 @@ pub struct Inputs {
     pub tokenizer: Arc<Tokenizer>,
     /// The model that is continued.
     pub pretrained: Option<Pretrained>,
-    /// Of the model and the tokenizer, where those come from the Hub.
+    /// The commits of the model and the tokenizer, if they come from the Hub.
     pub commits: Commits,
 }
 

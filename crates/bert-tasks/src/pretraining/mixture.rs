@@ -15,7 +15,7 @@ use crate::mlm::sampler::Sampler;
 pub(super) struct Mixture {
     pub(crate) dirs: Vec<PathBuf>,
     pub datasets: Vec<Dataset>,
-    /// The indices of those that have a weight above 0.
+    /// The indices of the datasets that have a weight above 0.
     drawn: Vec<usize>,
     loader: Loader,
     /// Whether a step may hold rows of several sources.
@@ -23,7 +23,7 @@ pub(super) struct Mixture {
     micro_batch_size: usize,
     seed: u64,
     pub mlm: MaskedLanguageModel,
-    /// Draws each step's tokens, if the softmax is sampled.
+    /// Draws each step's sample of the vocabulary, if the softmax is sampled.
     pub sampler: Option<Arc<Sampler>>,
 }
 

@@ -81,7 +81,7 @@ impl Pretraining {
         Ok(task)
     }
 
-    /// What is out of proportion in a new model's run, once the model has been made.
+    /// Advice on a new model's size for its data and `length`. The model must have been made first.
     pub fn advice_for(&self, length: Option<RunLength>) -> Vec<String> {
         match self.inputs.pretrained {
             None => sizing::advice(&self.model_config, self.unigram().tokens(), length),

@@ -42,7 +42,7 @@ impl Pretrained {
         Ok(Self { repository, config, tokenizer, sentence_modules })
     }
 
-    /// Its config once it is moved to `tokenizer`.
+    /// The model's config after its vocabulary is swapped for `tokenizer`'s.
     pub(crate) fn swapped_config(&self, tokenizer: &Tokenizer) -> Result<Config> {
         let name = self.repository.name();
         let old = self.tokenizer.as_deref().ok_or_else(|| {

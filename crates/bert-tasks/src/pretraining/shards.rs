@@ -16,7 +16,7 @@ use crate::mlm::MaskedLanguageModel;
 use crate::mlm::unigram::Unigram;
 use crate::pairs;
 
-/// For the passes that only count.
+/// The batch size of the passes that only count tokens or targets.
 const ROWS_AT_ONCE: usize = 512;
 
 /// Opens folders, and checks that they were written with `tokenizer`.
@@ -53,7 +53,7 @@ pub(crate) fn all_objectives(mlm: &MaskedLanguageModel) -> Vec<Arc<dyn Objective
     ]
 }
 
-/// Their heads, for which a pretrained model has room.
+/// The heads of all shard objectives, which every model in pretraining allocates.
 pub fn all_heads() -> Vec<Head> {
     all_objectives(&MaskedLanguageModel::default())
         .iter()
@@ -61,7 +61,7 @@ pub fn all_heads() -> Vec<Head> {
         .collect()
 }
 
-/// Those that rows of these layouts have labels for.
+/// The objectives that rows of these layouts have labels for.
 pub(crate) fn objectives_of(
     layouts: impl IntoIterator<Item = Layout>,
     mlm: &MaskedLanguageModel,
@@ -70,7 +70,7 @@ pub(crate) fn objectives_of(
     all_objectives(mlm).into_iter().filter(|objective| names.contains(&objective.name())).collect()
 }
 
-/// Whether its rows have masked tokens.
+/// Whether the dataset's rows have masked tokens.
 pub(crate) fn is_masked(dataset: &Dataset) -> bool {
     dataset.layout().task_names().contains(&Head::LANGUAGE_MODEL.name)
 }

@@ -150,10 +150,10 @@ fn span_hits<'a>(records: &'a [Record], predicted: &[&'a str]) -> BTreeMap<&'a s
             hits.entry(span.kind).or_default().expected += 1;
         }
         for span in spans::spans(predicted.by_ref().take(labels.len())) {
-            let twin = expected.binary_search_by_key(&span.words.start, |span| span.words.start);
+            let gold = expected.binary_search_by_key(&span.words.start, |span| span.words.start);
             let of_kind = hits.entry(span.kind).or_default();
             of_kind.predicted += 1;
-            of_kind.right += u64::from(twin.is_ok_and(|at| expected[at] == span));
+            of_kind.right += u64::from(gold.is_ok_and(|at| expected[at] == span));
         }
     }
     hits

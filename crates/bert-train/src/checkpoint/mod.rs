@@ -42,8 +42,8 @@ pub(crate) fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-/// The latest state of the run in `dir`, without its log. A command fills in its absent flags from this.
-/// Whether the files beside it are whole is found out later, by [`resume`].
+/// The latest state of the run in `dir`, without its log. A command fills in its absent flags from
+/// this. The checkpoint's files are verified later, by [`resume`].
 pub fn stored_run(dir: &Path) -> Result<Option<State>> {
     let mut steps =
         Vec::from_iter(files::list(dir)?.iter().filter_map(|path| checkpoint_step(&name_of(path))));

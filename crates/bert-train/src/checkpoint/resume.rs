@@ -1,4 +1,4 @@
-//! Where the output folder leaves a run. Nothing is written before this is known.
+//! Finds the checkpoint that a run resumes from. Nothing is written before this is known.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ use crate::state::State;
 pub(crate) enum ResumePoint {
     /// The folder holds what the job would export.
     Finished(State),
-    /// From this state's checkpoint, or from the start if it has taken no step.
+    /// Training resumes from this state's checkpoint, or starts afresh at step 0.
     GoesOnFrom(State),
 }
 
@@ -102,8 +102,8 @@ fn is_up_to_date(finished: &State, job: &Job, store: &Store) -> Result<bool> {
     Ok(is_same_step && finished.manifest.is_intact(&job.output_dir)?)
 }
 
-/// The state of the newest checkpoint that is whole and, if the job recovers from a divergence, is from
-/// before that.
+/// The state of the newest checkpoint that is intact and, if the job recovers from a divergence, is
+/// from before that.
 fn newest_good_checkpoint(job: &Job, store: &Store, is_finished: bool) -> Result<Option<State>> {
     let dir = &job.output_dir;
     let mut steps = store.steps()?;
@@ -120,7 +120,8 @@ fn newest_good_checkpoint(job: &Job, store: &Store, is_finished: bool) -> Result
     store.newest_whole(&steps)
 }
 
-/// Gives a checkpoint's state what a job may change: the execution, a greater length, and the course.
+/// Copies into a checkpoint's state what a resumed job may change, such as `execution`, a greater
+/// length and the steering flags.
 fn take_over_changes(job: &Job, state: &mut State) {
     state.manifest.settings.execution = *job.execution();
     state.hub_commits.clone_from(&job.run.hub_commits);
@@ -154,7 +155,7 @@ fn exported_best_step(
     }
 }
 
-/// Going on would not come to those weights again.
+/// Fails if the export is the only copy of the `best` step's weights, which resuming would replace.
 fn require_copy_of_best(best: u64, store: &Store) -> Result<()> {
     let dir = store.output.path();
     if !files::exists(&dir.join(WEIGHTS_FILE))? || store.whole(best)?.is_some() {

@@ -48,8 +48,8 @@ impl ExtraFiles {
 }
 
 impl Store {
-    /// Locks the folder. It fails now if a stranger's file would be in the way at the end, or an
-    /// input could be replaced.
+    /// Locks the folder. It fails now if a file that no run wrote would be in the way at the end,
+    /// or an input could be replaced.
     pub(crate) fn open(job: &Job, extra: ExtraFiles) -> Result<Self> {
         let dir = &job.output_dir;
         let exported = extra.exported_heads.iter().map(|head| head.name);
@@ -136,7 +136,7 @@ impl Store {
         }
     }
 
-    /// Deletes a checkpoint, but for what someone has changed in it.
+    /// Deletes a checkpoint, except for files that the user has changed in it.
     fn remove_checkpoint(&mut self, step: u64) -> Result<()> {
         let dir = self.checkpoint_dir(step);
         match files::find_json::<State>(&dir.join(state::FILE))? {
@@ -162,8 +162,8 @@ impl Store {
         Ok(())
     }
 
-    /// A run that goes on from before the finished model, under another schedule, never comes to
-    /// its weights again.
+    /// Moves the exported weights aside if the run resumes from an earlier step with another
+    /// schedule, since it would never reproduce them.
     fn keep_finished_weights(&self, resumed: &State) -> Result<()> {
         let weights = self.output.path().join(WEIGHTS_FILE);
         let is_left_behind = |finished: State| {
@@ -301,7 +301,7 @@ impl Store {
         self.output.record_files(&LOGS)
     }
 
-    /// Writes the finished model, its results and its card, and the manifest last.
+    /// Writes the finished model, its results and its model card, and the manifest last.
     pub(crate) fn export(&mut self, model: SavedModel, state: &mut State) -> Result<()> {
         for name in
             [self.extra.model_files().collect(), self.extra.sentence_module_names()].concat()
@@ -325,8 +325,8 @@ impl Store {
     }
 }
 
-/// Sets aside those of a checkpoint's files that are not as `state` lists them. The state is written
-/// last, so older files need not be read.
+/// Sets aside the checkpoint's files that do not match their hashes in `state`. The state is
+/// written last, so older files need not be read.
 fn keep_changed_files(
     dir: &Path,
     state: &State,

@@ -1,4 +1,4 @@
-//! How the ranks share gradients and weights: from card to card if they can, or else through the host.
+//! How the ranks share gradients and weights: between GPUs with NCCL, or else through the host.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
-    /// `None` for a process on its own.
+    /// `None` for a run with one rank.
     pub(crate) fn open(ranks: &Ranks, backend: &dyn Backend) -> Result<Option<Self>> {
         let Some(ring) = ranks.ring.clone() else { return Ok(None) };
         let device = nccl_setup::connect(ranks, &ring, backend)?.map(Arc::from);
@@ -30,16 +30,16 @@ impl Exchange {
             device.start_broadcasts(flat, owners);
             return device.finish(flat);
         }
-        let slots_of = |rank| owners.iter().filter(move |own| own.1 == rank).map(|own| own.0);
+        let slots_of = |rank| owners.iter().filter(move |pair| pair.1 == rank).map(|pair| pair.0);
         let bytes_of =
             |slot| flat.layout().shape(slot).iter().product::<usize>() * size_of::<f32>();
         let lengths =
             Vec::from_iter((0..self.ring.count).map(|rank| slots_of(rank).map(bytes_of).sum()));
-        let mut own = Vec::with_capacity(lengths[self.ring.rank]);
+        let mut outgoing = Vec::with_capacity(lengths[self.ring.rank]);
         for slot in slots_of(self.ring.rank) {
-            own.extend_from_slice(bytemuck::cast_slice(&flat.read(slot)));
+            outgoing.extend_from_slice(bytemuck::cast_slice(&flat.read(slot)));
         }
-        let all = self.ring.all_gather_sized(own, &lengths);
+        let all = self.ring.all_gather_sized(outgoing, &lengths);
         for (rank, bytes) in all.iter().enumerate().filter(|(rank, _)| *rank != self.ring.rank) {
             let mut rest = &bytes[..];
             for slot in slots_of(rank) {

@@ -1,4 +1,4 @@
-//! One step's sum of the gradients, which runs beside the step's last backward pass.
+//! One step's all-reduce of the gradients, which overlaps the step's last backward pass.
 //!
 //! The gradients are cut into buckets, from the last layer to the first, as in PyTorch's
 //! `DistributedDataParallel`. A bucket starts once the pass has finished it and all before it, so
@@ -55,7 +55,7 @@ pub(crate) struct GradientSum {
     ring: Arc<Ring>,
     progress: Arc<Mutex<Option<Progress>>>,
     split_table: Option<usize>,
-    /// For the last pass to add to.
+    /// The gradients for the last pass to write, with a hook that starts each finished bucket.
     pub(crate) watched: Gradients,
 }
 

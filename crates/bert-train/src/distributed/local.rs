@@ -121,9 +121,14 @@ struct Sockets {
 }
 
 impl Sockets {
-    fn connect(own: &UnixListener, folder: &Path, rank: usize, count: usize) -> io::Result<Self> {
+    fn connect(
+        listener: &UnixListener,
+        folder: &Path,
+        rank: usize,
+        count: usize,
+    ) -> io::Result<Self> {
         let to_next = UnixStream::connect(folder.join(((rank + 1) % count).to_string()))?;
-        Ok(Self { to_next, from_before: own.accept()?.0 })
+        Ok(Self { to_next, from_before: listener.accept()?.0 })
     }
 }
 

@@ -140,8 +140,8 @@ impl Ranks {
         if self.count == 1 {
             return Ok(());
         }
-        let own = toolkit::Digest::of(&serde_json::to_vec(value).map_err(Error::new)?);
-        if self.any(self.on_rank_0(|| Ok(own.clone()))? != own) {
+        let digest = toolkit::Digest::of(&serde_json::to_vec(value).map_err(Error::new)?);
+        if self.any(self.on_rank_0(|| Ok(digest.clone()))? != digest) {
             Err(self.together(
                 Error::new(format!("the ranks differ in {what}"))
                     .help("give every rank the same build, flags, files and kind of processor"),

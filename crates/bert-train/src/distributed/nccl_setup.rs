@@ -110,16 +110,16 @@ fn test(ring: &Ring, library: &dyn Collectives, timeout: Duration) -> Result<(),
     if results == [sums.collect(), values_of(0)] { Ok(()) } else { Err(Fault::WrongResult) }
 }
 
-/// Fails alike on every rank, if `own` is a fault on any.
-fn on_all_ranks<T>(ring: &Ring, own: Result<T, Fault>) -> Result<T, RankFault> {
-    let sent = serde_json::to_vec(&own.as_ref().err()).expect("a fault is plain data");
+/// Fails with the same fault on every rank, if `local` is an error on any rank.
+fn on_all_ranks<T>(ring: &Ring, local: Result<T, Fault>) -> Result<T, RankFault> {
+    let sent = serde_json::to_vec(&local.as_ref().err()).expect("a fault is plain data");
     let faults = ring.all_gather(sent).into_iter().enumerate().filter_map(|(rank, bytes)| {
         let fault: Option<Fault> = serde_json::from_slice(&bytes).expect("the ranks are one build");
         Some(RankFault { fault: fault?, rank })
     });
     match faults.min() {
         Some(fault) => Err(fault),
-        None => own.map_err(|fault| RankFault { fault, rank: ring.rank }),
+        None => local.map_err(|fault| RankFault { fault, rank: ring.rank }),
     }
 }
 

@@ -51,9 +51,9 @@ impl Ring {
     }
 
     /// Every rank's bytes, of which `lengths` has the sizes.
-    pub(crate) fn all_gather_sized(&self, own: Vec<u8>, lengths: &[usize]) -> Vec<Vec<u8>> {
+    pub(crate) fn all_gather_sized(&self, local: Vec<u8>, lengths: &[usize]) -> Vec<Vec<u8>> {
         let mut all = vec![Vec::new(); self.count];
-        all[self.rank] = own;
+        all[self.rank] = local;
         for hop in 1..self.count {
             let mut incoming = vec![0; lengths[self.before(hop)]];
             self.send_recv(&all[self.before(hop - 1)], &mut incoming);
@@ -63,18 +63,18 @@ impl Ring {
     }
 
     /// Every rank's bytes.
-    pub(crate) fn all_gather(&self, own: Vec<u8>) -> Vec<Vec<u8>> {
-        let length = (own.len() as u64).to_le_bytes();
+    pub(crate) fn all_gather(&self, local: Vec<u8>) -> Vec<Vec<u8>> {
+        let length = (local.len() as u64).to_le_bytes();
         let lengths = self.all_gather_sized(length.into(), &vec![length.len(); self.count]);
         let parse =
             |bytes: Vec<u8>| u64::from_le_bytes(bytes.try_into().expect("8 bytes")) as usize;
-        self.all_gather_sized(own, &Vec::from_iter(lengths.into_iter().map(parse)))
+        self.all_gather_sized(local, &Vec::from_iter(lengths.into_iter().map(parse)))
     }
 
     /// Sums a few numbers, in the order of the ranks.
     pub(crate) fn all_reduce_few(&self, values: &mut [f64]) {
-        let own: &[u8] = bytemuck::cast_slice(values);
-        let all = self.all_gather_sized(own.into(), &vec![own.len(); self.count]);
+        let local: &[u8] = bytemuck::cast_slice(values);
+        let all = self.all_gather_sized(local.into(), &vec![local.len(); self.count]);
         values.fill(0.0);
         for bytes in all {
             for (sum, term) in values.iter_mut().zip(bytes.as_chunks().0) {
@@ -83,8 +83,8 @@ impl Ring {
         }
     }
 
-    /// Sums many numbers. Each rank's share of them goes round once to be summed and once more to be
-    /// told, so a rank sends under twice their size, however many ranks there are.
+    /// Sums many numbers. Each rank's share of them goes round in a reduce-scatter and then in an
+    /// all-gather, so a rank sends under twice their size, however many ranks there are.
     pub(crate) fn all_reduce(&self, values: &mut [f32]) {
         let size = values.len();
         let share = |rank: usize| -> Range<usize> {

@@ -43,7 +43,7 @@ pub(crate) struct Monitor {
     progress: Progress,
     /// The loss, smoothed over about ten steps.
     recent_loss: Option<f64>,
-    /// Those that are trained.
+    /// The objectives that are trained.
     objectives: Vec<Arc<dyn Objective>>,
     /// The figures that are logged.
     columns: Vec<String>,

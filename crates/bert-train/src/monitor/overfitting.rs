@@ -13,7 +13,7 @@ const RISING_EVALUATIONS: usize = 3;
 
 /// If the loss at `step` is clearly above the best: the best step, and the two losses.
 fn better_than(state: &State, step: u64) -> Option<(u64, f64, f64)> {
-    let loss_at = |step| state.evaluation_at(step).map(|own| own.validation_loss);
+    let loss_at = |step| state.evaluation_at(step).map(|eval| eval.validation_loss);
     let best = state.best_step(|_| true)?;
     let (lowest, loss) = (loss_at(best)?, loss_at(step)?);
     (loss > MARGIN * lowest).then_some((best, lowest, loss))

@@ -29,8 +29,8 @@ impl MicroBatchLimit {
         self.proven.iter().any(|&proven| size.is_within(proven))
     }
 
-    /// Halves the batches that are known not to fit, and returns one that is not known to, if any. A
-    /// single sequence cannot be cut, so if that is too much the step itself will say so.
+    /// Halves the batches that are known not to fit, and returns the index of the first untried
+    /// one. A single sequence cannot be cut, so if it is too large the step itself fails.
     pub(super) fn cut(&self, batches: &mut Vec<MicroBatch<Label>>) -> Option<usize> {
         let mut at = 0;
         while let Some(pass @ MicroBatch { batch, .. }) = batches.get(at) {

@@ -1,4 +1,4 @@
-//! How the loop meets a run that diverges, is interrupted, or has its data changed under it.
+//! How the loop handles a run that diverges, is interrupted, or has its data changed under it.
 
 use std::collections::BTreeSet;
 
@@ -112,8 +112,8 @@ impl Trainer<'_> {
         Err(self.job.ranks.together(not_finite()))
     }
 
-    /// If a rank could not `read` its data, as when that has changed, the steps so far are sound and
-    /// are saved. They go on once the data is restored.
+    /// If a rank could not `read` its data, as when that has changed, the steps so far are sound
+    /// and are saved. The run resumes once the data is restored.
     pub(crate) fn save_if_failed<T>(&mut self, read: Result<T>) -> Result<T> {
         if !self.job.ranks.any(read.is_err()) || self.state.global_step == 0 {
             return read;

@@ -16,19 +16,20 @@ use crate::totals::Totals;
 /// they are read.
 pub(super) type Losses = Vec<Vec<Option<Loss>>>;
 
-/// What a step's passes leave beside the gradients.
+/// What [`accumulate`] returns beside the gradients.
 pub(super) struct Passes {
-    /// Over all ranks.
+    /// The step's rows, tokens and targets, over all ranks.
     pub(crate) seen: Seen,
     pub losses: Losses,
-    /// The time after the last pass that went into the sum, and into waiting for slower ranks.
+    /// The time after the last pass that went into the all-reduce, and into waiting for slower
+    /// ranks.
     pub exchanging: Duration,
 }
 
 /// Runs each micro-batch forward and backward. That sets the gradients of the weights that the step's
 /// objectives use, and no others.
 ///
-/// Each objective's loss is divided by its targets in the whole step, so how that is cut into
+/// Each objective's loss is divided by its targets in the whole step, so how the step is cut into
 /// micro-batches and ranks does not matter.
 pub(crate) fn accumulate(
     local: &LocalBatch,
@@ -46,7 +47,7 @@ pub(crate) fn accumulate(
     let (earlier, last) = local.micro_batches.split_at(local.micro_batches.len().saturating_sub(1));
     let mut losses = Vec::from_iter(earlier.iter().map(|pass| run(pass, gradients)));
 
-    // The ranks sum each gradient as soon as the last pass has finished it.
+    // The all-reduce overlaps the last micro-batch's backward pass, as in PyTorch's DDP.
     let with_counts = || local.objectives.iter().zip(&counts.targets);
     let used = with_counts().filter(|(_, count)| **count > 0.0);
     let used = Vec::from_iter(used.map(|(objective, _)| objective.head()));
@@ -72,13 +73,13 @@ pub(crate) fn accumulate(
     Passes { seen, losses, exchanging: started.elapsed() }
 }
 
-/// The size of a whole step.
+/// The size of a whole step, summed over the ranks.
 struct Counts {
     rows: f64,
     tokens: f64,
-    /// Those of each rank's last micro-batch.
+    /// The tokens in the ranks' last micro-batches.
     last_tokens: f64,
-    /// For each objective.
+    /// The number of targets of each objective.
     targets: Vec<f64>,
 }
 

@@ -13,7 +13,7 @@ use crate::host_memory::resident;
 use crate::record::{Measured, Record};
 
 impl Trainer<'_> {
-    /// Waits for the pending steps and takes in their losses. Nothing is evaluated, saved or
+    /// Waits for the pending steps and adds up their losses. Nothing is evaluated, saved or
     /// deleted before this has found them finite.
     pub(crate) fn read_pending_steps(&mut self) -> Result<()> {
         let steps = self.pending.take();
@@ -83,7 +83,8 @@ impl Trainer<'_> {
         Ok(())
     }
 
-    /// Evaluates in the precision for scores. `None` if `should_stop` ended that early.
+    /// Evaluates on the backend that `Hardware::for_scores` chooses. `None` if `should_stop` ended
+    /// that early.
     pub(crate) fn measure(&mut self, should_stop: impl Fn() -> bool) -> Result<Option<Evaluation>> {
         self.model.set_backend(self.job.hardware.for_scores(&self.backend));
         let evaluation = evaluate(

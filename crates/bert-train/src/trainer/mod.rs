@@ -38,24 +38,25 @@ use crate::task::Task;
 pub(crate) struct Trainer<'a> {
     job: &'a Job<'a>,
     task: &'a mut dyn Task,
-    /// Whether the run is one of several, whose model is handed over at its end.
+    /// Whether the run is one of several, whose model is returned and not exported.
     is_in_sweep: bool,
     state: State,
-    /// Only rank 0 writes.
+    /// The output folder and the logs. `None` in a dry run and on all ranks but 0.
     output: Option<Output>,
 
     /// The batches of the steps to come.
     stream: Stream<LocalBatch>,
-    /// Those that are trained.
+    /// The objectives that are trained.
     objectives: Vec<Arc<dyn Objective>>,
     backend: Arc<dyn Backend>,
     model: Model,
     gradients: Gradients,
     optimizer: Optimizer,
-    /// Sums the gradients, if there are several ranks.
+    /// All-reduces the gradients, if there are several ranks.
     exchange: Option<Exchange>,
     /// Cuts a batch into passes that fit, if the run is on a GPU.
     batch_limit: Option<MicroBatchLimit>,
+    /// The steps whose losses have not been read from the device yet.
     pending: Pending,
 
     logging: Timer,
@@ -64,7 +65,7 @@ pub(crate) struct Trainer<'a> {
     saving: Timer,
     save_seconds: f64,
     last_saved: Instant,
-    /// The step of the checkpoint that this process went on from, or 0.
+    /// The step of the checkpoint that this process resumed from, or 0.
     first_step: u64,
 
     /// Whether `--early-stopping-patience` has ended the run.
@@ -88,7 +89,8 @@ impl Trainer<'_> {
     /// Takes the remaining steps.
     pub(crate) fn train(&mut self) -> Result<()> {
         self.evaluate_and_save()?;
-        // The process before may have been killed between saving and deleting.
+        // Starts as true, since an earlier process may have been killed between saving a checkpoint
+        // and deleting the old ones.
         let mut has_saved = true;
         while !self.is_over() {
             self.step()?;
@@ -156,7 +158,7 @@ impl Trainer<'_> {
         Ok(saves)
     }
 
-    /// If the data cannot be read, the steps so far are saved first.
+    /// The next step's batch. If the data cannot be read, this saves a checkpoint before it fails.
     fn next_batch(&mut self) -> Result<LocalBatch> {
         let started = Instant::now();
         let batch = self.stream.next().expect("the stream is endless");
@@ -173,7 +175,8 @@ impl Trainer<'_> {
         while let Some(untried) =
             self.batch_limit.as_ref().and_then(|limit| limit.cut(micro_batches))
         {
-            // A trial would take a pending step's failure for its own.
+            // Synchronize first, or `try_out` would mistake a pending step's failure for this batch
+            // running out of memory.
             self.read_pending_steps()?;
             if let Some(limit) = &mut self.batch_limit {
                 limit.try_out(&micro_batches[untried], objectives, &self.model, &self.gradients);

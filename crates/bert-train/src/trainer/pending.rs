@@ -12,7 +12,7 @@ const MOST_STEPS: usize = 100;
 
 /// A step whose losses have not been read.
 pub(super) struct Step {
-    /// From 1.
+    /// The step's number, from 1.
     pub number: u64,
     pub batch: LocalBatch,
     pub losses: Losses,
@@ -23,7 +23,8 @@ pub(super) struct Step {
 pub(super) struct Pending {
     steps: Vec<Step>,
     may_run_ahead: bool,
-    /// About a second's steps, so that progress shows and a signal is answered soon.
+    /// How many steps may be pending: about a second's worth, so that progress shows and a signal
+    /// is answered soon.
     limit: usize,
     emptied: Instant,
 }
@@ -33,7 +34,7 @@ impl Pending {
         Self { steps: Vec::new(), may_run_ahead, limit: 1, emptied: Instant::now() }
     }
 
-    /// Returns whether it is time to read them.
+    /// Queues `step`, and returns whether it is time to read the pending losses.
     pub(super) fn push(&mut self, step: Step) -> bool {
         self.steps.push(step);
         self.steps.len() >= self.limit

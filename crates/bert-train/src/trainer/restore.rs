@@ -27,8 +27,8 @@ use crate::task::Task;
 use crate::{optimizer, signals, state};
 
 impl<'a> Trainer<'a> {
-    /// Goes on from `state`'s checkpoint, or from the start if it has taken no step. Without a `store`
-    /// it writes nothing.
+    /// Builds a trainer from `state`'s checkpoint, or with a new model at step 0. Without a
+    /// `store`, the trainer writes nothing.
     pub(crate) fn restore(
         job: &'a Job,
         task: &'a mut dyn Task,
@@ -97,7 +97,7 @@ impl<'a> Trainer<'a> {
     }
 }
 
-/// What `state`'s checkpoint holds, or what a run starts with.
+/// Loads the model and the optimizer from `state`'s checkpoint, or creates them at step 0.
 fn model_and_optimizer(
     job: &Job,
     task: &mut dyn Task,

@@ -25,7 +25,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    /// Cuts the folder and the logs back to `state`.
+    /// Rolls the folder and the logs back to `state`'s step, and prints the run's summary.
     pub(crate) fn open(
         mut store: Store,
         job: &Job,
@@ -50,11 +50,11 @@ impl Output {
 }
 
 impl Trainer<'_> {
-    /// Returns whether it saved.
+    /// Saves a checkpoint if one is due, and returns whether it did.
     pub(crate) fn save_if_due(&mut self, is_interrupted: bool) -> Result<bool> {
         let step = self.state.global_step;
         let is_regular = if self.is_over() {
-            // From the last step's checkpoint a run can be made longer, which a sweep's never is.
+            // The final checkpoint lets a run be extended, and a sweep never extends its runs.
             !self.is_in_sweep
         } else {
             self.saving.is_up(step, self.seconds())
@@ -69,14 +69,15 @@ impl Trainer<'_> {
             if self.is_over() || !(is_best || is_late) {
                 return Ok(false);
             }
-            // The checkpoint that the run went on from stays what it was.
+            // The checkpoint that the run resumed from must not become an interim one, which
+            // rotation would delete.
             if step != self.first_step {
                 self.state.interim_checkpoints.insert(step);
             }
         }
         self.save()?;
         // Every batch was checked as it was read, so the steps so far are sound. But a run that
-        // would come to a changed shard later had better stop now.
+        // would reach a changed shard later should stop now.
         if self.output.is_some() && !self.is_over() {
             self.task
                 .examples()
@@ -132,7 +133,7 @@ impl Trainer<'_> {
         output.store.rotate(limit, &mut self.state)
     }
 
-    /// Comes when the loop has stopped, for whatever reason.
+    /// Records the logs' contents once the loop has stopped, even after an error.
     pub(crate) fn close_logs(&mut self) -> Result<()> {
         self.output.as_mut().map_or(Ok(()), |output| output.store.record_logs())
     }
@@ -167,14 +168,14 @@ impl Trainer<'_> {
             model = task.load_model(job, &dir, backend)?;
         }
         state.exported_step = Some(best);
-        // No run goes on from the finished model, so how to undo this is not kept.
+        // No run resumes from the exported model, so the record of how to undo this is dropped.
         task.before_saving(&model, &mut state.task_state.clone())?;
         store.export(SavedModel { model: &model, task, tokenizer: &job.tokenizer }, &mut state)?;
         warn_if_past_best(&state, &saved);
         Ok((state, timing))
     }
 
-    /// Takes the remaining steps, and hands the model over instead of writing it.
+    /// Takes the remaining steps, and returns the model instead of exporting it.
     pub(crate) fn fit(mut self) -> Result<Fitted> {
         self.is_in_sweep = true;
         let model = match self.train() {

@@ -14,15 +14,15 @@ use hdf5_loader::Dataset;
 use super::flags::Flags;
 
 pub(super) const EPOCHS: f64 = 3.0;
-/// That of a new model.
+/// A new model's dropout rate.
 pub(super) const DROPOUT: f64 = 0.1;
 /// Dropout slows a new model down, and pays only once it could learn its text by heart.
 const EPOCHS_WITHOUT_DROPOUT: f64 = 4.0;
 /// A batch that `--model-size auto` has made larger than this is taken in several passes.
 const PASS_TOKENS: usize = 16_384;
 
-/// A pretrained model's are those of Transformers' `Trainer` and `run_mlm.py`. Some of a new model's depend
-/// on what `flags` say of the others.
+/// The default config. A pretrained model gets the defaults of Transformers' `Trainer` and
+/// `run_mlm.py`. Some of a new model's depend on other flags.
 pub(super) fn config(
     flags: &Flags,
     inputs: &Inputs,
@@ -89,15 +89,15 @@ fn for_new_model(
     }
 }
 
-/// That of a new model. Muon's work for each step grows with the cube of the width, whatever the batch,
-/// so it pays only where a step has many tokens.
+/// A new model's optimizer. Muon's work for each step grows with the cube of the width, whatever
+/// the batch, so it pays only where a step has many tokens.
 pub(super) fn optimizer(config: &Config, step_tokens: f64) -> OptimizerKind {
     let width = config.hidden_size as f64;
     let muon_pays = width <= 512.0 && step_tokens >= 8.0 * width;
     if muon_pays { OptimizerKind::Muon } else { OptimizerKind::Adamw }
 }
 
-/// `--per-device-train-batch-size`.
+/// The default of `--per-device-train-batch-size`.
 pub(super) fn batch_size(is_new: bool, auto: Option<AutoSize>) -> usize {
     if is_new { auto.map_or(USUAL_BATCH_SIZE, |auto| auto.batch_size) } else { 8 }
 }

@@ -1,4 +1,4 @@
-//! `train`: from the flags to a job, which the loop carries to its end.
+//! `train`: builds a `Job` and a `Pretraining` task from the flags, and runs the loop on them.
 
 mod auto_size;
 mod defaults;

@@ -106,7 +106,8 @@ pub(super) fn config(
     Ok(Resolved { model, config, task_state })
 }
 
-/// The rate of a stored run that did not train at the default. Older runs do not say that it was given.
+/// The stored run's dropout rate, if a flag set it. Older runs did not record that, so a rate other
+/// than the default counts too.
 fn given_dropout(stored: &Stored, inputs: &Inputs) -> Option<f64> {
     let rates = stored.config.model.dropout;
     let default = inputs
@@ -116,7 +117,7 @@ fn given_dropout(stored: &Stored, inputs: &Inputs) -> Option<f64> {
     (stored.task_state.given_dropout || rates != default).then_some(rates[0])
 }
 
-/// A new model of `size`, or without one of the stored run's shape, as far as no flag overrides that.
+/// A new model's config. Its shape comes from the flags, then `size`, then the stored run.
 fn new_model(
     flags: &TrainedModelFlags,
     size: Option<Size>,
@@ -178,7 +179,7 @@ fn batch_split(
         }
     };
     let Some(stored) = stored else { return split(None, None) };
-    // A run of 0.1.0 or 0.2.0 stored only the product.
+    // A run of 0.1.0 or 0.2.0 stored only `global_batch_size`.
     let quotient =
         stored.global_batch_size / (ranks * flags.gradient_accumulation_steps.unwrap_or(1));
     let rows = Some(stored_split.map_or(quotient, |split| split.per_device_train_batch_size));
@@ -243,7 +244,7 @@ fn optimizer(flags: &OptimizerFlags, base: OptimizerConfig) -> OptimizerConfig {
     }
 }
 
-/// The four that no flag could turn off again hold for one command, and are not taken from `base`.
+/// The last four fields are not inherited from `base`, since no flag could turn them off again.
 fn execution(
     Flags { model, data, length, intervals, .. }: &Flags,
     base: Execution,
