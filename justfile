@@ -1,125 +1,129 @@
-# Variables go before the commands: `just corpus=my.txt recipe=scratch prep train`.
+# Variables go before the commands: `just corpus=my.txt recipe=scratch prep train`. The output folder
+# remembers them. `tools/just` also takes every other setting of `bertsmith`, in any order.
 # `_help` prints the next block, so each variable in it has a comment of one line.
 
 # A file or folder of raw text, in place of the recipe's sources or the sample
-corpus := ""
+corpus := remembered
 # The name of a recipe (default, auto, continue, adapt and others), or the path of a file
-recipe := "default"
+recipe := remembered
 # 1 runs corpus-clean before the split
-clean := ""
+clean := remembered
 # A tokenizer to use instead of training one
-tokenizer := ""
+tokenizer := remembered
 # A pretrained model to continue
-model := ""
+model := remembered
 # 1 takes each entry of the corpus folder as a source of its own
-mixture := if file_stem(config) =~ '^mixture' { "1" } else { "" }
-# Processes to train in, or auto for one on each card
-ranks := "1"
+mixture := remembered
+# Processes to train in, or auto for one on each GPU
+ranks := remembered
 # 1 builds with MPI, for several machines, and starts the ranks with mpirun
-mpi := ""
-# cuda, wgpu or none; by default cuda if there is an NVIDIA card
-gpu := found_gpu
+mpi := remembered
+# cuda, wgpu or none; by default cuda if there is an NVIDIA GPU
+gpu := remembered
 # How long to train, in place of the recipe's length
-hours := ""
+hours := remembered
 # Ends the run that is under way in this many more steps
-finish := ""
+finish := remembered
 # After a divergence: the learning rate at which to go on from the last good checkpoint
-recover := ""
+recover := remembered
 # 1 starts the training again
-overwrite := ""
+overwrite := remembered
 # For compare: a file of minimal pairs
-pairs := ""
+pairs := remembered
 # For compare: a folder of labelled tasks
-tasks := ""
-# Where everything is written
-out := "work"
+tasks := remembered
+# Where everything is written; by default work
+out := remembered
 
 # The values reach the shell through the environment, so they are never read as shell code.
 set export
 set positional-arguments
 set shell := ["bash", "-euo", "pipefail", "-c"]
 
-import? "tools/dev.just"
+import "tools/dev.just"
 
-JUST := just_executable()
+# The value of a variable that was not given. An empty value clears what the folder remembers.
+remembered := "(remembered)"
+# Runs `bertsmith` with the variables that were given.
+run := '''
+    given=()
+    for name in corpus recipe clean tokenizer model mixture ranks mpi gpu hours finish recover overwrite pairs tasks out; do
+        [ "${!name}" = "$remembered" ] || given+=("$name=${!name}")
+    done
+    exec bertsmith ${given[@]+"${given[@]}"} '''
+
 root := justfile_directory()
 target := env("CARGO_TARGET_DIR", root / "target")
-# The wheel and the archive have the tools, and no source.
-is_built := if path_exists(root / "Cargo.toml") == "true" { "false" } else { "true" }
-bin := if is_built == "true" { root / "bin" } else { target / "release" }
-found_gpu := `nvidia-smi -L 2>/dev/null | grep '^GPU' >/dev/null && echo cuda || echo none`
-# Where `gpu` cannot choose the build, it chooses the device.
-device := if is_built == "false" { "" } else if gpu == found_gpu { "" } else { replace(gpu, "none", "cpu") }
+bin := target / "release"
 PATH := bin + ":" + env("PATH")
-config := if recipe =~ '^[\w-]+$' { root / "tools/recipes" / recipe + ".toml" } else { recipe }
-yes := '^(1|true|yes)$'
-sample := root / if mixture =~ yes { "fixtures/mixture" } else { "fixtures/corpus.txt" }
-mixture_flag := if mixture =~ yes { " --mixture" } else { "" }
-clean_flag := if clean =~ yes { " --clean" } else { "" }
-mpi_flag := if mpi =~ yes { " --mpi" } else { "" }
-overwrite_flag := if overwrite =~ yes { " --overwrite" } else { "" }
-# Runs one step's tool on every source.
-step := 'recipe-step --config="$config" --corpus="$corpus" --default-corpus="$sample" --out="$out"' + \
-    ' --hours="$hours" --gpu="$gpu" --device="$device" --finish="$finish" --recover="$recover"' + \
-    ' --tokenizer="$tokenizer" --model="$model" --ranks="$ranks"' + mixture_flag + clean_flag + mpi_flag + overwrite_flag
+found_gpu := `nvidia-smi -L 2>/dev/null | grep '^GPU' >/dev/null && echo cuda || echo none`
+gpu_build := if gpu =~ '^(\(remembered\)|auto|)$' { found_gpu } else { gpu }
 with_mpi := "--features=burn-bert-mlm/mpi"
 with_cuda := "--features=bertsmith-dev/cuda"
-with_gpu := if gpu =~ '^(none)?$' { "" } else if gpu == "cuda" { with_cuda } else if gpu == "wgpu" { "--features=burn-bert-mlm/wgpu --config=tools/wgpu.toml" } else { error("gpu must be cuda, wgpu or none") }
-features := trim(if mpi =~ yes { with_gpu + " " + with_mpi } else { with_gpu })
+with_gpu := if gpu_build =~ '^(none|off|cpu)$' { "" } else if gpu_build == "cuda" { with_cuda } else if gpu_build == "wgpu" { "--features=burn-bert-mlm/wgpu --config=tools/wgpu.toml" } else { error("gpu must be cuda, wgpu or none") }
+features := trim(if mpi =~ '^(?i)(1|true|yes|on)$' { with_gpu + " " + with_mpi } else { with_gpu })
 
 [no-cd]
 _help:
     @echo "Give any variables, and then the commands, as in: corpus=my.txt recipe=auto hours=8 prep train"
-    @"$JUST" --justfile "$root/justfile" --list --unsorted --list-heading $'\nCommands:\n'
+    @{{ quote(just_executable()) }} --justfile "$root/justfile" --list --unsorted --list-heading $'\nCommands:\n'
     @echo $'\nVariables:'
     @awk '/^set /{exit} /^#/{about=$0} /^[a-z]+ :=/{printf "    %-10s %s\n", $1, about}' "$root/justfile"
-    @echo $'\n'"The manual starts at $root/docs/README.md"
+    @echo $'\n'"tools/just COMMAND --help lists all other settings. The manual starts at $root/docs/README.md"
 
-# Build the tools into target/release/, in a checkout
+# Build the tools into target/release/
 build: (_build features)
 
 _build flags:
-    @$is_built || [[ $flags != *cuda* ]] || echo "Building for CUDA; gpu=none builds for the CPU alone" >&2
-    @$is_built || cargo build --release --locked --workspace $flags
+    @[[ $flags != *cuda* ]] || echo "Building for CUDA; gpu=none builds for the CPU alone" >&2
+    @cargo build --release --locked --workspace $flags
 
 # Split the corpus, train and check a vocabulary, and write the shards
 [no-cd, no-exit-message]
 prep: build
-    @{{ step }} recipe
-    @{{ step }} clean
-    @{{ step }} split
-    @{{ step }} vocabulary
-    @{{ step }} check
-    @{{ step }} shards
+    @{{ run }} prep
 
 # Say what training would cost in time, memory and disk, after prep
 [no-cd, no-exit-message]
 dry-run: build
-    @{{ step }} dry-run
+    @{{ run }} dry-run
 
 # Train or resume, evaluate, and fill a few masks in held-out text
 [no-cd, no-exit-message]
 train: build
-    @{{ step }} train
-    @{{ step }} examples
+    @{{ run }} train
+
+# Say what the output folder holds, how far a run is, and what to do next
+[no-cd, no-exit-message]
+status: build
+    @{{ run }} status
 
 # Measure the trained model beside its base model, any others, and random weights
 [no-cd, no-exit-message]
 compare *others: build
-    @{{ step }} --pairs="$pairs" --tasks="$tasks" -- compare "$@"
+    @{{ run }} compare "$@"
+
+# Make the model a classifier, regressor or tagger, from labelled files
+[no-cd, no-exit-message]
+finetune *files: build
+    @{{ run }} finetune "$@"
+
+# Run the finetuned model on texts or a file
+[no-cd, no-exit-message]
+predict *texts: build
+    @{{ run }} predict "$@"
+
+# Suggest tokens for each [MASK]
+[no-cd, no-exit-message]
+fill-mask *texts: build
+    @{{ run }} fill-mask "$@"
 
 # Print the recipe's file, to start one of your own from it
 [no-cd, no-exit-message]
-show-recipe:
-    @cat -- "$config"
+show-recipe: build
+    @{{ run }} show-recipe
 
 # Run each tool alone on the fixtures, with the commands of tools/ci-example.yml
+[no-cd, no-exit-message]
 check: build
-    #!/usr/bin/env bash
-    set -euo pipefail
-    scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
-    sed -n 's/^ *command: //p' tools/ci-example.yml | while read -r command; do
-        echo "+ $command"
-        data=fixtures/formats/1 out=$scratch/${command%% *} bash -c "$command" </dev/null
-    done
+    @{{ run }} check

@@ -1,4 +1,4 @@
-# Working on bertsmith itself. The justfile imports this in a checkout.
+# Working on bertsmith itself. The justfile imports this.
 
 # The same build as under `gpu=cuda mpi=1`.
 with_both := with_cuda + " " + with_mpi
@@ -106,7 +106,7 @@ test-wheel *options: wheel _python _stand_in
 
 # Pack the tools, the recipes and the manual into target/bertsmith-VERSION-PLATFORM.tar.gz
 dist: build
-    tools/pack dist "$JUST"
+    tools/pack dist
 
 # Pack a CUDA build and a script that checks and measures it into target/bertsmith-gpu-bundle.tar.xz
 gpu-bundle: (_build with_cuda)

@@ -29,17 +29,18 @@ def run(command, cwd, **environment):
 
 
 def test_dist_runs_the_main_job_without_rust(tmp_path):
-    folder = unpack(tmp_path, "dist", os.environ["JUST"])
+    folder = unpack(tmp_path, "dist")
     readme = (folder / "README.md").read_text()
     named = re.findall(r"]\(([^)#]+)", readme) + re.findall(r"`(\w+/\w*)`", readme)
     assert [name for name in named if not (folder / name).exists()] == ["work/model"]
-    assert "Commands:" in run([folder / "tools/just"], tmp_path).stdout
-    just = tmp_path / "linked"
-    just.symlink_to(folder / "bin/bertsmith")
+    linked = tmp_path / "linked"
+    linked.symlink_to(folder / "bin/bertsmith")
+    assert f"{folder}/docs/README.md" in run([linked, "--help"], tmp_path).stdout
+    assert run([linked, "--version"], tmp_path).stdout.startswith("bertsmith ")
     (tmp_path / "short.toml").write_text(
         "[vocab-train]\nvocab-size = 300\n[burn-bert-mlm]\nmax-steps = 3\n"
     )
-    done = run([just, "gpu=none", "recipe=short.toml", "prep", "train", "check"], tmp_path)
+    done = run([linked, "gpu=none", "recipe=short.toml", "prep", "train", "check"], tmp_path)
     assert done.returncode == 0, done.stderr
     assert "hidden:" in done.stdout and (tmp_path / "work/model/model.safetensors").exists()
 

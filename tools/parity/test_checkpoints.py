@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import torch
-from bench.commands import ROOT, CommandError, logged, pretrain, run, write_shards
+from bench.commands import BIN, CommandError, logged, pretrain, run, write_shards
 from labelled import fixture_lines, write_lines
 from reference import GOOGLE_MODELS, assert_same_fill_mask, mean_loss, random_model
 from safetensors.torch import load_file, save_file
@@ -29,8 +29,7 @@ def assert_same_answers(name, model):
 
 
 def prep_and_train(*variables):
-    """Leaves out the build, which could replace the tools with those of other features."""
-    command = [ROOT / "tools/just", "--no-deps", *variables, "prep", "train"]
+    command = [BIN / "bertsmith", *variables, "prep", "train"]
     subprocess.run(command, check=True, stdout=subprocess.PIPE)
 
 

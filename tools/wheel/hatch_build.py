@@ -11,6 +11,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 TOOLS = [
+    "bertsmith",
     "corpus-clean",
     "corpus-split",
     "vocab-train",
@@ -18,11 +19,9 @@ TOOLS = [
     "shard-writer",
     "hdf5-loader",
     "burn-bert-mlm",
-    "recipe-step",
 ]
 # CUDA's libraries are loaded only if there is a card, so this one build also serves the CPU.
 FEATURES = "--features=burn-bert-mlm/cuda,shard-format/static-hdf5"
-JUST = "just@1.59.0"
 LICENCE_FILES = ["LICEN[CS]E*", "COPYING*", "NOTICE*", "ext/hdf5/LICENSE", "*/LICENSE"]
 
 
@@ -36,11 +35,10 @@ class CargoHook(BuildHookInterface):  # type: ignore[misc]
 
         # With the whole workspace's features, most of the build is that of `just gpu=cuda build`.
         self.cargo("build", "--release", "--workspace", FEATURES, *(f"--bin={t}" for t in TOOLS))
-        self.cargo("install", JUST, f"--root={staged}")
+        staged.mkdir(exist_ok=True)
         for tool in TOOLS:
             subprocess.run(["strip", "-o", staged / tool, target / "release" / tool], check=True)
             build_data["shared_scripts"][str(staged / tool)] = tool
-        build_data["force_include"][str(staged / "bin/just")] = "bertsmith/libexec/just"
 
         notices = staged / "THIRD-PARTY.txt"
         notices.write_text(licence_texts(metadata["packages"]), encoding="utf-8")

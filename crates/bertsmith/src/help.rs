@@ -113,7 +113,7 @@ fn as_clap(command: Command, catalog: &Catalog) -> clap::Command {
         let is_passed_on = flag.name == "threads" || READING_KEYS.contains(&flag.name.as_str());
         (!is_passed_on).then(|| as_arg(&format!("{}.{}", table.name(), flag.name), flag, table.name()))
     });
-    let shared = [("json", "Print each tool's result as JSON"), ("quiet", "Show no progress")];
+    let shared = [("json", "Print each tool's result as JSON"), ("quiet", "Show no progress"), ("check-config", "Only check the settings")];
     let shared = shared.map(|(name, help)| {
         as_arg(name, &Flag { help: help.into(), ..Flag::default() }, "Settings")
     });

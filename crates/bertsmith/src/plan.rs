@@ -63,6 +63,9 @@ impl Plan<'_> {
     fn run(&self) -> Step {
         let (line, chain) = (self.line, &self.chain);
         self.check_settings()?;
+        if chain.is_on("check-config") {
+            return Ok(());
+        }
         let changes_pretraining = self.remembers() && self.changes().any(Key::shapes_pretraining);
         let pretrains = line.has(Command::Prep) || line.has(Command::Train);
         let needs_lock = pretrains || changes_pretraining;

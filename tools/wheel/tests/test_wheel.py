@@ -83,6 +83,7 @@ def test_the_other_commands_and_variables(plain, tmp_path):
     usage = plain.run("bertsmith --help", tmp_path).stdout
     assert "dry-run" in usage and "hours" in usage and "test-cuda" not in usage
     manual = tmp_path / usage.split("The manual starts at ")[1].strip()
+    assert manual.is_relative_to(plain.bin.parent)
     assert manual.is_file() and (manual.parents[1] / "CHANGELOG.md").is_file()
     assert WHEEL.name.startswith(
         plain.run("bertsmith --version", tmp_path).stdout.strip().replace(" ", "-")

@@ -170,7 +170,7 @@ fn spelled(name: &str) -> String {
 }
 
 fn own_flags() -> Vec<Flag> {
-    let shared = ["json", "quiet", "dry-run"].map(|name| variable(name, "", ""));
+    let shared = ["json", "quiet", "dry-run", "check-config"].map(|name| variable(name, "", ""));
     let is_own = |variable: &&Variable| {
         !["tokenizer", "ranks"].contains(&variable.name)
             && ALIASES.iter().all(|(alias, _)| *alias != variable.name)

@@ -37,7 +37,7 @@ impl Key {
     /// Whether it holds for one call only, and so is never remembered.
     pub(crate) fn is_for_one_call(&self) -> bool {
         let names: &[&str] = match self.table {
-            Table::Own => &["out", "from", "overwrite", "mpi", "dry-run", "json", "quiet"],
+            Table::Own => &["out", "from", "overwrite", "mpi", "dry-run", "check-config", "json", "quiet"],
             Table::Train => &["finish-in", "recovery-learning-rate"],
             Table::Predict | Table::FillMask => return true,
             _ => &[],

@@ -24,10 +24,9 @@ fn script_of(line: &str) -> String {
 fn the_shards_of_a_running_job_are_replaced_neither_by_the_writer_nor_by_prep() {
     let sandbox = Sandbox::with_shards(12, "--max-seq-length 24");
     sandbox.copy("shards", "work/shards/train");
-    sandbox.write("recipe.toml", "");
     let before = sandbox.tree("work");
     let write = format!("{WRITE} --output-dir work/shards/train --seed 2");
-    let others = [&write, "recipe-step recipe --config recipe.toml --out work"].map(script_of);
+    let others = [&write, "bertsmith corpus=text.txt prep"].map(script_of);
     let line = format!("{TRAIN} --train-data work/shards/train --max-steps 3 --output-dir out");
     during(&sandbox, &line, "metrics.csv", &others.join("; ")).ok();
     let printed = sandbox.read("others.txt");

@@ -12,7 +12,7 @@ use std::{env, fs};
 use serde_json::Value;
 use testkit::{Ran, Sandbox, assert_close, corpus, repository, tool};
 
-/// Runs a release's `commands.sh`, after the changelog's upgrade step. Its `bertsmith` is the checkout's, with the tools as they are built.
+/// Runs a release's `commands.sh`, after the changelog's upgrade step.
 fn run_commands(version: &str) -> Sandbox {
     let sandbox = Sandbox::default();
     sandbox.write("my.txt", corpus(300));
@@ -22,8 +22,7 @@ fn run_commands(version: &str) -> Sandbox {
     let commands = repository(&format!("fixtures/releases/{version}/commands.sh"));
     sandbox.write("commands.sh", fs::read_to_string(commands).unwrap().replace("--init fast", ""));
     let mut bash = Command::new("bash");
-    bash.args(["-xc", r#"bertsmith() { "$0" --no-deps gpu=none "$@"; }; source ./commands.sh"#]);
-    bash.arg(repository("tools/just"));
+    bash.args(["-x", "commands.sh"]);
     bash.env("PATH", path).env("HF_HUB_OFFLINE", "1").current_dir(sandbox.path(""));
     Ran::from(bash.output().unwrap()).ok();
     sandbox
