@@ -1,5 +1,6 @@
 //! A run's settings, with every default filled in. They are stored as `settings` in
-//! `trainer_state.json`, and a resumed run takes from there whatever its flags leave out.
+//! `trainer_state.json`. `burn-bert-mlm`'s `train/resolve.rs` decides which of them a resumed run
+//! inherits when its flags leave them out.
 
 use bert_model::Config;
 use clap::ValueEnum;

@@ -82,9 +82,12 @@ impl Optimizer {
         buffers
     }
 
-    /// Clips the gradients and takes the step that `state` has counted. Returns their L2 norm, which
-    /// stays on the device. As in PyTorch, a weight that is frozen or has no gradient stays as it is,
-    /// and so does its step number.
+    /// Clips the gradients and updates the weights. `global_step` must already count this step.
+    /// Returns the gradients' L2 norm before clipping, which stays on the device.
+    ///
+    /// As in PyTorch, a weight that is frozen or has no gradient keeps its value and its AdamW step
+    /// count. Unlike under `GradScaler`, a step that overflows in fp16 still advances that count:
+    /// the device skips the update, and the host learns of it only later.
     pub(crate) fn step(
         &self,
         model: &Model,

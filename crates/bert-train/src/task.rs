@@ -28,8 +28,8 @@ pub trait Task {
     /// The model in one of this run's checkpoints.
     fn load_model(&mut self, job: &Job, dir: &Path, backend: Arc<dyn Backend>) -> Result<Model>;
 
-    /// Writes the model into a checkpoint, or into the output folder at the end, and lists the files.
-    /// The loop adds the tokenizer.
+    /// Writes the model into a checkpoint, or into the output folder at the end, and returns each
+    /// file's hash by name. The loop adds the tokenizer.
     fn save_model(&self, model: &Model, dir: &Path) -> Result<BTreeMap<String, Digest>>;
 
     /// The files and folders that the task writes beside a model's usual ones.
@@ -52,7 +52,7 @@ pub trait Task {
         Ok(())
     }
 
-    /// Undoes [`Task::before_saving`], after a checkpoint is written or loaded.
+    /// Undoes [`Task::before_saving`], after a checkpoint is written or resumed from.
     fn before_training(&self, _model: &Model, _task_state: &mut TaskKeys) -> Result<()> {
         Ok(())
     }

@@ -136,8 +136,8 @@ fn take_over_changes(job: &Job, state: &mut State) {
     }
 }
 
-/// Whether the checkpoint of `step` is from before a divergence. The weights that the first bad step
-/// used may be the fault, even if they were saved.
+/// Whether the checkpoint of `step` is from before a divergence. That of `first_bad_step - 1` is
+/// not, since its weights gave the first bad loss.
 pub(crate) fn is_good(step: u64, first_bad_step: u64) -> bool {
     step + 1 < first_bad_step
 }

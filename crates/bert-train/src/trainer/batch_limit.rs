@@ -74,7 +74,8 @@ impl MicroBatchLimit {
         let Some(free) = if_it_fits(backend, trial) else {
             return self.too_large.add(batch, "a step accumulates smaller passes");
         };
-        // The ballast makes room for a slightly larger batch. Half of what stayed free is trusted too.
+        // Assume that a larger batch fits too: larger by 1/32, which the ballast covered, and by as
+        // much as would fill half of the memory that stayed free.
         let used =
             free_before.zip(free).map(|(before, after)| before.saturating_sub(after) + GRANULE);
         let spare = free.zip(used).map_or(0.0, |(free, used)| 0.5 * free as f64 / used as f64);

@@ -26,8 +26,8 @@ pub(super) struct Passes {
     pub exchanging: Duration,
 }
 
-/// Runs each micro-batch forward and backward. That sets the gradients of the weights that the step's
-/// objectives use, and no others.
+/// Clears `gradients`, runs each micro-batch forward and backward, and all-reduces the result. Only
+/// the weights that the step's objectives use get a gradient.
 ///
 /// Each objective's loss is divided by its targets in the whole step, so how the step is cut into
 /// micro-batches and ranks does not matter.

@@ -141,8 +141,8 @@ impl Trainer<'_> {
         Ok(())
     }
 
-    /// Evaluates and saves, each if it is due, and returns whether it saved. An interruption ends the run
-    /// here, once it is saved.
+    /// Evaluates and saves, each if it is due, and returns whether it saved. After a signal such as
+    /// Ctrl-C, this saves a checkpoint and returns an error.
     fn evaluate_and_save(&mut self) -> Result<bool> {
         if self.is_over() {
             self.require_sound_last_update()?;
@@ -166,7 +166,8 @@ impl Trainer<'_> {
         self.save_if_failed(batch)
     }
 
-    /// Turns dropout off if it has yet to begin, and halves the micro-batches that a GPU has no room for.
+    /// Turns dropout off until `--dropout-after-epochs`, and halves the micro-batches that do not
+    /// fit in a GPU's memory.
     fn prepare(&mut self, mut batch: LocalBatch) -> Result<LocalBatch> {
         let LocalBatch { micro_batches, objectives, .. } = &mut batch;
         if self.is_before_dropout() {
