@@ -28,8 +28,15 @@ impl<'a> Chain<'a> {
     pub(crate) fn new(catalog: &'a Catalog, folder: Folder, settings: Settings) -> Result<Self> {
         let base = Base::new(&folder.path)?;
         let (recipe_file, recipe) = Default::default();
-        let mut chain =
-            Self { catalog, folder, settings, recipe_base: base.clone(), base, recipe_file, recipe };
+        let mut chain = Self {
+            catalog,
+            folder,
+            settings,
+            recipe_base: base.clone(),
+            base,
+            recipe_file,
+            recipe,
+        };
         chain.recipe_base = Base::new(Path::new(&chain.own(RECIPE_BASE).unwrap_or_default()))?;
         let recipe = chain.own("recipe").unwrap_or("default".into());
         chain.recipe_file =

@@ -97,6 +97,7 @@ impl Folder {
 
     /// Whether there are trained weights, which other data or settings would invalidate.
     pub(crate) fn has_run(&self) -> Result<bool> {
-        Ok(self.latest_weights()?.is_some() || files::exists(&self.model().join("model.safetensors"))?)
+        Ok(self.latest_weights()?.is_some()
+            || files::exists(&self.model().join("model.safetensors"))?)
     }
 }

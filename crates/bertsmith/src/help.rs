@@ -19,7 +19,8 @@ const EXAMPLES: &str = "Examples:
   bertsmith finetune train.csv dev.csv                    a classifier, from labelled rows
   bertsmith predict 'A new text.'                         use the classifier";
 
-const RULES: &str = "Any flag of any tool is a setting too: key=value, tool.key=value, or the flag itself.
+const RULES: &str =
+    "Any flag of any tool is a setting too: key=value, tool.key=value, or the flag itself.
 The output folder remembers its settings in bertsmith.toml, so give each only once.
 key= clears one, and key=off also turns off what the recipe sets. A setting that would
 invalidate a trained model is refused, unless overwrite=1 starts again.";
@@ -42,8 +43,10 @@ pub(crate) fn answer(line: &Line, catalog: &Catalog) -> Result<Option<String>> {
 }
 
 fn overview() -> Result<String> {
-    let commands = Command::ALL.map(|command| format!("  {:<21}{}\n", command.name(), command.about()));
-    let variables = VARIABLES.iter().filter(|variable| variable.name != crate::settings::RECIPE_BASE);
+    let commands =
+        Command::ALL.map(|command| format!("  {:<21}{}\n", command.name(), command.about()));
+    let variables =
+        VARIABLES.iter().filter(|variable| variable.name != crate::settings::RECIPE_BASE);
     let variables = variables.map(|variable| {
         let value = if variable.value_name.is_empty() { "1" } else { variable.value_name };
         format!("  {:<21}{}\n", format!("{}={value}", variable.name), variable.help)
@@ -63,7 +66,8 @@ fn overview() -> Result<String> {
 }
 
 fn command_help(command: Command, catalog: &Catalog) -> String {
-    let arguments = command.arguments().map(|arguments| format!(" {arguments}")).unwrap_or_default();
+    let arguments =
+        command.arguments().map(|arguments| format!(" {arguments}")).unwrap_or_default();
     let examples = command.examples().iter().map(|example| format!("\n  bertsmith {example}"));
     let template = "{about}\n\nUsage: {usage}{after-help}\n\nEach flag below is also written \
                     key=value, as in seed=7.\n\n{all-args}";
@@ -80,7 +84,15 @@ fn command_help(command: Command, catalog: &Catalog) -> String {
 fn variables_of(command: Command) -> &'static [&'static str] {
     match command {
         Command::Prep => &[
-            "corpus", "out", "recipe", "hours", "model", "clean", "mixture", "threads", "from",
+            "corpus",
+            "out",
+            "recipe",
+            "hours",
+            "model",
+            "clean",
+            "mixture",
+            "threads",
+            "from",
             "overwrite",
         ],
         Command::Train | Command::DryRun => {
@@ -97,8 +109,10 @@ fn variables_of(command: Command) -> &'static [&'static str] {
 
 /// The command with its settings as flags. clap only renders it, since `Line` does the parsing.
 fn as_clap(command: Command, catalog: &Catalog) -> clap::Command {
-    let variables = VARIABLES.iter().filter(|variable| variables_of(command).contains(&variable.name));
-    let variables = variables.map(|variable| as_arg(variable.name, &variable.as_flag(), "Settings"));
+    let variables =
+        VARIABLES.iter().filter(|variable| variables_of(command).contains(&variable.name));
+    let variables =
+        variables.map(|variable| as_arg(variable.name, &variable.as_flag(), "Settings"));
     let shown = command.tables().iter().filter(|&&table| match command {
         Command::Prep => table != Table::Train,
         Command::Train | Command::DryRun => table == Table::Train,
@@ -111,9 +125,14 @@ fn as_clap(command: Command, catalog: &Catalog) -> clap::Command {
             return Some(as_arg(&flag.name, flag, table.name()));
         }
         let is_passed_on = flag.name == "threads" || READING_KEYS.contains(&flag.name.as_str());
-        (!is_passed_on).then(|| as_arg(&format!("{}.{}", table.name(), flag.name), flag, table.name()))
+        (!is_passed_on)
+            .then(|| as_arg(&format!("{}.{}", table.name(), flag.name), flag, table.name()))
     });
-    let shared = [("json", "Print each tool's result as JSON"), ("quiet", "Show no progress"), ("check-config", "Only check the settings")];
+    let shared = [
+        ("json", "Print each tool's result as JSON"),
+        ("quiet", "Show no progress"),
+        ("check-config", "Only check the settings"),
+    ];
     let shared = shared.map(|(name, help)| {
         as_arg(name, &Flag { help: help.into(), ..Flag::default() }, "Settings")
     });
@@ -130,15 +149,16 @@ fn as_arg(name: &str, flag: &Flag, heading: &'static str) -> Arg {
     let arg = arg.help(flag.help.clone()).help_heading(heading);
     match &flag.value_name {
         None => arg.action(ArgAction::SetTrue),
-        Some(value) if flag.choices.is_empty() => {
-            arg.value_name(value).value_hint(if flag.is_path { ValueHint::AnyPath } else { ValueHint::Other })
-        }
+        Some(value) if flag.choices.is_empty() => arg
+            .value_name(value)
+            .value_hint(if flag.is_path { ValueHint::AnyPath } else { ValueHint::Other }),
         Some(value) => arg.value_name(value).value_parser(PossibleValuesParser::new(&flag.choices)),
     }
 }
 
 fn for_completion(catalog: &Catalog) -> Result<clap::Command> {
-    let variables = VARIABLES.iter().map(|variable| as_arg(variable.name, &variable.as_flag(), "Settings"));
+    let variables =
+        VARIABLES.iter().map(|variable| as_arg(variable.name, &variable.as_flag(), "Settings"));
     let recipes = installation::recipe_names()?;
     let with_recipes = |arg: Arg| match arg.get_long() {
         Some("recipe") => arg.value_parser(PossibleValuesParser::new(&recipes)),
@@ -146,8 +166,13 @@ fn for_completion(catalog: &Catalog) -> Result<clap::Command> {
     };
     // After a command may come another, or a setting in its short form.
     let short_forms = VARIABLES.iter().map(|variable| format!("{}=", variable.name));
-    let words = Vec::from_iter(short_forms.chain(Command::ALL.map(|command| command.name().into())));
+    let words =
+        Vec::from_iter(short_forms.chain(Command::ALL.map(|command| command.name().into())));
     let word = Arg::new("word").num_args(0..).value_parser(PossibleValuesParser::new(words));
-    let commands = Command::ALL.map(|command| as_clap(command, catalog).mut_args(with_recipes).arg(word.clone()));
-    Ok(clap::Command::new("bertsmith").args(variables.map(with_recipes)).arg(word).subcommands(commands))
+    let commands = Command::ALL
+        .map(|command| as_clap(command, catalog).mut_args(with_recipes).arg(word.clone()));
+    Ok(clap::Command::new("bertsmith")
+        .args(variables.map(with_recipes))
+        .arg(word)
+        .subcommands(commands))
 }

@@ -51,7 +51,8 @@ fn settings_for(
     let mut changed = settings.clone();
     changed.apply(&line.changes, catalog, &base);
     // Another labelled file is another job, which the last one's columns and rates must not reach.
-    let [old, new] = [&settings, &changed].map(|all| all.get(Table::Finetune, "train-file").cloned());
+    let [old, new] =
+        [&settings, &changed].map(|all| all.get(Table::Finetune, "train-file").cloned());
     if old.is_some() && old != new {
         let is_typed = |key: &Key| line.changes.iter().any(|change| change.key == *key);
         changed.0.retain(|key, _| key.table != Table::Finetune || is_typed(key));
@@ -69,9 +70,11 @@ impl Plan<'_> {
         let changes_pretraining = self.remembers() && self.changes().any(Key::shapes_pretraining);
         let pretrains = line.has(Command::Prep) || line.has(Command::Train);
         let needs_lock = pretrains || changes_pretraining;
-        let mut lock = (needs_lock && chain.folder.path.is_dir()).then(|| self.lock()).transpose()?;
+        let mut lock =
+            (needs_lock && chain.folder.path.is_dir()).then(|| self.lock()).transpose()?;
 
-        let mut must_prep = line.has(Command::Prep) || (line.has(Command::Train) && self.lacks_shards()?);
+        let mut must_prep =
+            line.has(Command::Prep) || (line.has(Command::Train) && self.lacks_shards()?);
         let is_checked = changes_pretraining && self.protects_run()? && self.knows_all_settings();
         if must_prep {
             prep::check_inputs(chain)?;
@@ -141,7 +144,9 @@ impl Plan<'_> {
 
     /// A folder of release 0.2.0 has no settings file, and `compare` needs only some of a run's settings.
     fn knows_all_settings(&self) -> bool {
-        self.file.exists || self.line.commands.is_empty() || self.line.scope().contains(&Table::Train)
+        self.file.exists
+            || self.line.commands.is_empty()
+            || self.line.scope().contains(&Table::Train)
     }
 
     /// Fails at a bad value in the recipe or the settings, and at a setting that could have no effect.
@@ -149,7 +154,8 @@ impl Plan<'_> {
         let (line, chain) = (self.line, &self.chain);
         let scope = line.scope();
         let is_used = |table: &Table| {
-            scope.contains(table) || self.changes().any(|key| [*table, Table::Own].contains(&key.table))
+            scope.contains(table)
+                || self.changes().any(|key| [*table, Table::Own].contains(&key.table))
         };
         let checks = Table::of_tools().filter(is_used);
         Tool::outputs(checks.map(|table| chain.tool(table).word("--check-config")).collect())?;
@@ -170,14 +176,17 @@ impl Plan<'_> {
         if key.table == Table::Clean && !chain.is_on("clean") {
             return Err(idle("the corpus is not cleaned").help("add clean=1"));
         }
-        if let Some(given) = prep::given_tokenizer(chain).filter(|_| key.table == Table::Vocabulary) {
+        if let Some(given) = prep::given_tokenizer(chain).filter(|_| key.table == Table::Vocabulary)
+        {
             return Err(idle(&format!("the vocabulary is that of {given}"))
                 .help("give extend= or trim= to change it, or with a model swap-vocabulary=true"));
         }
         let scope = line.scope();
         let is_used = match (key.table, key.name.as_str()) {
             (Table::Own, "overwrite") => {
-                line.commands.is_empty() || scope.contains(&Table::Train) || line.has(Command::Finetune)
+                line.commands.is_empty()
+                    || scope.contains(&Table::Train)
+                    || line.has(Command::Finetune)
             }
             (Table::Own, _) | (Table::Train, "device") => true,
             (Table::Train, "finish-in" | "recovery-learning-rate") => {
@@ -187,7 +196,9 @@ impl Plan<'_> {
             (table, _) => self.remembers() || scope.contains(&table),
         };
         if !is_used && (key.is_for_one_call() || self.changes().any(|changed| changed == key)) {
-            console::warn(format_args!("{key} has no effect on this command, and is not remembered"));
+            console::warn(format_args!(
+                "{key} has no effect on this command, and is not remembered"
+            ));
         }
         Ok(())
     }
@@ -214,7 +225,8 @@ impl Plan<'_> {
         let scope = line.scope();
         let pretrains = scope.contains(&Table::Train);
         let is_untyped = |key: &&Key| line.changes.iter().all(|change| change.key != **key);
-        let is_used = |key: &&Key| scope.contains(&key.table) || (key.table == Table::Own && pretrains);
+        let is_used =
+            |key: &&Key| scope.contains(&key.table) || (key.table == Table::Own && pretrains);
         let remembered = chain.spell(chain.settings.0.keys().filter(is_untyped).filter(is_used));
         if !remembered.is_empty() {
             console::note(format_args!("remembered: {remembered}"));
@@ -254,7 +266,8 @@ impl Plan<'_> {
     /// Shards without a record are checked against the settings if there is a corpus to check them with.
     fn can_check_unrecorded_shards(&self) -> Result<bool> {
         let chain = &self.chain;
-        let shaping = Vec::from_iter(chain.settings.0.keys().filter(|key| prepared::shapes_shards(key)));
+        let shaping =
+            Vec::from_iter(chain.settings.0.keys().filter(|key| prepared::shapes_shards(key)));
         let is_elsewhere = |corpus: String| -> Result<bool> {
             let corpus = Path::new(&corpus);
             let text_dir = if chain.is_on("clean") { "clean" } else { "split" };

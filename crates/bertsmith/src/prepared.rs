@@ -63,7 +63,9 @@ pub(crate) fn readiness(chain: &Chain) -> Result<Readiness> {
     Ok(match (Prepared::find(chain)?, chain.folder.has_shards()?) {
         (None, false) => Readiness::Missing,
         (None, true) => Readiness::Unrecorded,
-        (Some(record), true) if record.settings == Some(shaping_settings(chain)?) => Readiness::Ready,
+        (Some(record), true) if record.settings == Some(shaping_settings(chain)?) => {
+            Readiness::Ready
+        }
         (Some(_), _) => Readiness::Outdated,
     })
 }
@@ -76,7 +78,8 @@ pub(crate) fn shapes_shards(key: &Key) -> bool {
 
 pub(crate) fn corpus(chain: &Chain) -> Result<Vec<String>> {
     let flag = chain.catalog.flag(&Key::new(Table::Own, "corpus"));
-    let listed = sources::listed(chain)?.into_iter().map(|source| source.path.display().to_string());
+    let listed =
+        sources::listed(chain)?.into_iter().map(|source| source.path.display().to_string());
     Ok(listed.chain(chain.own("corpus")).map(|path| chain.base.stored(flag, &path)).collect())
 }
 
@@ -88,7 +91,8 @@ fn shaping_settings(chain: &Chain) -> Result<BTreeMap<String, Vec<String>>> {
         shaping.insert("recipe".into(), vec![recipe]);
     } else {
         for table in TABLES {
-            let keys = chain.recipe[&table].keys().map(|(name, values)| (Key::new(table, name), values));
+            let keys =
+                chain.recipe[&table].keys().map(|(name, values)| (Key::new(table, name), values));
             let keys = keys.filter(|(key, _)| shapes_shards(key));
             shaping.extend(keys.map(|(key, values)| (key.to_string(), values.into())));
         }

@@ -144,7 +144,8 @@ fn hub_dataset(text: &str) -> Option<(&str, &str)> {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    let is_file = name.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
+    let is_file =
+        name.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
     let is_path = parts.next().is_some() || is_file || Path::new(owner).exists();
     (is_name(owner) && is_name(name) && (in_address.is_some() || !is_path)).then_some((owner, name))
 }

@@ -174,7 +174,10 @@ impl Tool {
     }
 }
 
-#[allow(unsafe_code, reason = "the standard library can send a process no other signal than SIGKILL")]
+#[allow(
+    unsafe_code,
+    reason = "the standard library can send a process no other signal than SIGKILL"
+)]
 fn send(signal: i32, child: &Child) {
     // SAFETY: `kill` takes no pointers. The child has not been waited for, so the id is still its own.
     unsafe { libc::kill(child.id().cast_signed(), signal) };

@@ -102,8 +102,6 @@ impl Given {
     pub fn wants_json(&self) -> bool {
         self.json
     }
-
-    
 }
 
 /// A tool's own arguments, with the flags that all tools share.
@@ -126,7 +124,8 @@ pub fn command<Cli: Parser>() -> Command {
             .value_parser(value_parser!(Shell))
             .help("Print a script that completes the flags in a shell"),
         // The rest are for `bertsmith`.
-        switch("check-config", "Only check the flags and this tool's table in the recipe").hide(true),
+        switch("check-config", "Only check the flags and this tool's table in the recipe")
+            .hide(true),
         switch("describe-flags", "Only print the flags as JSON").hide(true),
         shared("if-outdated")
             .value_name("ADVICE")
@@ -155,7 +154,8 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli, &Given) -> Result<Outcome>) -> Result
     }
     let has = |switch| first_pass.value_source(switch) == Some(ValueSource::CommandLine);
     if has("describe-flags") {
-        return console::print(&console::json(&flags::describe(command))).map(|_| Outcome::printed());
+        return console::print(&console::json(&flags::describe(command)))
+            .map(|_| Outcome::printed());
     }
     if let Some(&shell) = first_pass.get_one::<Shell>("completions") {
         return console::print(&completions(shell, command)).map(|_| Outcome::printed());
@@ -176,8 +176,11 @@ fn run<Cli: Parser>(tool: impl FnOnce(Cli, &Given) -> Result<Outcome>) -> Result
     let given = Given::new(&matches);
     let outcome =
         tool(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), &given)?;
-    let text =
-        if given.json { outcome.json.clone() } else { console::wrapped(&outcome.text, std::io::stdout()) };
+    let text = if given.json {
+        outcome.json.clone()
+    } else {
+        console::wrapped(&outcome.text, std::io::stdout())
+    };
     if !text.is_empty() {
         console::print(text.trim_end())?;
     }

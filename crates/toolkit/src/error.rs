@@ -26,7 +26,14 @@ pub struct Error {
 impl Error {
     /// An error that concerns no particular file.
     pub fn new(cause: impl fmt::Display) -> Self {
-        Self { path: None, line: None, cause: cause.to_string(), help: None, is_disk_full: false, is_interruption: false }
+        Self {
+            path: None,
+            line: None,
+            cause: cause.to_string(),
+            help: None,
+            is_disk_full: false,
+            is_interruption: false,
+        }
     }
 
     /// A stop that the user asked for, as with Ctrl-C. It is not printed as an error.

@@ -12,7 +12,10 @@ use crate::checkpoints::newest_checkpoint;
 use crate::files::{NewFile, Stamp};
 use crate::format::require_known_output;
 use crate::ledger::{self, Ledger, entries};
-use crate::{At, Digest, Error, Format, Given, InUse, Input, Manifest, Result, differences, files, permissions};
+use crate::{
+    At, Digest, Error, Format, Given, InUse, Input, Manifest, Result, differences, files,
+    permissions,
+};
 
 /// Whether all that is visible in `dir` was written by our tools.
 pub fn holds_only_output(dir: &Path) -> bool {
@@ -109,7 +112,12 @@ impl OutputDir {
     }
 
     /// Under `--if-outdated`, fails if the folder holds the result of other settings or inputs.
-    pub fn require_replaceable<S>(&self, settings: &S, inputs: &[Input], given: &Given) -> Result<()>
+    pub fn require_replaceable<S>(
+        &self,
+        settings: &S,
+        inputs: &[Input],
+        given: &Given,
+    ) -> Result<()>
     where
         S: Clone + Serialize + DeserializeOwned,
     {

@@ -24,7 +24,7 @@ pub(crate) fn run(flags: &Flags) -> Result<Outcome> {
         ("split", corpus_split::schema()),
         ("vocab_manifest", vocab_train::schema()),
         ("data_params", shard_writer::schema()),
-("bertsmith-status", bertsmith::status_schema()),
+        ("bertsmith-status", bertsmith::status_schema()),
     ];
     let schemas = [vocab_check::schemas(), hdf5_loader::schemas(), burn_bert_mlm::schemas()];
     let schemas = single.into_iter().chain(schemas.concat());

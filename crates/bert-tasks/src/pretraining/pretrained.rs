@@ -162,7 +162,6 @@ pub fn mlm_on_embedding_model(name: &Path) -> Error {
         "for better search, train a reranker from it on pairs (`shard-writer --task relevance`, \
          then `train`), or train its embeddings on pairs with sentence-transformers; for a \
          classifier, `finetune` it as it is. To go ahead anyway, add \
-         --allow-mlm-on-embedding-model (in a recipe, `allow-mlm-on-embedding-model = true` under \
-         [burn-bert-mlm])",
+         --allow-mlm-on-embedding-model",
     )
 }

@@ -140,6 +140,8 @@ impl Trainer<'_> {
             }
         };
         let saved = if step > 0 && resumes { ", which is saved" } else { "" };
-        self.job.ranks.together(Error::interruption(format!("interrupted at step {step}{saved}")).help(help))
+        self.job
+            .ranks
+            .together(Error::interruption(format!("interrupted at step {step}{saved}")).help(help))
     }
 }

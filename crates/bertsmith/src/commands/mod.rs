@@ -63,7 +63,9 @@ impl Command {
             Self::Train => "Train the model, or resume; Ctrl-C saves it",
             Self::Status => "Say what the folder holds, how far a run is, and what to do next",
             Self::Compare => "Score the model beside its base, any others, and random weights",
-            Self::Finetune => "Make the model a classifier, regressor or tagger, from labelled files",
+            Self::Finetune => {
+                "Make the model a classifier, regressor or tagger, from labelled files"
+            }
             Self::Predict => "Run the finetuned model on texts or a file",
             Self::FillMask => "Suggest tokens for each [MASK]",
             Self::ShowRecipe => "Print the recipe's file, to start one of your own from it",

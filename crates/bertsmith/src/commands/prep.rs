@@ -209,7 +209,10 @@ impl Prep<'_> {
             .or(chain.setting(Table::Train, "max-time"))
             .or(chain.value(Table::Vocabulary, "max-time"))
             .or(chain.value(Table::Train, "max-time"));
-        Ok((time, device.unwrap_or_else(|| if trains_on_gpu(chain) { "gpu" } else { "cpu" }.into())))
+        Ok((
+            time,
+            device.unwrap_or_else(|| if trains_on_gpu(chain) { "gpu" } else { "cpu" }.into()),
+        ))
     }
 
     fn shards(&self) -> Step {

@@ -108,7 +108,8 @@ impl Status {
         let finish = state["finish"]["from_step"].as_u64().zip(state["finish"]["steps"].as_u64());
         // Before the first checkpoint, only the settings have the length.
         let planned = |key| chain.value(Table::Train, key).filter(|_| state.is_null());
-        let planned_time = planned("max-time").and_then(|time| humantime::parse_duration(&time).ok());
+        let planned_time =
+            planned("max-time").and_then(|time| humantime::parse_duration(&time).ok());
 
         let readiness = prepared::readiness(chain)?;
         let is_ready = matches!(readiness, Readiness::Ready | Readiness::Unrecorded);
@@ -151,7 +152,9 @@ impl Status {
         let words = match (self.prep, self.train, self.finetune) {
             (Live, ..) | (_, Live, _) | (.., Live) => return None,
             (.., Unfinished) => "finetune",
-            (Missing, Missing, Missing) if chain.own("corpus").is_none() => "corpus=PATH prep train",
+            (Missing, Missing, Missing) if chain.own("corpus").is_none() => {
+                "corpus=PATH prep train"
+            }
             (Missing | Unfinished, Missing | Unfinished, Missing) => "prep train",
             (Finished, Missing, _) | (_, Unfinished, _) => "train",
             (.., Finished) => "predict 'A text.'",
@@ -208,7 +211,8 @@ impl Status {
             Stage::Finished => format!("finished after {} steps", count(step)),
         };
         if self.train != Stage::Finished {
-            let time = |seconds: f64| humantime::format_duration(Duration::from_secs(seconds as u64));
+            let time =
+                |seconds: f64| humantime::format_duration(Duration::from_secs(seconds as u64));
             if let Some(steps) = self.max_steps {
                 line += &format!(" of {} ({:.0}%)", count(steps), console::percent(step, steps));
             } else if let Some(seconds) = self.max_seconds {

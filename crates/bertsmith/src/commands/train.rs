@@ -51,8 +51,11 @@ fn trainer(chain: &Chain) -> Result<Tool> {
 fn weights(chain: &Chain, names: &[PathBuf]) -> Result<Vec<String>> {
     let listed = sources::listed(chain)?;
     if !listed.is_empty() && !listed.iter().map(|source| &source.name).eq(names) {
-        return Err(Error::at(&chain.recipe_file, "lists other sources than those that have shards")
-            .help(format!("run `{}` first", chain.command("prep"))));
+        return Err(Error::at(
+            &chain.recipe_file,
+            "lists other sources than those that have shards",
+        )
+        .help(format!("run `{}` first", chain.command("prep"))));
     }
     if chain.settings.get(Table::Train, "weights").is_some() {
         return Ok(Vec::new());

@@ -139,20 +139,24 @@ impl Catalog {
 
     /// The other tools of pretraining that have this flag of the trainer, and do not get its value.
     pub(crate) fn namesakes(&self, key: &Key) -> Vec<Key> {
-        let others = [Table::Split, Table::Shards].into_iter().filter(|_| key.table == Table::Train);
+        let others =
+            [Table::Split, Table::Shards].into_iter().filter(|_| key.table == Table::Train);
         let others = others.filter(|&table| self.find(table, &key.name).is_some());
         others.map(|table| Key::new(table, &key.name)).collect()
     }
 
     fn unknown(&self, typed: &str, bare: &str, tables: &[Table]) -> Error {
         if tables.iter().any(|table| table.reserved_keys().contains(&bare)) {
-            return Error::new(format!("{typed} cannot be set, since bertsmith connects the tools"))
-                .help("out= chooses the folder; for other inputs, run the tool itself");
+            return Error::new(format!(
+                "{typed} cannot be set, since bertsmith connects the tools"
+            ))
+            .help("out= chooses the folder; for other inputs, run the tool itself");
         }
         let flags = tables.iter().flat_map(|&table| self.flags(table)).map(|flag| &*flag.name);
         let names = Vec::from_iter(flags.chain(ALIASES.map(|(alias, _)| alias)));
         // `batch-size` and `epochs` are parts of the names that are meant, and `lr` their initials.
-        let initials = |name: &str| String::from_iter(name.split('-').flat_map(|w| w.chars().next()));
+        let initials =
+            |name: &str| String::from_iter(name.split('-').flat_map(|w| w.chars().next()));
         let longer = names.iter().rev().copied().find(|name| {
             bare.len() > 1 && (name.ends_with(&format!("-{bare}")) || initials(name) == bare)
         });

@@ -72,7 +72,8 @@ impl Line {
 
     fn add_word(&mut self, word: &str, catalog: &Catalog) -> Result<()> {
         let last = self.commands.last().map(|(command, _)| *command);
-        if let Some(command) = Command::named(word).filter(|_| !last.is_some_and(Command::takes_texts))
+        if let Some(command) =
+            Command::named(word).filter(|_| !last.is_some_and(Command::takes_texts))
         {
             self.commands.push((command, Vec::new()));
             return Ok(());
@@ -147,7 +148,8 @@ impl Line {
     /// A flag that repeats gathers its values. Of any other the last one holds, so that advice can be appended.
     fn add_change(&mut self, change: Change, catalog: &Catalog) {
         let repeats = catalog.flag(&change.key).repeats;
-        let Some(earlier) = self.changes.iter_mut().find(|earlier| earlier.key == change.key) else {
+        let Some(earlier) = self.changes.iter_mut().find(|earlier| earlier.key == change.key)
+        else {
             return self.changes.push(change);
         };
         match (&mut earlier.value, change.value) {

@@ -37,7 +37,9 @@ impl Key {
     /// Whether it holds for one call only, and so is never remembered.
     pub(crate) fn is_for_one_call(&self) -> bool {
         let names: &[&str] = match self.table {
-            Table::Own => &["out", "from", "overwrite", "mpi", "dry-run", "check-config", "json", "quiet"],
+            Table::Own => {
+                &["out", "from", "overwrite", "mpi", "dry-run", "check-config", "json", "quiet"]
+            }
             Table::Train => &["finish-in", "recovery-learning-rate"],
             Table::Predict | Table::FillMask => return true,
             _ => &[],
@@ -47,7 +49,8 @@ impl Key {
 
     /// Whether it can change what `prep` writes, or keep a run from resuming.
     pub(crate) fn shapes_pretraining(&self) -> bool {
-        let is_harmless = self.table == Table::Check || ["threads", "device"].contains(&&*self.name);
+        let is_harmless =
+            self.table == Table::Check || ["threads", "device"].contains(&&*self.name);
         self.table <= Table::Train && !is_harmless && !self.is_for_one_call()
     }
 }

@@ -46,7 +46,8 @@ impl Base {
         }
         let target = join(&self.dir, Path::new(stored));
         let short = target.strip_prefix(&self.current).unwrap_or(&target).to_string_lossy();
-        if !short.is_empty() && (target == *short || is_relative_path(flag, &short, &self.current)) {
+        if !short.is_empty() && (target == *short || is_relative_path(flag, &short, &self.current))
+        {
             return short.into();
         }
         if short.is_empty() { ".".into() } else { format!("./{short}") }

@@ -38,7 +38,9 @@ fn status_leads_from_an_empty_folder_to_predictions() {
 fn a_command_without_its_model_says_what_to_run() {
     let sandbox = sandbox();
     write_labels(&sandbox, "train.csv", "text,label");
-    sandbox.run("bertsmith predict text").fails(&["holds no finetuned model", "bertsmith finetune"]);
+    sandbox
+        .run("bertsmith predict text")
+        .fails(&["holds no finetuned model", "bertsmith finetune"]);
     sandbox.run("bertsmith fill-mask [MASK]").fails(&["holds no model", "bertsmith train"]);
     sandbox.run("bertsmith finetune").fails(&["needs a file of labelled rows"]);
     sandbox.run("bertsmith finetune train.csv train.csv").fails(&["holds no finished model"]);
@@ -54,7 +56,12 @@ fn another_labelled_file_keeps_the_finetuned_model_and_does_not_inherit_its_colu
     let before = sandbox.tree("work");
     let other = format!("bertsmith finetune plain.csv plain.csv {QUICK}");
     sandbox.run(&other).fails(&["overwrite"]);
-    assert!(sandbox.tree("work/finetuned").iter().all(|(name, bytes)| before[&format!("finetuned/{name}")] == *bytes));
+    assert!(
+        sandbox
+            .tree("work/finetuned")
+            .iter()
+            .all(|(name, bytes)| before[&format!("finetuned/{name}")] == *bytes)
+    );
     sandbox.run("bertsmith finetune").exits(0, &["up to date"]);
     sandbox.run(&format!("{other} overwrite=1")).ok();
 }

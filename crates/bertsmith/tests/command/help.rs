@@ -4,7 +4,8 @@ use std::fs;
 
 use testkit::{Sandbox, repository};
 
-const COMMANDS: &str = "prep dry-run train status compare finetune predict fill-mask show-recipe check";
+const COMMANDS: &str =
+    "prep dry-run train status compare finetune predict fill-mask show-recipe check";
 
 /// Fails unless `line` has only known commands, and settings with valid values.
 #[track_caller]

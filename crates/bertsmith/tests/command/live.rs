@@ -8,7 +8,13 @@ use crate::{sandbox, state, status};
 /// Runs `line`, and pauses its trainer for the shell's `script` after the first step.
 pub(crate) fn during(sandbox: &Sandbox, line: &str, script: &str) -> Option<Ran> {
     let script = format!("PATH='{}':$PATH; {script}; true", tool("").display());
-    let fault = Fault { operation: "write", path: "metrics.csv", nth: 2, script: &script, ..Fault::default() };
+    let fault = Fault {
+        operation: "write",
+        path: "metrics.csv",
+        nth: 2,
+        script: &script,
+        ..Fault::default()
+    };
     sandbox.faulty(fault, line)
 }
 
@@ -18,7 +24,9 @@ fn a_live_run_is_shown_and_left_alone() {
     let script = "bertsmith status --json > live.json; bertsmith status > live.txt; \
         for words in prep 'overwrite=1 train' learning-rate=1 'corpus=b.txt overwrite=1 prep'; do \
         bertsmith $words 2>> refused.txt; done";
-    during(&sandbox, "bertsmith corpus=a.txt recipe=small.toml max-steps=4 prep train", script).unwrap().ok();
+    during(&sandbox, "bertsmith corpus=a.txt recipe=small.toml max-steps=4 prep train", script)
+        .unwrap()
+        .ok();
     let live = sandbox.json("live.json");
     assert!(live["train"] == "live" && live["max_steps"] == 4 && live["next"].is_null(), "{live}");
     assert!(sandbox.read("live.txt").contains("running now, at step"));

@@ -5,14 +5,24 @@ use std::fs;
 
 use serde_json::{Value, json};
 use testkit::{Ran, Sandbox};
-use toolkit::Random;
+use toolkit::random::Random;
 
 use crate::live::during;
 use crate::{sandbox, split_source, state, status};
 
 const CALLS: usize = 12;
-const COMMANDS: [&str; 10] =
-    ["prep", "train", "train", "prep train", "prep train", "compare", "compare", "train compare", "status", ""];
+const COMMANDS: [&str; 10] = [
+    "prep",
+    "train",
+    "train",
+    "prep train",
+    "prep train",
+    "compare",
+    "compare",
+    "train compare",
+    "status",
+    "",
+];
 /// Each key with its values. The empty value clears it.
 const SETTINGS: [(&str, &[&str]); 7] = [
     ("corpus", &["a.txt", "b.txt", "b.txt"]),
@@ -68,7 +78,8 @@ struct Folder {
 impl Folder {
     fn remembered(&self) -> Settings {
         let status = status(&self.sandbox);
-        let words = status["settings"].as_str().unwrap().split(' ').filter_map(|word| word.split_once('='));
+        let words =
+            status["settings"].as_str().unwrap().split(' ').filter_map(|word| word.split_once('='));
         words.map(|(key, value)| (key.into(), value.into())).collect()
     }
 
@@ -81,16 +92,25 @@ impl Folder {
     }
 
     fn call(&mut self, call: &Call, beside: Option<Call>) {
-        let kept = ["model/model.safetensors", "model/metrics.csv", "split/train.txt", "shards/train/shard-00000.h5"];
+        let kept = [
+            "model/model.safetensors",
+            "model/metrics.csv",
+            "split/train.txt",
+            "shards/train/shard-00000.h5",
+        ];
         let [weights, log, text, shards] = kept.map(|name| self.read(name));
         let ran = self.run(call, beside);
-        assert!(ran.code == Some(0) || (ran.code == Some(2) && ran.stderr.contains("error: ")), "{ran:?}");
+        assert!(
+            ran.code == Some(0) || (ran.code == Some(2) && ran.stderr.contains("error: ")),
+            "{ran:?}"
+        );
         let succeeded = ran.code == Some(0);
 
         if weights.is_some() && !call.overwrites {
             // The run may have grown longer, but it has not started again.
             let grown = self.read(kept[1]).unwrap();
-            let steps = |log: &[u8]| String::from_utf8_lossy(log).lines().take(3).collect::<String>();
+            let steps =
+                |log: &[u8]| String::from_utf8_lossy(log).lines().take(3).collect::<String>();
             assert_eq!(steps(&grown), steps(log.as_ref().unwrap()));
             assert!(self.read(kept[0]) == weights || grown.len() > log.unwrap().len());
             assert!(self.read(kept[2]) == text && self.read(kept[3]) == shards, "{ran:?}");
@@ -110,7 +130,8 @@ impl Folder {
             self.check_text();
         }
         if self.read(kept[0]) != weights {
-            self.seen = self.sandbox.read("work/split/train.txt").lines().map(String::from).collect();
+            self.seen =
+                self.sandbox.read("work/split/train.txt").lines().map(String::from).collect();
         }
         if succeeded && (call.commands.contains("prep") || call.commands.contains("train")) {
             self.check_text();
@@ -135,9 +156,11 @@ impl Folder {
             // No step was trained, so the call is as good as new.
             return self.sandbox.run(&line);
         };
-        let (printed, settings) = (self.sandbox.read("beside.txt"), call.applied_to(&self.settings));
+        let (printed, settings) =
+            (self.sandbox.read("beside.txt"), call.applied_to(&self.settings));
         let changes = other.applied_to(&settings) != settings && other.commands != "status";
-        let is_refused = changes || other.commands.contains("prep") || other.commands.contains("train");
+        let is_refused =
+            changes || other.commands.contains("prep") || other.commands.contains("train");
         assert_eq!(printed.contains("a run is live"), is_refused, "{printed}");
         assert!(!is_refused || printed.ends_with("status 2\n"), "{printed}");
         self.count("beside a live run");
@@ -166,7 +189,11 @@ impl Folder {
 
     fn check_vocabulary(&self) {
         let vocabulary = self.sandbox.json("work/vocab/vocab_manifest.json");
-        self.assert_in_effect("vocab-train.vocab-size", &vocabulary["settings"]["vocab_size"], Some(150));
+        self.assert_in_effect(
+            "vocab-train.vocab-size",
+            &vocabulary["settings"]["vocab_size"],
+            Some(150),
+        );
     }
 
     fn check_model(&mut self) {
@@ -174,7 +201,9 @@ impl Folder {
         self.assert_in_effect("learning-rate", &state["settings"]["learning_rate"], None);
         self.assert_in_effect("seed", &state["settings"]["seed"], None);
         self.assert_in_effect("max-steps", &state["global_step"], Some(2));
-        assert!(self.sandbox.read("work/split/train.txt").lines().all(|line| self.seen.contains(line)));
+        assert!(
+            self.sandbox.read("work/split/train.txt").lines().all(|line| self.seen.contains(line))
+        );
         self.count("trained");
     }
 
@@ -195,7 +224,8 @@ fn no_sequence_of_calls_loses_work_ignores_a_setting_or_scores_seen_text() {
     for seed in 0..sequences {
         println!("seed {seed}");
         let mut random = Random::new(&[seed]);
-        let mut folder = Folder { sandbox: sandbox(), settings: Settings::new(), seen: BTreeSet::new(), cases };
+        let mut folder =
+            Folder { sandbox: sandbox(), settings: Settings::new(), seen: BTreeSet::new(), cases };
         folder.sandbox.run("bertsmith corpus=a.txt recipe=small.toml prep").ok();
         folder.settings = folder.remembered();
         for _ in 0..CALLS {

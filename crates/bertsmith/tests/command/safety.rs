@@ -40,14 +40,18 @@ fn a_setting_that_invalidates_the_model_is_refused_and_each_choice_works() {
         let before = sandbox.tree("work");
         let refused = sandbox.run(&format!("bertsmith {setting} train")).fails(&["You can:"]);
         assert!(sandbox.tree("work") == before, "{setting}");
-        let choices = refused.stderr.lines().filter_map(|line| line.split_once(": ")?.1.trim().strip_prefix("bertsmith "));
+        let choices = refused
+            .stderr
+            .lines()
+            .filter_map(|line| line.split_once(": ")?.1.trim().strip_prefix("bertsmith "));
         let [keep, second, replace] = Vec::from_iter(choices)[..] else { panic!("{refused:?}") };
 
         sandbox.run(&format!("bertsmith {keep}")).exits(0, &["up to date"]);
         sandbox.run(&format!("bertsmith {second}")).ok();
         assert!(sandbox.tree("work") == before, "{setting}");
         sandbox.run(&format!("bertsmith {replace}")).ok();
-        let weights = |folder: &str| sandbox.files(&format!("{folder}/model"))["model.safetensors"].clone();
+        let weights =
+            |folder: &str| sandbox.files(&format!("{folder}/model"))["model.safetensors"].clone();
         assert!(weights("work") == weights("NEW"), "{setting}");
         assert!(setting == "clean=1" || weights("work") != before["model/model.safetensors"]);
     }
@@ -88,7 +92,8 @@ fn compare_scores_no_text_after_a_new_split() {
     sandbox.write("pairs.csv", "good,bad\nthe owl,owl the\n");
     assert!(scored_bytes(sandbox.run("bertsmith compare --json")) > 0);
     sandbox.run("bertsmith corpus-split.seed=7 overwrite=1 prep").ok();
-    let ran = sandbox.run("bertsmith pairs=pairs.csv compare --json").exits(0, &["no text is scored"]);
+    let ran =
+        sandbox.run("bertsmith pairs=pairs.csv compare --json").exits(0, &["no text is scored"]);
     assert_eq!(scored_bytes(ran), 0);
 }
 
@@ -96,7 +101,8 @@ fn compare_scores_no_text_after_a_new_split() {
 fn compare_leaves_out_what_another_folders_model_was_trained_on() {
     let sandbox = trained();
     sandbox.run("bertsmith out=second from=work corpus=b.txt corpus-split.seed=7 train").ok();
-    let (held_out, seen) = (sandbox.read("work/split/validation.txt"), sandbox.read("second/split/train.txt"));
+    let (held_out, seen) =
+        (sandbox.read("work/split/validation.txt"), sandbox.read("second/split/train.txt"));
     let unseen = held_out.split_inclusive('\n').filter(|line| !seen.contains(line));
     sandbox.write("unseen.txt", String::from_iter(unseen));
     let ran = sandbox.run("bertsmith compare second/model --json").exits(0, &["are not scored"]);

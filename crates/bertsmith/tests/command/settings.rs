@@ -12,7 +12,8 @@ fn after_prep_the_folder_is_enough_from_any_directory_and_after_a_move() {
     let run_in = |dir: &str, line: &str| {
         Ran::from(sandbox.command(line).current_dir(sandbox.path(dir)).output().unwrap())
     };
-    run_in("project", "bertsmith corpus=a.txt recipe=small.toml out=ro learning-rate=3e-3 prep").ok();
+    run_in("project", "bertsmith corpus=a.txt recipe=small.toml out=ro learning-rate=3e-3 prep")
+        .ok();
     std::fs::rename(sandbox.path("project"), sandbox.path("moved")).unwrap();
     run_in("", "bertsmith out=moved/ro train").exits(0, &["remembered:", "corpus=moved/a.txt"]);
     assert_eq!(state(&sandbox, "moved/ro")["settings"]["learning_rate"], 3e-3);
@@ -34,7 +35,10 @@ fn a_flag_is_given_in_any_form_before_or_after_the_commands() {
     {
         sandbox.run(&format!("bertsmith corpus=a.txt --config small.toml out={index} {line}")).ok();
         assert_eq!(state(&sandbox, &index.to_string())["settings"]["learning_rate"], 3e-3);
-        assert_eq!(sandbox.json(&format!("{index}/vocab/vocab_manifest.json"))["settings"]["cased"], true);
+        assert_eq!(
+            sandbox.json(&format!("{index}/vocab/vocab_manifest.json"))["settings"]["cased"],
+            true
+        );
     }
 }
 
@@ -115,7 +119,9 @@ fn the_file_is_edited_by_hand_and_keeps_its_comments() {
 fn train_prepares_again_what_a_setting_has_changed() {
     let sandbox = sandbox();
     sandbox.run("bertsmith corpus=a.txt recipe=small.toml prep").ok();
-    sandbox.run("bertsmith corpus=b.txt clean=True").exits(0, &["bertsmith.toml: clean=true corpus=b.txt"]);
+    sandbox
+        .run("bertsmith corpus=b.txt clean=True")
+        .exits(0, &["bertsmith.toml: clean=true corpus=b.txt"]);
     assert_eq!(status(&sandbox)["prep"], "unfinished");
     sandbox.run("bertsmith dry-run").fails(&["prep dry-run"]);
     sandbox.run("bertsmith train").ok();

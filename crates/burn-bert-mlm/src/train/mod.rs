@@ -13,7 +13,10 @@ use bert_infer::Hardware;
 use bert_tasks::mlm::plateau::warn_if_worse_than_guessing;
 use bert_tasks::pretraining::sizing::RunLength;
 use bert_tasks::pretraining::{InputPaths, Inputs, Pretraining};
-use bert_train::{Job, Length, Ranks, State, SteeringRequest, Task, TaskKeys, dry_run, require_same_run, stored_run};
+use bert_train::{
+    Job, Length, Ranks, State, SteeringRequest, Task, TaskKeys, dry_run, require_same_run,
+    stored_run,
+};
 use toolkit::{Given, InUse, Outcome, Result, console};
 
 pub(crate) use self::flags::{EXAMPLE, Flags};
