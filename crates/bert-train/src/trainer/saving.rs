@@ -166,10 +166,11 @@ impl Trainer<'_> {
                 )));
             }
             model = task.load_model(job, &dir, backend)?;
+        } else {
+            // No run resumes from the exported model, so the record of how to undo this is dropped.
+            task.before_saving(&model, &mut state.task_state.clone())?;
         }
         state.exported_step = Some(best);
-        // No run resumes from the exported model, so the record of how to undo this is dropped.
-        task.before_saving(&model, &mut state.task_state.clone())?;
         store.export(SavedModel { model: &model, task, tokenizer: &job.tokenizer }, &mut state)?;
         warn_if_past_best(&state, &saved);
         Ok((state, timing))
