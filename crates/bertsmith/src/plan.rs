@@ -113,7 +113,7 @@ impl Plan<'_> {
             Command::Prep => Ok(()),
             Command::Train => train::run(chain),
             Command::DryRun => self.require_shards().and_then(|()| train::dry_run(chain)),
-            Command::Status => Ok(status::run(chain)?),
+            Command::Status => Ok(status::run(&self.as_remembered()?)?),
             Command::Compare => compare::run(chain, arguments),
             Command::Finetune => self.finetune(),
             Command::Predict => finetune::predict(chain, arguments),
@@ -124,6 +124,14 @@ impl Plan<'_> {
             }
             Command::Check => check::run(),
         }
+    }
+
+    /// The folder's settings as they are stored now, without those that this line only tried out.
+    fn as_remembered(&self) -> Result<Chain<'_>> {
+        let Chain { catalog, folder, settings, .. } = &self.chain;
+        let mut stored = SettingsFile::read(&folder.settings_file(), catalog)?.settings;
+        stored.0.extend(settings.0.clone().into_iter().filter(|(key, _)| key.is_for_one_call()));
+        Chain::new(catalog, Folder::new(&folder.path), stored)
     }
 
     /// Without a command, a line only changes the folder's settings.
@@ -166,12 +174,13 @@ impl Plan<'_> {
             if matches!(value, Some(Value::Set(_))) {
                 self.require_effect(key)?;
             }
+            self.warn_if_unused(key);
         }
         Ok(())
     }
 
     fn require_effect(&self, key: &Key) -> Result<()> {
-        let (line, chain) = (self.line, &self.chain);
+        let chain = &self.chain;
         let idle = |reason: &str| Error::new(format!("{key} would have no effect: {reason}"));
         if key.table == Table::Clean && !chain.is_on("clean") {
             return Err(idle("the corpus is not cleaned").help("add clean=1"));
@@ -181,14 +190,22 @@ impl Plan<'_> {
             return Err(idle(&format!("the vocabulary is that of {given}"))
                 .help("give extend= or trim= to change it, or with a model swap-vocabulary=true"));
         }
-        let scope = line.scope();
+        Ok(())
+    }
+
+    fn warn_if_unused(&self, key: &Key) {
+        let (line, scope) = (self.line, self.line.scope());
         let is_used = match (key.table, key.name.as_str()) {
             (Table::Own, "overwrite") => {
                 line.commands.is_empty()
                     || scope.contains(&Table::Train)
                     || line.has(Command::Finetune)
             }
-            (Table::Own, _) | (Table::Train, "device") => true,
+            (Table::Own, _) if key.is_for_one_call() || line.has(Command::ShowRecipe) => true,
+            (Table::Own, "threads") | (Table::Train, "device") => {
+                self.remembers() || !scope.is_empty()
+            }
+            (Table::Own, _) => self.remembers() || line.has(Command::DryRun),
             (Table::Train, "finish-in" | "recovery-learning-rate") => {
                 line.has(Command::Train) || line.has(Command::Prep)
             }
@@ -200,7 +217,6 @@ impl Plan<'_> {
                 "{key} has no effect on this command, and is not remembered"
             ));
         }
-        Ok(())
     }
 
     /// Keeps a second `prep` or `train`, and any change of their settings, away from the folder.

@@ -113,14 +113,24 @@ impl Prep<'_> {
     }
 
     /// A source with a new name gets new folders, so no tool would notice that it takes another's place.
+    /// Cleaning a source for the first time would be in vain, since its split must stay.
     fn require_same_sources(&self) -> Result<()> {
         let folder = &self.chain.folder;
         let Some(advice) = &self.keep_text else { return Ok(()) };
         let names = self.sources.iter().map(|source| &source.name);
-        if !folder.has_shards()? || names.eq(&folder.sources()?) {
+        let split = manifest(&folder.split(Path::new("")), Format::SPLIT)?;
+        let was_not_cleaned =
+            split["inputs"][0]["name"].as_str().is_some_and(|name| name != "clean");
+        let cause = if !folder.has_shards()? {
             return Ok(());
-        }
-        Err(Error::at(&folder.path, "was prepared from other sources").help(advice))
+        } else if !names.eq(&folder.sources()?) {
+            "was prepared from other sources"
+        } else if self.chain.is_on("clean") && was_not_cleaned && !folder.sources_file().exists() {
+            "was prepared without cleaning"
+        } else {
+            return Ok(());
+        };
+        Err(Error::at(&folder.path, cause).help(advice))
     }
 
     /// How the sources are read is said once, to `corpus-split`, with or without cleaning.

@@ -33,7 +33,8 @@ impl SettingsFile {
         let document = Document::parse(text.as_str()).map_err(|error: TomlError| {
             Error::at(path, error.message()).line(line_at(error.span()))
         })?;
-        let (mut settings, mut places) = (Settings::default(), Vec::new());
+        let mut settings = Settings::default();
+        let mut places: Vec<(Key, Option<String>, String)> = Vec::new();
         for (table, name, item) in entries(document.as_table()) {
             let whole = table.map_or(name.into(), |table| format!("{table}.{name}"));
             let in_file = |error: Error| error.in_file(path).line(line_at(item.span()));

@@ -7,7 +7,7 @@ use crate::{sandbox, status, trained};
 const QUICK: &str = "learning-rate=1e-2 seeds=1 max-steps=2";
 
 fn write_labels(sandbox: &Sandbox, name: &str, header: &str) {
-    let rows = (0..8).map(|row| format!("the owl {row},{}\n", ["yes", "no"][row % 2]));
+    let rows = (0..8).map(|row| format!("the owl {name} {row},{}\n", ["yes", "no"][row % 2]));
     sandbox.write(name, format!("{header}\n{}", String::from_iter(rows)));
 }
 

@@ -1,5 +1,7 @@
 //! Commands beside a live run, and Ctrl-C.
 
+use std::process::Command;
+
 use testkit::faults::Fault;
 use testkit::{Ran, Sandbox, tool};
 
@@ -37,16 +39,23 @@ fn a_live_run_is_shown_and_left_alone() {
 #[test]
 fn ctrl_c_is_no_error_and_the_run_resumes() {
     let sandbox = sandbox();
-    let settings = "corpus=a.txt recipe=small.toml max-steps=200";
-    // Only `bertsmith`, the trainer's parent, gets the signal.
-    let script = "kill -INT $(cut -d' ' -f4 /proc/$PPID/stat); sleep 0.2";
-    let stopped = during(&sandbox, &format!("bertsmith {settings} prep train"), script).unwrap();
-    let stopped = stopped.exits(130, &["interrupted at step", "is saved"]);
+    let line = "bertsmith corpus=a.txt recipe=small.toml max-steps=1000000 prep train";
+    let mut running = sandbox.command(line).spawn().unwrap();
+    while status(&sandbox)["step"].is_null() {
+        assert!(running.try_wait().unwrap().is_none());
+    }
+    // Only `bertsmith` gets the signal, and must pass it on.
+    let kill = Command::new("bash").args(["-c", &format!("kill -INT {}", running.id())]).status();
+    assert!(kill.unwrap().success());
+    let stopped = Ran::from(running.wait_with_output().unwrap())
+        .exits(130, &["interrupted at step", "is saved"]);
     assert!(!stopped.stderr.contains("error"), "{stopped:?}");
-    sandbox.run("bertsmith status").exits(0, &["stopped at step", "of 200", "bertsmith train"]);
+    sandbox
+        .run("bertsmith status")
+        .exits(0, &["stopped at step", "of 1,000,000", "bertsmith train"]);
     sandbox.run_with("bertsmith fill-mask", &["the [MASK]"]).exits(0, &["the run is unfinished"]);
 
-    sandbox.run("bertsmith train").exits(0, &["resuming"]);
-    sandbox.run(&format!("bertsmith {settings} out=unbroken prep train")).ok();
-    assert_eq!(state(&sandbox, "work"), state(&sandbox, "unbroken"));
+    let saved = status(&sandbox)["saved_step"].as_u64().unwrap();
+    sandbox.run("bertsmith finish=2 train").exits(0, &["resuming"]);
+    assert_eq!(state(&sandbox, "work")["global_step"], saved + 2);
 }

@@ -50,7 +50,11 @@ impl Call {
             (key.to_owned(), (*random.pick(values)).to_owned())
         });
         let changes = Settings::from_iter(changes);
-        Self { changes, overwrites: random.below(4) == 0, commands: random.pick(&COMMANDS) }
+        Self {
+            changes,
+            overwrites: random.below(4) == 0,
+            commands: COMMANDS[random.below(COMMANDS.len())],
+        }
     }
 
     fn line(&self) -> String {

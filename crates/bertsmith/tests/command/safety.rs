@@ -1,6 +1,6 @@
 //! Nothing that was prepared or trained is lost without `overwrite`, and `compare` scores only unseen text.
 
-use testkit::Ran;
+use testkit::Sandbox;
 
 use crate::{sandbox, split_source, state, status, trained};
 
@@ -82,19 +82,19 @@ fn a_run_may_grow_longer() {
     assert_eq!(status(&sandbox)["step"], 4);
 }
 
-fn scored_bytes(ran: Ran) -> u64 {
-    ran.ok().json()["text_bytes"].as_u64().unwrap_or(0)
+fn scored_bytes(sandbox: &Sandbox, dir: &str) -> Option<u64> {
+    sandbox.json(&format!("{dir}/compare.json"))["text_bytes"].as_u64()
 }
 
 #[test]
 fn compare_scores_no_text_after_a_new_split() {
     let sandbox = trained();
     sandbox.write("pairs.csv", "good,bad\nthe owl,owl the\n");
-    assert!(scored_bytes(sandbox.run("bertsmith compare --json")) > 0);
+    sandbox.run("bertsmith compare").ok();
+    assert!(scored_bytes(&sandbox, "work/compare") > Some(0));
     sandbox.run("bertsmith corpus-split.seed=7 overwrite=1 prep").ok();
-    let ran =
-        sandbox.run("bertsmith pairs=pairs.csv compare --json").exits(0, &["no text is scored"]);
-    assert_eq!(scored_bytes(ran), 0);
+    sandbox.run("bertsmith pairs=pairs.csv compare").exits(0, &["no text is scored"]);
+    assert_eq!(scored_bytes(&sandbox, "work/compare"), None);
 }
 
 #[test]
@@ -105,7 +105,10 @@ fn compare_leaves_out_what_another_folders_model_was_trained_on() {
         (sandbox.read("work/split/validation.txt"), sandbox.read("second/split/train.txt"));
     let unseen = held_out.split_inclusive('\n').filter(|line| !seen.contains(line));
     sandbox.write("unseen.txt", String::from_iter(unseen));
-    let ran = sandbox.run("bertsmith compare second/model --json").exits(0, &["are not scored"]);
-    let expected = sandbox.run("burn-bert-mlm compare work/model --text unseen.txt --json");
-    assert_eq!(scored_bytes(ran), scored_bytes(expected));
+    sandbox.run("bertsmith compare second/model").exits(0, &["are not scored"]);
+    sandbox.run("burn-bert-mlm compare work/model --text unseen.txt --output-dir unseen").ok();
+    assert_eq!(
+        scored_bytes(&sandbox, "work/compare"),
+        Some(scored_bytes(&sandbox, "unseen").unwrap())
+    );
 }

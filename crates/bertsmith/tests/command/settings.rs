@@ -71,16 +71,17 @@ fn a_tools_advice_works_as_printed() {
     let rows = sandbox.read("a.txt").replace(',', "").replace('\n', " caf\u{e9},x\n");
     sandbox.write("a.csv", Vec::from_iter(format!("Body,Other\n{rows}").chars().map(|c| c as u8)));
     let line = "bertsmith corpus=a.csv recipe=small.toml prep";
-    sandbox.run(line).fails(&["--text-column"]);
-    sandbox.run(&format!("{line} --text-column Body")).fails(&["--encoding windows-1252"]);
-    sandbox.run(&format!("{line} --encoding windows-1252")).ok();
+    sandbox.run(line).fails(&["--encoding windows-1252"]);
+    sandbox.run(&format!("{line} --encoding windows-1252")).fails(&["--text-column"]);
+    sandbox.run(&format!("{line} --text-column Body")).ok();
     assert!(sandbox.read("work/split/train.txt").lines().all(|line| line.ends_with("café")));
 }
 
 #[test]
 fn a_recipes_key_is_turned_off_and_a_setting_is_cleared() {
     let sandbox = sandbox();
-    sandbox.write("cased.toml", "[vocab-train]\ncased = true\nreplace = ['q=k']\n");
+    sandbox
+        .write("cased.toml", "[vocab-train]\nvocab-size = 150\ncased = true\nreplace = ['q=k']\n");
     let vocabulary = |words: &str| {
         sandbox.run(&format!("bertsmith {words} prep")).ok();
         let settings = &sandbox.json("work/vocab/vocab_manifest.json")["settings"];
