@@ -145,8 +145,8 @@ impl Plan<'_> {
     }
 
     fn protects_run(&self) -> Result<bool> {
-        let starts_again = self.chain.is_on("overwrite")
-            && (self.line.commands.is_empty() || self.line.scope().contains(&Table::Train));
+        let starts_again =
+            self.chain.is_on("overwrite") && self.line.scope().contains(&Table::Train);
         Ok(!starts_again && self.chain.folder.has_run()?)
     }
 
@@ -169,6 +169,14 @@ impl Plan<'_> {
         Tool::outputs(checks.map(|table| chain.tool(table).word("--check-config")).collect())?;
         if line.has(Command::Finetune) {
             finetune::check_inputs(chain)?;
+        }
+        // A mistyped `out=` must not become a folder.
+        if !line.has(Command::Train) && !chain.is_on("check-config") {
+            let lacks_model = line.has(Command::Finetune)
+                && chain.value(Table::Finetune, finetune::MODEL).is_none();
+            if lacks_model || line.has(Command::Compare) {
+                finetune::finished_model(chain)?;
+            }
         }
         for Change { key, value } in &line.changes {
             if matches!(value, Some(Value::Set(_))) {
@@ -197,9 +205,7 @@ impl Plan<'_> {
         let (line, scope) = (self.line, self.line.scope());
         let is_used = match (key.table, key.name.as_str()) {
             (Table::Own, "overwrite") => {
-                line.commands.is_empty()
-                    || scope.contains(&Table::Train)
-                    || line.has(Command::Finetune)
+                scope.contains(&Table::Train) || line.has(Command::Finetune)
             }
             (Table::Own, _) if key.is_for_one_call() || line.has(Command::ShowRecipe) => true,
             (Table::Own, "threads") | (Table::Train, "device") => {

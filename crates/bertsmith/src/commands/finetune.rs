@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use toolkit::{Error, Format, Result, console, is_being_written};
+use serde::Deserialize;
+use toolkit::{Digest, Error, Format, Result, console, is_being_written};
 
 use crate::Step;
 use crate::chain::Chain;
+use crate::folder;
 use crate::settings::Table;
 use crate::tool::Tool;
 
-const MODEL: &str = "model-name-or-path";
+pub(crate) const MODEL: &str = "model-name-or-path";
 
 /// Where `finetune` writes.
 pub(crate) fn output_dir(chain: &Chain) -> PathBuf {
@@ -26,13 +28,35 @@ pub(crate) fn check_inputs(chain: &Chain) -> Result<()> {
         .help(format!("name it, as in `{}`", chain.command("finetune train.csv dev.csv"))))
 }
 
+pub(crate) fn finished_model(chain: &Chain) -> Result<PathBuf> {
+    if chain.folder.model().join(Format::MODEL.manifest).is_file() {
+        return Ok(chain.folder.model());
+    }
+    Err(no_model(chain, "finished model", "train")?)
+}
+
+/// Whether the folder's model has been trained again since it was finetuned.
+pub(crate) fn is_outdated(chain: &Chain) -> Result<bool> {
+    let model = folder::manifest(&chain.folder.model(), Format::MODEL)?;
+    let job = folder::manifest(&output_dir(chain), Format::FINETUNED)?;
+    if model.is_null() || job.is_null() || chain.value(Table::Finetune, MODEL).is_some() {
+        return Ok(false);
+    }
+    // A job records its model as the combined hash of these files.
+    let files = [
+        ("weights", "model.safetensors"),
+        ("config.json", "config.json"),
+        ("heads.safetensors", "heads.safetensors"),
+    ];
+    let digest =
+        |(part, file): (_, &str)| Some((part, Digest::deserialize(&model["outputs"][file]).ok()?));
+    let parts = Vec::from_iter(files.into_iter().filter_map(digest));
+    Ok(job["inputs"][0]["blake3"]
+        != Digest::combined(parts.iter().map(|(part, digest)| (*part, digest))).blake3)
+}
+
 pub(crate) fn finetune(chain: &Chain) -> Step {
-    let tool = with_model(chain, Table::Finetune, || {
-        if chain.folder.model().join(Format::MODEL.manifest).is_file() {
-            return Ok(chain.folder.model());
-        }
-        Err(no_model(chain, "finished model", "train")?)
-    })?;
+    let tool = with_model(chain, Table::Finetune, || finished_model(chain))?;
     let tool = tool.flag("output-dir", output_dir(chain));
     tool.switch("overwrite-output-dir", chain.is_on("overwrite")).run()?;
     console::note(format_args!("to use it: {}", chain.command("predict 'A text.'")));
@@ -42,6 +66,13 @@ pub(crate) fn finetune(chain: &Chain) -> Step {
 pub(crate) fn predict(chain: &Chain, texts: &[String]) -> Step {
     let tool = with_model(chain, Table::Predict, || {
         let dir = output_dir(chain);
+        if is_outdated(chain)? {
+            let again = chain.command("overwrite=1 finetune");
+            console::warn(format_args!(
+                "{} is from before the model was last trained; `{again}` renews it",
+                dir.display()
+            ));
+        }
         if dir.is_dir() { Ok(dir) } else { Err(no_model(chain, "finetuned model", "finetune")?) }
     })?;
     tool.inputs(texts).run()

@@ -56,6 +56,8 @@ pub(crate) struct Status {
     loss: Option<f64>,
     eval_loss: Option<f64>,
     finetune: Stage,
+    /// Whether the model has been trained again since it was finetuned.
+    is_finetuned_outdated: bool,
     /// Where the finetuned model is, or would be.
     finetuned: PathBuf,
     has_comparison: bool,
@@ -139,6 +141,7 @@ impl Status {
             loss: last_logged("loss"),
             eval_loss: last_logged("eval_loss"),
             finetune: stage(is_being_written(&finetuned)?, is_finetuned, finetuned.is_dir()),
+            is_finetuned_outdated: finetune::is_outdated(chain)?,
             finetuned,
             has_comparison: files::exists(&folder.comparison().join(Format::COMPARISON.manifest))?,
             next: None,
@@ -157,6 +160,7 @@ impl Status {
             }
             (Missing | Unfinished, Missing | Unfinished, Missing) => "prep train",
             (Finished, Missing, _) | (_, Unfinished, _) => "train",
+            (.., Finished) if self.is_finetuned_outdated => "overwrite=1 finetune",
             (.., Finished) => "predict 'A text.'",
             (_, Finished, Missing) => "finetune train.csv dev.csv",
         };
@@ -176,6 +180,9 @@ impl Status {
             Stage::Missing => {}
             Stage::Live => lines.push(("finetune", format!("running now, in {finetuned}"))),
             Stage::Unfinished => lines.push(("finetune", format!("unfinished, in {finetuned}"))),
+            Stage::Finished if self.is_finetuned_outdated => {
+                lines.push(("finetune", format!("of an earlier model, in {finetuned}")))
+            }
             Stage::Finished => lines.push(("finetune", format!("finished, in {finetuned}"))),
         }
         if self.has_comparison {

@@ -120,6 +120,7 @@ impl Line {
                     self.add_change(catalog.resolve("from", &earlier, &scope)?, catalog);
                 }
             }
+            self.require_no_rival(name, &change, catalog)?;
             if !name.contains('.') {
                 self.bare_keys.push(change.key.clone());
             }
@@ -141,6 +142,24 @@ impl Line {
         if self.value("dry-run").is_some() {
             self.commands.retain(|(command, _)| *command != Command::Train);
             self.commands.push((Command::DryRun, Vec::new()));
+        }
+        Ok(())
+    }
+
+    /// Fails where one of two settings on the line would be lost.
+    fn require_no_rival(&self, name: &str, change: &Change, catalog: &Catalog) -> Result<()> {
+        let is_set = |change: &&Change| matches!(change.value, Some(Value::Set(_)));
+        for earlier in self.changes.iter().filter(is_set).filter(|_| is_set(&change)) {
+            if earlier.key == change.key && name == "corpus" && earlier.value != change.value {
+                return Err(Error::new("corpus is given twice")
+                    .help("give one folder that has all the files, or links to them"));
+            }
+            if earlier.key.table == change.key.table
+                && catalog.flag(&change.key).excludes.contains(&earlier.key.name)
+            {
+                return Err(Error::new(format!("{name} and {} exclude each other", earlier.key))
+                    .help("give one of them"));
+            }
         }
         Ok(())
     }

@@ -32,6 +32,12 @@ fn status_leads_from_an_empty_folder_to_predictions() {
     sandbox.run_with("bertsmith fill-mask top-k=1", &["the [MASK]"]).exits(0, &["%"]);
     // The rate and the length were the finetuning's, so the pretrained model is untouched.
     sandbox.run("bertsmith train").exits(0, &["up to date"]);
+
+    sandbox.run("bertsmith max-steps=3 train").ok();
+    sandbox.run("bertsmith predict text").exits(0, &["from before the model was last trained"]);
+    assert_eq!(status(&sandbox)["next"], "bertsmith overwrite=1 finetune");
+    sandbox.run("bertsmith overwrite=1 finetune").ok();
+    assert_eq!(status(&sandbox)["is_finetuned_outdated"], false);
 }
 
 #[test]

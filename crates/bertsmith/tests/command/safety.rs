@@ -76,6 +76,13 @@ fn a_corpus_that_was_edited_does_not_replace_the_text_of_a_model() {
 }
 
 #[test]
+fn overwrite_without_a_command_stores_no_setting_that_the_model_lacks() {
+    let sandbox = trained();
+    sandbox.run("bertsmith learning-rate=3e-3 overwrite=1").fails(&["You can:"]);
+    sandbox.run("bertsmith train").exits(0, &["up to date"]);
+}
+
+#[test]
 fn a_run_may_grow_longer() {
     let sandbox = trained();
     sandbox.run("bertsmith max-steps=4 train").exits(0, &["resuming"]);
