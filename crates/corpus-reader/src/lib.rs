@@ -3,7 +3,7 @@
 //! [`Corpus::documents`] gives each [`Document`] with its source, place, id and lines.
 //! [`Corpus::blocks`] gives the same in the form of a split file, one document a line. Both come in
 //! pieces of bounded size, so that memory does not depend on the length of a document or the corpus.
-//! [`Corpus::pairs`] gives labelled pairs, and a [`sheet`] is one file with any columns, such as
+//! [`Corpus::pairs`] gives labelled pairs, and a [`rows::RowFile`] is one file with any columns, such as
 //! texts and their labels. All of them read a format through its one reader in `records/`.
 //!
 //! This crate is internal to bertsmith.

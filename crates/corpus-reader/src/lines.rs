@@ -23,6 +23,10 @@ pub(crate) struct Lines {
     ahead: VecDeque<Vec<u8>>,
     at_line_start: bool,
     after_cr: bool,
+    /// Whether looking ahead stops at what has arrived, so that a pipe's line is answered before the next.
+    pub(crate) is_live: bool,
+    /// Whether a row with line breaks in it counts as one line, as in a spreadsheet.
+    numbers_rows: bool,
 }
 
 /// Why a read stopped.
@@ -39,13 +43,12 @@ impl Lines {
         let marked = Encoding::for_bom(bytes.fill_buf().map_err(|error| unreadable(path, error))?);
         let named = reading.encoding.as_ref().and_then(|name| Encoding::for_label(name.as_bytes()));
         let encoding = marked.map(|(encoding, _)| encoding).or(named).unwrap_or(UTF_8);
-        let decoded = DecodeReaderBytesBuilder::new()
-            .encoding(Some(encoding).filter(|&encoding| encoding != UTF_8))
-            .bom_override(true)
-            .strip_bom(true)
-            .utf8_passthru(true)
-            .build(bytes);
-        let reader = BufReader::with_capacity(1 << 16, Box::new(decoded) as Box<dyn Read + Send>);
+        bytes.consume(marked.map_or(0, |(_, length)| length));
+        let mut decoded: Box<dyn Read + Send> = Box::new(bytes);
+        if encoding != UTF_8 {
+            decoded = Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(decoded));
+        }
+        let reader = BufReader::with_capacity(1 << 16, decoded);
         Ok(Self {
             path: path.into(),
             reader,
@@ -54,7 +57,32 @@ impl Lines {
             ahead: VecDeque::new(),
             at_line_start: true,
             after_cr: false,
+            is_live: false,
+            numbers_rows: false,
         })
+    }
+
+    #[cfg(feature = "xlsx")]
+    pub(crate) fn numbered_by_row(self) -> Self {
+        Self { numbers_rows: true, ..self }
+    }
+
+    /// Passes over lines that belong to the row which was read last.
+    pub(crate) fn skip_rest_of_row(&mut self, lines: usize) {
+        self.ahead.drain(..lines);
+        self.number += if self.numbers_rows { 0 } else { lines as u64 };
+    }
+
+    /// Whether any line that is still to be read has more than white space.
+    pub(crate) fn has_more_text(&mut self) -> Result<bool> {
+        if self.ahead.iter().rev().all(|line| line.trim_ascii().is_empty()) {
+            let mut index = self.ahead.len();
+            while self.peek(index)?.is_some_and(|line| line.trim_ascii().is_empty()) {
+                index += 1;
+            }
+            return Ok(self.ahead.len() > index);
+        }
+        Ok(true)
     }
 
     /// Appends the rest of the line to `line`, stopping early once that holds `limit` bytes.
@@ -117,6 +145,10 @@ impl Lines {
     pub(crate) fn read_ahead(&mut self, count: usize) -> Result<()> {
         let mut bytes = 0;
         for index in 0..count {
+            let would_wait = index >= self.ahead.len() && !self.reader.buffer().trim_ascii_start().contains(&b'\n');
+            if self.is_live && index > 0 && would_wait {
+                break;
+            }
             match self.peek(index)? {
                 Some(line) if bytes + line.len() < 1 << 20 => bytes += line.len(),
                 _ => break,

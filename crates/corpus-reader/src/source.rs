@@ -21,8 +21,8 @@ pub(crate) struct Source {
     pub(crate) format: Format,
     /// A folder's other files are left out; named on their own they are still read.
     pub(crate) belongs_in_corpus: bool,
-    /// Its extension is one of CoNLL's. As part of a corpus it is plain text.
-    pub(crate) is_named_conll: bool,
+    /// In lower case, and before any that names a compression.
+    pub(crate) extension: String,
     compression: Option<Compression>,
 }
 
@@ -58,7 +58,7 @@ impl Source {
             path,
             format: named.unwrap_or(format),
             belongs_in_corpus: is_data && !is_about_data,
-            is_named_conll: ["conll", "iob", "bio"].iter().any(|own| extension.starts_with(own)),
+            extension: extension.into(),
             compression,
         })
     }
@@ -69,7 +69,12 @@ impl Source {
         container::unpack(&self.path, Box::new(file), self.compression)
     }
 
-    /// The same, for a format that is text.
+    /// The bytes of a pipe, as they arrive. Looking for a signature in them would wait for more.
+    pub(crate) fn open_pipe(&self) -> Result<Bytes> {
+        Ok(Box::new(File::open(&self.path).at(&self.path)?))
+    }
+
+    /// The unpacked bytes of a format that is text.
     pub(crate) fn open(&self, position: Arc<AtomicU64>) -> Result<Bytes> {
         container::require_text(&self.path, self.unpack(position)?)
     }

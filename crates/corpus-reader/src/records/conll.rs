@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use toolkit::{Error, Result};
 
-use super::{Content, Expected, Header, NextRecord, Record, RecordReader, Value, empty};
+use super::{Content, Expected, Header, NextRecord, Record, RecordReader, RowSource, Value, empty};
 use crate::ReadCounts;
 use crate::lines::Lines;
 
@@ -105,15 +105,21 @@ fn is_id(field: &str) -> bool {
     field.split(['-', '.']).all(|part| part.parse::<u32>().is_ok())
 }
 
-/// The last column with tags such as `B-PER`, or else the last that is not a placeholder.
+/// The last column with tags such as `B-PER`, or else the last that is not a placeholder. A column of
+/// nested entities, as in GermEval, gives way to the fuller one before it, which has the same types.
 fn tag_column(words: &[Vec<&str>], width: usize) -> usize {
-    let last_with = |is_tag: fn(&str) -> bool| {
-        let has_tag = |&column: &usize| words.iter().any(|fields| is_tag(fields[column]));
-        (1..width).rfind(has_tag)
+    let cells = |column: usize| words.iter().map(move |fields| fields[column]);
+    let types = |column| {
+        let types = cells(column).filter_map(|tag| tag.strip_prefix("B-").or(tag.strip_prefix("I-")));
+        Vec::from_iter(types)
     };
-    last_with(|field| field.starts_with("B-") || field.starts_with("I-"))
-        .or_else(|| last_with(|field| !["-", "_"].contains(&field)))
-        .unwrap_or(width - 1)
+    let Some(last) = (1..width).rfind(|&column| !types(column).is_empty()) else {
+        let is_filled = |&column: &usize| cells(column).any(|cell| !["-", "_"].contains(&cell));
+        return (1..width).rfind(is_filled).unwrap_or(width - 1);
+    };
+    let (outer, inner) = (types(last - 1), types(last));
+    let is_nested = last > 1 && outer.len() > inner.len() && inner.iter().any(|kind| outer.contains(kind));
+    last - usize::from(is_nested)
 }
 
 pub(crate) struct Conll {
@@ -123,6 +129,7 @@ pub(crate) struct Conll {
     has_ids: bool,
     /// Whether the file has a header that is still to be skipped.
     is_before_header: bool,
+    keeps_source: bool,
 }
 
 impl Conll {
@@ -152,8 +159,9 @@ impl Conll {
             names: names.into_iter().map(Into::into).collect(),
             width: Some(shape.width),
             words_and_tags: Some(words_and_tags),
+            ..Header::default()
         };
-        Ok((header, Self { lines, shape, has_ids, is_before_header: has_header }))
+        Ok((header, Self { lines, shape, has_ids, is_before_header: has_header, keeps_source: false }))
     }
 
     fn ragged(&self, fields: usize) -> Error {
@@ -191,9 +199,13 @@ impl RecordReader for Conll {
         let mut lists = Vec::from_iter(columns.iter().map(|_| Vec::new()));
         let mut word_places = Vec::new();
         let mut first_error = None;
+        let mut source = Vec::new();
         while let Some(line) = self.lines.row()? {
             if line.trim_ascii().is_empty() && (first_error.is_some() || !word_places.is_empty()) {
                 break;
+            }
+            if self.keeps_source {
+                source.push((self.lines.number, String::from_utf8_lossy(&line).into()));
             }
             match self.word(&line, columns) {
                 Ok(None) => {}
@@ -211,6 +223,10 @@ impl RecordReader for Conll {
         }
         let Some(&place) = word_places.first() else { return Ok(None) };
         let values = lists.into_iter().map(Value::List).collect();
-        Ok(Some(Ok(Record { place, values, word_places })))
+        Ok(Some(Ok(Record { place, values, word_places, source: RowSource::Conll(source) })))
+    }
+
+    fn keep_whole_rows(&mut self) {
+        self.keeps_source = true;
     }
 }

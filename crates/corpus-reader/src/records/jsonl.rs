@@ -1,14 +1,15 @@
 //! JSON Lines: one object a line, whose fields are the columns.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Cursor;
 
 use serde::Deserialize;
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 use toolkit::{Error, Result};
 
-use super::{NextRecord, Record, RecordReader, Value, empty, is_same_name};
-use crate::ReadCounts;
+use super::{NextRecord, Record, RecordReader, RowSource, Value, empty, is_same_name};
+use crate::{ReadCounts, Reading};
 use crate::counts::Fate;
 use crate::lines::Lines;
 
@@ -27,11 +28,12 @@ pub(crate) struct JsonLines {
     /// The fields seen so far, for a message. `None` once a record has the first wanted column.
     other_fields: Option<BTreeSet<String>>,
     has_warned_of_surrogates: bool,
+    keeps_source: bool,
 }
 
 impl JsonLines {
     pub(crate) fn new(lines: Lines, names: Vec<String>) -> Self {
-        Self { lines, names, other_fields: Some(BTreeSet::new()), has_warned_of_surrogates: false }
+        Self { lines, names, other_fields: Some(BTreeSet::new()), has_warned_of_surrogates: false, keeps_source: false }
     }
 
     /// `None` for a blank line.
@@ -58,7 +60,11 @@ impl JsonLines {
             seen.extend(fields.into_keys().take(MAX_LISTED_FIELDS - seen.len()));
         }
         let values = wanted.iter().map(|raw| raw.map_or(Value::Missing, |raw| self.value(raw, 0)));
-        Ok(Some(Record::new(number, values.collect())))
+        let mut record = Record::new(number, values.collect());
+        if self.keeps_source {
+            record.source = RowSource::Json(if repaired.is_empty() { line.into() } else { repaired });
+        }
+        Ok(Some(record))
     }
 
     fn value(&mut self, raw: &RawValue, depth: usize) -> Value {
@@ -72,7 +78,7 @@ impl JsonLines {
             }
             b'{' => {
                 let fields: Fields = serde_json::from_str(json).unwrap_or_default();
-                Value::Object(fields.values().map(|field| self.value(field, depth + 1)).collect())
+                Value::Object(fields.into_iter().map(|(key, raw)| (key, self.value(raw, depth + 1))).collect())
             }
             b'n' => Value::NULL,
             b't' | b'f' => Value::Text(json.into()),
@@ -120,6 +126,31 @@ impl RecordReader for JsonLines {
         let cause = format!("no record has \"{wanted}\"; the fields are: {seen}");
         Err(Error::at(self.lines.path(), cause).help("choose one with --text-column"))
     }
+
+    fn keep_whole_rows(&mut self) {
+        self.keeps_source = true;
+    }
+}
+
+/// If the file is one JSON array, its items on a line each. An item's place is then its number.
+pub(crate) fn with_array_as_lines(mut lines: Lines) -> Result<Lines> {
+    if !lines.peek(0)?.is_some_and(|line| line.trim_ascii_start().starts_with(b"[")) {
+        return Ok(lines);
+    }
+    let mut text = String::new();
+    let mut starts = Vec::new();
+    while let Some(line) = lines.row()? {
+        starts.push(text.len());
+        text += lines.text(&line, lines.number)?;
+        text.push(' ');
+    }
+    let text = with_null_for_nan(&text);
+    let items: Vec<&RawValue> = serde_json::from_str(&text).map_err(|error| {
+        let line = starts.partition_point(|&start| start < error.column()).max(1);
+        lines.error(line as u64, "not one JSON array").help("JSON Lines has one object a line")
+    })?;
+    let joined = Vec::from_iter(items.into_iter().map(RawValue::get)).join("\n");
+    Lines::new(lines.path(), Box::new(Cursor::new(joined)), &Reading::default())
 }
 
 /// The fields of the file's first records, which stand in for a header.

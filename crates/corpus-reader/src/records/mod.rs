@@ -2,11 +2,14 @@
 //! files differ only in the columns that they ask for, and in what they do with the values.
 
 pub(crate) mod conll;
+pub(crate) mod fasttext;
 pub(crate) mod jsonl;
 #[cfg(feature = "parquet")]
 pub(crate) mod parquet;
 pub(crate) mod plain;
 pub(crate) mod table;
+#[cfg(feature = "xlsx")]
+pub(crate) mod xlsx;
 
 use std::path::Path;
 
@@ -20,6 +23,10 @@ pub(crate) trait RecordReader: Send {
     /// inner error is a malformed record, after which reading can go on. Blank lines and repeated
     /// headers are skipped, and added to `counts`.
     fn next(&mut self, columns: &[usize], counts: &mut ReadCounts) -> Result<NextRecord>;
+
+    /// Has the later records keep their lines, if a format's values do not say all that those do. A row
+    /// that ends early then gives [`Value::Missing`], not an error.
+    fn keep_whole_rows(&mut self) {}
 }
 
 /// `None` at the end of the file.
@@ -33,11 +40,24 @@ pub(crate) struct Record {
     pub(crate) values: Vec<Value>,
     /// In CoNLL, the line of each word.
     pub(crate) word_places: Vec<u64>,
+    pub(crate) source: RowSource,
+}
+
+/// A row as its file has it, where that is more than its cells.
+#[derive(Default)]
+pub enum RowSource {
+    /// It was not asked for, or the cells say all.
+    #[default]
+    Cells,
+    /// A JSON object.
+    Json(String),
+    /// A sentence's lines with their numbers, comments included.
+    Conll(Vec<(u64, String)>),
 }
 
 impl Record {
     fn new(place: u64, values: Vec<Value>) -> Self {
-        Self { place, values, word_places: Vec::new() }
+        Self { place, values, word_places: Vec::new(), source: RowSource::Cells }
     }
 }
 
@@ -50,8 +70,8 @@ pub(crate) enum Value {
     /// A number of JSON or Parquet, written out.
     Number(String),
     List(Vec<Value>),
-    /// The values of a nested object, without their keys.
-    Object(Vec<Value>),
+    /// A nested object's keys and values.
+    Object(Vec<(String, Value)>),
     /// Parquet's bytes that are not UTF-8.
     #[cfg(feature = "parquet")]
     Binary,
@@ -65,6 +85,16 @@ impl Value {
         match self {
             Self::Text(text) | Self::Number(text) => Some(text),
             _ => None,
+        }
+    }
+
+    pub(crate) fn into_json(self) -> serde_json::Value {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Number(text) => text.parse().map_or(text.into(), serde_json::Value::Number),
+            Self::List(items) => items.into_iter().map(Self::into_json).collect(),
+            Self::Object(fields) => fields.into_iter().map(|(key, value)| (key, value.into_json())).collect(),
+            _ => serde_json::Value::Null,
         }
     }
 }
@@ -101,11 +131,13 @@ pub struct Header {
     pub width: Option<usize>,
     /// In CoNLL, the column of the words, and the one that looks like their tags.
     pub words_and_tags: Option<[usize; 2]>,
+    /// For each column, the names of its classes in the order of their ids, where the file stores them.
+    pub class_names: Vec<Vec<String>>,
 }
 
 impl Header {
     pub(crate) fn ordered(width: usize, names: Vec<String>) -> Self {
-        Self { names, width: Some(width), words_and_tags: None }
+        Self { names, width: Some(width), ..Self::default() }
     }
 }
 

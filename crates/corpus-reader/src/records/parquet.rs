@@ -83,6 +83,10 @@ impl Parquet {
         self.columns.iter().map(|column| column.name.clone()).collect()
     }
 
+    pub(crate) fn class_names(&self) -> Vec<Vec<String>> {
+        self.columns.iter().map(|column| column.class_names.clone()).collect()
+    }
+
     pub(crate) fn has_rows(&self) -> bool {
         self.file.metadata().file_metadata().num_rows() != 0
     }
@@ -159,11 +163,16 @@ fn top_level_columns(metadata: &FileMetaData) -> Vec<Column> {
         Column {
             name: field.name().into(),
             leaves: leaves.into(),
-            is_struct: leaves.len() > 1 || (field.is_group() && !is_list),
+            is_struct: leaves.len() > 1 || (field.is_group() && !is_list) || is_in_listed_struct(&leaves[0].1),
             class_names: serde_json::from_value(class_names).unwrap_or_default(),
         }
     });
     columns.collect()
+}
+
+fn is_in_listed_struct(leaf: &ColumnDescPtr) -> bool {
+    let item_level = leaf.repeated_ancestor_def_level() + i16::from(leaf.self_type().is_optional());
+    leaf.max_rep_level() > 0 && leaf.max_def_level() > item_level
 }
 
 impl Column {
@@ -184,7 +193,10 @@ impl Column {
         });
         let mut leaves: Vec<Vec<Value>> = leaves.collect::<Decoded<_>>()?;
         if self.is_struct {
-            return Ok(transpose(leaves)?.into_iter().map(Value::Object).collect());
+            // A list of structs becomes a struct of lists, as `datasets` shows it.
+            let names = || self.leaves.iter().map(|(_, leaf)| leaf.name().to_owned());
+            let object = |values: Vec<Value>| Value::Object(names().zip(values).collect());
+            return Ok(transpose(leaves)?.into_iter().map(object).collect());
         }
         Ok(leaves.remove(0))
     }
@@ -219,12 +231,9 @@ impl Column {
             let items = lists.last_mut().ok_or_else(inconsistent)?;
             items.extend((definitions[slot] >= item_level).then_some(value));
         }
-        let is_in_struct =
-            leaf.max_def_level() > item_level + i16::from(leaf.self_type().is_optional());
-        let list = if is_in_struct { Value::Object } else { Value::List };
         let row = |mut lists: Vec<Vec<Value>>| match leaf.max_rep_level() {
-            1 => list(lists.remove(0)),
-            _ => Value::Object(lists.into_iter().map(list).collect()),
+            1 => Value::List(lists.remove(0)),
+            _ => Value::List(lists.into_iter().map(Value::List).collect()),
         };
         Ok(rows.into_iter().map(row).collect())
     }

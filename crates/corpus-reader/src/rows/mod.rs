@@ -1,75 +1,20 @@
 //! One file of rows with several columns, such as texts and their labels. The caller looks at the
 //! columns' names, and then reads those that it wants.
 
+mod open;
 mod texts;
 
 use std::path::Path;
-use std::sync::Arc;
 
-use clap::{Args, ValueEnum};
-use toolkit::{Error, Result, console};
+use toolkit::{At, Error, Result, console};
 
+pub use self::open::RowReading;
 pub use self::texts::Texts;
-use crate::lines::Lines;
-use crate::reading::{Format, delimiter, encoding};
-use crate::records::conll::{self, Conll};
-use crate::records::jsonl::{self, JsonLines};
-use crate::records::plain::PlainLines;
-use crate::records::table::{FirstLines, Layout, Table};
-pub use crate::records::{Content, Expected, Header};
+use crate::ReadCounts;
+pub use crate::records::fasttext::LABEL_MARKER;
+pub use crate::records::{Content, Expected, Header, RowSource};
 use crate::records::{Record, RecordReader, Value, empty, is_same_name};
 use crate::source::Source;
-use crate::{Corpus, ReadCounts, Reading};
-
-/// How to read a file of rows.
-#[derive(Args)]
-#[command(next_help_heading = "Reading")]
-pub struct RowReading {
-    /// What the files are, whatever they are called [default: by their extensions]
-    #[arg(long, value_enum, value_name = "FORMAT")]
-    input_format: Option<SheetFormat>,
-
-    /// A table's separator, or "tab" [default: the one of , ; and tab that fits]
-    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
-    delimiter: Option<char>,
-
-    /// Take a table's quotation marks as text, as in TSV that was written without quoting
-    #[arg(long)]
-    no_quoting: bool,
-
-    /// The encoding of files without a byte order mark, such as windows-1252 [default: UTF-8]
-    #[arg(long, value_name = "NAME", value_parser = encoding)]
-    encoding: Option<String>,
-
-    /// Drop and count rows that are malformed, instead of stopping
-    #[arg(long)]
-    skip_invalid: bool,
-}
-
-impl From<&Reading> for RowReading {
-    /// Every flag but `--input-format`, whose values differ for a corpus.
-    fn from(reading: &Reading) -> Self {
-        let Reading { delimiter, no_quoting, ref encoding, skip_invalid, .. } = *reading;
-        Self { input_format: None, delimiter, no_quoting, encoding: encoding.clone(), skip_invalid }
-    }
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq)]
-enum SheetFormat {
-    /// A text on each line
-    Text,
-    /// A table with commas or semicolons
-    Csv,
-    /// A table with tabs
-    Tsv,
-    /// A JSON object on each line
-    Jsonl,
-    /// A Parquet table
-    Parquet,
-    /// A word on each line and a blank line after each sentence, as in CoNLL-U
-    #[value(alias = "conllu")]
-    Conll,
-}
 
 /// A row's value in one column. A null is empty text.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,56 +23,100 @@ pub enum Cell {
     Text(String),
     /// A list of texts or numbers, such as a sentence's words.
     List(Vec<String>),
+    /// An object, or a list with lists or objects in it, such as entities with their offsets.
+    Nested(serde_json::Value),
 }
 
 impl Cell {
-    /// Gives the value back if it is missing, binary or nested too deeply for a cell.
-    fn new(value: Value) -> Result<Self, Value> {
+    /// `None` if the value is missing or binary.
+    fn new(value: Value) -> Option<Self> {
         match value {
-            Value::Text(text) | Value::Number(text) => Ok(Self::Text(text)),
+            Value::Text(text) | Value::Number(text) => Some(Self::Text(text)),
             Value::List(items) if items.iter().all(|item| item.scalar().is_some()) => {
-                Ok(Self::List(items.iter().filter_map(Value::scalar).map(Into::into).collect()))
+                Some(Self::List(items.iter().filter_map(Value::scalar).map(Into::into).collect()))
             }
-            other => Err(other),
+            Value::List(_) | Value::Object(_) => Some(Self::Nested(value.into_json())),
+            _ => None,
         }
     }
 }
 
 /// A row of a table, or a sentence of CoNLL.
 pub struct Row {
-    /// Where it starts, from 1: the line, or in Parquet the row.
+    /// Where it starts, from 1: the line, or in Parquet and a worksheet the row.
     pub place: u64,
     /// One cell for each column that was asked for.
     pub cells: Vec<Cell>,
+    /// One cell for each of [`RowFile::other_columns`]. It is empty if the row has none there.
+    pub others: Vec<Cell>,
     /// In CoNLL, the line of each word.
     pub word_places: Vec<u64>,
+    /// Its own text, in the formats that have more in it than the cells.
+    pub source: RowSource,
+}
+
+/// Passes over malformed rows under `--skip-invalid`, and warns of them at the end.
+#[derive(Default)]
+pub struct Skipping {
+    is_on: bool,
+    has_rows: bool,
+    skipped: u64,
+    first_error: Option<Error>,
+}
+
+impl Skipping {
+    /// `None` for a row that is skipped.
+    pub fn admit<T>(&mut self, row: Result<T>) -> Result<Option<T>> {
+        match row {
+            Err(error) if self.is_on => {
+                self.skipped += 1;
+                self.first_error.get_or_insert(error);
+                Ok(None)
+            }
+            row => {
+                self.has_rows = true;
+                row.map(Some)
+            }
+        }
+    }
+
+    /// Fails if every row was skipped.
+    pub fn finish(&mut self) -> Result<()> {
+        let Some(error) = self.first_error.take() else { return Ok(()) };
+        if !self.has_rows {
+            return Err(error);
+        }
+        let (skipped, first) = (console::count(self.skipped), error.first_line());
+        console::warn(format_args!("skipped {skipped} malformed row(s); the first is {first}"));
+        Ok(())
+    }
 }
 
 /// A file whose header has been read.
 pub struct RowFile {
     /// Its columns.
     pub header: Header,
-    corpus: Corpus,
+    source: Source,
+    is_pipe: bool,
+    skipping: Skipping,
     reader: Box<dyn RecordReader>,
 }
 
 impl RowFile {
-    /// Opens a file in any format and compression.
+    /// Opens a file in any format and compression. Rows without labels may also come from a pipe.
     pub fn open(path: &Path, flags: &RowReading, expected: &Expected) -> Result<Self> {
-        if path.is_dir() {
+        let found = path.metadata().at(path).map_err(|error| error.help("check the path"))?;
+        if found.is_dir() {
             return Err(Error::at(path, "is a folder").help("name one file in it"));
         }
-        let reading = Reading {
-            delimiter: flags.delimiter,
-            no_quoting: flags.no_quoting,
-            encoding: flags.encoding.clone(),
-            skip_invalid: flags.skip_invalid,
-            ..Reading::default()
-        };
-        let corpus = Corpus::open(&[path.into()], &reading, None)?;
-        let source = &corpus.sources[0];
-        let (header, reader) = open_reader(source, flags.input_format, &reading, expected)?;
-        Ok(Self { header, corpus, reader })
+        let is_pipe = !found.is_file();
+        if is_pipe && expected.content != Content::Unlabelled {
+            return Err(Error::at(path, "is a pipe or a device").help("save the rows to a file"));
+        }
+        crate::walk::require_finished(path)?;
+        let source = Source::new(0, path.into(), None)?;
+        let (header, reader) = open::reader(&source, is_pipe, flags, expected)?;
+        Ok(Self { header, source, is_pipe, skipping: flags.skipping(), reader })
     }
 
     /// The column with this name, in any letter case.
@@ -145,33 +134,57 @@ impl RowFile {
         Ok(found.pop())
     }
 
-    /// The file.
-    pub fn path(&self) -> &Path {
-        &self.corpus.sources[0].path
+    /// A column's name, or else its index.
+    pub fn name_of(&self, column: usize) -> String {
+        self.header.names.get(column).cloned().unwrap_or(column.to_string())
     }
 
-    /// Streams each row's cells in `columns`, as `convert` makes them. Under `--skip-invalid` a row
-    /// that is malformed, or that `convert` refuses, is dropped with a warning.
-    pub fn rows<T>(
-        self,
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.source.path
+    }
+
+    /// Whether its rows arrive over time.
+    pub fn is_pipe(&self) -> bool {
+        self.is_pipe
+    }
+
+    /// All columns but `columns`.
+    pub fn other_columns(&self, columns: &[usize]) -> Vec<usize> {
+        let all = 0..self.header.width.unwrap_or(self.header.names.len());
+        all.filter(|column| !columns.contains(column)).collect()
+    }
+
+    /// Streams the rows with their cells in `columns`, as `convert` makes them. Under `--skip-invalid` a
+    /// row that is malformed, or that `convert` refuses, is dropped with a warning.
+    pub fn rows<T, F: FnMut(Row) -> Result<T>>(
+        mut self,
         columns: &[usize],
-        mut convert: impl FnMut(Row) -> Result<T>,
-    ) -> impl Iterator<Item = Result<T>> {
-        let (path, names) = (self.path().to_owned(), self.header.names.clone());
-        self.records(columns, move |Record { place, values, word_places }| {
-            let cells = values.into_iter().zip(columns).map(|(value, &column)| {
-                Cell::new(value).map_err(|value| {
-                    let cause = match value {
-                        Value::Missing => "is missing",
-                        _ => "is not a text, a number or a list of those",
+        mut convert: F,
+    ) -> impl Iterator<Item = Result<T>> + use<T, F> {
+        self.reader.keep_whole_rows();
+        let (path, width) = (self.path().to_owned(), self.header.width);
+        let names = Vec::from_iter(columns.iter().map(|&column| self.name_of(column)));
+        let all = [columns, &self.other_columns(columns)].concat();
+        self.records(all, move |Record { place, mut values, word_places, source }| {
+            let found = values.iter().filter(|value| !matches!(value, Value::Missing)).count();
+            let others = values.split_off(names.len()).into_iter();
+            let others = others.map(|value| Cell::new(value).unwrap_or(Cell::Text(String::new())));
+            let cells = values.into_iter().zip(&names).map(|(value, name)| {
+                let is_missing = matches!(value, Value::Missing);
+                Cell::new(value).ok_or_else(|| {
+                    let cause = match width {
+                        _ if !is_missing => "is not text".into(),
+                        Some(width) => format!("is missing: the row has {found} field(s) of {width}"),
+                        None => "is missing".into(),
                     };
-                    let error = Error::at(&path, format!("\"{}\" {cause}", names[column]));
-                    error
-                        .line(place)
-                        .help("choose another column, or drop such rows with --skip-invalid")
+                    Error::at(&path, format!("\"{name}\" {cause}")).line(place).help(
+                        "check the columns and any --delimiter, or drop such rows with --skip-invalid",
+                    )
                 })
             });
-            convert(Row { place, cells: cells.collect::<Result<_>>()?, word_places })
+            let cells = cells.collect::<Result<_>>()?;
+            convert(Row { place, cells, others: others.collect(), word_places, source })
         })
     }
 
@@ -189,31 +202,19 @@ impl RowFile {
     /// The stream behind [`Self::rows`]. It ends after its first error.
     fn records<T>(
         mut self,
-        columns: &[usize],
+        columns: Vec<usize>,
         mut convert: impl FnMut(Record) -> Result<T>,
     ) -> impl Iterator<Item = Result<T>> {
-        let (mut has_rows, mut skipped, mut first_error) = (false, 0_u64, None);
         let mut next = move || {
-            while let Some(record) = self.reader.next(columns, &mut ReadCounts::default())? {
-                match record.and_then(&mut convert) {
-                    Err(error) if self.corpus.reading.skip_invalid => {
-                        skipped += 1;
-                        first_error.get_or_insert(error);
-                    }
-                    row => {
-                        has_rows = true;
-                        return row.map(Some);
-                    }
+            while let Some(record) = self.reader.next(&columns, &mut ReadCounts::default())? {
+                if let Some(row) = self.skipping.admit(record.and_then(&mut convert))? {
+                    return Ok(Some(row));
                 }
             }
-            self.corpus.sources[0].require_unchanged()?;
-            let Some(error) = first_error.take() else { return Ok(None) };
-            if !has_rows {
-                return Err(error);
+            if !self.is_pipe {
+                self.source.require_unchanged()?;
             }
-            let (skipped, first) = (console::count(skipped), error.first_line());
-            console::warn(format_args!("skipped {skipped} malformed row(s); the first is {first}"));
-            Ok(None)
+            self.skipping.finish().map(|()| None)
         };
         let mut has_ended = false;
         std::iter::from_fn(move || {
@@ -222,96 +223,4 @@ impl RowFile {
             row
         })
     }
-}
-
-fn open_reader(
-    source: &Source,
-    named: Option<SheetFormat>,
-    reading: &Reading,
-    expected: &Expected,
-) -> Result<(Header, Box<dyn RecordReader>)> {
-    if named.map_or(source.format == Format::Parquet, |format| format == SheetFormat::Parquet) {
-        #[cfg(not(feature = "parquet"))]
-        return Err(crate::source::no_parquet(&source.path));
-        #[cfg(feature = "parquet")]
-        {
-            let parquet = crate::records::parquet::Parquet::open(source, Arc::default())?;
-            let names = parquet.names();
-            return Ok((Header::ordered(names.len(), names), Box::new(parquet)));
-        }
-    }
-    let mut lines = Lines::new(&source.path, source.open(Arc::default())?, reading)?;
-    let format = match named {
-        Some(format) => format,
-        None => find_format(source, &mut lines, reading, expected)?,
-    };
-    Ok(match format {
-        SheetFormat::Text => (Header::ordered(1, vec!["text".into()]), Box::new(PlainLines(lines))),
-        SheetFormat::Jsonl => {
-            let names = jsonl::field_names(&mut lines)?;
-            let reader = JsonLines::new(lines, names.clone());
-            (Header { names, ..Header::default() }, Box::new(reader))
-        }
-        SheetFormat::Conll => {
-            let (header, reader) = Conll::open(lines)?;
-            (header, Box::new(reader))
-        }
-        _ => {
-            let format = if format == SheetFormat::Csv { Format::Csv } else { Format::Tsv };
-            let counts = &mut ReadCounts::default();
-            let table =
-                Table::open(lines, format, reading, counts, |first| layout(first, expected))?;
-            let mut table = table.ok_or_else(|| empty(&source.path))?;
-            let Layout { columns, ref names, .. } = table.layout;
-            // In a single column of texts, a blank line is a text too.
-            table.keeps_blank_rows = columns == 1 && expected.content == Content::Unlabelled;
-            (Header::ordered(columns, names.clone()), Box::new(table))
-        }
-    })
-}
-
-/// A table's layout: that of its header or, if the columns are given by index, of its rows.
-fn layout(first: &FirstLines, expected: &Expected) -> Result<Layout> {
-    let min_columns = if expected.content == Content::Unlabelled { 1 } else { 2 };
-    if let Some(layout) = first.header(&expected.names, |line| line.columns >= min_columns) {
-        return Ok(layout);
-    }
-    let top = first.widest_row()?;
-    if expected.has_indices {
-        return first.without_header(min_columns - 1);
-    }
-    let cause = format!("has no header with a column that is looked for; it starts with: {top}");
-    Err(Error::at(first.file.path(), cause).help(
-        "name the columns with the flags that end in -column or, if there is no header, give \
-         their indices from 0; a separator other than , ; and tab needs --delimiter",
-    ))
-}
-
-/// By the extension and, where that allows both a table and CoNLL, by the first lines.
-fn find_format(
-    source: &Source,
-    lines: &mut Lines,
-    reading: &Reading,
-    expected: &Expected,
-) -> Result<SheetFormat> {
-    match source.format {
-        Format::Csv => return Ok(SheetFormat::Csv),
-        Format::Jsonl => return Ok(SheetFormat::Jsonl),
-        _ if source.is_named_conll => return Ok(SheetFormat::Conll),
-        _ => {}
-    }
-    let first = lines.sample()?;
-    let is_tabbed = first.iter().all(|line| line.trim().is_empty() || line.contains('\t'));
-    let may_be_plain = expected.content == Content::Unlabelled
-        && source.format == Format::Text
-        && reading.delimiter.is_none();
-    Ok(if conll::is_likely(&first, expected) {
-        SheetFormat::Conll
-    } else if may_be_plain && !is_tabbed {
-        SheetFormat::Text
-    } else if source.format == Format::Tsv || first.iter().any(|line| line.contains('\t')) {
-        SheetFormat::Tsv
-    } else {
-        SheetFormat::Csv
-    })
 }

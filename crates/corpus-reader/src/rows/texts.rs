@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toolkit::{Input, Result};
 
-use super::{Cell, Content, Expected, RowFile, RowReading};
+use super::{Content, Expected, RowFile, RowReading};
 use crate::reading::Format;
 use crate::records::Value;
 use crate::{Corpus, Reading};
@@ -57,12 +57,12 @@ impl Texts {
     ) -> Result<()> {
         let names = USUAL_NAMES.map(String::from).into();
         let expected = Expected { names, has_indices: true, content: Content::Unlabelled };
-        let sheet = RowFile::open(path, &self.flags, &expected)?;
-        let columns = match sheet.header.words_and_tags {
+        let file = RowFile::open(path, &self.flags, &expected)?;
+        let columns = match file.header.words_and_tags {
             Some([words, _]) => vec![words],
-            None => (0..sheet.header.width.unwrap_or(0)).collect(),
+            None => (0..file.header.width.unwrap_or(0)).collect(),
         };
-        for record in sheet.records(&columns, Ok) {
+        for record in file.records(columns, Ok) {
             let record = record?;
             visit_texts(record.values, &mut |text| visit(record.place, text))?;
         }
@@ -72,13 +72,14 @@ impl Texts {
 
 /// Visits the texts in `values`, at any depth.
 fn visit_texts(values: Vec<Value>, visit: &mut impl FnMut(&str) -> Result<()>) -> Result<()> {
-    values.into_iter().try_for_each(|value| match Cell::new(value) {
-        Ok(Cell::Text(text)) => visit(&text),
-        Ok(Cell::List(texts)) if texts.iter().any(|text| text.contains(' ')) => {
-            texts.iter().try_for_each(|text| visit(text))
+    let is_word = |item: &Value| item.scalar().is_some_and(|text| !text.contains(' '));
+    values.into_iter().try_for_each(|value| match value {
+        Value::Text(text) | Value::Number(text) => visit(&text),
+        Value::List(words) if words.iter().all(is_word) => {
+            visit(&Vec::from_iter(words.iter().filter_map(Value::scalar)).join(" "))
         }
-        Ok(Cell::List(words)) => visit(&words.join(" ")),
-        Err(Value::List(nested) | Value::Object(nested)) => visit_texts(nested, visit),
-        Err(_) => Ok(()),
+        Value::List(items) => visit_texts(items, visit),
+        Value::Object(fields) => visit_texts(fields.into_iter().map(|(_, value)| value).collect(), visit),
+        _ => Ok(()),
     })
 }

@@ -75,9 +75,13 @@ impl FirstLines<'_> {
         for (index, line) in self.lines.iter().enumerate() {
             self.file.text(line, self.number(index))?;
         }
-        let rows = (0..self.lines.len().min(10))
-            .flat_map(|index| self.delimiters.iter().map(move |&d| self.cells(index, d)));
-        let widest = rows.rev().max_by_key(Vec::len).unwrap_or_default();
+        // The first row of the width that most rows have, under the delimiter that gives the most such rows.
+        let rows = self.delimiters.iter().flat_map(|&delimiter| {
+            let rows = Vec::from_iter((0..self.lines.len().min(10)).map(|at| self.cells(at, delimiter)));
+            let alike = |row: &Vec<String>| rows.iter().filter(|other| other.len() == row.len()).count();
+            Vec::from_iter(rows.iter().map(|row| ((row.len() > 1, alike(row), row.len()), row.clone())))
+        });
+        let (_, widest) = rows.rev().max_by_key(|(merit, _)| *merit).unwrap_or_default();
         let names = widest.iter().take(30).map(|cell| cell.chars().take(40).collect());
         Ok(names.collect::<Vec<String>>().join(", "))
     }

@@ -22,7 +22,8 @@ pub(crate) struct Table {
     pub(crate) layout: Layout,
     /// Whether a row that ends before a wanted column gives [`Value::Missing`], not an error.
     pub(crate) allows_short_rows: bool,
-    /// Whether a blank line is a record of empty texts, and not skipped.
+    /// Whether a blank row is a record of empty texts, and not skipped. Blank lines at the end of a
+    /// table with several columns are skipped even so.
     pub(crate) keeps_blank_rows: bool,
     no_quoting: bool,
     /// Most TSV is written without quoting, so there a quote may be text.
@@ -132,9 +133,7 @@ impl Table {
         if is_quote_text {
             return Ok(Ok(line));
         }
-        for _ in 0..later_lines {
-            self.lines.row()?;
-        }
+        self.lines.skip_rest_of_row(later_lines);
         let unclosed = || self.malformed(number, "a quote opens a field here and is not closed");
         Ok(row.map(|(row, _)| row).ok_or_else(unclosed))
     }
@@ -258,6 +257,10 @@ impl RecordReader for Table {
                 counts.record(Fate::Header);
                 continue;
             }
+            let may_be_padding = self.keeps_blank_rows && self.layout.columns > 1 && line.is_empty();
+            if may_be_padding && !self.lines.has_more_text()? {
+                break;
+            }
             let row = self.whole_row(line, number)?;
             match row.and_then(|row| self.record(&row, number, columns)).transpose() {
                 None => counts.record(Fate::Blank),
@@ -265,5 +268,9 @@ impl RecordReader for Table {
             }
         }
         Ok(None)
+    }
+
+    fn keep_whole_rows(&mut self) {
+        self.allows_short_rows = true;
     }
 }
