@@ -2,13 +2,15 @@
 
 use bert_model::{Config, Head, Model, Tokens};
 use tokenizer::{Encoder, Kind, PairTemplate, Tokenizer};
-use toolkit::console::count;
+use toolkit::console::{self, count};
 use toolkit::{Error, Progress, Result};
 
 use crate::micro_batch::{MicroBatch, require_finite, tokens_per_batch};
 
 /// The least that holds a pair: a token of each text, and three special ones.
 pub const MIN_LENGTH: usize = 5;
+/// The share of unknown tokens from which they are reported.
+const HARMFUL_PERCENT: f64 = 5.0;
 
 #[derive(Clone)]
 pub struct Sequence {
@@ -27,6 +29,32 @@ pub struct Sequences {
     /// The indices of the records that were longer than a sequence. A text or pair then loses its
     /// end, and a sentence of words is read in several parts.
     pub too_long: Vec<usize>,
+    pub unknown: UnknownTokens,
+}
+
+/// How many of some texts' tokens are the unknown token.
+#[derive(Clone, Copy, Default)]
+pub struct UnknownTokens {
+    unknown: u64,
+    all: u64,
+}
+
+impl UnknownTokens {
+    pub fn add(&mut self, other: Self) {
+        self.unknown += other.unknown;
+        self.all += other.all;
+    }
+
+    /// `None` unless there are enough of them to harm a model's answers.
+    pub fn warning(self) -> Option<String> {
+        let percent = console::percent(self.unknown, self.all);
+        (percent >= HARMFUL_PERCENT).then(|| {
+            format!(
+                "{percent:.0}% of the tokens are unknown to the model, which cannot read them; \
+                 choose a model for this language and script"
+            )
+        })
+    }
 }
 
 /// How a record's words are given. A byte-level tokenizer has other tokens for a word after a space.
@@ -43,13 +71,17 @@ struct Builder<'a> {
     encoder: Encoder,
     max_length: usize,
     template: PairTemplate,
+    unknown: UnknownTokens,
 }
 
 impl Builder<'_> {
     /// As in Transformers, a spelling such as `[SEP]` is the special token.
     fn tokens(&mut self, text: &str) -> Result<Vec<u32>> {
         let ids = self.tokenizer.encode_prompt(&mut self.encoder, text)?.ids;
-        Ok(ids[1..ids.len() - 1].into())
+        let (ids, unk) = (&ids[1..ids.len() - 1], self.tokenizer.special().unk);
+        let unknown = ids.iter().filter(|&&id| id == unk).count() as u64;
+        self.unknown.add(UnknownTokens { unknown, all: ids.len() as u64 });
+        Ok(ids.into())
     }
 
     /// A text or a pair, and whether it was cut.
@@ -114,7 +146,7 @@ fn longest_first([first, second]: [usize; 2], room: usize) -> [usize; 2] {
 pub fn max_length(wanted: Option<usize>, config: &Config) -> Result<usize> {
     let positions = config.max_length();
     let length = wanted.unwrap_or(positions).max(MIN_LENGTH);
-    if length > positions {
+    if length > positions && !config.has_rope() {
         let cause =
             format!("sequences of {length} tokens, but the model has {positions} positions");
         return Err(Error::new(cause).help("lower --max-seq-length"));
@@ -131,7 +163,7 @@ impl Sequences {
         max_length: usize,
     ) -> Result<Self> {
         let template = tokenizer.pair_template();
-        let mut builder = Builder { tokenizer, encoder: tokenizer.encoder(), max_length, template };
+        let mut builder = Builder { tokenizer, encoder: tokenizer.encoder(), max_length, template, unknown: UnknownTokens::default() };
         let mut sequences = Self::default();
         for (index, record) in records.into_iter().enumerate() {
             let is_too_long = if let Some(spacing) = words {
@@ -146,7 +178,7 @@ impl Sequences {
             };
             sequences.too_long.extend(is_too_long.then_some(index));
         }
-        Ok(sequences)
+        Ok(Self { unknown: builder.unknown, ..sequences })
     }
 
     /// What `read` makes of each target's logits under `head`, in order.
@@ -157,6 +189,17 @@ impl Sequences {
         read: impl Fn(&[f32]) -> T,
     ) -> Result<Vec<T>> {
         let mut progress = Progress::new("predicting", 0, self.all.len() as u64);
+        self.predict_with(model, head, read, |done| progress.update(done as u64, || format!("{} sequences", count(done))))
+    }
+
+    /// The same, which tells `on_batch` how many sequences are done instead of showing that.
+    pub fn predict_with<T>(
+        &self,
+        model: &Model,
+        head: &Head,
+        read: impl Fn(&[f32]) -> T,
+        mut on_batch: impl FnMut(usize),
+    ) -> Result<Vec<T>> {
         let mut pending = MicroBatch::new(1);
         let mut results = Vec::new();
         for (Sequence { ids, type_ids, targets }, done) in self.all.iter().zip(1..) {
@@ -167,7 +210,7 @@ impl Sequences {
                 require_finite(logits.iter().copied())?;
                 results.extend(logits.chunks(logits.len() / pending.target_count()).map(&read));
                 pending = MicroBatch::new(1);
-                progress.update(done as u64, || format!("{} sequences", count(done)));
+                on_batch(done);
             }
         }
         Ok(results)

@@ -171,6 +171,18 @@ impl Config {
         self.max_position_embeddings - self.first_position()
     }
 
+    /// Whether its positions are rotations, which have no end, and not rows of a table.
+    pub fn has_rope(&self) -> bool {
+        matches!(self.family.architecture, crate::families::Architecture::ModernBert)
+    }
+
+    /// Has a model with RoPE take sequences of at least this length.
+    pub fn extend_positions(&mut self, length: usize) {
+        if self.has_rope() {
+            self.max_position_embeddings = self.max_position_embeddings.max(length);
+        }
+    }
+
     /// Whether it tells the two texts of a pair apart by their type ids.
     pub fn has_token_types(&self) -> bool {
         self.type_vocab_size > 1

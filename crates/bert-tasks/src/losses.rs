@@ -34,6 +34,8 @@ pub struct Elementwise {
     /// Maps the outputs and the labels to the losses, all `[N, outputs]`.
     loss: fn(Tensor<2>, Tensor<2>) -> Tensor<2>,
     metric: EvalMetric,
+    /// For each output, the factor on the loss of a target whose label there is 1.
+    positive_weights: Option<Vec<f32>>,
 }
 
 impl Elementwise {
@@ -41,7 +43,7 @@ impl Elementwise {
     pub fn binary_cross_entropy(head: Head) -> Self {
         // `-(y log σ(x) + (1 - y) log(1 - σ(x)))`, in a form that cannot overflow.
         let loss = |x: Tensor<2>, y: Tensor<2>| x.clone() * (y.neg() + 1.0) - log_sigmoid(x);
-        Self { head, outputs: |logits| logits, loss, metric: EvalMetric::Accuracy }
+        Self { head, outputs: |logits| logits, loss, metric: EvalMetric::Accuracy, positive_weights: None }
     }
 
     /// Each output is the predicted number.
@@ -50,7 +52,7 @@ impl Elementwise {
             let errors = outputs - labels;
             errors.clone() * errors
         };
-        Self { head, outputs: |logits| logits, loss, metric: EvalMetric::Correlation }
+        Self { head, outputs: |logits| logits, loss, metric: EvalMetric::Correlation, positive_weights: None }
     }
 
     /// Applies the loss to `outputs(logits)` instead of the logits.
@@ -58,11 +60,21 @@ impl Elementwise {
         Self { outputs, ..self }
     }
 
+    /// As `pos_weight` of PyTorch's `BCEWithLogitsLoss`, for labels of 0 and 1.
+    pub fn with_positive_weights(self, positive_weights: Option<Vec<f32>>) -> Self {
+        Self { positive_weights, ..self }
+    }
+
     /// The loss of each target, `[N, 1]`.
     fn losses(&self, outputs: Tensor<2>, labels: &[Label]) -> Tensor<2> {
-        let labels = labels.iter().flat_map(Label::values).copied().collect();
-        let labels = tensor(labels, outputs.dims(), &outputs.device());
-        (self.loss)(outputs, labels).mean_dim(1)
+        let (shape, device) = (outputs.dims(), outputs.device());
+        let labels = Vec::from_iter(labels.iter().flat_map(Label::values).copied());
+        let factors = self.positive_weights.as_ref().map(|weights| {
+            let factors = labels.iter().zip(weights.iter().cycle());
+            tensor(factors.map(|(label, weight)| 1.0 + label * (weight - 1.0)).collect(), shape, &device)
+        });
+        let losses = (self.loss)(outputs, tensor(labels, shape, &device));
+        factors.into_iter().fold(losses, |losses, factors| losses * factors).mean_dim(1)
     }
 }
 

@@ -34,7 +34,7 @@ mod trainer;
 
 pub use crate::checkpoint::resume::require_same_run;
 pub use crate::checkpoint::store::remove_run;
-pub use crate::checkpoint::{MODEL_FILES, stored_run};
+pub use crate::checkpoint::{MODEL_FILES, card, stored_run};
 pub use crate::config::{
     BatchSplit, EvalStrategy, Execution, ModelShape, OptimizerConfig, OptimizerKind, RunConfig,
     TaskKeys,

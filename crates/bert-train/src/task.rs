@@ -46,6 +46,14 @@ pub trait Task {
         false
     }
 
+    /// Whether [`Task::inspect`] is to see the model after this step.
+    fn inspects_after(&self, _step: u64) -> bool {
+        false
+    }
+
+    /// Sees the model between two steps, before any checkpoint of that step is written.
+    fn inspect(&mut self, _model: &Model, _step: u64) {}
+
     /// Converts the weights in place to their stored form, such as with rescaled embeddings, and
     /// records in `task_state` how to undo that.
     fn before_saving(&self, _model: &Model, _task_state: &mut TaskKeys) -> Result<()> {

@@ -34,9 +34,9 @@ pub(crate) struct Flags {
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
     let dir = &flags.output_dir;
     let overwrite = flags.overwrite_output_dir;
-    let data = Data::read(&flags.task)?;
-    data.summarize("task");
     let earlier = if overwrite { None } else { Journal::find(dir)? };
+    let data = Data::read(&flags.task, earlier.as_ref())?;
+    data.summarize("task");
     let pinned = earlier.as_ref().map_or_else(Commits::new, |journal| journal.hub_commits.clone());
     let mut checkpoint = flags.model.open(&pinned)?;
     if let Some(earlier) = &earlier {
@@ -57,13 +57,14 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
 
 /// The conclusion comes last, where a terminal leaves it in view.
 fn text(report: &Report, dir: &Path) -> String {
-    let Best { trial, validation, test } = &report.exported;
+    let Best { trial, step, validation, test } = &report.exported;
     let mut text = label_table(validation) + &run_table(report);
     text += &format!(
-        "\n{}: the run at {:e} with seed {}\n  validation: {}\n",
+        "\n{}: the run at {:e} with seed {}{}\n  validation: {}\n",
         console::path(dir),
         trial.learning_rate,
         trial.seed,
+        step.map(|step| format!(", as it was at step {}", count(step))).unwrap_or_default(),
         figures(validation, report.metric)
     );
     if let Some(test) = test {
@@ -74,10 +75,11 @@ fn text(report: &Report, dir: &Path) -> String {
     for (file, summary) in [("validation", Some(report.validation)), ("test", report.test)] {
         let Some(summary) = summary else { continue };
         text += &format!(
-            "{file} {}: {} over {seeds} seed(s) at {:e}; the {guess} baseline has {}\n",
+            "{file} {}: {} over {seeds} seed(s) at {:e}; the linear baseline has {}, and the {guess} baseline {}\n",
             report.metric.name,
             report.show(summary),
             report.learning_rate,
+            report.metric.show(summary.linear_baseline),
             report.metric.show(summary.baseline),
         );
     }

@@ -57,7 +57,7 @@ enum Command {
     Score(score::Flags),
     /// Train a classifier, regressor or tagger at several rates and seeds, and export the best
     #[command(after_help = "Example:\n  burn-bert-mlm finetune --model-name-or-path work/model \
-                            --train-file train.csv --validation-file dev.csv --output-dir intents")]
+                            --train-file train.csv --output-dir intents")]
     Finetune(Box<finetune::Flags>),
     /// Run a finetuned model on texts or a file
     #[command(after_help = "Example:\n  burn-bert-mlm predict --model-name-or-path intents \
@@ -96,7 +96,7 @@ impl Command {
                  true or a lower max-seq-length",
             ),
             Self::Eval(_) => (false, "lower --per-device-eval-batch-size"),
-            Self::Predict(_) => (false, "give fewer texts at a time, or lower --max-seq-length"),
+            Self::Predict(_) => (false, "lower --max-seq-length"),
             Self::CheckDevice(_) => {
                 (false, "lower --per-device-train-batch-size or --max-seq-length")
             }

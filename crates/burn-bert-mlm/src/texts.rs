@@ -1,12 +1,14 @@
 //! The texts that `fill-mask`, `score` and `predict` are given.
 
-use std::io::{IsTerminal, Read};
+use std::io::{BufRead, IsTerminal, Read};
 
 use bert_infer::Loaded;
 use clap::Args;
 use tokenizer::{Encoded, Loss};
 use toolkit::console::{self, count};
 use toolkit::{At, Error, Result};
+
+const MAX_LINE_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
 pub(crate) struct Texts {
@@ -62,19 +64,21 @@ impl Text {
 }
 
 impl Texts {
-    fn are_on_standard_input(&self) -> bool {
+    pub(crate) fn are_on_standard_input(&self) -> bool {
         self.texts == ["-"] || (self.texts.is_empty() && !std::io::stdin().is_terminal())
     }
 
-    /// Every text, and every line, even a blank one.
-    pub(crate) fn read(&self) -> Result<Vec<String>> {
-        let texts =
-            if self.are_on_standard_input() { standard_input()? } else { self.texts.clone() };
-        if texts.iter().all(|text| text.trim().is_empty()) {
-            return Err(Error::new("there is no text")
-                .help("give texts as arguments, or one a line on standard input"));
+    /// Every text, and every line as it arrives, even a blank one.
+    pub(crate) fn stream(&self) -> Box<dyn Iterator<Item = Result<String>> + Send> {
+        if self.are_on_standard_input() {
+            return Box::new(standard_input());
         }
-        Ok(texts)
+        Box::new(self.texts.clone().into_iter().map(Ok))
+    }
+
+    fn read(&self) -> Result<Vec<String>> {
+        let texts: Vec<_> = self.stream().collect::<Result<_>>()?;
+        if texts.iter().all(|text| text.trim().is_empty()) { Err(no_text()) } else { Ok(texts) }
     }
 
     /// The same as tokens, however many.
@@ -107,21 +111,32 @@ pub(crate) fn encode(
     Ok(texts)
 }
 
+pub(crate) fn no_text() -> Error {
+    Error::new("there is no text").help("give texts as arguments, or one a line on standard input")
+}
+
 /// Its lines. A carriage return ends one only if no line feed does.
-fn standard_input() -> Result<Vec<String>> {
-    let mut bytes = Vec::new();
-    std::io::stdin().read_to_end(&mut bytes).at("standard input")?;
-    let input = std::str::from_utf8(&bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-        Error::at("standard input", "not UTF-8 text")
-            .line(line as u64)
-            .help("give the texts in UTF-8")
-    })?;
-    let input = input.trim_start_matches('\u{feff}');
-    if input.contains('\n') {
-        return Ok(input.lines().map(Into::into).collect());
-    }
-    Ok(input.split_terminator('\r').map(Into::into).collect())
+fn standard_input() -> impl Iterator<Item = Result<String>> + Send {
+    let read = |number: u64| -> Result<Vec<String>> {
+        let error = |cause: &str| Error::at("standard input", cause).line(number);
+        let mut bytes = Vec::new();
+        std::io::stdin().lock().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).at("standard input")?;
+        if bytes.len() as u64 == MAX_LINE_BYTES {
+            let cause = format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20);
+            return Err(error(&cause).help("give one text a line"));
+        }
+        let line = String::from_utf8(bytes).map_err(|_| error("not UTF-8 text").help("give the texts in UTF-8"))?;
+        let line = if number == 1 { line.trim_start_matches('\u{feff}') } else { &line };
+        if number == 1 && !line.ends_with('\n') {
+            return Ok(line.split_terminator('\r').map(Into::into).collect());
+        }
+        Ok(line.lines().map(Into::into).collect())
+    };
+    let reads = (1..).map(read).take_while(|lines| !lines.as_ref().is_ok_and(Vec::is_empty));
+    reads.flat_map(|lines| match lines {
+        Ok(lines) => lines.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    })
 }
 
 /// A model finds one unknown token likelier than the word that it stands for.

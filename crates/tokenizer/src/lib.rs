@@ -48,4 +48,4 @@ pub use special::Special;
 pub use splitter::{Splitter, is_ideograph, stands_alone};
 pub use tokenizer::{PairTemplate, Tokenizer};
 pub use transfer::Fragment;
-pub use words::WordFinder;
+pub use words::{WordFinder, split_words, with_spaces};

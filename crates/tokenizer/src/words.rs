@@ -4,9 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use toolkit::{Error, Result};
+use unicode_categories::UnicodeCategories;
+use unicode_script::{Script, UnicodeScript};
 
 use crate::Tokenizer;
 use crate::general::General;
+use crate::splitter::is_punctuation;
 use crate::tokenizer::Engine;
 
 /// Finds words. It takes a moment to make, and is slower than an [`Encoder`](crate::Encoder).
@@ -51,4 +54,33 @@ impl WordFinder {
         });
         Ok(words.collect())
     }
+}
+
+/// The bytes of each word, whatever the tokenizer. As in BERT, a punctuation mark and an ideograph each
+/// stand alone. So does a symbol, and a letter of any other script that is written without spaces.
+pub fn split_words(text: &str) -> Vec<Range<usize>> {
+    use Script::{Han, Hiragana, Katakana, Khmer, Lao, Myanmar, Thai};
+    let stands_alone = |c: char| {
+        is_punctuation(c) || (!c.is_ascii() && (c.is_symbol_other() || matches!(c.script(), Han | Hiragana | Katakana | Khmer | Lao | Myanmar | Thai)))
+    };
+    let mut words: Vec<Range<usize>> = Vec::new();
+    let mut is_open = false;
+    for (start, c) in text.char_indices().filter(|(_, c)| !c.is_whitespace()) {
+        let end = start + c.len_utf8();
+        let is_attached = !c.is_ascii() && (c.is_mark() || c.is_other_format());
+        match words.last_mut().filter(|last| last.end == start) {
+            Some(last) if is_attached || (is_open && !stands_alone(c)) => last.end = end,
+            _ => {
+                words.push(start..end);
+                is_open = !stands_alone(c);
+            }
+        }
+    }
+    words
+}
+
+/// Each of the `words` of `text` with the space before it, if it has one. A byte-level tokenizer needs that.
+pub fn with_spaces(text: &str, words: &[Range<usize>]) -> Vec<String> {
+    let start = |word: &Range<usize>| word.start - usize::from(text[..word.start].ends_with(' '));
+    words.iter().map(|word| text[start(word)..word.end].into()).collect()
 }

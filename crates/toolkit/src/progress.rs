@@ -21,11 +21,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// A job of `total` units, of which `done` are already behind us.
+    /// A job of `total` units, of which `done` are already behind us. A total of 0 is not known.
     pub fn new(label: &'static str, done: u64, total: u64) -> Self {
         let bar = (!console::is_quiet() && std::io::stderr().is_terminal()).then(|| {
             // On one line, 80 columns would cut off the end of a training run's details.
-            let style = ProgressStyle::with_template("{bar:20} {percent:>3}% {prefix}\n{wide_msg}");
+            let template = if total > 0 { "{bar:20} {percent:>3}% {prefix}\n{wide_msg}" } else { "{prefix}: {wide_msg}" };
+            let style = ProgressStyle::with_template(template);
             let bar = ProgressBar::new(total).with_style(style.expect("a valid template"));
             console::BARS.add(bar.with_prefix(label))
         });
@@ -43,12 +44,13 @@ impl Progress {
         let ahead = self.total.saturating_sub(done) as f64;
         let left = started.elapsed().as_secs_f64() * ahead / done.saturating_sub(first) as f64;
         let left = FormattedDuration(Duration::try_from_secs_f64(left).unwrap_or_default());
+        let left = if self.total > 0 { format!(", {left} left") } else { String::new() };
         if let Some(bar) = &self.bar {
             bar.set_position(done);
-            bar.set_prefix(format!("{}, {left} left", self.label));
+            bar.set_prefix(format!("{}{left}", self.label));
             bar.set_message(detail());
         } else {
-            console::note(format_args!("{}: {}, {left} left", self.label, detail()));
+            console::note(format_args!("{}: {}{left}", self.label, detail()));
         }
     }
 

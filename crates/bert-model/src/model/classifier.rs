@@ -56,12 +56,12 @@ impl Model {
         Ok(true)
     }
 
-    /// Changes a head's last layer so that each output `y` becomes `y × scale + shift`.
-    pub fn rescale_outputs(&self, head: &Head, scale: f32, shift: f32) {
+    /// Changes a head's last layer so that each output `y` becomes `y × scale` plus its own shift.
+    pub fn rescale_outputs(&self, head: &Head, scale: f32, shifts: &[f32]) {
         for slot in self.network.layers_of(head).classifier_slots() {
             let is_bias = self.network.parameters.in_slot(slot).0.role == Role::Bias;
-            let shift = if is_bias { shift } else { 0.0 };
-            let values = self.weights.read(slot).into_iter().map(|value| value * scale + shift);
+            let shifts = if is_bias { shifts } else { &[0.0] }.iter().cycle();
+            let values = self.weights.read(slot).into_iter().zip(shifts).map(|(value, shift)| value * scale + shift);
             self.weights.write(slot, &Vec::from_iter(values));
         }
     }

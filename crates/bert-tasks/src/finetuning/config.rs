@@ -15,6 +15,8 @@ const BATCH_SIZE: usize = 32;
 /// On few rows, a run of a few epochs ends before the new head has learnt anything.
 const MIN_STEPS: f64 = 300.0;
 const MAX_EPOCHS: f64 = 50.0;
+/// How far a model with RoPE goes past its pretraining's length by default.
+pub(super) const MAX_EXTENDED_LENGTH: usize = 2048;
 
 /// A sweep resumes only if these are unchanged. They are named after their flags.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +46,18 @@ pub struct SweepConfig {
     /// it, and a job that started without it goes on so.
     #[serde(default)]
     pub(crate) adapts_head: bool,
+    /// A job from before these two flags ran as it does with them.
+    #[serde(default = "yes")]
+    pub(crate) literal_labels: bool,
+    #[serde(default = "yes")]
+    pub(crate) no_balancing: bool,
+    /// Whether a run keeps its best epoch, and not its last. It does on few rows, if no flag gives the length.
+    #[serde(default)]
+    pub(crate) keeps_best_epoch: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn learning_rates(config: &Config) -> [f64; 3] {
@@ -56,14 +70,20 @@ fn learning_rates(config: &Config) -> [f64; 3] {
     }
 }
 
-fn epochs(config: &Config, rows: usize, batch_size: usize) -> f64 {
-    let usual = if config.hidden_size <= 256 { 5.0 } else { 3.0 };
-    (MIN_STEPS / rows.div_ceil(batch_size) as f64).ceil().clamp(usual, MAX_EPOCHS)
+fn usual_epochs(config: &Config) -> f64 {
+    if config.hidden_size <= 256 { 5.0 } else { 3.0 }
+}
+
+fn epochs(config: &Config, data: &Data, batch_size: usize) -> f64 {
+    let epoch_steps = data.train.records.len().div_ceil(batch_size) as f64;
+    let min_steps = std::env::var("XSTEPS").map_or(MIN_STEPS, |v| v.parse().unwrap());
+    (min_steps / epoch_steps).ceil().clamp(usual_epochs(config), MAX_EPOCHS)
 }
 
 impl SweepConfig {
     /// What `flags` leave out comes from the `stored` sweep, or else from the defaults.
-    pub fn new(flags: &TrainingFlags, stored: Option<&Self>, data: &Data, config: &Config) -> Self {
+    /// `default_length` is that of `--max-seq-length`.
+    pub fn new(flags: &TrainingFlags, stored: Option<&Self>, data: &Data, config: &Config, default_length: usize) -> Self {
         let accumulation = flags.gradient_accumulation_steps;
         let are_defaults = [
             ("learning_rate", flags.learning_rate.is_empty()),
@@ -90,7 +110,8 @@ impl SweepConfig {
             (rows, accumulation, _) => rows.unwrap_or(BATCH_SIZE) * accumulation.unwrap_or(1),
         };
         let stored_length = stored.filter(|_| flags.num_train_epochs.is_none());
-        let default_epochs = || epochs(config, data.train.records.len(), global_batch_size);
+        let default_epochs = epochs(config, data, global_batch_size);
+        let has_default_length = flags.num_train_epochs.is_none() && flags.max_steps.is_none();
         Self {
             task: data.task_type.name.into(),
             pairs: data.has_pairs(),
@@ -100,11 +121,11 @@ impl SweepConfig {
             num_train_epochs: (flags
                 .num_train_epochs
                 .or(stored.map(|stored| stored.num_train_epochs)))
-            .unwrap_or_else(default_epochs),
+            .unwrap_or(default_epochs),
             max_steps: flags.max_steps.or(stored_length.and_then(|stored| stored.max_steps)),
             global_batch_size,
             max_seq_length: (flags.max_seq_length.or(stored.map(|stored| stored.max_seq_length)))
-                .unwrap_or(config.max_length()),
+                .unwrap_or(default_length),
             weight_decay: flags
                 .weight_decay
                 .or(stored.map(|stored| stored.weight_decay))
@@ -121,13 +142,20 @@ impl SweepConfig {
                 .map(|&(key, _)| key.into())
                 .collect(),
             adapts_head: stored.is_none_or(|stored| stored.adapts_head),
+            literal_labels: data.train.is_literal,
+            no_balancing: !data.balances,
+            keeps_best_epoch: stored.map_or(has_default_length && default_epochs > usual_epochs(config), |stored| stored.keeps_best_epoch),
         }
     }
 
     /// The keys that no default filled in, with their values.
     pub fn given(&self) -> Value {
         let mut all = json!(self);
-        all.as_object_mut().expect("a struct is an object").retain(|key, _| key != "adapts_head");
+        all.as_object_mut().expect("a struct is an object").retain(|key, value| match key.as_str() {
+            "adapts_head" | "keeps_best_epoch" => false,
+            "literal_labels" | "no_balancing" => *value == true,
+            _ => true,
+        });
         for key in &self.defaults {
             all[key] = Value::Null;
         }

@@ -1,17 +1,18 @@
 //! A task's files, read and checked.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use corpus_reader::number;
 use corpus_reader::rows::Content;
 use toolkit::console::{self, count};
 use toolkit::{Error, Result};
 
 use super::flags::TaskFlags;
+use super::journal::Journal;
+use super::{hold_out, linear};
 use crate::labelled::columns::Wanted;
-use crate::labelled::{LabelShape, LabelledTask, Record, RecordFile, TaskType};
-use crate::{classification, regression, tagging};
+use crate::labelled::meaning::Meaning;
+use crate::labelled::{LabelShape, LabelledTask, RecordFile, TaskType};
 
 pub struct Data {
     pub(crate) task_type: TaskType,
@@ -19,6 +20,11 @@ pub struct Data {
     pub train: RecordFile,
     pub validation: HeldOutFile,
     pub test: Option<HeldOutFile>,
+    /// Whether the validation rows were taken from the training file.
+    pub(super) is_held_out: bool,
+    /// False under `--no-balancing`.
+    pub(super) balances: bool,
+    linear_baseline: OnceLock<linear::Baseline>,
 }
 
 pub struct HeldOutFile {
@@ -30,100 +36,98 @@ pub struct HeldOutFile {
 }
 
 impl Data {
-    pub fn read(flags: &TaskFlags) -> Result<Self> {
-        let label_shape = flags.task.map(|task| task.label_shape);
+    /// A `stored` job's files are read as they were when it started.
+    pub fn read(flags: &TaskFlags, stored: Option<&Journal>) -> Result<Self> {
+        let settings = stored.map(|stored| &stored.manifest.settings);
+        let is_literal = flags.labels.literal_labels || settings.is_some_and(|stored| stored.literal_labels);
+        let balances = !(flags.training.no_balancing || settings.is_some_and(|stored| stored.no_balancing));
         let mut wanted = Wanted {
             texts: &flags.text_column,
             label: flags.label_column.as_deref(),
-            content: match label_shape {
+            content: match flags.task.map(|task| task.label_shape) {
                 None => Content::Unknown,
                 Some(LabelShape::PerWord) => Content::Words,
                 Some(LabelShape::One | LabelShape::List) => Content::Texts,
             },
-            has_label_lists: label_shape == Some(LabelShape::List),
-            is_for_tagger: false,
+            remembered: stored.map_or(&[], Journal::text_columns),
+            is_for_tagger: stored.is_some_and(|stored| stored.manifest.settings.task == crate::tagging::TASK.name),
             like: None,
         };
         let mut train = RecordFile::read(&flags.train_file, &wanted, &flags.reading)?;
-        let task_type = flags.task.map_or_else(|| find_task(&train), Ok)?;
-        let task = (task_type.open)(&mut train)?;
+        let first_text = [train.columns[0].clone()];
+        if train.text_count == 2 && wanted.texts.is_empty() && stored.is_some_and(Journal::read_one_unnamed_text) {
+            wanted.texts = &first_text;
+            train = RecordFile::read(&flags.train_file, &wanted, &flags.reading)?;
+        }
+        let meaning = Meaning::of(&mut train, flags.task, &flags.labels, is_literal)?;
+        let taken = flags.validation_file.is_none().then(|| hold_out::take(&mut train, meaning.task)).transpose()?;
+        let task = (meaning.task.open)(&train, balances)?;
 
-        wanted.content = if train.has_words { Content::Words } else { Content::Texts };
+        wanted.content = if train.has_words() { Content::Words } else { Content::Texts };
         wanted.like = Some(&train);
-        let read_held_out = |path| -> Result<HeldOutFile> {
-            let mut file = RecordFile::read(path, &wanted, &flags.reading)?;
-            if file.columns.len() != train.columns.len() {
-                return Err(Error::at(
-                    path,
-                    "has pairs where the training file has single texts, or the reverse",
-                )
-                .help("name the columns with --text-column"));
-            }
+        let check = |mut file: RecordFile| -> Result<HeldOutFile> {
             let unseen_labels = task.check_held_out(&mut file)?;
             Ok(HeldOutFile { also_in_training: count_repeats(&file, &train), unseen_labels, file })
         };
-        let validation = read_held_out(&flags.validation_file)?;
-        let test = flags.test_file.as_deref().map(read_held_out).transpose()?;
+        let read = |path| {
+            let mut file = RecordFile::read(path, &wanted, &flags.reading)?;
+            if file.text_count != train.text_count {
+                let cause = "has pairs where the training file has single texts, or the reverse";
+                return Err(Error::at(path, cause).help("name the columns with --text-column"));
+            }
+            meaning.apply(&mut file)?;
+            check(file)
+        };
+        let is_held_out = taken.is_some();
+        let given = flags.validation_file.as_deref().map(read);
+        let validation = given.or(taken.map(check)).expect("one of the two is there")?;
+        let test = flags.test_file.as_deref().map(read).transpose()?;
         if let Some(test) = &test {
             count_repeats(&test.file, &validation.file);
         }
-        Ok(Self { task_type, task, train, validation, test })
+        let task_type = meaning.task;
+        Ok(Self { task_type, task, train, validation, test, is_held_out, balances, linear_baseline: OnceLock::new() })
     }
 
     pub fn has_pairs(&self) -> bool {
-        self.train.columns.len() == 3
+        self.train.text_count == 2
+    }
+
+    /// The linear model's scores. It is trained when they are first asked for.
+    pub(super) fn linear_baseline(&self) -> linear::Baseline {
+        *self.linear_baseline.get_or_init(|| linear::Baseline::train(self))
     }
 
     /// Says how the training file was understood.
     pub fn summarize(&self, name: &str) {
-        let (label, texts) = self.train.columns.split_last().expect("there is a label");
-        let task = self.task.describe();
+        let (texts, labels) = self.train.columns.split_at(self.train.text_count);
+        let labels = match labels {
+            [only] => format!("column {only}"),
+            several => format!("the columns {}", several.join(", ")),
+        };
         console::note(format_args!(
-            "{name}:  {task}, from column {} to column {label}; {} rows to train on, {} to validate",
+            "{name}:  {}, from column {} to {labels}; {} rows to train on, {} to validate",
+            self.task.describe(),
             texts.join(" and "),
             count(self.train.records.len()),
             count(self.validation.file.records.len()),
         ));
+        if self.is_held_out {
+            console::note(
+                "       those are held out of the training file, with the labels in the same \
+                 shares; --validation-file gives others",
+            );
+        }
     }
-}
-
-/// Words have tags, fractions are values, and anything else is a class.
-fn find_task(train: &RecordFile) -> Result<TaskType> {
-    if train.has_words {
-        return Ok(tagging::TASK);
-    }
-    let rows = train.records.len();
-    let numbers = Vec::from_iter(train.labels().filter_map(|(label, _)| number(label)));
-    let fractions = numbers.iter().filter(|number| number.fract() != 0.0).count();
-    let has_commas = train.labels().any(|(label, _)| label.contains(','));
-    let distinct = train.label_counts().len();
-    let doubt = if 2 * numbers.len() <= rows {
-        return Ok(classification::TASK);
-    } else if fractions > 0 && has_commas && 4 * fractions < rows {
-        "a few labels have a comma, which may mark decimals or part several labels"
-    } else if fractions > 0 {
-        return Ok(regression::TASK);
-    } else if distinct > 20 && 4 * distinct > rows {
-        "the labels are whole numbers of which few repeat"
-    } else {
-        return Ok(classification::TASK);
-    };
-    Err(Error::at(&train.path, format!("the task is not clear: {doubt}"))
-        .help("give --task classification or --task regression"))
 }
 
 /// Counts the records of `file` whose texts `other` has too, but for letter case and spaces, and
 /// names the first.
 fn count_repeats(file: &RecordFile, other: &RecordFile) -> u64 {
-    let key = |record: &Record| {
-        let texts =
-            record.texts.iter().map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
-        blake3::hash(Vec::from_iter(texts).join("\n").to_lowercase().as_bytes())
-    };
     let places: HashMap<_, _> =
-        other.records.iter().rev().map(|record| (key(record), record.place)).collect();
+        other.records.iter().rev().map(|record| (record.text_key(), record.place)).collect();
     let mut repeats =
-        file.records.iter().filter_map(|record| Some((record.place, *places.get(&key(record))?)));
+        file.records.iter().filter_map(|record| Some((record.place, *places.get(&record.text_key())?)));
     let Some((place, other_place)) = repeats.next() else { return 0 };
     let total = 1 + repeats.count() as u64;
     file.warn(

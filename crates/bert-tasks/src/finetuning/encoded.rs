@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use bert_infer::{Checkpoint, Sequences, Spacing};
+use bert_infer::{Checkpoint, Sequences};
 use bert_model::{HEADS_FILE, Head, Init, Model, OutputMap, StockHead};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit::console::{self, count};
 use toolkit::{At, Result};
 
-use super::config::SweepConfig;
+use super::config::{MAX_EXTENDED_LENGTH, SweepConfig};
 use super::data::{Data, HeldOutFile};
 use super::start::Start;
 use crate::labelled::scores::Scores;
-use crate::labelled::{KeptHead, LabelledTask, RecordFile, TrainingRow};
+use crate::labelled::{Answer, KeptHead, LabelledTask, RecordFile, TrainingRow};
 
 /// What was read from each file.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -40,13 +40,13 @@ struct FileCounts {
 }
 
 pub(super) struct Encoded<'a> {
-    data: &'a Data,
+    pub data: &'a Data,
     /// As the model's head sees it.
     pub task: Arc<dyn LabelledTask>,
     /// How the model's own head becomes the task's, if training goes on from it.
     kept_head: Option<OutputMap>,
     pub rows: Arc<[TrainingRow]>,
-    /// The ids that are in the training rows, in ascending order.
+    /// The ids that the model reads while it trains, in ascending order.
     pub vocabulary: Vec<u32>,
     validation: Sequences,
     test: Option<Sequences>,
@@ -71,7 +71,8 @@ impl<'a> Encoded<'a> {
         };
         let (validation, validation_counts) = encode_held_out(&data.validation)?;
         let (test, test_counts) = data.test.as_ref().map(encode_held_out).transpose()?.unzip();
-        let ids = train.all.iter().flat_map(|sequence| &sequence.ids).copied();
+        let scored_midway = validation.all.iter().filter(|_| config.keeps_best_epoch);
+        let ids = train.all.iter().chain(scored_midway).flat_map(|sequence| &sequence.ids).copied();
         let vocabulary = BTreeSet::from_iter(ids).into_iter().collect();
         let mut labels = task.training_labels(&data.train).into_iter();
         let rows = train.all.into_iter().map(|sequence| TrainingRow {
@@ -110,17 +111,26 @@ impl<'a> Encoded<'a> {
             model.forget_classifier();
         }
         model.add_head(head, Init::Normal, seed, origin)?;
-        if is_kept { self.task.calibrate(model, &self.rows, origin) } else { Ok(()) }
+        if is_kept {
+            return self.task.calibrate(model, &self.rows, origin);
+        }
+        if let Some(biases) = self.task.initial_biases() {
+            model.rescale_outputs(head, 1.0, &biases);
+        }
+        Ok(())
     }
 
-    /// A finished model's scores on the validation file, and on the test file.
-    pub(super) fn scores(&self, model: &Model) -> Result<(Scores, Option<Scores>)> {
-        let test = self.test.as_ref().zip(self.data.test.as_ref());
-        Ok((
-            self.task.scores(model, &self.validation, &self.data.validation.file)?,
-            test.map(|(sequences, test)| self.task.scores(model, sequences, &test.file))
-                .transpose()?,
-        ))
+    fn answers(&self, model: &Model, sequences: &Sequences) -> Result<Vec<Answer>> {
+        sequences.predict(model, self.task.objective().head(), |outputs| Answer::new(outputs, &*self.task))
+    }
+
+    pub(super) fn validation_answers(&self, model: &Model) -> Result<Vec<Answer>> {
+        self.answers(model, &self.validation)
+    }
+
+    pub(super) fn test_scores(&self, model: &Model) -> Result<Option<Scores>> {
+        let Some((sequences, test)) = self.test.as_ref().zip(self.data.test.as_ref()) else { return Ok(None) };
+        Ok(Some(self.task.scores(&test.file.answered(&self.answers(model, sequences)?))))
     }
 }
 
@@ -157,20 +167,33 @@ fn warn_of_replaced_head(checkpoint: &Checkpoint, data: &Data) -> Result<()> {
     Ok(())
 }
 
+fn sequences_of(file: &RecordFile, checkpoint: &Checkpoint, max_length: usize) -> Result<Sequences> {
+    let texts = file.records.iter().map(|record| &record.texts[..]);
+    Sequences::new(texts, file.spacing(), &checkpoint.tokenizer, max_length)
+}
+
+/// The default of `--max-seq-length`. RoPE has no table of positions to run out of, so such a model reads
+/// whole rows rather than lose their ends.
+pub(super) fn default_length(train: &RecordFile, checkpoint: &Checkpoint) -> Result<usize> {
+    let positions = checkpoint.config.max_length();
+    if !checkpoint.config.has_rope() || positions >= MAX_EXTENDED_LENGTH {
+        return Ok(positions);
+    }
+    let sequences = sequences_of(train, checkpoint, MAX_EXTENDED_LENGTH)?;
+    Ok(sequences.all.iter().map(|sequence| sequence.ids.len()).fold(positions, usize::max))
+}
+
 fn encode(file: &RecordFile, start: &Start, max_length: usize) -> Result<(Sequences, FileCounts)> {
-    let tokenizer = &start.checkpoint.tokenizer;
-    let sequences = Sequences::new(
-        file.records.iter().map(|record| &record.texts[..]),
-        file.has_words.then_some(Spacing::Bare),
-        tokenizer,
-        max_length,
-    )?;
+    let sequences = sequences_of(file, start.checkpoint, max_length)?;
+    if let Some(warning) = sequences.unknown.warning().filter(|_| !start.has_random_weights) {
+        console::warn(format_args!("{}: {warning}", file.path.display()));
+    }
     // A baseline with random weights shares its model's tokenizer, so it would repeat the warning.
     if let Some(&first) = sequences.too_long.first().filter(|_| !start.has_random_weights) {
         let place = file.records[first].place;
         let rows = count(sequences.too_long.len());
         let found = format!("{rows} row(s), from this one on, have over {max_length} tokens");
-        if file.has_words {
+        if file.has_words() {
             let path = file.path.display();
             console::note(format_args!("{path}:{place}: {found}, and are read in parts"));
         } else {

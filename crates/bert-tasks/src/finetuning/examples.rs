@@ -25,11 +25,8 @@ pub(super) struct ShuffledRows {
 impl ShuffledRows {
     fn order(&self, epoch: u64) -> Vec<usize> {
         let mut order = Vec::from_iter(0..self.rows.len());
-        let mut random = Random::new(&[self.seed, ORDER_STREAM, epoch]);
         if self.shuffle {
-            for last in (1..order.len()).rev() {
-                order.swap(last, random.below(last + 1));
-            }
+            Random::new(&[self.seed, ORDER_STREAM, epoch]).shuffle(&mut order);
         }
         order
     }

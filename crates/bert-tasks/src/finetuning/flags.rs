@@ -9,6 +9,7 @@ use corpus_reader::rows::RowReading;
 use toolkit::parse::within;
 
 use crate::labelled::TaskType;
+use crate::labelled::meaning::LabelFlags;
 
 // All that does not depend on the model.
 #[derive(Args)]
@@ -17,9 +18,10 @@ pub struct TaskFlags {
     #[arg(long, value_name = "FILE")]
     pub(crate) train_file: PathBuf,
 
-    /// The rows that choose the learning rate and the run to export
+    /// The rows that choose the learning rate and the run to export [default: a part of the training
+    /// file]
     #[arg(long, value_name = "FILE")]
-    pub(crate) validation_file: PathBuf,
+    pub(crate) validation_file: Option<PathBuf>,
 
     /// Rows that are scored, and choose nothing
     #[arg(long, value_name = "FILE")]
@@ -34,9 +36,13 @@ pub struct TaskFlags {
     #[arg(long, value_name = "NAME[,NAME]", value_delimiter = ',')]
     pub text_column: Vec<String>,
 
-    /// The column of the labels [default: by the usual names; in CoNLL-U upos, in CoNLL the last]
-    #[arg(long, value_name = "NAME|INDEX")]
+    /// The column of the labels, or a column of 0 and 1 for each label [default: by the usual names; in
+    /// CoNLL-U upos, in CoNLL the last]
+    #[arg(long, value_name = "NAME[,NAME]...")]
     pub(crate) label_column: Option<String>,
+
+    #[command(flatten)]
+    pub(crate) labels: LabelFlags,
 
     #[command(flatten)]
     pub training: TrainingFlags,
@@ -72,7 +78,8 @@ pub struct TrainingFlags {
     #[arg(long, value_name = "N", value_parser = within(0, u64::MAX >> 1))]
     pub seed: Option<u64>,
 
-    /// Passes over the data [default: 5 up to a width of 256, else 3; more for few rows]
+    /// Passes over the data [default: 5 up to a width of 256, else 3; for few rows more, of which
+    /// the best is kept]
     #[arg(long, value_name = "F", value_parser = within(1e-9, 1e6))]
     pub num_train_epochs: Option<f64>,
 
@@ -94,7 +101,7 @@ pub struct TrainingFlags {
     pub gradient_checkpointing: bool,
 
     /// The most tokens in a sequence; a longer text is cut, and a longer sentence of words is read
-    /// in parts [default: the model's positions]
+    /// in parts [default: the model's positions; with RoPE the longest row, up to 2048]
     #[arg(long, value_name = "N", value_parser = within(MIN_LENGTH, 1 << 23))]
     pub max_seq_length: Option<usize>,
 
@@ -109,6 +116,10 @@ pub struct TrainingFlags {
     /// The dropout rate [default: the model's]
     #[arg(long, value_name = "P", value_parser = within(0.0, 0.99))]
     pub dropout: Option<f64>,
+
+    /// Give rare labels no extra weight, and tune no thresholds, so that scores are plain probabilities
+    #[arg(long)]
+    pub no_balancing: bool,
 
     /// Keep the file's order
     #[arg(long)]

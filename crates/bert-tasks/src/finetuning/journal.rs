@@ -6,15 +6,18 @@ use std::path::{Path, PathBuf};
 
 use bert_infer::{Precision, save_tokenizer};
 use bert_model::{CONFIG_FILE, Head, Model, WEIGHTS_FILE};
-use bert_train::{MODEL_FILES, remove_run};
+use bert_train::{MODEL_FILES, card, remove_run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenizer::Tokenizer;
 use toolkit::{Commits, Error, Format, Input, Manifest, OutputDir, Result, console, files};
 
 use super::config::SweepConfig;
+use super::data::Data;
 use super::encoded::Counts;
+use super::epochs;
 use super::trial::Trial;
+use crate::labelled::LabelForm;
 use crate::labelled::scores::Scores;
 
 const PROGRESS: &str = "progress.json";
@@ -31,17 +34,39 @@ pub struct Journal {
     /// That of the latest run, which `--precision auto` keeps.
     #[serde(default)]
     pub precision: Option<Precision>,
+    /// What `predict` needs to know of the training file. Null in a job of release 0.2.0.
+    #[serde(default)]
+    pub columns: Option<Columns>,
     /// Those that have ended.
     pub runs: Vec<Run>,
     /// The run whose weights are in the folder.
     pub best: Option<Best>,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Columns {
+    /// The names of the columns of the text, the pair or the words. Empty if the file has no header.
+    pub texts: Vec<String>,
+    /// Those of the labels.
+    pub labels: Vec<String>,
+    /// Whether the labels were entities with offsets, so that bertsmith cut the texts into words.
+    pub has_offsets: bool,
+}
+
+impl Columns {
+    pub(super) fn of(Data { train, .. }: &Data) -> Self {
+        let names = |columns: &[String]| if train.has_header { columns.into() } else { Vec::new() };
+        let (texts, labels) = train.columns.split_at(train.text_count);
+        Self { texts: names(texts), labels: names(labels), has_offsets: train.form == LabelForm::Spans }
+    }
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     #[serde(flatten)]
     pub trial: Trial,
-    /// On the validation file. Null if the run diverged.
+    /// On the validation file, and cross-validated where that chose an epoch or thresholds. Null if the run
+    /// diverged.
     pub score: Option<f64>,
     pub(crate) test_score: Option<f64>,
 }
@@ -50,12 +75,15 @@ pub struct Run {
 pub struct Best {
     #[serde(flatten)]
     pub trial: Trial,
+    /// The step whose weights were kept, if that is not the last.
+    #[serde(default)]
+    pub step: Option<u64>,
     pub validation: Scores,
     pub test: Option<Scores>,
 }
 
 impl Journal {
-    pub fn new(settings: SweepConfig, inputs: Vec<Input>, hub_commits: Commits) -> Self {
+    pub fn new(settings: SweepConfig, inputs: Vec<Input>, hub_commits: Commits, columns: Columns) -> Self {
         let manifest = Manifest {
             format_version: Format::FINETUNED.version,
             settings,
@@ -63,7 +91,7 @@ impl Journal {
             inputs,
             outputs: BTreeMap::new(),
         };
-        Self { manifest, hub_commits, precision: None, runs: Vec::new(), best: None }
+        Self { manifest, hub_commits, precision: None, columns: Some(columns), runs: Vec::new(), best: None }
     }
 
     /// The journal of the sweep in `dir`, finished or not.
@@ -74,6 +102,17 @@ impl Journal {
             }
         }
         Ok(None)
+    }
+
+    /// The names of the columns that the model reads, where they are known.
+    pub fn text_columns(&self) -> &[String] {
+        self.columns.as_ref().map_or(&[], |columns| &columns.texts)
+    }
+
+    /// Whether the job read single texts, but did not record their column. Release 0.2.0 knew fewer pairs
+    /// by their names, and read only the first text of the others.
+    pub(super) fn read_one_unnamed_text(&self) -> bool {
+        self.columns.is_none() && !self.manifest.settings.pairs
     }
 
     /// Fails, naming every difference, unless `wanted` is the same job.
@@ -158,9 +197,13 @@ impl Folder {
         self.0.remove_where(|name| name == PROGRESS)?;
         self.0.invalidate()?;
         self.0.remove_where(|name| MODEL_FILES.contains(&name))?;
+        let card = self.0.path().join(card::FILE);
+        if !card::is_edited(&card)? {
+            files::remove(&card)?;
+        }
         for trial in files::list(&self.0.path().join(TRIALS))? {
             if toolkit::is_output_dir(&trial)? {
-                remove_run(&trial)?;
+                remove_run(&trial, &[epochs::FILE])?;
             }
         }
         Ok(())
@@ -200,8 +243,11 @@ impl Folder {
         self.0.record(outputs.clone())
     }
 
-    pub(crate) fn finish(&mut self, journal: &Journal) -> Result<()> {
+    pub(crate) fn finish(&mut self, journal: &Journal, card: Option<String>) -> Result<()> {
         if !self.0.is_finished()? {
+            if let Some(text) = card {
+                card::write_card(&self.0.path().join(card::FILE), &text)?;
+            }
             self.0.write_manifest(journal)?;
         }
         self.0.remove_where(|name| name == PROGRESS)

@@ -1,12 +1,17 @@
 //! A sweep: runs at several rates and seeds on labelled files, of which the best is exported.
 
+mod card;
 mod config;
 mod data;
 mod encoded;
+mod epochs;
 mod examples;
 mod flags;
+mod hold_out;
 mod journal;
+mod linear;
 mod report;
+mod selection;
 mod start;
 mod trial;
 
@@ -16,15 +21,15 @@ use bert_infer::{Checkpoint, Hardware, Precision, Purpose, commits_of, max_lengt
 use bert_train::{Ranks, check_start, fit};
 use serde_json::json;
 use toolkit::console::{self, count};
-use toolkit::{Digest, Input, Repository, Result, advice};
+use toolkit::{Digest, Input, Result, advice};
 
 use self::config::SweepConfig;
 pub use self::data::Data;
-use self::encoded::Encoded;
+use self::encoded::{Encoded, default_length};
 pub use self::flags::TaskFlags;
 use self::journal::Folder;
-pub use self::journal::{Best, Journal, Run};
-pub use self::report::Report;
+pub use self::journal::{Best, Columns, Journal, Run};
+pub use self::report::{IF_LINEAR_WINS, Report};
 pub use self::start::{Hashed, Start};
 use self::trial::{Shared, Trial};
 
@@ -47,11 +52,7 @@ pub struct Destination<'a> {
     pub if_all_diverge: &'a str,
 }
 
-/// Whether a model that `finetune` exported was trained on pairs.
-pub fn was_trained_on_pairs(model: &Repository) -> Option<bool> {
-    let journal = Journal::find(model.folder().name()).ok().flatten();
-    journal.map(|journal| journal.manifest.settings.pairs)
-}
+
 
 impl<'a> Sweep<'a> {
     pub fn new(start: Start<'a>, data: &'a Data, flags: &'a TaskFlags) -> Result<Self> {
@@ -70,8 +71,8 @@ impl<'a> Sweep<'a> {
         ];
         inputs.extend(data.test.as_ref().map(|test| ("test-file", test.file.digest())));
         let inputs = inputs.into_iter().map(|(name, digest)| Input { name: name.into(), digest });
-        let settings = SweepConfig::new(&flags.training, None, data, config);
-        let journal = Journal::new(settings, inputs.collect(), commits_of([repository]));
+        let settings = SweepConfig::new(&flags.training, None, data, config, default_length(&data.train, start.checkpoint)?);
+        let journal = Journal::new(settings, inputs.collect(), commits_of([repository]), Columns::of(data));
         Ok(Self { start, data, flags, journal })
     }
 
@@ -85,21 +86,22 @@ impl<'a> Sweep<'a> {
     pub fn run(self, destination: &Destination, hardware: &Hardware) -> Result<Report> {
         let Self { start, data, flags, mut journal } = self;
         journal.precision = Some(Precision::of(&*hardware.backend(Purpose::NewRun)));
-        let files = [&flags.train_file, &flags.validation_file].into_iter().chain(&flags.test_file);
+        let files = [&flags.train_file].into_iter().chain(&flags.validation_file).chain(&flags.test_file);
         let inputs = files.map(AsRef::as_ref).chain([start.checkpoint.repository.name()]);
         let mut folder = Folder::claim(destination.dir, inputs)?;
         let stored = if destination.overwrite { None } else { Journal::find(destination.dir)? };
         let is_new = stored.is_none();
         if let Some(stored) = stored {
             let settings = Some(&stored.manifest.settings);
-            journal.manifest.settings =
-                SweepConfig::new(&flags.training, settings, data, &start.checkpoint.config);
+            let (config, length) = (&start.checkpoint.config, journal.manifest.settings.max_seq_length);
+            journal.manifest.settings = SweepConfig::new(&flags.training, settings, data, config, length);
             journal = folder.resume(stored, &journal)?;
         }
         if let Some(first) = journal.next_trial() {
             let settings = journal.manifest.settings.clone();
             let encoded = Encoded::new(data, &start, &settings)?;
             let mut config = start.checkpoint.config.clone();
+            config.extend_positions(settings.max_seq_length);
             if let Some(rate) = settings.dropout {
                 config.set_dropout(rate);
             }
@@ -124,6 +126,7 @@ impl<'a> Sweep<'a> {
             if destination.overwrite {
                 advice::note_overwritten();
             }
+            data.linear_baseline();
             summarize(&shared, &journal);
             journal.precision = Some(Precision::of(&*shared.backend));
             journal.manifest.counts = encoded.counts.clone();
@@ -135,7 +138,7 @@ impl<'a> Sweep<'a> {
             console::note(format_args!("{}: up to date", destination.dir.display()));
         }
         let report = Report::new(&journal, data, destination.if_all_diverge)?;
-        folder.finish(&journal)?;
+        folder.finish(&journal, destination.exports_model.then(|| card::text(&report, data, start.checkpoint)))?;
         Ok(report)
     }
 }
@@ -168,15 +171,12 @@ fn run_trial(
     let mut fitted = fit(&job, &mut task, || shared.start.require_unchanged())?;
     let mut run = Run { trial, score: None, test_score: None };
     if let Some(model) = &mut fitted.model {
-        model.set_backend(shared.hardware.for_scores(&shared.backend));
-        model.widen_vocabulary();
-        encoded.task.finish(model);
-        let (validation, test) = encoded.scores(model)?;
-        run.score = Some(validation.score);
-        run.test_score = test.as_ref().map(|test| test.score);
+        let (score, figures) = task.conclude(model, trial)?;
+        run.score = Some(score);
+        run.test_score = figures.test.as_ref().map(|test| test.score);
         journal.record(run);
         if journal.best_trial() == Some(trial) {
-            journal.best = Some(Best { trial, validation, test });
+            journal.best = Some(figures);
             if destination.exports_model {
                 folder.export(model, task.head(), &shared.start.checkpoint.tokenizer, journal)?;
             }

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use toolkit::console::{self};
+use toolkit::console;
 use toolkit::{Error, Result};
 
 use super::data::Data;
@@ -10,9 +10,13 @@ use super::encoded::Counts;
 use super::journal::{Best, Journal, Run};
 use crate::labelled::scores::{Metric, Scores, deviation, mean};
 
+/// What to try where an encoder does not beat the linear baseline.
+pub const IF_LINEAR_WINS: &str = "Try a larger model that knows the language, more pretraining on \
+    such text, or more epochs; or use a linear model, such as scikit-learn's LinearSVC on TF-IDF";
+
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct Report {
-    /// What `score`, `mean` and `baseline` measure: `accuracy`, `f1` of spans, `micro_f1` or `pearson`.
+    /// What `score`, `mean` and the baselines measure: `accuracy`, `f1` of spans, `micro_f1` or `pearson`.
     pub metric: Metric,
     /// On the validation file.
     #[serde(flatten)]
@@ -30,13 +34,15 @@ pub struct Report {
 #[derive(Clone, Copy, Serialize, JsonSchema)]
 pub struct Summary {
     /// The exported model's.
-    score: f64,
+    pub(super) score: f64,
     /// Over the seeds at `learning_rate`.
     pub mean: f64,
     /// Their sample standard deviation, or 0 with one seed.
     pub deviation: f64,
     /// The score of always answering with the training file's commonest label, or its mean.
     pub baseline: f64,
+    /// The score of a linear model on n-grams or, for tags, on a window of words.
+    pub linear_baseline: f64,
 }
 
 fn scores_at(rate: f64, runs: &[Run], score: fn(&Run) -> Option<f64>) -> Vec<f64> {
@@ -58,21 +64,23 @@ impl Report {
         let best_rate =
             rates.reduce(|best, rate| if merit(rate) > merit(best) { rate } else { best });
         let learning_rate = best_rate.expect("there is a rate");
-        let summary = |exported: &Scores, score, file| {
+        let summary = |exported: &Scores, score, file, linear_baseline| {
             let scores = scores_at(learning_rate, runs, score);
             Summary {
                 score: exported.score,
                 mean: mean(&scores),
                 deviation: deviation(&scores),
                 baseline: data.task.baseline(&data.train, file),
+                linear_baseline,
             }
         };
-        let test = exported.test.as_ref().zip(data.test.as_ref());
+        let linear = data.linear_baseline();
+        let test = exported.test.as_ref().zip(data.test.as_ref()).zip(linear.test);
         Ok(Self {
             metric: data.task.metric(),
-            validation: summary(&exported.validation, |run| run.score, &data.validation.file),
+            validation: summary(&exported.validation, |run| run.score, &data.validation.file, linear.validation),
             learning_rate,
-            test: test.map(|(scores, test)| summary(scores, |run| run.test_score, &test.file)),
+            test: test.map(|((scores, test), linear)| summary(scores, |run| run.test_score, &test.file, linear)),
             runs: runs.clone(),
             exported,
             counts: journal.manifest.counts.clone(),
@@ -103,14 +111,27 @@ impl Report {
         (first != last).then_some(self.learning_rate)
     }
 
+    /// Whether the mean over the seeds is above the linear model's score.
+    pub fn beats_linear_baseline(&self) -> bool {
+        self.validation.mean > self.validation.linear_baseline
+    }
+
     /// Says what a reader should not miss in the figures.
     pub fn advise(&self) {
         let [first, last] = self.first_and_last_rate();
         if self.validation.mean <= self.validation.baseline {
-            console::warn(
-                "the model does no better than the baseline; check the labels, or train for longer",
+            return console::warn(
+                "the model does no better than guessing; check the labels, or train for longer",
             );
-        } else if self.best_rate().is_some_and(|best| best == first || best == last) {
+        }
+        if !self.beats_linear_baseline() {
+            let [ours, linear] = [self.validation.mean, self.validation.linear_baseline].map(|score| self.metric.show(score));
+            console::warn(format_args!(
+                "the model does not beat a linear model that needs no pretraining: {ours} against \
+                 {linear}. {IF_LINEAR_WINS}"
+            ));
+        }
+        if self.best_rate().is_some_and(|best| best == first || best == last) {
             let side = if self.learning_rate == first { "lower" } else { "higher" };
             console::note(format_args!("the best rate is at the edge; a {side} one may do better"));
         }

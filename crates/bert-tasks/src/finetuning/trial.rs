@@ -1,6 +1,6 @@
 //! One run of a sweep, at one rate and with one seed, as the loop's [`Task`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use bert_infer::Hardware;
 use bert_kernels::Backend;
 use bert_model::{Config, Head, Init, Model};
 use bert_train::{
-    BatchSplit, Every, Examples, Execution, Job, Length, ModelShape, OptimizerConfig, Ranks,
+    BatchSplit, Every, Examples, Execution, ExtraFiles, Job, Length, ModelShape, OptimizerConfig, Ranks,
     RunConfig, State, SteeringRequest, Task, TaskKeys,
 };
 use schemars::JsonSchema;
@@ -17,8 +17,11 @@ use toolkit::{Digest, Input, Repository, Result};
 
 use super::config::SweepConfig;
 use super::encoded::Encoded;
+use super::epochs::{self, Epochs};
 use super::examples::ShuffledRows;
 use super::flags::TrainingFlags;
+use super::journal::Best;
+use super::selection::Selection;
 use super::start::Start;
 
 const RECORDS_IN_LOG: u64 = 20;
@@ -52,10 +55,23 @@ pub(super) struct Shared<'a> {
 }
 
 impl Shared<'_> {
+    fn epoch_steps(&self) -> u64 {
+        self.encoded.rows.len().div_ceil(self.settings.global_batch_size) as u64
+    }
+
     pub(super) fn steps(&self) -> u64 {
-        let epoch_steps = self.encoded.rows.len().div_ceil(self.settings.global_batch_size);
-        let by_epochs = (self.settings.num_train_epochs * epoch_steps as f64).ceil() as u64;
+        let by_epochs = (self.settings.num_train_epochs * self.epoch_steps() as f64).ceil() as u64;
         self.settings.max_steps.unwrap_or(by_epochs)
+    }
+
+    /// The steps before the last that a run may keep.
+    fn steps_to_score(&self) -> BTreeSet<u64> {
+        if !self.settings.keeps_best_epoch {
+            return BTreeSet::new();
+        }
+        let Encoded { rows, data, .. } = self.encoded;
+        let epochs = self.settings.num_train_epochs as u64;
+        epochs::steps_to_score(epochs, self.epoch_steps(), rows.len(), data.validation.file.records.len())
     }
 
     /// What the loop needs for one run.
@@ -80,7 +96,7 @@ impl Shared<'_> {
             hardware: self.hardware,
             backend: Some(self.backend.clone()),
         };
-        (job, Finetuning { shared: self, rows })
+        (job, Finetuning { shared: self, rows, steps_to_score: self.steps_to_score(), epochs: Epochs::default() })
     }
 
     fn run_config(&self, trial: Trial) -> RunConfig {
@@ -120,6 +136,8 @@ impl Shared<'_> {
 pub(super) struct Finetuning<'a> {
     shared: &'a Shared<'a>,
     rows: ShuffledRows,
+    steps_to_score: BTreeSet<u64>,
+    epochs: Epochs,
 }
 
 impl Finetuning<'_> {
@@ -132,6 +150,33 @@ impl Finetuning<'_> {
         model.config = self.shared.config.clone();
         model.narrow_vocabulary(self.shared.encoded.vocabulary.clone());
         model
+    }
+
+    /// Makes the trained `model` the one to export, with the weights of its best epoch and its tuned
+    /// biases. Returns the run's score, and that model's figures.
+    pub(super) fn conclude(&self, model: &mut Model, trial: Trial) -> Result<(f64, Best)> {
+        let Shared { encoded, hardware, backend, .. } = self.shared;
+        let (task, file) = (&*encoded.task, &encoded.data.validation.file);
+        model.set_backend(hardware.for_scores(backend));
+        let mut earlier = None;
+        if !self.epochs.answers.is_empty() {
+            let last = encoded.validation_answers(model)?;
+            earlier = Some(Selection::among(&self.epochs.candidates(&last), file, task));
+        }
+        let step = earlier.as_ref().and_then(|choice| Some(self.epochs.answers.get(choice.best)?.0));
+        if step.is_some() {
+            self.epochs.restore_weights(model);
+        }
+        model.widen_vocabulary();
+        // This may change the outputs' scale, so it comes after the epochs are compared.
+        task.finish(model);
+        let answers = encoded.validation_answers(model)?;
+        let selection = earlier.unwrap_or_else(|| Selection::among(&[&answers], file, task));
+        if let Some(offsets) = &selection.offsets {
+            model.rescale_outputs(self.head(), 1.0, offsets);
+        }
+        let validation = task.scores(&file.answered(&selection.shift(&answers)));
+        Ok((selection.score, Best { trial, step, validation, test: encoded.test_scores(model)? }))
     }
 }
 
@@ -162,10 +207,34 @@ impl Task for Finetuning<'_> {
         let mut model =
             Model::load(&Repository::open(dir)?, std::slice::from_ref(self.head()), backend)?;
         model.require_head(self.head(), dir)?;
+        self.epochs = Epochs::load(dir)?;
         Ok(self.for_training(model))
     }
 
     fn save_model(&self, model: &Model, dir: &Path) -> Result<BTreeMap<String, Digest>> {
-        model.export(dir, self.head())
+        let mut files = model.export(dir, self.head())?;
+        if !self.epochs.answers.is_empty() {
+            files.insert(epochs::FILE.into(), self.epochs.save(dir)?);
+        }
+        Ok(files)
+    }
+
+    fn extra_files(&self) -> ExtraFiles {
+        ExtraFiles { files: &[epochs::FILE], ..ExtraFiles::default() }
+    }
+
+    fn inspects_after(&self, step: u64) -> bool {
+        self.steps_to_score.contains(&step)
+    }
+
+    fn inspect(&mut self, model: &Model, step: u64) {
+        let encoded = self.shared.encoded;
+        // Outputs that are not finite make no candidate, and the loop reports the divergence.
+        let Ok(answers) = encoded.validation_answers(model) else { return };
+        let candidates = self.epochs.candidates(&answers);
+        if Selection::best_of(&candidates, &encoded.data.validation.file, &*encoded.task) == self.epochs.answers.len() {
+            self.epochs.keep_weights(model);
+        }
+        self.epochs.answers.push((step, answers));
     }
 }

@@ -3,15 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use bert_infer::{Sequences, argmax};
-use bert_model::{Head, Model, Output, OutputMap, StockHead, no_and_yes};
+use bert_model::{Output, OutputMap, StockHead, no_and_yes};
 use bert_train::Label;
 use toolkit::console::{self, count};
 use toolkit::{Error, Result};
 use unicode_normalization_alignments::UnicodeNormalization;
 
 use super::RecordFile;
-use super::task::{KeptHead, LabelledTask};
+use super::task::{Answer, KeptHead, LabelledTask};
 
 /// Past this, the column is not one of classes.
 const MAX_CLASSES: usize = 100_000;
@@ -21,10 +20,30 @@ const RENAMINGS_SHOWN: usize = 4;
 /// The labels' names, in the order of a head's outputs.
 pub struct Classes(pub Vec<String>);
 
+/// The share of the training rows that have each label.
+#[derive(Clone)]
+pub(crate) struct Shares {
+    counts: BTreeMap<String, usize>,
+    rows: usize,
+}
+
+impl Shares {
+    pub(crate) fn of(train: &RecordFile) -> Self {
+        let counts = train.label_counts().into_iter().map(|(label, rows)| (label.into(), rows));
+        Self { counts: counts.collect(), rows: train.records.len() }
+    }
+
+    /// Half a row is added with and without each label, so that no share is 0 or 1.
+    pub(crate) fn in_order(&self, classes: &Classes) -> impl Iterator<Item = f32> {
+        let rows_with = |label| self.counts.get(label).map_or(0, |&rows| rows.min(self.rows));
+        classes.0.iter().map(move |label| (rows_with(label) as f32 + 0.5) / (self.rows as f32 + 1.0))
+    }
+}
+
 impl Classes {
-    /// The training file's labels: by their values if they are whole numbers, and else by name.
-    pub fn of(train: &mut RecordFile) -> Result<Self> {
-        drop_decimals(train);
+    /// The training file's labels: in its own order if it has one, by their values if they are whole
+    /// numbers, and else by name.
+    pub fn of(train: &RecordFile) -> Result<Self> {
         let counts = train.label_counts();
         let mut labels = Vec::from_iter(counts.keys().map(|&label| label.to_owned()));
         let is_mostly_unique = labels.len() > 100 && 10 * labels.len() > 9 * train.labels().count();
@@ -36,13 +55,15 @@ impl Classes {
             return Err(Error::at(&train.path, cause).help("check --label-column and --task"));
         }
         labels.sort_by_key(|label| label.parse::<i64>().ok());
+        if !train.label_order.is_empty() {
+            labels.clone_from(&train.label_order);
+        }
         warn_of_odd_labels(train, &counts);
         Ok(Self(labels))
     }
 
     /// Gives a held-out file's labels the training file's spelling, names those that it lacks, and counts them.
     pub(crate) fn respell(&self, file: &mut RecordFile) -> Result<u64> {
-        drop_decimals(file);
         let known = &self.0;
         let mut spellings: HashMap<String, &String> =
             known.iter().map(|label| (folded(label), label)).collect();
@@ -96,9 +117,9 @@ impl Classes {
         train.labels().map(|(label, _)| Label::Class(ids[label])).collect()
     }
 
-    /// The likeliest label for each target.
-    pub fn predict(&self, model: &Model, head: &Head, sequences: &Sequences) -> Result<Vec<&str>> {
-        sequences.predict(model, head, |logits| self.0[argmax(logits)].as_str())
+    /// The label of the class that was answered.
+    pub(crate) fn label(&self, answer: &Answer) -> &str {
+        &self.0[answer.class()]
     }
 
     /// Keeps `head` if it has an output for each class. `task_of` makes the task for the classes in that order.
@@ -137,35 +158,19 @@ impl Classes {
     }
 }
 
-/// A class that pandas wrote as `1.0` becomes `1`.
-fn drop_decimals(file: &mut RecordFile) {
-    for label in file.records.iter_mut().flat_map(|record| &mut record.labels) {
-        if let Some(whole) = label.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()) {
-            *label = whole.into();
-        }
-    }
-}
-
 fn warn_of_odd_labels(train: &RecordFile, counts: &BTreeMap<&str, usize>) {
     let (first, place) = train.labels().next().expect("there is a label");
-    if !train.has_header && !train.has_words && counts[first] == 1 {
+    if !train.has_header && !train.has_words() && counts[first] == 1 {
         let doubt = "if this line is a header, name the columns instead of giving their indices";
         train.warn(place, format_args!("no other row has the label \"{first:.40}\"; {doubt}"));
     }
-    if train.has_words && counts.keys().all(|label| label.parse::<u32>().is_ok()) {
+    if train.has_words() && counts.keys().all(|label| label.parse::<u32>().is_ok()) {
         let doubt =
             "if they mark entities, span F1 needs their names, as a Parquet file keeps them";
         train.warn(
             place,
             format_args!("the tags are numbers, and are scored word by word; {doubt}"),
         );
-    }
-    let is_rare_marker = |&(label, _): &(&str, u64)| {
-        ["-", "-1"].contains(&label) && 20 * counts[label] < train.records.len() && !train.has_words
-    };
-    if let Some((label, place)) = train.labels().find(is_rare_marker) {
-        let doubt = "if it means that a row has none, leave such labels empty";
-        train.warn(place, format_args!("the rare label \"{label}\" is taken as a class; {doubt}"));
     }
     let mut first_spellings = HashMap::new();
     for (label, place) in train.labels() {
@@ -181,7 +186,7 @@ fn warn_of_odd_labels(train: &RecordFile, counts: &BTreeMap<&str, usize>) {
 }
 
 /// What a label's spellings in any letter case and Unicode form have in common.
-fn folded(label: &str) -> String {
+pub(crate) fn folded(label: &str) -> String {
     String::from_iter(label.nfkc().map(|(letter, _)| letter)).to_lowercase()
 }
 

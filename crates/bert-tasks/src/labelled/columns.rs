@@ -5,7 +5,7 @@ use toolkit::{Error, Result};
 
 use super::RecordFile;
 
-const PAIR_NAMES: [[&str; 2]; 11] = [
+const PAIR_NAMES: [[&str; 2]; 15] = [
     ["sentence1", "sentence2"],
     ["sentence_a", "sentence_b"],
     ["text1", "text2"],
@@ -17,6 +17,10 @@ const PAIR_NAMES: [[&str; 2]; 11] = [
     ["question", "passage"],
     ["query", "passage"],
     ["query", "document"],
+    ["question", "answer"],
+    ["claim", "evidence"],
+    ["prompt", "response"],
+    ["#1 string", "#2 string"],
 ];
 /// In each list the first name goes before the others, of which a file may have only one.
 const TEXT_NAMES: [&str; 10] = [
@@ -44,7 +48,10 @@ const LABEL_NAMES: [&str; 11] = [
     "rating",
     "relevance",
 ];
-const WORD_NAMES: [&str; 2] = ["tokens", "words"];
+/// These are looked for only if none of the names above is there.
+const RARER_TEXT_NAMES: [&str; 7] = ["body", "comment_text", "comment", "description", "abstract", "tweet_text", "review_text"];
+const RARER_LABEL_NAMES: [&str; 9] = ["tags", "categories", "topics", "topic", "emotion", "quality", "entities", "spans", "ner"];
+pub(crate) const WORD_NAMES: [&str; 2] = ["tokens", "words"];
 const TAG_NAMES: [&str; 6] = ["ner_tags", "tags", "labels", "label", "upos", "pos_tags"];
 /// Such a column is never taken for want of another. pandas leaves its index unnamed.
 const ID_NAMES: [&str; 5] = ["", "id", "idx", "index", "unnamed: 0"];
@@ -54,8 +61,8 @@ pub struct Wanted<'a> {
     pub texts: &'a [String],
     pub label: Option<&'a str>,
     pub content: Content,
-    /// Whether a text has a list of labels, which may be empty.
-    pub has_label_lists: bool,
+    /// The text columns that a model was trained on. They go before the usual names.
+    pub remembered: &'a [String],
     /// Whether the model that is to read a file without labels is a tagger.
     pub is_for_tagger: bool,
     /// A file of the same task, whose columns are taken where this one has them too.
@@ -63,10 +70,16 @@ pub struct Wanted<'a> {
 }
 
 pub struct Found {
-    /// The columns of the texts, then the label's column if it is read.
-    pub(crate) indices: Vec<usize>,
+    pub texts: Vec<usize>,
+    /// One column, or one for each label. Empty if labels are not read, or only the rows can tell.
+    pub(crate) labels: Vec<usize>,
     /// `None` if only the rows can tell.
     pub has_words: Option<bool>,
+}
+
+/// Whether a column only numbers the rows.
+pub(crate) fn is_id(name: &str) -> bool {
+    ID_NAMES.contains(&name.to_lowercase().as_str())
 }
 
 pub fn is_index(column: &str) -> bool {
@@ -74,64 +87,78 @@ pub fn is_index(column: &str) -> bool {
 }
 
 /// The column that `flag` names, or gives the index of.
-pub fn given(sheet: &RowFile, column: &str, flag: &str) -> Result<usize> {
-    let is_there = |&index: &usize| sheet.header.width.is_some_and(|width| index < width);
-    let found = sheet.named(column.trim())?.or(column.parse().ok().filter(is_there));
-    found.ok_or_else(|| missing(sheet, &format!("has no column \"{column}\""), flag))
+pub fn given(file: &RowFile, column: &str, flag: &str) -> Result<usize> {
+    let is_there = |&index: &usize| file.header.width.is_some_and(|width| index < width);
+    let found = file.named(column.trim())?.or(column.parse().ok().filter(is_there));
+    found.ok_or_else(|| missing(file, &format!("has no column \"{column}\""), flag))
 }
 
 /// The first of `names` that the file has.
-pub fn first_of(sheet: &RowFile, names: &[&str]) -> Result<Option<usize>> {
-    names.iter().find_map(|name| sheet.named(name).transpose()).transpose()
+pub fn first_of(file: &RowFile, names: &[&str]) -> Result<Option<usize>> {
+    names.iter().find_map(|name| file.named(name).transpose()).transpose()
 }
 
 /// The first of `pairs` of which the file has both columns.
-pub fn first_pair(sheet: &RowFile, pairs: &[[&str; 2]]) -> Result<Option<Vec<usize>>> {
+pub fn first_pair(file: &RowFile, pairs: &[[&str; 2]]) -> Result<Option<Vec<usize>>> {
     for [first, second] in pairs {
-        if let (Some(first), Some(second)) = (sheet.named(first)?, sheet.named(second)?) {
+        if let (Some(first), Some(second)) = (file.named(first)?, file.named(second)?) {
             return Ok(Some(vec![first, second]));
         }
     }
     Ok(None)
 }
 
-pub fn missing(sheet: &RowFile, cause: &str, flag: &str) -> Error {
-    let names = &sheet.header.names;
-    let columns = match sheet.header.width {
+pub fn missing(file: &RowFile, cause: &str, flag: &str) -> Error {
+    let names = &file.header.names;
+    let columns = match file.header.width {
         Some(width) if names.is_empty() => format!("it has {width} columns without names"),
         _ => format!("the columns are: {}", names[..names.len().min(30)].join(", ")),
     };
-    Error::at(sheet.path(), format!("{cause}; {columns}"))
+    Error::at(file.path(), format!("{cause}; {columns}"))
         .help(format!("choose with --{flag}, by name or by index from 0"))
 }
 
-pub fn require_distinct(sheet: &RowFile, indices: &[usize], flag: &str) -> Result<()> {
+pub fn require_distinct(file: &RowFile, indices: &[usize], flag: &str) -> Result<()> {
     if (1..indices.len()).any(|at| indices[..at].contains(&indices[at])) {
-        return Err(missing(sheet, "one column would be read twice", flag));
+        return Err(missing(file, "one column would be read twice", flag));
     }
     Ok(())
 }
 
 /// The one column with a usual name.
-fn usual(sheet: &RowFile, names: &[&str], flag: &str) -> Result<Option<usize>> {
+fn usual(file: &RowFile, names: &[&str], flag: &str) -> Result<Option<usize>> {
     let mut found = Vec::new();
     for name in names {
-        found.extend(sheet.named(name)?);
+        found.extend(file.named(name)?);
     }
-    if found.len() > 1 && sheet.named(names[0])?.is_none() {
-        return Err(missing(sheet, "more than one column has a usual name", flag));
+    if found.len() > 1 && file.named(names[0])?.is_none() {
+        return Err(missing(file, "more than one column has a usual name", flag));
     }
     Ok(found.first().copied())
 }
 
+fn usual_or(file: &RowFile, names: &[&str], rarer: &[&str], flag: &str) -> Result<Option<usize>> {
+    usual(file, names, flag)?.map_or_else(|| usual(file, rarer, flag), |found| Ok(Some(found)))
+}
+
+/// One column, whose name may have a comma in it, or several with commas between them.
+fn given_labels(file: &RowFile, columns: &str) -> Result<Vec<usize>> {
+    match file.named(columns.trim())? {
+        Some(column) => Ok(vec![column]),
+        None => columns.split(',').map(|column| given(file, column, "label-column")).collect(),
+    }
+}
+
 impl Wanted<'_> {
     pub fn expected(&self) -> Expected {
-        let flagged = || self.texts.iter().map(String::as_str).chain(self.label);
+        let labels = || self.label.into_iter().flat_map(|all| all.split(',').chain([all]));
+        let flagged = || self.texts.iter().map(String::as_str).chain(labels());
         let mut names = Vec::from_iter(flagged().filter(|column| !is_index(column)));
         if self.texts.is_empty() || self.content == Content::Unlabelled {
             names.extend(PAIR_NAMES.as_flattened().iter().chain(&TEXT_NAMES).chain(&WORD_NAMES));
+            names.extend(RARER_TEXT_NAMES.into_iter().chain(self.remembered.iter().map(String::as_str)));
         }
-        names.extend(LABEL_NAMES.iter().chain(&TAG_NAMES));
+        names.extend(LABEL_NAMES.iter().chain(&TAG_NAMES).chain(&RARER_LABEL_NAMES));
         let like = self.like.filter(|like| like.has_header);
         names.extend(like.iter().flat_map(|like| &like.columns).map(String::as_str));
         Expected {
@@ -141,92 +168,94 @@ impl Wanted<'_> {
         }
     }
 
-    pub fn find(&self, sheet: &RowFile) -> Result<Found> {
-        let conll = sheet.header.words_and_tags;
+    pub fn find(&self, file: &RowFile) -> Result<Found> {
+        let conll = file.header.words_and_tags;
         let mut has_words = match self.content {
             Content::Texts => Some(false),
             Content::Words => Some(true),
             Content::Unknown | Content::Unlabelled => conll.map(|_| true),
         };
-        if let Some(indices) = self.columns_of_like(sheet)? {
-            return Ok(Found { indices, has_words });
+        if let Some((like, mut texts)) = self.like.zip(self.columns_of_like(file)?) {
+            let labels = texts.split_off(like.text_count);
+            return Ok(Found { texts, labels, has_words });
         }
         let mut texts = Vec::new();
         for column in self.texts {
-            texts.push(given(sheet, column, "text-column")?);
+            texts.push(given(file, column, "text-column")?);
         }
-        if self.is_for_tagger && self.texts.iter().any(|name| WORD_NAMES.contains(&name.as_str())) {
+        if texts.is_empty() {
+            let remembered = self.remembered.iter().map(|name| file.named(name));
+            texts = remembered.collect::<Result<Option<_>>>()?.unwrap_or_default();
+        }
+        let names_words = |&column: &usize| WORD_NAMES.contains(&file.name_of(column).as_str());
+        if self.is_for_tagger && texts.iter().any(names_words) {
             has_words = Some(true);
         }
         if texts.is_empty() {
             texts = match conll {
                 Some([words, _]) => vec![words],
-                None => self.usual_texts(sheet, &mut has_words)?,
+                None => self.usual_texts(file, &mut has_words)?,
             };
         }
-        let mut label = match (self.label, conll) {
-            _ if self.content == Content::Unlabelled => None,
-            (Some(column), _) => Some(given(sheet, column, "label-column")?),
-            (None, Some([_, tags])) => Some(tags),
-            (None, None) if has_words == Some(true) => usual(sheet, &TAG_NAMES, "label-column")?,
-            (None, None) => usual(sheet, &LABEL_NAMES, "label-column")?,
+        let mut labels = match (self.label, conll) {
+            _ if self.content == Content::Unlabelled => Vec::new(),
+            (Some(columns), _) => given_labels(file, columns)?,
+            (None, Some([_, tags])) => vec![tags],
+            (None, None) => {
+                let names: &[&str] = if has_words == Some(true) { &TAG_NAMES } else { &LABEL_NAMES };
+                Vec::from_iter(usual_or(file, names, &RARER_LABEL_NAMES, "label-column")?)
+            }
         };
 
         // Where only one column is left, it is the one that is missing.
-        let names = &sheet.header.names;
-        let is_id = |name: &String| ID_NAMES.contains(&name.to_lowercase().as_str());
-        let is_left = |at: &usize| {
-            !texts.contains(at) && label != Some(*at) && !names.get(*at).is_some_and(is_id)
-        };
-        let left = Vec::from_iter((0..sheet.header.width.unwrap_or(names.len())).filter(is_left));
+        let mut left = file.other_columns(&[&texts[..], &labels].concat());
+        left.retain(|&column| !is_id(&file.name_of(column)));
+        let may_guess = file.header.names.is_empty() || !self.like.is_some_and(|like| like.has_header);
+        let lacks_label = labels.is_empty() && self.content != Content::Unlabelled;
         match left[..] {
-            _ if self.like.is_some_and(|like| like.has_header) && !names.is_empty() => {}
-            [only] if texts.is_empty() => texts.push(only),
-            [only] if label.is_none() && self.content != Content::Unlabelled => label = Some(only),
+            [only] if may_guess && texts.is_empty() => texts.push(only),
+            [only] if may_guess && lacks_label => labels.push(only),
             _ => {}
         }
         if texts.is_empty() {
-            return Err(missing(sheet, "no column has a usual name for the text", "text-column"));
-        }
-        if label.is_none() && self.content != Content::Unlabelled {
-            return Err(missing(sheet, "no column has a usual name for the label", "label-column"));
+            return Err(missing(file, "no column has a usual name for the text", "text-column"));
         }
         if texts.len() > 2 || (texts.len() > 1 && has_words == Some(true)) {
             return Err(Error::new("--text-column takes a text or a pair, or one column of words"));
         }
-        let indices = Vec::from_iter(texts.into_iter().chain(label));
-        require_distinct(sheet, &indices, "label-column")?;
-        Ok(Found { indices, has_words })
+        require_distinct(file, &[&texts[..], &labels].concat(), "label-column")?;
+        Ok(Found { texts, labels, has_words })
     }
 
     /// By their names or, between two files of CoNLL without names, by their places.
-    fn columns_of_like(&self, sheet: &RowFile) -> Result<Option<Vec<usize>>> {
+    fn columns_of_like(&self, file: &RowFile) -> Result<Option<Vec<usize>>> {
         let Some(like) = self.like else { return Ok(None) };
         if like.has_header {
-            return like.columns.iter().map(|name| sheet.named(name)).collect();
+            return like.columns.iter().map(|name| file.named(name)).collect();
         }
-        let header = &sheet.header;
+        let header = &file.header;
         let is_alike = header.words_and_tags.is_some() && header.width == like.width;
         Ok(like.columns.iter().map(|index| index.parse().ok().filter(|_| is_alike)).collect())
     }
 
     /// Empty if no name is a usual one. Words go before a text unless the text has a label.
-    fn usual_texts(&self, sheet: &RowFile, has_words: &mut Option<bool>) -> Result<Vec<usize>> {
+    fn usual_texts(&self, file: &RowFile, has_words: &mut Option<bool>) -> Result<Vec<usize>> {
         let wants_words = match self.content {
             Content::Texts => false,
             Content::Words => true,
             Content::Unlabelled => self.is_for_tagger,
             Content::Unknown => {
-                first_of(sheet, &TEXT_NAMES)?.is_none() || first_of(sheet, &LABEL_NAMES)?.is_none()
+                let has_label = first_of(file, &LABEL_NAMES)?.is_some() || file.named("spans")?.is_some();
+                first_of(file, &TEXT_NAMES)?.is_none() || !has_label
             }
         };
-        if let Some(words) = first_of(sheet, &WORD_NAMES)?.filter(|_| wants_words) {
+        if let Some(words) = first_of(file, &WORD_NAMES)?.filter(|_| wants_words) {
             *has_words = Some(true);
             return Ok(vec![words]);
         }
-        match first_pair(sheet, &PAIR_NAMES)? {
+        match first_pair(file, &PAIR_NAMES)? {
             Some(pair) => Ok(pair),
-            None => Ok(Vec::from_iter(usual(sheet, &TEXT_NAMES, "text-column")?)),
+            None => Ok(Vec::from_iter(usual_or(file, &TEXT_NAMES, &RARER_TEXT_NAMES, "text-column")?)),
         }
     }
 }

@@ -6,8 +6,6 @@ use bert_train::pearson;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::RecordFile;
-
 /// The one figure by which runs are compared. Its best is 1.
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(transparent)]
@@ -70,7 +68,7 @@ pub struct Hits {
 }
 
 impl Hits {
-    fn scores(self) -> LabelScores {
+    pub(crate) fn scores(self) -> LabelScores {
         let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
         LabelScores {
             precision: share(self.right, self.predicted),
@@ -80,8 +78,8 @@ impl Hits {
         }
     }
 
-    fn total(by_label: &BTreeMap<&str, Self>) -> Self {
-        by_label.values().fold(Self::default(), |sum, hits| Self {
+    pub(crate) fn total<'a>(by_label: impl IntoIterator<Item = &'a Self>) -> Self {
+        by_label.into_iter().fold(Self::default(), |sum, hits| Self {
             expected: sum.expected + hits.expected,
             predicted: sum.predicted + hits.predicted,
             right: sum.right + hits.right,
@@ -90,22 +88,22 @@ impl Hits {
 }
 
 impl Scores {
-    /// The accuracy and each label's figures. `predicted` has a class for each label of `file`.
-    pub(crate) fn of_classes<'a>(file: &'a RecordFile, predicted: &[&'a str]) -> Self {
+    /// The accuracy and each label's figures, from each target's expected and predicted label.
+    pub(crate) fn of_classes<'a>(targets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut hits: BTreeMap<&str, Hits> = BTreeMap::new();
-        for ((expected, _), &predicted) in file.labels().zip(predicted) {
+        for (expected, predicted) in targets {
             hits.entry(expected).or_default().expected += 1;
             let of_predicted = hits.entry(predicted).or_default();
             of_predicted.predicted += 1;
             of_predicted.right += u64::from(expected == predicted);
         }
-        let accuracy = Hits::total(&hits).scores().recall;
+        let accuracy = Hits::total(hits.values()).scores().recall;
         Self { score: accuracy, accuracy: Some(accuracy), ..Self::by_label(hits) }
     }
 
     /// The F1 over all `hits`, and each label's figures.
     pub(crate) fn micro_averaged(hits: BTreeMap<&str, Hits>) -> Self {
-        let LabelScores { precision, recall, f1, .. } = Hits::total(&hits).scores();
+        let LabelScores { precision, recall, f1, .. } = Hits::total(hits.values()).scores();
         Self {
             score: f1,
             precision: Some(precision),

@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use bert_infer::{Sequence, Sequences};
+use bert_infer::{Sequence, argmax};
 use bert_model::{Model, OutputMap, StockHead};
 use bert_train::{Label, Objective};
+use serde::{Deserialize, Serialize};
 use toolkit::Result;
 
 use super::RecordFile;
@@ -20,7 +21,8 @@ pub struct TaskType {
     pub(crate) about: &'static str,
     pub(crate) label_shape: LabelShape,
     /// Checks the training file, and builds the task with the labels found in it.
-    pub open: fn(&mut RecordFile) -> Result<Arc<dyn LabelledTask>>,
+    /// The second argument is false under `--no-balancing`.
+    pub open: fn(&RecordFile, bool) -> Result<Arc<dyn LabelledTask>>,
 }
 
 /// The texts and labels that each record of a file has.
@@ -53,11 +55,25 @@ pub trait LabelledTask: Send + Sync {
     /// The metric by which runs are compared.
     fn metric(&self) -> Metric;
 
-    /// A finished model's scores on a held-out `file`, whose texts are `sequences`.
-    fn scores(&self, model: &Model, sequences: &Sequences, file: &RecordFile) -> Result<Scores>;
+    /// Whether its scores need all of a target's outputs, and not only which is largest.
+    fn needs_all_outputs(&self) -> bool;
+
+    /// The scores of a model's answers for some held-out rows.
+    fn scores(&self, rows: &[Answered]) -> Scores;
 
     /// The metric of always giving the answer that suits the training file best.
     fn baseline(&self, train: &RecordFile, file: &RecordFile) -> f64;
+
+    /// What a new head's biases start at, if not 0.
+    fn initial_biases(&self) -> Option<Vec<f32>> {
+        None
+    }
+
+    /// What to add to each output so that these rows score best, if the task tunes that. The export has
+    /// it in its biases.
+    fn tune_offsets(&self, _rows: &[Answered]) -> Option<Vec<f32>> {
+        None
+    }
 
     /// How to reuse the head of an already finetuned model. With `None`, training starts a new
     /// head.
@@ -72,6 +88,48 @@ pub trait LabelledTask: Send + Sync {
 
     /// Adjusts the head after the last step, before the model is scored and exported.
     fn finish(&self, _model: &Model) {}
+}
+
+/// A model's answer for one target.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Answer {
+    /// The index of its largest output.
+    Class(u32),
+    Outputs(Vec<f32>),
+}
+
+impl Answer {
+    /// As much of `outputs` as the task needs.
+    pub(crate) fn new(outputs: &[f32], task: &dyn LabelledTask) -> Self {
+        if task.needs_all_outputs() { Self::Outputs(outputs.into()) } else { Self::Class(argmax(outputs) as u32) }
+    }
+
+    pub(crate) fn class(&self) -> usize {
+        match self {
+            Self::Class(class) => *class as usize,
+            Self::Outputs(outputs) => argmax(outputs),
+        }
+    }
+
+    pub(crate) fn outputs(&self) -> &[f32] {
+        match self {
+            Self::Outputs(outputs) => outputs,
+            Self::Class(_) => unreachable!("a task that reads the outputs says that it needs them"),
+        }
+    }
+
+    /// The answer after `offsets` are added to the outputs.
+    pub(crate) fn shifted(&self, offsets: Option<&[f32]>) -> Self {
+        let Some(offsets) = offsets else { return self.clone() };
+        Self::Outputs(self.outputs().iter().zip(offsets).map(|(output, offset)| output + offset).collect())
+    }
+}
+
+/// A held-out row's labels, and a model's answer for each of its targets.
+#[derive(Clone, Copy)]
+pub struct Answered<'a> {
+    pub(crate) labels: &'a [String],
+    pub(crate) answers: &'a [Answer],
 }
 
 /// A sequence, and a label for each of its targets.

@@ -10,7 +10,7 @@ use corpus_reader::{may_group_thousands, number};
 use toolkit::{Error, Result, console};
 
 use crate::labelled::scores::{Metric, Scores, deviation, mean};
-use crate::labelled::{KeptHead, LabelShape, LabelledTask, RecordFile, TaskType, TrainingRow};
+use crate::labelled::{Answered, KeptHead, LabelShape, LabelledTask, RecordFile, TaskType, TrainingRow};
 use crate::losses::Elementwise;
 
 pub(crate) const TASK: TaskType = TaskType {
@@ -50,7 +50,7 @@ struct Regression {
     scale: Option<Scale>,
 }
 
-fn open(train: &mut RecordFile) -> Result<Arc<dyn LabelledTask>> {
+fn open(train: &RecordFile, _: bool) -> Result<Arc<dyn LabelledTask>> {
     check_values(train)?;
     let column = train.columns.last().filter(|_| train.has_header);
     let name = column.map_or("score".into(), String::clone);
@@ -81,10 +81,14 @@ impl LabelledTask for Regression {
         Metric { key: "pearson", name: "Pearson", is_share: false }
     }
 
-    fn scores(&self, model: &Model, sequences: &Sequences, file: &RecordFile) -> Result<Scores> {
-        let predicted =
-            sequences.predict(model, self.objective().head(), |outputs| outputs[0].into())?;
-        Ok(Scores::of_values(&values(file), &predicted))
+    fn needs_all_outputs(&self) -> bool {
+        true
+    }
+
+    fn scores(&self, rows: &[Answered]) -> Scores {
+        let pair = |row: &Answered| (f64::from(value(&row.labels[0])), f64::from(row.answers[0].outputs()[0]));
+        let (expected, predicted): (Vec<_>, Vec<_>) = rows.iter().map(pair).unzip();
+        Scores::of_values(&expected, &predicted)
     }
 
     /// Always answering with the mean correlates with nothing.
@@ -116,7 +120,7 @@ impl LabelledTask for Regression {
         let rows = rows.iter().step_by(rows.len().div_ceil(CALIBRATION_ROWS));
         let expected = Vec::from_iter(rows.clone().map(|row| f64::from(row.labels[0].values()[0])));
         let sample =
-            Sequences { all: rows.map(|row| row.sequence.clone()).collect(), too_long: Vec::new() };
+            Sequences { all: rows.map(|row| row.sequence.clone()).collect(), ..Sequences::default() };
         let scores = sample.predict(model, objective.head(), |outputs| f64::from(outputs[0]))?;
         let correlation = pearson(&expected, &scores).unwrap_or(0.0);
         let slope = if correlation.abs() >= MIN_CORRELATION {
@@ -130,14 +134,14 @@ impl LabelledTask for Regression {
             0.0
         };
         let shift = mean(&expected) - slope * mean(&scores);
-        model.rescale_outputs(objective.head(), slope as f32, shift as f32);
+        model.rescale_outputs(objective.head(), slope as f32, &[shift as f32]);
         Ok(())
     }
 
     /// Makes the head predict on the labels' own scale.
     fn finish(&self, model: &Model) {
         if let Some(Scale { mean, deviation }) = self.scale {
-            model.rescale_outputs(self.objective().head(), deviation, mean);
+            model.rescale_outputs(self.objective().head(), deviation, &[mean]);
         }
     }
 }

@@ -1,20 +1,21 @@
 //! Tagging: a label for each word, which is predicted at the word's first token. Tags that mark spans
 //! are scored by whole spans.
 
+pub mod offsets;
 pub mod spans;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bert_infer::Sequences;
-use bert_model::{Classifier, Export, Head, Model, StockHead, Unit};
+use bert_model::{Classifier, Export, Head, StockHead, Unit};
 use bert_train::{Label, Objective};
 use toolkit::console::count;
 use toolkit::{Error, Result};
 
+use self::spans::Scheme;
 use crate::labelled::classes::Classes;
 use crate::labelled::scores::{Hits, Metric, Scores};
-use crate::labelled::{KeptHead, LabelShape, LabelledTask, Record, RecordFile, TaskType};
+use crate::labelled::{Answered, KeptHead, LabelShape, LabelledTask, RecordFile, TaskType};
 use crate::losses::CrossEntropy;
 
 pub const TASK: TaskType = TaskType {
@@ -29,30 +30,29 @@ const MAX_LONE_SENTENCE: usize = 300;
 
 struct Tagging {
     tags: Classes,
-    marks_spans: bool,
+    /// `None` if the tags mark no spans.
+    scheme: Option<Scheme>,
 }
 
-fn open(train: &mut RecordFile) -> Result<Arc<dyn LabelledTask>> {
+fn open(train: &RecordFile, _: bool) -> Result<Arc<dyn LabelledTask>> {
     check_sentences(train)?;
     let tags = Classes::of(train)?;
-    let marks_spans = spans::are_span_tags(&tags.0);
-    if marks_spans {
+    let scheme = Scheme::of(&tags.0).filter(|&scheme| scheme == Scheme::Prefixed || !train.is_literal);
+    if scheme == Some(Scheme::Prefixed) {
         check_spans(train)?;
     }
-    Ok(Arc::new(Tagging { tags, marks_spans }))
+    Ok(Arc::new(Tagging { tags, scheme }))
 }
 
+/// A sentence's expected and predicted tags.
+type Sentence<'a> = (&'a [String], Vec<&'a str>);
+
 impl Tagging {
-    /// `predicted` has a tag for each word of `file`.
-    fn scores_of<'a>(&self, file: &'a RecordFile, predicted: &[&'a str]) -> Scores {
-        let by_word = Scores::of_classes(file, predicted);
-        if !self.marks_spans {
-            return by_word;
-        }
-        Scores {
-            accuracy: by_word.accuracy,
-            ..Scores::micro_averaged(span_hits(&file.records, predicted))
-        }
+    fn scores_of(&self, sentences: &[Sentence]) -> Scores {
+        let words = sentences.iter().flat_map(|(expected, predicted)| expected.iter().map(String::as_str).zip(predicted.iter().copied()));
+        let by_word = Scores::of_classes(words);
+        let Some(scheme) = self.scheme else { return by_word };
+        Scores { accuracy: by_word.accuracy, ..Scores::micro_averaged(span_hits(sentences, scheme)) }
     }
 }
 
@@ -63,7 +63,7 @@ impl LabelledTask for Tagging {
 
     fn check_held_out(&self, file: &mut RecordFile) -> Result<u64> {
         check_sentences(file)?;
-        if self.marks_spans {
+        if self.scheme == Some(Scheme::Prefixed) {
             check_spans(file)?;
         }
         self.tags.respell(file)
@@ -80,26 +80,33 @@ impl LabelledTask for Tagging {
     }
 
     fn metric(&self) -> Metric {
-        if self.marks_spans {
+        if self.scheme.is_some() {
             Metric { key: "f1", name: "span F1", is_share: true }
         } else {
             Metric::ACCURACY
         }
     }
 
-    fn scores(&self, model: &Model, sequences: &Sequences, file: &RecordFile) -> Result<Scores> {
-        Ok(self.scores_of(file, &self.tags.predict(model, self.objective().head(), sequences)?))
+    fn needs_all_outputs(&self) -> bool {
+        false
+    }
+
+    fn scores(&self, rows: &[Answered]) -> Scores {
+        let sentences = rows.iter().map(|row| (row.labels, row.answers.iter().map(|answer| self.tags.label(answer)).collect()));
+        self.scores_of(&Vec::from_iter(sentences))
     }
 
     fn baseline(&self, train: &RecordFile, file: &RecordFile) -> f64 {
-        self.scores_of(file, &vec![train.commonest_label(); file.labels().count()]).score
+        let commonest = train.commonest_label();
+        let sentences = file.records.iter().map(|record| (&record.labels[..], vec![commonest; record.labels.len()]));
+        self.scores_of(&Vec::from_iter(sentences)).score
     }
 
     fn keep_head(&self, stored: &StockHead) -> Option<KeptHead> {
         if stored.unit != Unit::Token {
             return None;
         }
-        self.tags.keep_head(stored, |tags| Arc::new(Self { tags, marks_spans: self.marks_spans }))
+        self.tags.keep_head(stored, |tags| Arc::new(Self { tags, scheme: self.scheme }))
     }
 }
 
@@ -141,15 +148,14 @@ fn check_spans(file: &RecordFile) -> Result<()> {
     Ok(())
 }
 
-fn span_hits<'a>(records: &'a [Record], predicted: &[&'a str]) -> BTreeMap<&'a str, Hits> {
+fn span_hits<'a>(sentences: &[Sentence<'a>], scheme: Scheme) -> BTreeMap<&'a str, Hits> {
     let mut hits: BTreeMap<&str, Hits> = BTreeMap::new();
-    let mut predicted = predicted.iter().copied();
-    for Record { labels, .. } in records {
-        let expected = spans::spans(labels.iter().map(String::as_str));
+    for (labels, predicted) in sentences {
+        let expected = scheme.spans(labels.iter().map(String::as_str));
         for span in &expected {
             hits.entry(span.kind).or_default().expected += 1;
         }
-        for span in spans::spans(predicted.by_ref().take(labels.len())) {
+        for span in scheme.spans(predicted.iter().copied()) {
             let gold = expected.binary_search_by_key(&span.words.start, |span| span.words.start);
             let of_kind = hits.entry(span.kind).or_default();
             of_kind.predicted += 1;

@@ -1,4 +1,5 @@
-//! Tags that mark spans, such as `B-PER I-PER O`, in the schemes BIO, IOB1, BIOES, BMES and BILOU.
+//! Tags that mark spans, such as `B-PER I-PER O`, in the schemes BIO, IOB1, BIOES, BMES and BILOU,
+//! or as bare types, such as `PER PER O`.
 
 use std::ops::Range;
 
@@ -39,11 +40,12 @@ pub(crate) fn is_span_tag(tag: &str) -> bool {
     is_outside(tag) || Tag::parse(tag).is_some()
 }
 
-/// Whether a task with these distinct labels marks spans: most are of that form, and one opens a span.
-pub fn are_span_tags(labels: &[String]) -> bool {
-    let opens = |label: &String| Tag::parse(label).is_some_and(|tag| tag.is_open);
-    labels.iter().any(opens)
-        && 3 * labels.iter().filter(|label| is_span_tag(label)).count() >= 2 * labels.len()
+/// How tags mark spans.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scheme {
+    Prefixed,
+    /// Neighbouring words of one type are a span. This is also called IO.
+    Bare,
 }
 
 #[derive(PartialEq)]
@@ -53,24 +55,42 @@ pub struct Span<'a> {
     pub words: Range<usize>,
 }
 
-/// The spans of one sentence, as seqeval finds them by default: an `I` that goes on from nothing
-/// starts a span.
-pub fn spans<'a>(tags: impl IntoIterator<Item = &'a str>) -> Vec<Span<'a>> {
-    let mut spans: Vec<Span> = Vec::new();
-    let mut before = None;
-    for (at, tag) in tags.into_iter().map(Tag::parse).enumerate() {
-        match (tag, spans.last_mut()) {
-            (Some(tag), Some(last)) if tag.goes_on_from(before) => last.words.end += 1,
-            (Some(tag), _) => spans.push(Span { kind: tag.kind, words: at..at + 1 }),
-            (None, _) => {}
+impl Scheme {
+    /// The scheme of a task with these distinct labels. `None` if they mark no spans.
+    pub fn of(labels: &[String]) -> Option<Self> {
+        let opens = |label: &String| Tag::parse(label).is_some_and(|tag| tag.is_open);
+        let prefixed = labels.iter().filter(|label| is_span_tag(label)).count();
+        if labels.iter().any(opens) && 3 * prefixed >= 2 * labels.len() {
+            return Some(Self::Prefixed);
         }
-        before = tag;
+        // Among parts of speech of one letter, O is one too.
+        let letters = Vec::from_iter(labels.iter().filter(|label| label.chars().count() == 1));
+        (letters == ["O"]).then_some(Self::Bare)
     }
-    spans
+
+    /// The spans of one sentence, as seqeval finds them by default: an `I` that goes on from nothing
+    /// starts a span.
+    pub fn spans<'a>(self, tags: impl IntoIterator<Item = &'a str>) -> Vec<Span<'a>> {
+        let parse = |kind| match self {
+            Self::Prefixed => Tag::parse(kind),
+            Self::Bare => (!is_outside(kind)).then_some(Tag { continues: true, is_open: true, kind }),
+        };
+        let mut spans: Vec<Span> = Vec::new();
+        let mut before = None;
+        for (at, tag) in tags.into_iter().map(parse).enumerate() {
+            match (tag, spans.last_mut()) {
+                (Some(tag), Some(last)) if tag.goes_on_from(before) => last.words.end += 1,
+                (Some(tag), _) => spans.push(Span { kind: tag.kind, words: at..at + 1 }),
+                (None, _) => {}
+            }
+            before = tag;
+        }
+        spans
+    }
 }
 
 /// The indices of the tags that are inside or end a span that nothing began.
 pub(crate) fn breaks(tags: &[String]) -> impl Iterator<Item = usize> {
-    let starts = spans(tags.iter().map(String::as_str)).into_iter().map(|span| span.words.start);
+    let starts = Scheme::Prefixed.spans(tags.iter().map(String::as_str)).into_iter().map(|span| span.words.start);
     starts.filter(|&start| Tag::parse(&tags[start]).is_some_and(|tag| tag.continues))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use toolkit::{Digest, Result, console, files};
 
-pub(crate) const FILE: &str = "README.md";
+pub const FILE: &str = "README.md";
 
 /// The last line holds the hash of the rest, which tells whether someone has edited the card.
 fn signed(text: &str) -> String {
@@ -12,12 +12,12 @@ fn signed(text: &str) -> String {
 }
 
 /// Whether there is a card at `path` that is not as we wrote it.
-pub(crate) fn is_edited(path: &Path) -> Result<bool> {
+pub fn is_edited(path: &Path) -> Result<bool> {
     let is_ours = |card: &str| card.rfind("<!--").is_some_and(|end| signed(&card[..end]) == card);
     Ok(files::find(path)?.is_some_and(|bytes| !std::str::from_utf8(&bytes).is_ok_and(is_ours)))
 }
 
-pub(crate) fn write_card(path: &Path, text: &str) -> Result<()> {
+pub fn write_card(path: &Path, text: &str) -> Result<()> {
     if is_edited(path)? {
         console::warn(format_args!(
             "{} was edited, so its figures are not updated",

@@ -1,6 +1,6 @@
 //! A run's output folder: its checkpoints, where it resumes, and the finished model.
 
-pub(crate) mod card;
+pub mod card;
 pub(crate) mod history;
 pub(crate) mod resume;
 pub(crate) mod store;

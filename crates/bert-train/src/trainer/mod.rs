@@ -94,6 +94,10 @@ impl Trainer<'_> {
         let mut has_saved = true;
         while !self.is_over() {
             self.step()?;
+            if self.task.inspects_after(self.state.global_step) {
+                self.read_pending_steps()?;
+                self.task.inspect(&self.model, self.state.global_step);
+            }
             if has_saved {
                 self.delete_old_checkpoints()?;
             }

@@ -18,7 +18,7 @@ pub(super) struct Measure {
 
 pub(super) struct Row {
     pub(super) name: String,
-    /// The model's place on the command line. `None` for random weights.
+    /// The model's place on the command line. `None` for random weights and the linear baseline.
     pub(super) model: Option<usize>,
     /// One for each measure.
     pub(super) figures: Vec<Option<Figure>>,
@@ -54,11 +54,11 @@ impl Grid {
             Measure { name: name.clone(), unit: report.metric.name, baseline }
         }));
         let figures = |results: &Results| {
-            let text = results.bits_per_byte.map(|own| Figure::exact(own, format!("{own:.3}")));
-            let pairs = results.pair_accuracy.map(|own| Figure::exact(own, points(own)));
+            let text = results.bits_per_byte.map(|score| Figure::exact(score, format!("{score:.3}")));
+            let pairs = results.pair_accuracy.map(|score| Figure::exact(score, points(score)));
             let tasks = results.tasks.values().map(|report| {
-                let own = report.validation;
-                Some(Figure { value: own.mean, deviation: own.deviation, text: report.show(own) })
+                let score = report.validation;
+                Some(Figure { value: score.mean, deviation: score.deviation, text: report.show(score) })
             });
             has_text
                 .then_some(text)
@@ -76,13 +76,22 @@ impl Grid {
                 rows.push(Row { name, model: None, figures: figures(&entry.random_weights) });
             }
         }
+        let tasks = &entries[0].results.tasks;
+        if !tasks.is_empty() {
+            let linear = tasks.values().map(|report| {
+                let score = report.validation.linear_baseline;
+                Some(Figure::exact(score, report.metric.show(score)))
+            });
+            let figures = std::iter::repeat_n(None, measures.len() - tasks.len()).chain(linear).collect();
+            rows.push(Row { name: "linear baseline".into(), model: None, figures });
+        }
         Self { measures, rows }
     }
 
     pub(super) fn text(&self) -> String {
         let line = |name: &str, cells: Vec<String>| [vec![name.into()], cells].concat();
         let show =
-            |figure: &Option<Figure>| figure.as_ref().map_or("-".into(), |own| own.text.clone());
+            |figure: &Option<Figure>| figure.as_ref().map_or("-".into(), |score| score.text.clone());
         let of_measures =
             |cell: &dyn Fn(&Measure) -> String| self.measures.iter().map(cell).collect();
         let mut lines = vec![

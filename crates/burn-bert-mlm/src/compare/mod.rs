@@ -57,7 +57,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pair_columns: PairColumns,
 
-    /// A folder with a folder for each task: files named train* and validation* or dev*, and a
+    /// A folder with a folder for each task: a file named train*, perhaps validation* or dev*, and a
     /// task.toml of `finetune`'s keys where they are needed
     #[arg(long, value_name = "DIR")]
     tasks: Option<PathBuf>,
@@ -143,6 +143,7 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
     let grid = Grid::new(&entries, measures.passages.is_some(), measures.pairs.is_some());
     let mut text = grid.text();
     text.extend(entries.iter().filter_map(best_rates));
+    text.extend(losses_to_linear_baseline(&entries));
     if let Some(output) = &mut output {
         let rows = grid.rows.iter().filter(|row| row.model.is_some());
         let curves = Vec::from_iter(rows.zip(logs).filter_map(|(row, log)| Some((row, log?))));
@@ -178,6 +179,14 @@ fn best_rates(entry: &Entry) -> Option<String> {
     (!rates.is_empty()).then(|| format!("{}\n", console::escape(&line)))
 }
 
+/// A line with the tasks on which no model beats the linear baseline, if there are any.
+fn losses_to_linear_baseline(entries: &[Entry]) -> Option<String> {
+    let is_lost = |task: &&String| !entries.iter().any(|entry| entry.results.tasks[*task].beats_linear_baseline());
+    let lost = Vec::from_iter(entries[0].results.tasks.keys().filter(is_lost).map(String::as_str));
+    let line = format!("no model beats the linear baseline on {}. {}", lost.join(", "), finetuning::IF_LINEAR_WINS);
+    (!lost.is_empty()).then(|| format!("{}\n", console::escape(&line)))
+}
+
 fn claim(dir: &Path) -> Result<OutputDir> {
     let mut output = OutputDir::claim(dir, Format::COMPARISON)?;
     let names = [PICTURE, FINETUNING, Format::COMPARISON.manifest];
@@ -197,7 +206,7 @@ fn training_log(model: &Checkpoint) -> Result<Option<Curves>> {
     Ok(files::find_json::<State>(&path)?.as_ref().map(Curves::of))
 }
 
-/// Models of one shape and tokenizer share their random twin.
+/// Models of one shape and tokenizer share one model with random weights.
 fn shape_of(model: &Checkpoint) -> Digest {
     let mut config = model.config.clone();
     config.other.clear();
@@ -219,17 +228,17 @@ fn measure_all(
     let shapes = Vec::from_iter(models.iter().map(shape_of));
     let first_of_shape =
         |index: usize| shapes.iter().position(|shape| *shape == shapes[index]).unwrap_or(index);
-    // Keyed by the model's index, and by whether it is that model's random twin.
+    // Keyed by the model's index, and by whether its weights are random.
     let mut results = BTreeMap::new();
     for index in 0..models.len() {
         results.insert((index, false), Results::default());
         results.insert((first_of_shape(index), true), Results::default());
     }
     // Finetuning takes over the signals, so all scoring comes before it.
-    for (key, own) in &mut results {
-        measures.score(&start_of(key), own, hardware)?;
+    for (key, of_model) in &mut results {
+        measures.score(&start_of(key), of_model, hardware)?;
     }
-    for (key, own) in &mut results {
+    for (key, of_model) in &mut results {
         for task in &measures.tasks {
             let start = start_of(key);
             console::note(format_args!("{start}: {}", task.name));
@@ -244,7 +253,7 @@ fn measure_all(
                 };
                 sweep.run(&destination, hardware)
             })?;
-            own.tasks.insert(task.name.clone(), report);
+            of_model.tasks.insert(task.name.clone(), report);
         }
     }
     let entry = |(index, model): (usize, &Checkpoint)| Entry {

@@ -95,7 +95,7 @@ fn draw_bars(panel: &Area, grid: &Grid, column: usize) -> Drawn {
 }
 
 fn draw_curves(area: &Area, curves: &[(&Row, Curves)]) -> Drawn {
-    let points = || curves.iter().flat_map(|(_, own)| own.training.iter().chain(&own.held_out));
+    let points = || curves.iter().flat_map(|(_, logged)| logged.training.iter().chain(&logged.held_out));
     let tokens = points().map(|point| point.0).fold(1.0, f64::max);
     let top = points().map(|point| point.1).fold(0.1, f64::max);
     let bottom = points().map(|point| point.1).fold(top, f64::min);
@@ -117,13 +117,13 @@ fn draw_curves(area: &Area, curves: &[(&Row, Curves)]) -> Drawn {
         .x_desc("million tokens")
         .y_desc("loss per token")
         .draw()?;
-    for (row, own) in curves {
+    for (row, logged) in curves {
         let style = colour(row).filled().stroke_width(2);
         chart
-            .draw_series(LineSeries::new(own.training.iter().copied(), style))?
+            .draw_series(LineSeries::new(logged.training.iter().copied(), style))?
             .label(short_name(row))
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
-        chart.draw_series(own.held_out.iter().map(|&point| Circle::new(point, 4, style)))?;
+        chart.draw_series(logged.held_out.iter().map(|&point| Circle::new(point, 4, style)))?;
     }
     let mut legend = chart.configure_series_labels();
     Ok(legend.position(SeriesLabelPosition::UpperRight).label_font(FONT).draw()?)

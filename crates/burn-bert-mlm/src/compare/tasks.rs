@@ -51,7 +51,7 @@ fn find_file(dir: &Path, keys: &Recipe, key: &str, starts: &[&str]) -> Result<Op
     Ok(found.pop().cloned())
 }
 
-/// `None` if the folder lacks a file to train on or one to validate on.
+/// `None` if the folder lacks a file to train on.
 fn read_task(dir: &Path, shared_flags: &[OsString]) -> Result<Option<TaskFolder>> {
     let path = dir.join(KEYS_FILE);
     let keys = if files::exists(&path)? { Recipe::read_keys(&path)? } else { Recipe::empty() };
@@ -68,18 +68,18 @@ fn read_task(dir: &Path, shared_flags: &[OsString]) -> Result<Option<TaskFolder>
                 argument.push(file);
                 arguments.push(argument);
             }
-            None if starts.is_empty() => {}
+            None if key != "train-file" => {}
             None => return Ok(None),
         }
     }
     let flags = keys.parse(&arguments)?;
-    let data = with_keys_in(dir, || Data::read(&flags))?;
+    let data = with_keys_in(dir, || Data::read(&flags, None))?;
     Ok(Some(TaskFolder { name: name_of(dir), dir: dir.into(), data, flags }))
 }
 
 /// Every task in `dir`, or `dir` itself if it is one. `shared_flags` win over each `task.toml`.
 pub(super) fn read(dir: &Path, shared_flags: &[OsString]) -> Result<Vec<TaskFolder>> {
-    const NEEDED: &str = "a file whose name starts with train, and one with validation or dev";
+    const NEEDED: &str = "a file whose name starts with train";
     if !dir.is_dir() {
         return Err(Error::at(dir, "is not a folder").help("--tasks holds a folder for each task"));
     }
@@ -91,7 +91,7 @@ pub(super) fn read(dir: &Path, shared_flags: &[OsString]) -> Result<Vec<TaskFold
         match read_task(&folder, shared_flags)? {
             Some(task) => tasks.push(task),
             None => console::warn(format_args!(
-                "{} is left out: it needs {NEEDED}, or their names in {KEYS_FILE}",
+                "{} is left out: it needs {NEEDED}, or its name in {KEYS_FILE}",
                 folder.display()
             )),
         }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use toolkit::files::NewFile;
 use toolkit::{Digest, Error, Result, console, files};
 
 /// A first line that is longer than this is not taken for one of ours.
@@ -13,7 +14,9 @@ const MAX_LINE_BYTES: u64 = 16 << 20;
 pub(super) struct Destination<'a> {
     pub(super) path: &'a Path,
     /// Whether a file's first line is one that we write.
-    is_our_first_line: fn(&str) -> bool,
+    is_our_first_line: Box<dyn Fn(&str) -> bool>,
+    /// The results so far, under a temporary name. `None` until the place is known to be free.
+    new: Option<NewFile>,
 }
 
 /// What is in the place of the results.
@@ -29,18 +32,18 @@ impl<'a> Destination<'a> {
     pub(super) fn new(
         path: &'a Path,
         input: Option<&Path>,
-        is_our_first_line: fn(&str) -> bool,
+        is_our_first_line: Box<dyn Fn(&str) -> bool>,
     ) -> Result<Self> {
         let real = path.canonicalize().ok();
         if real.is_some() && real == input.and_then(|input| input.canonicalize().ok()) {
             return Err(Error::at(path, "is the input too").help("choose another --output"));
         }
-        let destination = Self { path, is_our_first_line };
+        let destination = Self { path, is_our_first_line, new: None };
         destination.occupant()?;
         if let Some(folder) = path.parent().filter(|folder| *folder != Path::new("")) {
             files::create_folder(folder)?;
         }
-        Ok(destination)
+        Ok(Self { new: Some(NewFile::create(path)?), ..destination })
     }
 
     fn hash_file(&self) -> PathBuf {
@@ -74,10 +77,16 @@ impl<'a> Destination<'a> {
         Ok(String::from_utf8_lossy(&line).trim_end().into())
     }
 
-    pub(super) fn write(&self, bytes: &[u8]) -> Result<()> {
+    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.new.as_mut().map_or(Ok(()), |new| new.append(bytes))
+    }
+
+    pub(super) fn finish(mut self) -> Result<()> {
+        let Some(mut new) = self.new.take() else { return Ok(()) };
+        new.write_out()?;
         // Someone may have edited the file while the model ran.
         if matches!(self.occupant()?, Occupant::Results)
-            && !Digest::of(bytes).describes(self.path)?
+            && !Digest::of_file(&files::temporary_name(self.path))?.describes(self.path)?
         {
             let aside = files::set_aside(self.path, "changed")?;
             console::warn(format_args!(
@@ -86,6 +95,6 @@ impl<'a> Destination<'a> {
                 aside.display()
             ));
         }
-        files::write_json(&self.hash_file(), &files::write(self.path, bytes)?).map(drop)
+        files::write_json(&self.hash_file(), &new.finish()?).map(drop)
     }
 }

@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use bert_infer::Spacing;
-use bert_tasks::labelled::Record;
-use bert_tasks::tagging::spans;
+use bert_infer::{Checkpoint, Spacing};
+use bert_model::StockHead;
+use bert_tasks::tagging::spans::Scheme;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokenizer::WordFinder;
+use tokenizer::{Kind, WordFinder, split_words, with_spaces};
 use toolkit::Result;
 
-use super::{Classifier, Prediction};
+use super::Prediction;
+use super::classifier::{Classifier, Scored};
+use super::input::Item;
 
 /// A word, or a span of words.
 #[derive(Serialize, JsonSchema)]
@@ -40,12 +42,12 @@ impl Sentence {
     }
 
     /// The words, with one of `answers` each.
-    fn tagged<'a>(&self, answers: impl Iterator<Item = (&'a str, f32)>) -> Vec<Tagged> {
+    fn tagged(&self, answers: impl Iterator<Item = Scored>) -> Vec<Tagged> {
         let starts = Vec::from_iter(self.text.char_indices().map(|(at, _)| at));
         let characters_before = |byte: usize| starts.partition_point(|&start| start < byte);
-        let tagged = self.words.iter().zip(answers).map(|(word, (label, score))| Tagged {
+        let tagged = self.words.iter().zip(answers).map(|(word, Scored { label, score })| Tagged {
             text: self.text[word.clone()].into(),
-            label: label.into(),
+            label,
             score,
             start: characters_before(word.start),
             end: characters_before(word.end),
@@ -53,8 +55,8 @@ impl Sentence {
         tagged.collect()
     }
 
-    fn entities(&self, tagged: &[Tagged]) -> Vec<Tagged> {
-        let spans = spans::spans(tagged.iter().map(|word| word.label.as_str()));
+    fn entities(&self, tagged: &[Tagged], scheme: Scheme) -> Vec<Tagged> {
+        let spans = scheme.spans(tagged.iter().map(|word| word.label.as_str()));
         let entities = spans.into_iter().map(|span| {
             let (first, last) = (span.words.start, span.words.end - 1);
             let words = &tagged[span.words];
@@ -70,41 +72,49 @@ impl Sentence {
     }
 }
 
-/// Unless the records are lists of words, the model's tokenizer says what a word is.
-pub(super) fn tag(
-    mut records: Vec<Record>,
-    has_words: bool,
-    classifier: &Classifier,
-) -> Result<Vec<Prediction>> {
-    let finder = (!has_words).then(|| WordFinder::new(&classifier.checkpoint.tokenizer));
-    let finder = finder.transpose()?;
-    let mut sentences = Vec::new();
-    for record in &mut records {
-        let Some(finder) = &finder else {
-            sentences.push(Sentence::joining(&record.texts));
-            continue;
-        };
-        let text = record.texts.remove(0);
-        let words = finder.find(&text)?;
-        let with_space = |word: &Range<usize>| {
-            word.start - usize::from(text[..word.start].ends_with(' '))..word.end
-        };
-        record.texts = words.iter().map(|word| text[with_space(word)].into()).collect();
-        sentences.push(Sentence { text, words });
+pub(super) struct Tagger {
+    /// `None` where the tokenizer's words will not do: SentencePiece's end only at spaces, so that `Oslo,`
+    /// and a Chinese sentence are one each, and a model that learnt from offsets was given other words.
+    finder: Option<WordFinder>,
+    scheme: Option<Scheme>,
+}
+
+impl Tagger {
+    pub(super) fn new(checkpoint: &Checkpoint, head: &StockHead, has_offsets: bool) -> Result<Self> {
+        let has_own_words = !has_offsets && checkpoint.tokenizer.kind() != Kind::SentencePiece;
+        Ok(Self {
+            finder: has_own_words.then(|| WordFinder::new(&checkpoint.tokenizer)).transpose()?,
+            scheme: Scheme::of(&head.labels),
+        })
     }
-    let spacing = if has_words { Spacing::Bare } else { Spacing::AsWritten };
-    let mut answers =
-        classifier.answers(&classifier.sequences(&records, Some(spacing))?)?.into_iter();
-    let has_spans = spans::are_span_tags(&classifier.head.labels);
-    let predictions = records.iter().zip(sentences).map(|(record, sentence)| {
-        let words = sentence.tagged(&mut answers);
-        Prediction {
-            line: record.place,
-            entities: has_spans.then(|| sentence.entities(&words)),
-            words: Some(words),
-            text: sentence.text,
-            ..Prediction::default()
+
+    fn sentence(&self, item: &Item) -> Result<Sentence> {
+        if item.has_words {
+            return Ok(Sentence::joining(&item.texts));
         }
-    });
-    Ok(predictions.collect())
+        let text = item.texts[0].clone();
+        let words = match &self.finder {
+            Some(finder) => finder.find(&text)?,
+            None => split_words(&text),
+        };
+        Ok(Sentence { text, words })
+    }
+
+    pub(super) fn tag(&self, items: &[Item], classifier: &mut Classifier) -> Result<Vec<Prediction>> {
+        let sentences = items.iter().map(|item| self.sentence(item)).collect::<Result<Vec<_>>>()?;
+        let words = Vec::from_iter(sentences.iter().map(|sentence| with_spaces(&sentence.text, &sentence.words)));
+        let sequences = classifier.sequences(words.iter().map(Vec::as_slice), Some(Spacing::AsWritten))?;
+        let mut answers = classifier.answers(&sequences, |_| 1)?.into_iter().flatten();
+        let predictions = items.iter().zip(sentences).map(|(item, sentence)| {
+            let words = sentence.tagged(&mut answers);
+            Prediction {
+                line: item.place,
+                entities: self.scheme.map(|scheme| sentence.entities(&words, scheme)),
+                words: Some(words),
+                text: sentence.text,
+                ..Prediction::default()
+            }
+        });
+        Ok(predictions.collect())
+    }
 }

@@ -106,38 +106,39 @@ impl PairColumns {
     }
 
     /// The good sentence's, the bad one's and, if there is one, the group's.
-    fn find(&self, sheet: &RowFile) -> Result<Vec<usize>> {
+    fn find(&self, file: &RowFile) -> Result<Vec<usize>> {
         const FLAG: &str = "pair-columns";
         let mut found = match &self.pair_columns[..] {
-            [] => columns::first_pair(sheet, &PAIR_NAMES)?.ok_or_else(|| {
-                columns::missing(sheet, "no columns are named as a good and a bad sentence", FLAG)
+            [] => columns::first_pair(file, &PAIR_NAMES)?.ok_or_else(|| {
+                columns::missing(file, "no columns are named as a good and a bad sentence", FLAG)
             })?,
             [good, bad] => {
-                vec![columns::given(sheet, good, FLAG)?, columns::given(sheet, bad, FLAG)?]
+                vec![columns::given(file, good, FLAG)?, columns::given(file, bad, FLAG)?]
             }
             _ => return Err(Error::new("--pair-columns takes two columns: GOOD,BAD")),
         };
         found.extend(match &self.group_column {
-            Some(column) => Some(columns::given(sheet, column, "group-column")?),
-            None => columns::first_of(sheet, &GROUP_NAMES)?,
+            Some(column) => Some(columns::given(file, column, "group-column")?),
+            None => columns::first_of(file, &GROUP_NAMES)?,
         });
-        columns::require_distinct(sheet, &found, FLAG)?;
+        columns::require_distinct(file, &found, FLAG)?;
         Ok(found)
     }
 }
 
 impl Pairs {
     pub(crate) fn read(path: &Path, wanted: &PairColumns, reading: &RowReading) -> Result<Self> {
-        let sheet = RowFile::open(path, reading, &wanted.expected())?;
-        let columns = wanted.find(&sheet)?;
-        let pairs = sheet.read(&columns, |row| {
+        let file = RowFile::open(path, reading, &wanted.expected())?;
+        let columns = wanted.find(&file)?;
+        let pairs = file.read(&columns, |row| {
             let mut texts = row.cells.into_iter().map(|cell| match cell {
                 Cell::Text(text) => text.trim().to_owned(),
                 Cell::List(items) => items.join(" "),
+                Cell::Nested(_) => String::new(),
             });
             let sentences = [texts.next(), texts.next()].map(Option::unwrap_or_default);
             if sentences.iter().any(String::is_empty) {
-                let error = Error::at(path, "a sentence of this pair is empty").line(row.place);
+                let error = Error::at(path, "a sentence of this pair is empty, or is no text").line(row.place);
                 return Err(error.help("fill it in, or drop such rows with --skip-invalid"));
             }
             Ok(Pair { line: row.place, sentences, group: texts.next() })

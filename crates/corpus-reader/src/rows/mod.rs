@@ -113,7 +113,7 @@ impl RowFile {
         if is_pipe && expected.content != Content::Unlabelled {
             return Err(Error::at(path, "is a pipe or a device").help("save the rows to a file"));
         }
-        crate::walk::require_finished(path)?;
+        toolkit::require_finished(path)?;
         let source = Source::new(0, path.into(), None)?;
         let (header, reader) = open::reader(&source, is_pipe, flags, expected)?;
         Ok(Self { header, source, is_pipe, skipping: flags.skipping(), reader })

@@ -1,0 +1,74 @@
+//! The linear baseline on a task's files. Its answers are tuned and scored as the encoder's are.
+
+use std::time::Instant;
+
+use bert_train::{EvalMetric, Label};
+use linear_baseline::{Features, Loss};
+use toolkit::console::{self, count};
+
+use super::data::Data;
+use super::selection::Selection;
+use crate::labelled::{Answer, Record, RecordFile};
+
+/// The features take about 20 times the size of their text, so a larger file is sampled.
+const MAX_TRAINING_BYTES: usize = 50_000_000;
+
+/// Its scores on the held-out files.
+#[derive(Clone, Copy)]
+pub(super) struct Baseline {
+    pub(super) validation: f64,
+    pub(super) test: Option<f64>,
+}
+
+impl Baseline {
+    pub(super) fn train(data: &Data) -> Self {
+        let started = Instant::now();
+        let (task, validation) = (&*data.task, &data.validation.file);
+        let sample = sample_of(&data.train);
+        let train = sample.as_ref().unwrap_or(&data.train);
+        let test = data.test.as_ref().map(|test| &test.file);
+        let records = [train, validation].into_iter().chain(test).flat_map(|file| &file.records);
+        let records = Vec::from_iter(records.map(|record| &record.texts[..]));
+        let features = if train.has_words() { Features::of_words } else { Features::of_texts };
+        let mut answers = answers(&features(&records, train.records.len()), train, data);
+
+        let test_answers = answers.split_off(validation.targets());
+        let selection = Selection::among(&[&answers], validation, task);
+        let test = test.map(|file| task.scores(&file.answered(&selection.shift(&test_answers))).score);
+        let metric = task.metric();
+        console::note(format_args!(
+            "linear baseline: {} {}, in {:.3} s{}",
+            metric.name,
+            metric.show(selection.score),
+            started.elapsed().as_secs_f64(),
+            sample.map(|rows| format!(", from {} of the rows", count(rows.records.len()))).unwrap_or_default()
+        ));
+        Self { validation: selection.score, test }
+    }
+}
+
+/// `None` if all of the file is within the limit.
+fn sample_of(train: &RecordFile) -> Option<RecordFile> {
+    let bytes: usize = train.records.iter().flat_map(|record| &record.texts).map(String::len).sum();
+    let step = bytes.div_ceil(MAX_TRAINING_BYTES);
+    (step > 1).then(|| train.with_records(train.records.iter().step_by(step).map(Record::clone).collect()))
+}
+
+fn answers(features: &Features, train: &RecordFile, data: &Data) -> Vec<Answer> {
+    let labels = data.task.training_labels(train);
+    let objective = data.task.objective();
+    let outputs = objective.head().classifier.as_ref().map_or(0, |classifier| classifier.outputs);
+    if !data.task.needs_all_outputs() {
+        let classes = features.predict_classes(&Vec::from_iter(labels.iter().map(Label::class)), outputs);
+        return classes.into_iter().map(Answer::Class).collect();
+    }
+    let is_regression = matches!(objective.metric(), EvalMetric::Correlation);
+    let sign = |is_positive: bool| if is_positive { 1.0 } else { -1.0 };
+    let target = |row: usize, output: usize| match &labels[row] {
+        Label::Class(class) => sign(*class as usize == output),
+        Label::Values(values) if is_regression => values[output],
+        Label::Values(values) => sign(values[output] > 0.0),
+    };
+    let loss = if is_regression { Loss::Squared } else { Loss::SquaredHinge };
+    features.predict(outputs, loss, target).into_iter().map(Answer::Outputs).collect()
+}

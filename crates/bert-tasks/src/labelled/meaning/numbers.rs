@@ -1,0 +1,57 @@
+//! Labels that are written with digits: values, classes with numbers, or codes.
+
+use corpus_reader::number;
+use toolkit::{Error, Result};
+
+use crate::labelled::RecordFile;
+
+const UNITS: [char; 4] = ['%', '$', '€', '£'];
+/// The names of columns whose numbers are never amounts.
+const CODE_COLUMNS: [&str; 6] = ["class", "category", "intent", "code", "section", "topic"];
+
+/// `12.4%` is 12.4.
+pub(super) fn without_unit(label: &str) -> &str {
+    label.trim_matches(UNITS).trim()
+}
+
+/// A whole number that was saved as a float, such as `1.0` or `1.00`, is that number. Even a literal label
+/// loses pandas's `.0`.
+pub(super) fn without_zero_decimals(label: &str, is_literal: bool) -> &str {
+    let is_whole = |(whole, zeros): &(&str, &str)| {
+        whole.parse::<i64>().is_ok() && (*zeros == "0" || (!is_literal && zeros.starts_with('0') && zeros.trim_matches('0').is_empty()))
+    };
+    label.split_once('.').filter(is_whole).map_or(label, |(whole, _)| whole)
+}
+
+/// Whether labels such as `1.2` and `1.10` name classes. No program that writes numbers pads some
+/// fractions and not others, and codes repeat.
+pub(super) fn are_codes(train: &RecordFile) -> bool {
+    let counts = train.label_counts();
+    let fractions = counts.keys().filter_map(|label| Some(label.split_once('.')?.1));
+    let fractions = Vec::from_iter(fractions.filter(|digits| digits.parse::<u32>().is_ok_and(|value| value > 0)));
+    let is_padded_unevenly = fractions.iter().any(|digits| digits.ends_with('0'))
+        && fractions.iter().any(|digits| digits.len() != fractions[0].len());
+    let column = train.columns.last().map(|name| name.to_lowercase()).unwrap_or_default();
+    let has_code_column = !fractions.is_empty() && CODE_COLUMNS.contains(&column.as_str());
+    let has_parts = counts.keys().any(|label| label.split('.').filter(|part| part.parse::<u32>().is_ok()).count() > 2);
+    (is_padded_unevenly || has_code_column || has_parts) && 2 * counts.len() <= train.records.len()
+}
+
+/// Whether the labels are amounts, and not classes.
+pub(super) fn are_values(train: &RecordFile) -> Result<bool> {
+    let rows = train.records.len();
+    let value = |label| number(if train.is_literal { label } else { without_unit(label) });
+    let numbers = Vec::from_iter(train.labels().filter_map(|(label, _)| value(label)));
+    if 2 * numbers.len() <= rows {
+        return Ok(false);
+    }
+    let counts = train.label_counts();
+    if numbers.iter().any(|number| number.fract() != 0.0) || counts.keys().all(|label| label.contains(UNITS)) {
+        return Ok(true);
+    }
+    if counts.len() > 20 && 4 * counts.len() > rows {
+        let cause = "the task is not clear: the labels are whole numbers of which few repeat";
+        return Err(Error::at(&train.path, cause).help("give --task classification or --task regression"));
+    }
+    Ok(false)
+}
