@@ -9,7 +9,18 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bench import cleaning, counts, downstream, loading, quality, race, ranks, text, training
+from bench import (
+    cleaning,
+    counts,
+    downstream,
+    labels,
+    loading,
+    quality,
+    race,
+    ranks,
+    text,
+    training,
+)
 from bench.commands import BIN
 from bench.corpus import NoDataError
 from bench.first_run import first_run
@@ -30,6 +41,8 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "quality": quality.quality,
     "race": race.race,
     "finetune": downstream.finetune,
+    "baseline": labels.baseline,
+    "multi-label": labels.multi_label,
     "pairs": downstream.pairs,
 }
 

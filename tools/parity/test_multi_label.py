@@ -57,7 +57,9 @@ def finetune(folder, **flags):
     return report, model
 
 
-def test_ten_steps(vocab, tmp_path):
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_ten_steps(vocab, tmp_path, is_plain):
+    """By default a row weighs the fourth root of the odds against a label that it has."""
     start = tmp_path / "start"
     random_model(vocab, start)
     model = AutoModelForSequenceClassification.from_pretrained(
@@ -67,12 +69,18 @@ def test_ten_steps(vocab, tmp_path):
     model.save_pretrained(start)
     tokenizer, train = AutoTokenizer.from_pretrained(start), write(tmp_path, "train", 57)
     write(tmp_path, "validation", 60)
-    _, ours = finetune(tmp_path, no_shuffle=True, logging_steps=1, num_train_epochs=1)
+    _, ours = finetune(
+        tmp_path, no_shuffle=True, logging_steps=1, num_train_epochs=1, no_balancing=is_plain
+    )
+    shares = (batch(tokenizer, train, LABELS)["labels"].sum(0) + 0.5) / (len(train) + 1)
+    weighted = torch.nn.BCEWithLogitsLoss(pos_weight=((1 / shares - 1) ** 0.25).clamp(min=1))
 
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0)
     schedule, losses, norms = get_scheduler("linear", optimizer, 1, 10), [], []
     for first in range(0, 57, 6):
-        loss = model(**batch(tokenizer, train[first : first + 6], LABELS)).loss
+        inputs = batch(tokenizer, train[first : first + 6], LABELS)
+        output = model(**inputs)
+        loss = output.loss if is_plain else weighted(output.logits, inputs["labels"])
         loss.backward()
         losses.append(loss.item())
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
@@ -83,7 +91,10 @@ def test_ten_steps(vocab, tmp_path):
     assert logged(log, "loss") == pytest.approx(losses, abs=1e-4)
     assert logged(log, "grad_norm") == pytest.approx(norms, rel=1e-3)
     inputs = batch(tokenizer, train, LABELS)
-    torch.testing.assert_close(ours(**inputs).logits, model(**inputs).logits, rtol=0, atol=1e-3)
+    # The tuned thresholds move each label's logits alike.
+    moved = ours(**inputs).logits - model(**inputs).logits
+    expected = torch.zeros_like(moved) if is_plain else moved[:1].expand_as(moved)
+    torch.testing.assert_close(moved, expected, rtol=0, atol=1e-3)
 
 
 def test_metrics_and_the_pipelines_answers(vocab, tmp_path):
@@ -110,3 +121,8 @@ def test_metrics_and_the_pipelines_answers(vocab, tmp_path):
     assert [(answer["label"], answer["score"]) for answer in ours] == [
         (answer["label"], pytest.approx(answer["score"], abs=1e-5)) for answer in theirs
     ]
+    ranked = pipeline("text-classification", tmp_path / "ours", top_k=None)(texts)
+    assert [[label["label"] for label in answer["labels"]] for answer in ours] == [
+        [label["label"] for label in labels if label["score"] > 0.5] for labels in ranked
+    ]
+    assert {len(answer["labels"]) for answer in ours} > {1}

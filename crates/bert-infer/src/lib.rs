@@ -42,4 +42,6 @@ pub use crate::device::{DeviceChoice, Hardware};
 pub use crate::micro_batch::{
     HeadTargets, MicroBatch, not_finite, require_finite, tokens_per_batch,
 };
-pub use crate::sequences::{MIN_LENGTH, Sequence, Sequences, Spacing, UnknownTokens, argmax, max_length};
+pub use crate::sequences::{
+    MIN_LENGTH, Sequence, Sequences, Spacing, UnknownTokens, argmax, max_length,
+};

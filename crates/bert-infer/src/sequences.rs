@@ -163,7 +163,13 @@ impl Sequences {
         max_length: usize,
     ) -> Result<Self> {
         let template = tokenizer.pair_template();
-        let mut builder = Builder { tokenizer, encoder: tokenizer.encoder(), max_length, template, unknown: UnknownTokens::default() };
+        let mut builder = Builder {
+            tokenizer,
+            encoder: tokenizer.encoder(),
+            max_length,
+            template,
+            unknown: UnknownTokens::default(),
+        };
         let mut sequences = Self::default();
         for (index, record) in records.into_iter().enumerate() {
             let is_too_long = if let Some(spacing) = words {
@@ -189,7 +195,9 @@ impl Sequences {
         read: impl Fn(&[f32]) -> T,
     ) -> Result<Vec<T>> {
         let mut progress = Progress::new("predicting", 0, self.all.len() as u64);
-        self.predict_with(model, head, read, |done| progress.update(done as u64, || format!("{} sequences", count(done))))
+        self.predict_with(model, head, read, |done| {
+            progress.update(done as u64, || format!("{} sequences", count(done)))
+        })
     }
 
     /// The same, which tells `on_batch` how many sequences are done instead of showing that.

@@ -43,7 +43,13 @@ impl Elementwise {
     pub fn binary_cross_entropy(head: Head) -> Self {
         // `-(y log σ(x) + (1 - y) log(1 - σ(x)))`, in a form that cannot overflow.
         let loss = |x: Tensor<2>, y: Tensor<2>| x.clone() * (y.neg() + 1.0) - log_sigmoid(x);
-        Self { head, outputs: |logits| logits, loss, metric: EvalMetric::Accuracy, positive_weights: None }
+        Self {
+            head,
+            outputs: |logits| logits,
+            loss,
+            metric: EvalMetric::Accuracy,
+            positive_weights: None,
+        }
     }
 
     /// Each output is the predicted number.
@@ -52,7 +58,13 @@ impl Elementwise {
             let errors = outputs - labels;
             errors.clone() * errors
         };
-        Self { head, outputs: |logits| logits, loss, metric: EvalMetric::Correlation, positive_weights: None }
+        Self {
+            head,
+            outputs: |logits| logits,
+            loss,
+            metric: EvalMetric::Correlation,
+            positive_weights: None,
+        }
     }
 
     /// Applies the loss to `outputs(logits)` instead of the logits.
@@ -71,7 +83,11 @@ impl Elementwise {
         let labels = Vec::from_iter(labels.iter().flat_map(Label::values).copied());
         let factors = self.positive_weights.as_ref().map(|weights| {
             let factors = labels.iter().zip(weights.iter().cycle());
-            tensor(factors.map(|(label, weight)| 1.0 + label * (weight - 1.0)).collect(), shape, &device)
+            tensor(
+                factors.map(|(label, weight)| 1.0 + label * (weight - 1.0)).collect(),
+                shape,
+                &device,
+            )
         });
         let losses = (self.loss)(outputs, tensor(labels, shape, &device));
         factors.into_iter().fold(losses, |losses, factors| losses * factors).mean_dim(1)

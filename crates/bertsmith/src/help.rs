@@ -16,7 +16,7 @@ const EXAMPLES: &str = "Examples:
   bertsmith corpus=notes.csv text-column=body prep        a table whose text is in `body`
   bertsmith learning-rate=1e-3 train                      change a setting, and train
   bertsmith train                                         resume, after Ctrl-C or a crash
-  bertsmith finetune train.csv dev.csv                    a classifier, from labelled rows
+  bertsmith finetune train.csv                            a classifier, from labelled rows
   bertsmith predict 'A new text.'                         use the classifier";
 
 const RULES: &str =

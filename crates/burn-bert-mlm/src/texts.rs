@@ -76,7 +76,8 @@ impl Texts {
         Box::new(self.texts.clone().into_iter().map(Ok))
     }
 
-    fn read(&self) -> Result<Vec<String>> {
+    /// All of them at once.
+    pub(crate) fn read(&self) -> Result<Vec<String>> {
         let texts: Vec<_> = self.stream().collect::<Result<_>>()?;
         if texts.iter().all(|text| text.trim().is_empty()) { Err(no_text()) } else { Ok(texts) }
     }
@@ -120,12 +121,17 @@ fn standard_input() -> impl Iterator<Item = Result<String>> + Send {
     let read = |number: u64| -> Result<Vec<String>> {
         let error = |cause: &str| Error::at("standard input", cause).line(number);
         let mut bytes = Vec::new();
-        std::io::stdin().lock().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).at("standard input")?;
+        std::io::stdin()
+            .lock()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut bytes)
+            .at("standard input")?;
         if bytes.len() as u64 == MAX_LINE_BYTES {
             let cause = format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20);
             return Err(error(&cause).help("give one text a line"));
         }
-        let line = String::from_utf8(bytes).map_err(|_| error("not UTF-8 text").help("give the texts in UTF-8"))?;
+        let line = String::from_utf8(bytes)
+            .map_err(|_| error("not UTF-8 text").help("give the texts in UTF-8"))?;
         let line = if number == 1 { line.trim_start_matches('\u{feff}') } else { &line };
         if number == 1 && !line.ends_with('\n') {
             return Ok(line.split_terminator('\r').map(Into::into).collect());

@@ -46,7 +46,8 @@ impl Lines {
         bytes.consume(marked.map_or(0, |(_, length)| length));
         let mut decoded: Box<dyn Read + Send> = Box::new(bytes);
         if encoding != UTF_8 {
-            decoded = Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(decoded));
+            decoded =
+                Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(decoded));
         }
         let reader = BufReader::with_capacity(1 << 16, decoded);
         Ok(Self {
@@ -145,7 +146,8 @@ impl Lines {
     pub(crate) fn read_ahead(&mut self, count: usize) -> Result<()> {
         let mut bytes = 0;
         for index in 0..count {
-            let would_wait = index >= self.ahead.len() && !self.reader.buffer().trim_ascii_start().contains(&b'\n');
+            let would_wait = index >= self.ahead.len()
+                && !self.reader.buffer().trim_ascii_start().contains(&b'\n');
             if self.is_live && index > 0 && would_wait {
                 break;
             }

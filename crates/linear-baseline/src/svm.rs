@@ -32,7 +32,12 @@ impl<T: Fn(usize, usize) -> f32 + Sync> Targets for T {}
 
 impl Features {
     /// Trains on `target(row, output)`, and returns the outputs of each held-out row.
-    pub fn predict(&self, outputs: usize, loss: Loss, target: impl Fn(usize, usize) -> f32 + Sync) -> Vec<Vec<f32>> {
+    pub fn predict(
+        &self,
+        outputs: usize,
+        loss: Loss,
+        target: impl Fn(usize, usize) -> f32 + Sync,
+    ) -> Vec<Vec<f32>> {
         let blocks: Vec<_> = self.blocks(outputs, loss, &target).collect();
         let row = |at: usize| blocks.iter().flat_map(|block| block.row(at)).copied().collect();
         (0..self.held_out.len()).map(row).collect()
@@ -40,17 +45,24 @@ impl Features {
 
     /// Trains each of `count` classes against the rest, and returns the best class of each held-out row.
     pub fn predict_classes(&self, classes: &[u32], count: usize) -> Vec<u32> {
-        let target = |row: usize, class: usize| if classes[row] as usize == class { 1.0 } else { -1.0 };
+        let target =
+            |row: usize, class: usize| if classes[row] as usize == class { 1.0 } else { -1.0 };
         let better = |a: (f32, usize), b: (f32, usize)| if b.0 > a.0 { b } else { a };
         let best_in_blocks = self.blocks(count, Loss::SquaredHinge, &target).map(|block| {
             let best = |at| block.row(at).iter().copied().zip(block.first..).reduce(better);
             Vec::from_iter((0..self.held_out.len()).filter_map(best))
         });
-        let best = best_in_blocks.reduce_with(|a, b| a.into_iter().zip(b).map(|(a, b)| better(a, b)).collect());
+        let best = best_in_blocks
+            .reduce_with(|a, b| a.into_iter().zip(b).map(|(a, b)| better(a, b)).collect());
         best.into_iter().flatten().map(|(_, class)| class as u32).collect()
     }
 
-    fn blocks(&self, outputs: usize, loss: Loss, target: &impl Targets) -> impl IndexedParallelIterator<Item = Block> {
+    fn blocks(
+        &self,
+        outputs: usize,
+        loss: Loss,
+        target: &impl Targets,
+    ) -> impl IndexedParallelIterator<Item = Block> {
         let lanes = if outputs <= 2 * FEW { FEW } else { MANY };
         (0..outputs).into_par_iter().step_by(lanes).map(move |first| {
             let width = lanes.min(outputs - first);
@@ -64,10 +76,16 @@ impl Features {
     }
 
     /// Trains `width` models in the first of `N` lanes.
-    fn fit_and_predict<const N: usize>(&self, width: usize, loss: Loss, target: impl Targets) -> Vec<f32> {
+    fn fit_and_predict<const N: usize>(
+        &self,
+        width: usize,
+        loss: Loss,
+        target: impl Targets,
+    ) -> Vec<f32> {
         let mut model = Model::<N> { weights: vec![[0.0; N]; self.width], biases: [0.0; N] };
         let mut duals = vec![[0.0; N]; self.train.len()];
-        let curvature = |row: &Row| row.iter().map(|(_, value)| value * value).sum::<f32>() + 1.0 + 0.5 / C;
+        let curvature =
+            |row: &Row| row.iter().map(|(_, value)| value * value).sum::<f32>() + 1.0 + 0.5 / C;
         let curvatures = Vec::from_iter(self.train.iter().map(curvature));
         let mut order = Vec::from_iter(0..self.train.len());
         for epoch in 0..MAX_EPOCHS {
@@ -119,7 +137,9 @@ struct Model<const N: usize> {
 
 impl<const N: usize> Model<N> {
     fn outputs(&self, row: &Row) -> [f32; N] {
-        row.iter().fold(self.biases, |sums, &(feature, value)| add_scaled(sums, self.weights[feature as usize], value))
+        row.iter().fold(self.biases, |sums, &(feature, value)| {
+            add_scaled(sums, self.weights[feature as usize], value)
+        })
     }
 
     /// Adds the row, times each lane's step, to that lane's weights.

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::hashing::{Buckets, Hash};
+use crate::hashing::{Hash, number_features};
 use crate::{Features, Row};
 
 const LONGEST_AFFIX: usize = 4;
@@ -42,13 +42,12 @@ impl Features {
     /// A row for each word. The words of the first `train_sentences` are trained on.
     pub fn of_words(sentences: &[&[String]], train_sentences: usize) -> Self {
         let train_rows = sentences[..train_sentences].iter().map(|words| words.len()).sum();
-        let buckets = Buckets::for_bytes(8 * train_rows);
-        let rows = sentences.par_iter().flat_map_iter(|words| rows_of(words, buckets)).collect();
-        buckets.compact(rows, train_rows, |_, _| {})
+        let rows = sentences.par_iter().flat_map_iter(|words| rows_of(words)).collect();
+        number_features(rows, train_rows, |_, _| {})
     }
 }
 
-fn rows_of(words: &[String], buckets: Buckets) -> Vec<Row> {
+fn rows_of(words: &[String]) -> Vec<Row> {
     let padded = ["", ""].into_iter().chain(words.iter().map(String::as_str)).chain(["", ""]);
     let padded = Vec::from_iter(padded.map(Word::new));
     let row = |window: &[Word]| {
@@ -62,14 +61,18 @@ fn rows_of(words: &[String], buckets: Buckets) -> Vec<Row> {
             [before.suffix(3), &[]],
             [after.suffix(3), &[]],
         ];
-        features.extend(window.iter().flat_map(|word| [[&word.lowercase[..], &[]], [&word.shape, &[]]]));
+        features.extend(
+            window.iter().flat_map(|word| [[&word.lowercase[..], &[]], [&word.shape, &[]]]),
+        );
         for length in 1..=LONGEST_AFFIX {
             features.extend([[word.prefix(length), &[]], [word.suffix(length), &[]]]);
         }
         let hashes = features.into_iter().zip(0..).map(|(parts, kind)| {
-            parts.into_iter().fold(Hash::of_kind(kind), |hash, part| hash.add_text(part.iter().copied()))
+            parts
+                .into_iter()
+                .fold(Hash::of_kind(kind), |hash, part| hash.add_text(part.iter().copied()))
         });
-        hashes.map(|hash| (buckets.of(hash), VALUE)).collect()
+        hashes.map(|hash| (hash.id(), VALUE)).collect()
     };
     padded.windows(5).map(row).collect()
 }

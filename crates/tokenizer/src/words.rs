@@ -61,7 +61,13 @@ impl WordFinder {
 pub fn split_words(text: &str) -> Vec<Range<usize>> {
     use Script::{Han, Hiragana, Katakana, Khmer, Lao, Myanmar, Thai};
     let stands_alone = |c: char| {
-        is_punctuation(c) || (!c.is_ascii() && (c.is_symbol_other() || matches!(c.script(), Han | Hiragana | Katakana | Khmer | Lao | Myanmar | Thai)))
+        is_punctuation(c)
+            || (!c.is_ascii()
+                && (c.is_symbol_other()
+                    || matches!(
+                        c.script(),
+                        Han | Hiragana | Katakana | Khmer | Lao | Myanmar | Thai
+                    )))
     };
     let mut words: Vec<Range<usize>> = Vec::new();
     let mut is_open = false;

@@ -96,7 +96,9 @@ pub fn print(line: &str) -> Result<bool> {
 /// Characters that show as nothing or as a plain space, or that steer a terminal.
 fn is_invisible(c: char) -> bool {
     // XML, and so SVG, cannot hold the last two.
-    c.is_control() || (!c.is_ascii() && (c.is_whitespace() || c.is_other_format() || matches!(c, '\u{fffe}' | '\u{ffff}')))
+    c.is_control()
+        || (!c.is_ascii()
+            && (c.is_whitespace() || c.is_other_format() || matches!(c, '\u{fffe}' | '\u{ffff}')))
 }
 
 /// Spells invisible and control characters as `<U+001B>`. So it does with the marks by which a CI

@@ -107,7 +107,12 @@ pub fn differences<S: Serialize, C>(
     let inputs = names.into_iter().filter_map(|name| {
         let [old, new] = [stored, wanted]
             .map(|run| Vec::from_iter(run.inputs.iter().filter(|input| input.name == *name)));
-        (old != new).then(|| format!("{name} has changed"))
+        let change = match (&old[..], &new[..]) {
+            ([], _) => "is a new input",
+            (_, []) => "is no longer an input",
+            _ => "has changed",
+        };
+        (old != new).then(|| format!("{name} {change}"))
     });
     settings.into_iter().chain(inputs).collect()
 }

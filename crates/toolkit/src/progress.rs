@@ -25,7 +25,11 @@ impl Progress {
     pub fn new(label: &'static str, done: u64, total: u64) -> Self {
         let bar = (!console::is_quiet() && std::io::stderr().is_terminal()).then(|| {
             // On one line, 80 columns would cut off the end of a training run's details.
-            let template = if total > 0 { "{bar:20} {percent:>3}% {prefix}\n{wide_msg}" } else { "{prefix}: {wide_msg}" };
+            let template = if total > 0 {
+                "{bar:20} {percent:>3}% {prefix}\n{wide_msg}"
+            } else {
+                "{prefix}: {wide_msg}"
+            };
             let style = ProgressStyle::with_template(template);
             let bar = ProgressBar::new(total).with_style(style.expect("a valid template"));
             console::BARS.add(bar.with_prefix(label))

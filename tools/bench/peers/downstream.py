@@ -1,8 +1,6 @@
 """Finetuning with `Trainer`, and pseudo-log-likelihoods with PyTorch."""
 
-import csv
 import json
-import lzma
 import tempfile
 import time
 from itertools import groupby
@@ -12,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from seqeval.metrics import f1_score
-from sklearn.metrics import accuracy_score
+from sklearn import metrics
 from transformers import (
     AutoModelForMaskedLM,
     AutoModelForSequenceClassification,
@@ -25,23 +23,9 @@ from transformers import (
     set_seed,
 )
 
+from bench.peers.rows import read
+
 TOKENS_PER_BATCH = 2048
-
-
-def read(path: str) -> list[tuple[Any, Any]]:
-    """Each text and its label from TSV, or each sentence's words and tags from CoNLL."""
-    with (lzma.open if path.endswith(".xz") else open)(path, "rt", encoding="utf8") as file:
-        rows = list(csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    if path.endswith(".tsv"):
-        return [(text, label) for text, label in rows[1:]]
-    sentences: list[tuple[Any, Any]] = []
-    for has_text, lines in groupby(rows, key=any):
-        words = list(lines)
-        if ".conllu" in path:
-            words = [[line[1], line[3]] for line in words if has_text and line[0].isdigit()]
-        if has_text:
-            sentences.append(([word for word, _ in words], [tag for _, tag in words]))
-    return sentences
 
 
 def tagged(tokenizer: Any, words: list[str], classes: list[int]) -> dict[str, Any]:
@@ -63,12 +47,16 @@ def finetune(
     tokenizer = AutoTokenizer.from_pretrained(name)
     train, validation = read(train_file), read(validation_file)
     has_words = isinstance(train[0][0], list)
-    labels = sorted({one for _, own in train for one in (own if has_words else [own])})
+    has_sets = isinstance(train[0][1], frozenset)
+    labels = sorted(
+        {one for _, label in train for one in (label if has_words or has_sets else [label])}
+    )
 
     def encode(text: Any, label: Any) -> dict[str, Any]:
         if has_words:
             return tagged(tokenizer, text, [labels.index(tag) for tag in label])
-        return {**tokenizer(text, truncation=True, max_length=512), "labels": labels.index(label)}
+        answer = [float(one in label) for one in labels] if has_sets else labels.index(label)
+        return {**tokenizer(text, truncation=True, max_length=512), "labels": answer}
 
     train_rows, validation_rows = ([encode(*row) for row in rows] for rows in (train, validation))
     kind = AutoModelForTokenClassification if has_words else AutoModelForSequenceClassification
@@ -95,14 +83,22 @@ def finetune(
         output = trainer.predict(validation_rows)
     seconds = time.perf_counter() - started
 
+    if has_sets:
+        micro, macro = (
+            metrics.f1_score(
+                output.label_ids, output.predictions > 0, average=average, zero_division=0
+            )
+            for average in ("micro", "macro")
+        )
+        return {"score": micro, "macro_f1": macro, "seconds": seconds}
     names, expected = np.array(labels), [label for _, label in validation]
     predicted = names[output.predictions.argmax(-1)]
     if not has_words:
-        return {"score": accuracy_score(expected, predicted), "seconds": seconds}
+        return {"score": metrics.accuracy_score(expected, predicted), "seconds": seconds}
     tags = [list(row[own != -100]) for row, own in zip(predicted, output.label_ids, strict=True)]
     if "O" in labels:
         return {"score": f1_score(expected, tags), "seconds": seconds}
-    return {"score": accuracy_score(sum(expected, []), sum(tags, [])), "seconds": seconds}
+    return {"score": metrics.accuracy_score(sum(expected, []), sum(tags, [])), "seconds": seconds}
 
 
 def log_likelihoods(model: Any, tokenizer: Any, texts: list[str], word_l2r: bool) -> list[float]:

@@ -61,7 +61,12 @@ impl Model {
         for slot in self.network.layers_of(head).classifier_slots() {
             let is_bias = self.network.parameters.in_slot(slot).0.role == Role::Bias;
             let shifts = if is_bias { shifts } else { &[0.0] }.iter().cycle();
-            let values = self.weights.read(slot).into_iter().zip(shifts).map(|(value, shift)| value * scale + shift);
+            let values = self
+                .weights
+                .read(slot)
+                .into_iter()
+                .zip(shifts)
+                .map(|(value, shift)| value * scale + shift);
             self.weights.write(slot, &Vec::from_iter(values));
         }
     }

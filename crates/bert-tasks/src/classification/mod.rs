@@ -49,7 +49,9 @@ impl Classification {
     }
 
     fn scores_with(&self, rows: &[Answered], offsets: Option<&[f32]>) -> Scores {
-        Scores::of_classes(rows.iter().map(|row| (row.labels[0].as_str(), self.classes.label(&row.answers[0].shifted(offsets)))))
+        Scores::of_classes(rows.iter().map(|row| {
+            (row.labels[0].as_str(), self.classes.label(&row.answers[0].shifted(offsets)))
+        }))
     }
 
     /// A reranker's one logit `z` becomes `-z/2` and `z/2`, whose softmax is its sigmoid.

@@ -11,11 +11,13 @@ use crate::labelled::{LabelForm, LabelShape};
 use crate::regression;
 
 pub(super) fn text(report: &Report, data: &Data, start: &Checkpoint) -> String {
-    let base_model = start.repository.hub_commit().map(|(id, _)| format!("base_model: {}\n", json!(id)));
+    let base_model =
+        start.repository.hub_commit().map(|(id, _)| format!("base_model: {}\n", json!(id)));
     let files = [("Validation", Some(report.validation)), ("Test", report.test)];
     let rows = files.into_iter().filter_map(|(file, summary)| {
         let [score, linear, guessing] =
-            [summary?.score, summary?.linear_baseline, summary?.baseline].map(|score| report.metric.show(score));
+            [summary?.score, summary?.linear_baseline, summary?.baseline]
+                .map(|score| report.metric.show(score));
         Some(format!("| {file} | {score} | {} | {linear} | {guessing} |\n", report.show(summary?)))
     });
     let is_tagger = data.train.has_words();
@@ -33,7 +35,11 @@ pub(super) fn text(report: &Report, data: &Data, start: &Checkpoint) -> String {
         base_model = base_model.unwrap_or_default(),
         model_type = start.config.model_type(),
         task = data.task.describe(),
-        class = start.config.class_name(if is_tagger { "ForTokenClassification" } else { "ForSequenceClassification" }),
+        class = start.config.class_name(if is_tagger {
+            "ForTokenClassification"
+        } else {
+            "ForSequenceClassification"
+        }),
         train = count(data.train.records.len()),
         rate = report.exported.trial.learning_rate,
         metric = report.metric.name,
@@ -50,7 +56,11 @@ fn classifying_snippet(data: &Data) -> String {
     } else {
         ("text", "text")
     };
-    let function = if data.task_type.name == regression::TASK.name { r#", function_to_apply="none""# } else { "" };
+    let function = if data.task_type.name == regression::TASK.name {
+        r#", function_to_apply="none""#
+    } else {
+        ""
+    };
     let result = match data.task_type.label_shape {
         LabelShape::List => r#"[answer for answer in answers if answer["score"] > 0.5]"#,
         _ => "answers[0]",
@@ -72,7 +82,9 @@ def predict({arguments}):
 /// `pipeline` joins neighbouring words of one tag, so this calls the model itself.
 fn tagging_snippet(data: &Data, start: &Checkpoint) -> String {
     let words = match (data.train.form, start.tokenizer.kind()) {
-        (LabelForm::Spans, _) => "    # Each punctuation mark is a word, and each word keeps any space before it.\n",
+        (LabelForm::Spans, _) => {
+            "    # Each punctuation mark is a word, and each word keeps any space before it.\n"
+        }
         (_, Kind::ByteLevel) => "    words = words[:1] + [\" \" + word for word in words[1:]]\n",
         _ => "",
     };

@@ -76,14 +76,20 @@ fn usual_epochs(config: &Config) -> f64 {
 
 fn epochs(config: &Config, data: &Data, batch_size: usize) -> f64 {
     let epoch_steps = data.train.records.len().div_ceil(batch_size) as f64;
-    let min_steps = std::env::var("XSTEPS").map_or(MIN_STEPS, |v| v.parse().unwrap());
+    let min_steps = MIN_STEPS.max(data.task.min_steps() as f64);
     (min_steps / epoch_steps).ceil().clamp(usual_epochs(config), MAX_EPOCHS)
 }
 
 impl SweepConfig {
     /// What `flags` leave out comes from the `stored` sweep, or else from the defaults.
     /// `default_length` is that of `--max-seq-length`.
-    pub fn new(flags: &TrainingFlags, stored: Option<&Self>, data: &Data, config: &Config, default_length: usize) -> Self {
+    pub fn new(
+        flags: &TrainingFlags,
+        stored: Option<&Self>,
+        data: &Data,
+        config: &Config,
+        default_length: usize,
+    ) -> Self {
         let accumulation = flags.gradient_accumulation_steps;
         let are_defaults = [
             ("learning_rate", flags.learning_rate.is_empty()),
@@ -144,17 +150,22 @@ impl SweepConfig {
             adapts_head: stored.is_none_or(|stored| stored.adapts_head),
             literal_labels: data.train.is_literal,
             no_balancing: !data.balances,
-            keeps_best_epoch: stored.map_or(has_default_length && default_epochs > usual_epochs(config), |stored| stored.keeps_best_epoch),
+            keeps_best_epoch: stored
+                .map_or(has_default_length && default_epochs > usual_epochs(config), |stored| {
+                    stored.keeps_best_epoch
+                }),
         }
     }
 
     /// The keys that no default filled in, with their values.
     pub fn given(&self) -> Value {
         let mut all = json!(self);
-        all.as_object_mut().expect("a struct is an object").retain(|key, value| match key.as_str() {
-            "adapts_head" | "keeps_best_epoch" => false,
-            "literal_labels" | "no_balancing" => *value == true,
-            _ => true,
+        all.as_object_mut().expect("a struct is an object").retain(|key, value| {
+            match key.as_str() {
+                "adapts_head" | "keeps_best_epoch" => false,
+                "literal_labels" | "no_balancing" => *value == true,
+                _ => true,
+            }
         });
         for key in &self.defaults {
             all[key] = Value::Null;

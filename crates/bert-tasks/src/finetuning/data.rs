@@ -39,8 +39,10 @@ impl Data {
     /// A `stored` job's files are read as they were when it started.
     pub fn read(flags: &TaskFlags, stored: Option<&Journal>) -> Result<Self> {
         let settings = stored.map(|stored| &stored.manifest.settings);
-        let is_literal = flags.labels.literal_labels || settings.is_some_and(|stored| stored.literal_labels);
-        let balances = !(flags.training.no_balancing || settings.is_some_and(|stored| stored.no_balancing));
+        let is_literal =
+            flags.labels.literal_labels || settings.is_some_and(|stored| stored.literal_labels);
+        let balances =
+            !(flags.training.no_balancing || settings.is_some_and(|stored| stored.no_balancing));
         let mut wanted = Wanted {
             texts: &flags.text_column,
             label: flags.label_column.as_deref(),
@@ -50,17 +52,25 @@ impl Data {
                 Some(LabelShape::One | LabelShape::List) => Content::Texts,
             },
             remembered: stored.map_or(&[], Journal::text_columns),
-            is_for_tagger: stored.is_some_and(|stored| stored.manifest.settings.task == crate::tagging::TASK.name),
+            is_for_tagger: stored
+                .is_some_and(|stored| stored.manifest.settings.task == crate::tagging::TASK.name),
             like: None,
         };
         let mut train = RecordFile::read(&flags.train_file, &wanted, &flags.reading)?;
         let first_text = [train.columns[0].clone()];
-        if train.text_count == 2 && wanted.texts.is_empty() && stored.is_some_and(Journal::read_one_unnamed_text) {
+        if train.text_count == 2
+            && wanted.texts.is_empty()
+            && stored.is_some_and(Journal::read_one_unnamed_text)
+        {
             wanted.texts = &first_text;
             train = RecordFile::read(&flags.train_file, &wanted, &flags.reading)?;
         }
         let meaning = Meaning::of(&mut train, flags.task, &flags.labels, is_literal)?;
-        let taken = flags.validation_file.is_none().then(|| hold_out::take(&mut train, meaning.task)).transpose()?;
+        let taken = flags
+            .validation_file
+            .is_none()
+            .then(|| hold_out::take(&mut train, meaning.task))
+            .transpose()?;
         let task = (meaning.task.open)(&train, balances)?;
 
         wanted.content = if train.has_words() { Content::Words } else { Content::Texts };
@@ -86,7 +96,16 @@ impl Data {
             count_repeats(&test.file, &validation.file);
         }
         let task_type = meaning.task;
-        Ok(Self { task_type, task, train, validation, test, is_held_out, balances, linear_baseline: OnceLock::new() })
+        Ok(Self {
+            task_type,
+            task,
+            train,
+            validation,
+            test,
+            is_held_out,
+            balances,
+            linear_baseline: OnceLock::new(),
+        })
     }
 
     pub fn has_pairs(&self) -> bool {
@@ -126,8 +145,10 @@ impl Data {
 fn count_repeats(file: &RecordFile, other: &RecordFile) -> u64 {
     let places: HashMap<_, _> =
         other.records.iter().rev().map(|record| (record.text_key(), record.place)).collect();
-    let mut repeats =
-        file.records.iter().filter_map(|record| Some((record.place, *places.get(&record.text_key())?)));
+    let mut repeats = file
+        .records
+        .iter()
+        .filter_map(|record| Some((record.place, *places.get(&record.text_key())?)));
     let Some((place, other_place)) = repeats.next() else { return 0 };
     let total = 1 + repeats.count() as u64;
     file.warn(

@@ -121,7 +121,9 @@ impl<'a> Encoded<'a> {
     }
 
     fn answers(&self, model: &Model, sequences: &Sequences) -> Result<Vec<Answer>> {
-        sequences.predict(model, self.task.objective().head(), |outputs| Answer::new(outputs, &*self.task))
+        sequences.predict(model, self.task.objective().head(), |outputs| {
+            Answer::new(outputs, &*self.task)
+        })
     }
 
     pub(super) fn validation_answers(&self, model: &Model) -> Result<Vec<Answer>> {
@@ -129,7 +131,9 @@ impl<'a> Encoded<'a> {
     }
 
     pub(super) fn test_scores(&self, model: &Model) -> Result<Option<Scores>> {
-        let Some((sequences, test)) = self.test.as_ref().zip(self.data.test.as_ref()) else { return Ok(None) };
+        let Some((sequences, test)) = self.test.as_ref().zip(self.data.test.as_ref()) else {
+            return Ok(None);
+        };
         Ok(Some(self.task.scores(&test.file.answered(&self.answers(model, sequences)?))))
     }
 }
@@ -167,7 +171,11 @@ fn warn_of_replaced_head(checkpoint: &Checkpoint, data: &Data) -> Result<()> {
     Ok(())
 }
 
-fn sequences_of(file: &RecordFile, checkpoint: &Checkpoint, max_length: usize) -> Result<Sequences> {
+fn sequences_of(
+    file: &RecordFile,
+    checkpoint: &Checkpoint,
+    max_length: usize,
+) -> Result<Sequences> {
     let texts = file.records.iter().map(|record| &record.texts[..]);
     Sequences::new(texts, file.spacing(), &checkpoint.tokenizer, max_length)
 }

@@ -15,7 +15,12 @@ const MAX_CANDIDATES: u64 = 8;
 
 /// The steps after which a run of `epochs` is scored before its end. Scoring, which takes a third of the
 /// time of training on as many rows, gets at most half of the time of the training.
-pub(super) fn steps_to_score(epochs: u64, epoch_steps: u64, train_rows: usize, validation_rows: usize) -> BTreeSet<u64> {
+pub(super) fn steps_to_score(
+    epochs: u64,
+    epoch_steps: u64,
+    train_rows: usize,
+    validation_rows: usize,
+) -> BTreeSet<u64> {
     let affordable = 3 * epochs * train_rows as u64 / (2 * validation_rows as u64);
     let candidates = affordable.min(MAX_CANDIDATES).min(epochs);
     (1..candidates).map(|index| epochs * index / candidates * epoch_steps).collect()
@@ -41,7 +46,10 @@ impl Epochs {
     }
 
     pub(super) fn restore_weights(&self, model: &Model) {
-        self.weights.iter().enumerate().for_each(|(slot, values)| model.weights().write(slot, values));
+        self.weights
+            .iter()
+            .enumerate()
+            .for_each(|(slot, values)| model.weights().write(slot, values));
     }
 
     pub(super) fn save(&self, dir: &Path) -> Result<Digest> {
@@ -51,6 +59,7 @@ impl Epochs {
     /// A checkpoint from before the first scored step has no such file.
     pub(super) fn load(dir: &Path) -> Result<Self> {
         let path = dir.join(FILE);
-        files::find(&path)?.map_or_else(|| Ok(Self::default()), |bytes| postcard::from_bytes(&bytes).at(&path))
+        files::find(&path)?
+            .map_or_else(|| Ok(Self::default()), |bytes| postcard::from_bytes(&bytes).at(&path))
     }
 }

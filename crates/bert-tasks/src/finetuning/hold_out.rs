@@ -19,11 +19,18 @@ fn size(rows: usize) -> usize {
 pub(super) fn take(train: &mut RecordFile, task: TaskType) -> Result<RecordFile> {
     let counts = train.label_counts();
     // A row counts under its rarest label. Values are taken in their order instead.
-    let stratum = |record: &Record| match corpus_reader::number(record.labels.first().map_or("", |label| label)) {
+    let stratum = |record: &Record| match corpus_reader::number(
+        record.labels.first().map_or("", |label| label),
+    ) {
         Some(value) if task.name == regression::TASK.name => (None, value),
-        _ => (record.labels.iter().min_by_key(|label| (counts[label.as_str()], *label)).cloned(), 0.0),
+        _ => (
+            record.labels.iter().min_by_key(|label| (counts[label.as_str()], *label)).cloned(),
+            0.0,
+        ),
     };
-    let texts = BTreeMap::from_iter(train.records.iter().map(|record| (record.text_key(), stratum(record))));
+    let texts = BTreeMap::from_iter(
+        train.records.iter().map(|record| (record.text_key(), stratum(record))),
+    );
     let mut texts = Vec::from_iter(texts);
     texts.sort_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
 
@@ -32,7 +39,7 @@ pub(super) fn take(train: &mut RecordFile, task: TaskType) -> Result<RecordFile>
     let mut chosen = HashSet::new();
     for (at, pair) in texts.windows(2).enumerate() {
         let [(_, before), (key, stratum)] = pair else { continue };
-        if before.0 == stratum.0 && chosen.len() < (at + 2) * wanted / all {
+        if before.0 == stratum.0 && chosen.len() < ((at + 2) * wanted + all / 2) / all {
             chosen.insert(*key);
         }
     }
@@ -40,6 +47,7 @@ pub(super) fn take(train: &mut RecordFile, task: TaskType) -> Result<RecordFile>
         return Err(Error::at(&train.path, "has too few rows of each label to hold some out")
             .help("label more rows, or give a --validation-file"));
     }
-    let taken = train.records.extract_if(.., |record| chosen.contains(&record.text_key())).collect();
+    let taken =
+        train.records.extract_if(.., |record| chosen.contains(&record.text_key())).collect();
     Ok(train.with_records(taken))
 }

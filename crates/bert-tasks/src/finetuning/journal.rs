@@ -57,7 +57,11 @@ impl Columns {
     pub(super) fn of(Data { train, .. }: &Data) -> Self {
         let names = |columns: &[String]| if train.has_header { columns.into() } else { Vec::new() };
         let (texts, labels) = train.columns.split_at(train.text_count);
-        Self { texts: names(texts), labels: names(labels), has_offsets: train.form == LabelForm::Spans }
+        Self {
+            texts: names(texts),
+            labels: names(labels),
+            has_offsets: train.form == LabelForm::Spans,
+        }
     }
 }
 
@@ -83,7 +87,12 @@ pub struct Best {
 }
 
 impl Journal {
-    pub fn new(settings: SweepConfig, inputs: Vec<Input>, hub_commits: Commits, columns: Columns) -> Self {
+    pub fn new(
+        settings: SweepConfig,
+        inputs: Vec<Input>,
+        hub_commits: Commits,
+        columns: Columns,
+    ) -> Self {
         let manifest = Manifest {
             format_version: Format::FINETUNED.version,
             settings,
@@ -91,7 +100,14 @@ impl Journal {
             inputs,
             outputs: BTreeMap::new(),
         };
-        Self { manifest, hub_commits, precision: None, columns: Some(columns), runs: Vec::new(), best: None }
+        Self {
+            manifest,
+            hub_commits,
+            precision: None,
+            columns: Some(columns),
+            runs: Vec::new(),
+            best: None,
+        }
     }
 
     /// The journal of the sweep in `dir`, finished or not.
@@ -197,9 +213,9 @@ impl Folder {
         self.0.remove_where(|name| name == PROGRESS)?;
         self.0.invalidate()?;
         self.0.remove_where(|name| MODEL_FILES.contains(&name))?;
-        let card = self.0.path().join(card::FILE);
-        if !card::is_edited(&card)? {
-            files::remove(&card)?;
+        if !card::is_edited(&self.0.path().join(card::FILE))? {
+            self.0.adopt(card::FILE);
+            self.0.remove_where(|name| name == card::FILE)?;
         }
         for trial in files::list(&self.0.path().join(TRIALS))? {
             if toolkit::is_output_dir(&trial)? {

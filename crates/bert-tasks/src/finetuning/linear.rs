@@ -8,10 +8,13 @@ use toolkit::console::{self, count};
 
 use super::data::Data;
 use super::selection::Selection;
-use crate::labelled::{Answer, Record, RecordFile};
+use crate::labelled::scores::Metric;
+use crate::labelled::{Answer, LabelledTask, Record, RecordFile};
 
 /// The features take about 20 times the size of their text, so a larger file is sampled.
 const MAX_TRAINING_BYTES: usize = 50_000_000;
+/// Word by word, a linear model finds too few entities. So it is tried with this much taken from the tag O.
+const HANDICAPS: [f32; 5] = [1.0, 0.75, 0.5, 0.25, 0.0];
 
 /// Its scores on the held-out files.
 #[derive(Clone, Copy)]
@@ -30,18 +33,23 @@ impl Baseline {
         let records = [train, validation].into_iter().chain(test).flat_map(|file| &file.records);
         let records = Vec::from_iter(records.map(|record| &record.texts[..]));
         let features = if train.has_words() { Features::of_words } else { Features::of_texts };
-        let mut answers = answers(&features(&records, train.records.len()), train, data);
+        let candidates = candidates(&features(&records, train.records.len()), train, task);
 
-        let test_answers = answers.split_off(validation.targets());
-        let selection = Selection::among(&[&answers], validation, task);
-        let test = test.map(|file| task.scores(&file.answered(&selection.shift(&test_answers))).score);
+        let (for_validation, for_test): (Vec<_>, Vec<_>) =
+            candidates.iter().map(|answers| answers.split_at(validation.targets())).unzip();
+        let selection = Selection::among(&for_validation, validation, task);
+        let test = test.map(|file| {
+            task.scores(&file.answered(&selection.shift(for_test[selection.best]))).score
+        });
         let metric = task.metric();
         console::note(format_args!(
             "linear baseline: {} {}, in {:.3} s{}",
             metric.name,
             metric.show(selection.score),
             started.elapsed().as_secs_f64(),
-            sample.map(|rows| format!(", from {} of the rows", count(rows.records.len()))).unwrap_or_default()
+            sample
+                .map(|rows| format!(", from {} of the rows", count(rows.records.len())))
+                .unwrap_or_default()
         ));
         Self { validation: selection.score, test }
     }
@@ -51,16 +59,24 @@ impl Baseline {
 fn sample_of(train: &RecordFile) -> Option<RecordFile> {
     let bytes: usize = train.records.iter().flat_map(|record| &record.texts).map(String::len).sum();
     let step = bytes.div_ceil(MAX_TRAINING_BYTES);
-    (step > 1).then(|| train.with_records(train.records.iter().step_by(step).map(Record::clone).collect()))
+    (step > 1).then(|| {
+        train.with_records(train.records.iter().step_by(step).map(Record::clone).collect())
+    })
 }
 
-fn answers(features: &Features, train: &RecordFile, data: &Data) -> Vec<Answer> {
-    let labels = data.task.training_labels(train);
-    let objective = data.task.objective();
+/// The answers for all held-out rows, in each of the versions that the validation file chooses among.
+fn candidates(
+    features: &Features,
+    train: &RecordFile,
+    task: &dyn LabelledTask,
+) -> Vec<Vec<Answer>> {
+    let (labels, objective) = (task.training_labels(train), task.objective());
     let outputs = objective.head().classifier.as_ref().map_or(0, |classifier| classifier.outputs);
-    if !data.task.needs_all_outputs() {
-        let classes = features.predict_classes(&Vec::from_iter(labels.iter().map(Label::class)), outputs);
-        return classes.into_iter().map(Answer::Class).collect();
+    let has_spans = train.has_words() && task.metric() != Metric::ACCURACY;
+    if !task.needs_all_outputs() && !has_spans {
+        let classes =
+            features.predict_classes(&Vec::from_iter(labels.iter().map(Label::class)), outputs);
+        return vec![classes.into_iter().map(Answer::Class).collect()];
     }
     let is_regression = matches!(objective.metric(), EvalMetric::Correlation);
     let sign = |is_positive: bool| if is_positive { 1.0 } else { -1.0 };
@@ -70,5 +86,23 @@ fn answers(features: &Features, train: &RecordFile, data: &Data) -> Vec<Answer> 
         Label::Values(values) => sign(values[output] > 0.0),
     };
     let loss = if is_regression { Loss::Squared } else { Loss::SquaredHinge };
-    features.predict(outputs, loss, target).into_iter().map(Answer::Outputs).collect()
+    let rows = features.predict(outputs, loss, target);
+    if !has_spans {
+        return vec![rows.into_iter().map(Answer::Outputs).collect()];
+    }
+    let commonest = train.commonest_label();
+    let outside = train
+        .labels()
+        .zip(&labels)
+        .find(|((name, _), _)| *name == commonest)
+        .map_or(0, |(_, label)| label.class());
+    let answer = |row: &Vec<f32>, handicap: f32| {
+        let mut row = row.clone();
+        row[outside as usize] -= handicap;
+        Answer::new(&row, task)
+    };
+    HANDICAPS
+        .iter()
+        .map(|&handicap| rows.iter().map(|row| answer(row, handicap)).collect())
+        .collect()
 }

@@ -52,8 +52,6 @@ pub struct Destination<'a> {
     pub if_all_diverge: &'a str,
 }
 
-
-
 impl<'a> Sweep<'a> {
     pub fn new(start: Start<'a>, data: &'a Data, flags: &'a TaskFlags) -> Result<Self> {
         let Checkpoint { repository, config, tokenizer } = start.checkpoint;
@@ -71,8 +69,15 @@ impl<'a> Sweep<'a> {
         ];
         inputs.extend(data.test.as_ref().map(|test| ("test-file", test.file.digest())));
         let inputs = inputs.into_iter().map(|(name, digest)| Input { name: name.into(), digest });
-        let settings = SweepConfig::new(&flags.training, None, data, config, default_length(&data.train, start.checkpoint)?);
-        let journal = Journal::new(settings, inputs.collect(), commits_of([repository]), Columns::of(data));
+        let settings = SweepConfig::new(
+            &flags.training,
+            None,
+            data,
+            config,
+            default_length(&data.train, start.checkpoint)?,
+        );
+        let journal =
+            Journal::new(settings, inputs.collect(), commits_of([repository]), Columns::of(data));
         Ok(Self { start, data, flags, journal })
     }
 
@@ -86,15 +91,18 @@ impl<'a> Sweep<'a> {
     pub fn run(self, destination: &Destination, hardware: &Hardware) -> Result<Report> {
         let Self { start, data, flags, mut journal } = self;
         journal.precision = Some(Precision::of(&*hardware.backend(Purpose::NewRun)));
-        let files = [&flags.train_file].into_iter().chain(&flags.validation_file).chain(&flags.test_file);
+        let files =
+            [&flags.train_file].into_iter().chain(&flags.validation_file).chain(&flags.test_file);
         let inputs = files.map(AsRef::as_ref).chain([start.checkpoint.repository.name()]);
         let mut folder = Folder::claim(destination.dir, inputs)?;
         let stored = if destination.overwrite { None } else { Journal::find(destination.dir)? };
         let is_new = stored.is_none();
         if let Some(stored) = stored {
             let settings = Some(&stored.manifest.settings);
-            let (config, length) = (&start.checkpoint.config, journal.manifest.settings.max_seq_length);
-            journal.manifest.settings = SweepConfig::new(&flags.training, settings, data, config, length);
+            let (config, length) =
+                (&start.checkpoint.config, journal.manifest.settings.max_seq_length);
+            journal.manifest.settings =
+                SweepConfig::new(&flags.training, settings, data, config, length);
             journal = folder.resume(stored, &journal)?;
         }
         if let Some(first) = journal.next_trial() {
@@ -138,7 +146,10 @@ impl<'a> Sweep<'a> {
             console::note(format_args!("{}: up to date", destination.dir.display()));
         }
         let report = Report::new(&journal, data, destination.if_all_diverge)?;
-        folder.finish(&journal, destination.exports_model.then(|| card::text(&report, data, start.checkpoint)))?;
+        folder.finish(
+            &journal,
+            destination.exports_model.then(|| card::text(&report, data, start.checkpoint)),
+        )?;
         Ok(report)
     }
 }

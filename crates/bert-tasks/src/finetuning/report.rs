@@ -78,9 +78,16 @@ impl Report {
         let test = exported.test.as_ref().zip(data.test.as_ref()).zip(linear.test);
         Ok(Self {
             metric: data.task.metric(),
-            validation: summary(&exported.validation, |run| run.score, &data.validation.file, linear.validation),
+            validation: summary(
+                &exported.validation,
+                |run| run.score,
+                &data.validation.file,
+                linear.validation,
+            ),
             learning_rate,
-            test: test.map(|((scores, test), linear)| summary(scores, |run| run.test_score, &test.file, linear)),
+            test: test.map(|((scores, test), linear)| {
+                summary(scores, |run| run.test_score, &test.file, linear)
+            }),
             runs: runs.clone(),
             exported,
             counts: journal.manifest.counts.clone(),
@@ -125,7 +132,8 @@ impl Report {
             );
         }
         if !self.beats_linear_baseline() {
-            let [ours, linear] = [self.validation.mean, self.validation.linear_baseline].map(|score| self.metric.show(score));
+            let [ours, linear] = [self.validation.mean, self.validation.linear_baseline]
+                .map(|score| self.metric.show(score));
             console::warn(format_args!(
                 "the model does not beat a linear model that needs no pretraining: {ours} against \
                  {linear}. {IF_LINEAR_WINS}"

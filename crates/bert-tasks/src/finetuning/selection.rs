@@ -17,13 +17,19 @@ pub(super) struct Selection {
 
 impl Selection {
     /// Each candidate has a model's answers for the `file`. Of equally good ones, the last is chosen.
-    pub(super) fn among(candidates: &[&[Answer]], file: &RecordFile, task: &dyn LabelledTask) -> Self {
+    pub(super) fn among(
+        candidates: &[&[Answer]],
+        file: &RecordFile,
+        task: &dyn LabelledTask,
+    ) -> Self {
         let candidates = Vec::from_iter(candidates.iter().map(|answers| file.answered(answers)));
         let on_all_rows = choose(&candidates, |_| true, task);
         if candidates.len() == 1 && on_all_rows.offsets.is_none() {
             return on_all_rows;
         }
-        let by_fold = Vec::from_iter((0..FOLDS).map(|fold| choose(&candidates, |row| row % FOLDS != fold, task)));
+        let by_fold = Vec::from_iter(
+            (0..FOLDS).map(|fold| choose(&candidates, |row| row % FOLDS != fold, task)),
+        );
         let answers = (0..file.records.len()).flat_map(|row| {
             let choice = &by_fold[row % FOLDS];
             choice.shift(candidates[choice.best][row].answers)
@@ -32,8 +38,17 @@ impl Selection {
     }
 
     /// Only the index of the best candidate.
-    pub(super) fn best_of(candidates: &[&[Answer]], file: &RecordFile, task: &dyn LabelledTask) -> usize {
-        choose(&Vec::from_iter(candidates.iter().map(|answers| file.answered(answers))), |_| true, task).best
+    pub(super) fn best_of(
+        candidates: &[&[Answer]],
+        file: &RecordFile,
+        task: &dyn LabelledTask,
+    ) -> usize {
+        choose(
+            &Vec::from_iter(candidates.iter().map(|answers| file.answered(answers))),
+            |_| true,
+            task,
+        )
+        .best
     }
 
     /// `answers` with the offsets added.
@@ -47,11 +62,16 @@ fn shifted(answers: &[Answer], offsets: Option<&[f32]>) -> Vec<Answer> {
 }
 
 /// The best candidate on the rows whose indices `counts`, with its score there.
-fn choose(candidates: &[Vec<Answered>], counts: impl Fn(usize) -> bool, task: &dyn LabelledTask) -> Selection {
+fn choose(
+    candidates: &[Vec<Answered>],
+    counts: impl Fn(usize) -> bool,
+    task: &dyn LabelledTask,
+) -> Selection {
     let tuned = candidates.iter().enumerate().map(|(best, rows)| {
         let rows = Vec::from_iter((0..rows.len()).filter(|&row| counts(row)).map(|row| rows[row]));
         let offsets = task.tune_offsets(&rows);
-        let answers = Vec::from_iter(rows.iter().map(|row| shifted(row.answers, offsets.as_deref())));
+        let answers =
+            Vec::from_iter(rows.iter().map(|row| shifted(row.answers, offsets.as_deref())));
         let rows = rows.iter().zip(&answers).map(|(row, answers)| Answered { answers, ..*row });
         Selection { best, score: task.scores(&Vec::from_iter(rows)).score, offsets }
     });

@@ -8,8 +8,8 @@ use bert_infer::Hardware;
 use bert_kernels::Backend;
 use bert_model::{Config, Head, Init, Model};
 use bert_train::{
-    BatchSplit, Every, Examples, Execution, ExtraFiles, Job, Length, ModelShape, OptimizerConfig, Ranks,
-    RunConfig, State, SteeringRequest, Task, TaskKeys,
+    BatchSplit, Every, Examples, Execution, ExtraFiles, Job, Length, ModelShape, OptimizerConfig,
+    Ranks, RunConfig, State, SteeringRequest, Task, TaskKeys,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,12 @@ impl Shared<'_> {
         }
         let Encoded { rows, data, .. } = self.encoded;
         let epochs = self.settings.num_train_epochs as u64;
-        epochs::steps_to_score(epochs, self.epoch_steps(), rows.len(), data.validation.file.records.len())
+        epochs::steps_to_score(
+            epochs,
+            self.epoch_steps(),
+            rows.len(),
+            data.validation.file.records.len(),
+        )
     }
 
     /// What the loop needs for one run.
@@ -96,7 +101,15 @@ impl Shared<'_> {
             hardware: self.hardware,
             backend: Some(self.backend.clone()),
         };
-        (job, Finetuning { shared: self, rows, steps_to_score: self.steps_to_score(), epochs: Epochs::default() })
+        (
+            job,
+            Finetuning {
+                shared: self,
+                rows,
+                steps_to_score: self.steps_to_score(),
+                epochs: Epochs::default(),
+            },
+        )
     }
 
     fn run_config(&self, trial: Trial) -> RunConfig {
@@ -163,7 +176,8 @@ impl Finetuning<'_> {
             let last = encoded.validation_answers(model)?;
             earlier = Some(Selection::among(&self.epochs.candidates(&last), file, task));
         }
-        let step = earlier.as_ref().and_then(|choice| Some(self.epochs.answers.get(choice.best)?.0));
+        let step =
+            earlier.as_ref().and_then(|choice| Some(self.epochs.answers.get(choice.best)?.0));
         if step.is_some() {
             self.epochs.restore_weights(model);
         }
@@ -232,7 +246,9 @@ impl Task for Finetuning<'_> {
         // Outputs that are not finite make no candidate, and the loop reports the divergence.
         let Ok(answers) = encoded.validation_answers(model) else { return };
         let candidates = self.epochs.candidates(&answers);
-        if Selection::best_of(&candidates, &encoded.data.validation.file, &*encoded.task) == self.epochs.answers.len() {
+        if Selection::best_of(&candidates, &encoded.data.validation.file, &*encoded.task)
+            == self.epochs.answers.len()
+        {
             self.epochs.keep_weights(model);
         }
         self.epochs.answers.push((step, answers));

@@ -68,7 +68,11 @@ pub(super) fn truth(cell: &str) -> Option<bool> {
     match cell.to_lowercase().as_str() {
         "true" | "yes" => Some(true),
         "false" | "no" => Some(false),
-        other => other.parse::<f64>().ok().filter(|value| [0.0, 1.0].contains(value)).map(|value| value == 1.0),
+        other => other
+            .parse::<f64>()
+            .ok()
+            .filter(|value| [0.0, 1.0].contains(value))
+            .map(|value| value == 1.0),
     }
 }
 

@@ -36,7 +36,10 @@ impl Shares {
     /// Half a row is added with and without each label, so that no share is 0 or 1.
     pub(crate) fn in_order(&self, classes: &Classes) -> impl Iterator<Item = f32> {
         let rows_with = |label| self.counts.get(label).map_or(0, |&rows| rows.min(self.rows));
-        classes.0.iter().map(move |label| (rows_with(label) as f32 + 0.5) / (self.rows as f32 + 1.0))
+        classes
+            .0
+            .iter()
+            .map(move |label| (rows_with(label) as f32 + 0.5) / (self.rows as f32 + 1.0))
     }
 }
 

@@ -49,8 +49,10 @@ const LABEL_NAMES: [&str; 11] = [
     "relevance",
 ];
 /// These are looked for only if none of the names above is there.
-const RARER_TEXT_NAMES: [&str; 7] = ["body", "comment_text", "comment", "description", "abstract", "tweet_text", "review_text"];
-const RARER_LABEL_NAMES: [&str; 9] = ["tags", "categories", "topics", "topic", "emotion", "quality", "entities", "spans", "ner"];
+const RARER_TEXT_NAMES: [&str; 7] =
+    ["body", "comment_text", "comment", "description", "abstract", "tweet_text", "review_text"];
+const RARER_LABEL_NAMES: [&str; 9] =
+    ["tags", "categories", "topics", "topic", "emotion", "quality", "entities", "spans", "ner"];
 pub(crate) const WORD_NAMES: [&str; 2] = ["tokens", "words"];
 const TAG_NAMES: [&str; 6] = ["ner_tags", "tags", "labels", "label", "upos", "pos_tags"];
 /// Such a column is never taken for want of another. pandas leaves its index unnamed.
@@ -156,7 +158,9 @@ impl Wanted<'_> {
         let mut names = Vec::from_iter(flagged().filter(|column| !is_index(column)));
         if self.texts.is_empty() || self.content == Content::Unlabelled {
             names.extend(PAIR_NAMES.as_flattened().iter().chain(&TEXT_NAMES).chain(&WORD_NAMES));
-            names.extend(RARER_TEXT_NAMES.into_iter().chain(self.remembered.iter().map(String::as_str)));
+            names.extend(
+                RARER_TEXT_NAMES.into_iter().chain(self.remembered.iter().map(String::as_str)),
+            );
         }
         names.extend(LABEL_NAMES.iter().chain(&TAG_NAMES).chain(&RARER_LABEL_NAMES));
         let like = self.like.filter(|like| like.has_header);
@@ -202,7 +206,8 @@ impl Wanted<'_> {
             (Some(columns), _) => given_labels(file, columns)?,
             (None, Some([_, tags])) => vec![tags],
             (None, None) => {
-                let names: &[&str] = if has_words == Some(true) { &TAG_NAMES } else { &LABEL_NAMES };
+                let names: &[&str] =
+                    if has_words == Some(true) { &TAG_NAMES } else { &LABEL_NAMES };
                 Vec::from_iter(usual_or(file, names, &RARER_LABEL_NAMES, "label-column")?)
             }
         };
@@ -210,7 +215,8 @@ impl Wanted<'_> {
         // Where only one column is left, it is the one that is missing.
         let mut left = file.other_columns(&[&texts[..], &labels].concat());
         left.retain(|&column| !is_id(&file.name_of(column)));
-        let may_guess = file.header.names.is_empty() || !self.like.is_some_and(|like| like.has_header);
+        let may_guess =
+            file.header.names.is_empty() || !self.like.is_some_and(|like| like.has_header);
         let lacks_label = labels.is_empty() && self.content != Content::Unlabelled;
         match left[..] {
             [only] if may_guess && texts.is_empty() => texts.push(only),
@@ -245,7 +251,8 @@ impl Wanted<'_> {
             Content::Words => true,
             Content::Unlabelled => self.is_for_tagger,
             Content::Unknown => {
-                let has_label = first_of(file, &LABEL_NAMES)?.is_some() || file.named("spans")?.is_some();
+                let has_label =
+                    first_of(file, &LABEL_NAMES)?.is_some() || file.named("spans")?.is_some();
                 first_of(file, &TEXT_NAMES)?.is_none() || !has_label
             }
         };
@@ -255,7 +262,9 @@ impl Wanted<'_> {
         }
         match first_pair(file, &PAIR_NAMES)? {
             Some(pair) => Ok(pair),
-            None => Ok(Vec::from_iter(usual_or(file, &TEXT_NAMES, &RARER_TEXT_NAMES, "text-column")?)),
+            None => {
+                Ok(Vec::from_iter(usual_or(file, &TEXT_NAMES, &RARER_TEXT_NAMES, "text-column")?))
+            }
         }
     }
 }

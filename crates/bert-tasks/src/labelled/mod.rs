@@ -93,7 +93,8 @@ impl RecordFile {
 
     /// The same file with other records.
     pub(crate) fn with_records(&self, records: Vec<Record>) -> Self {
-        let (path, columns, label_order) = (self.path.clone(), self.columns.clone(), self.label_order.clone());
+        let (path, columns, label_order) =
+            (self.path.clone(), self.columns.clone(), self.label_order.clone());
         Self { path, columns, label_order, records, ..*self }
     }
 
@@ -109,7 +110,8 @@ impl RecordFile {
     /// Each record with the answers for its targets, which `answers` has in order.
     pub(crate) fn answered<'a>(&'a self, mut answers: &'a [Answer]) -> Vec<Answered<'a>> {
         let each = self.records.iter().map(|record| {
-            let answers = answers.split_off(..self.targets_of(record)).expect("each target has an answer");
+            let answers =
+                answers.split_off(..self.targets_of(record)).expect("each target has an answer");
             Answered { labels: &record.labels, answers }
         });
         each.collect()

@@ -35,7 +35,9 @@ impl OtherColumn {
     /// A few stray cells do not hide a label's column. They are errors later.
     fn is_indicator(&self) -> bool {
         let strays = self.indicators.iter().filter(|cell| cell.is_none()).count();
-        !columns::is_id(&self.name) && self.indicators.contains(&Some(true)) && 10 * strays <= self.indicators.len()
+        !columns::is_id(&self.name)
+            && self.indicators.contains(&Some(true))
+            && 10 * strays <= self.indicators.len()
     }
 }
 
@@ -51,10 +53,15 @@ impl RecordFile {
             width: source.header.width,
             columns: chosen.iter().map(|&column| source.name_of(column)).collect(),
             text_count: texts.len(),
-            label_order: labels.first().and_then(|&at| source.header.class_names.get(at)).cloned().unwrap_or_default(),
+            label_order: labels
+                .first()
+                .and_then(|&at| source.header.class_names.get(at))
+                .cloned()
+                .unwrap_or_default(),
             ..Self::default()
         };
-        let no_label = columns::missing(&source, "no column has a usual name for the label", "label-column");
+        let no_label =
+            columns::missing(&source, "no column has a usual name for the label", "label-column");
         let (mut rows, mut others) = read_rows(source, &chosen, labels.is_empty())?;
         if wanted.texts.is_empty() && wanted.like.is_none() {
             file.warn_of_unread_text(&others, &rows);
@@ -75,7 +82,8 @@ impl RecordFile {
         for row in rows {
             let place = row.place;
             let record = file.record(row, &mut repairs).map_err(|cause| {
-                file.error(place, cause).help("check --task and the columns, or drop such rows with --skip-invalid")
+                file.error(place, cause)
+                    .help("check --task and the columns, or drop such rows with --skip-invalid")
             });
             file.records.extend(skipping.admit(record)?);
         }
@@ -120,7 +128,8 @@ impl RecordFile {
         if self.columns.len() > self.text_count + 1 {
             LabelForm::Indicators
         } else if labels.clone().any(offsets::holds_spans)
-            || like.is_some_and(|like| like.form == LabelForm::Spans && like.columns == self.columns)
+            || like
+                .is_some_and(|like| like.form == LabelForm::Spans && like.columns == self.columns)
         {
             LabelForm::Spans
         } else if has_words.unwrap_or(matches!(rows[0].cells[0], Cell::List(_))) {
@@ -150,7 +159,11 @@ impl RecordFile {
             _ => return Err("the label is no text, number or list, and no entities with a start, an end and a label".into()),
         };
         if self.form == LabelForm::Tags && labels.len() != texts.len() {
-            return Err(format!("{} word(s), but {} tag(s)", count(texts.len()), count(labels.len())));
+            return Err(format!(
+                "{} word(s), but {} tag(s)",
+                count(texts.len()),
+                count(labels.len())
+            ));
         }
         let labels = labels.iter().map(|label| label.trim().into()).collect();
         Ok(Record { place, texts, labels, word_places })
@@ -160,7 +173,9 @@ impl RecordFile {
     fn ticked(&self, row: &[Cell]) -> Result<Vec<String>, String> {
         let mut labels = Vec::new();
         for (cell, name) in row.iter().zip(&self.label_order) {
-            let is_ticked = cells::indicator(cell).ok_or_else(|| format!("the column \"{name}\" stands for a label, but has neither 0 nor 1"))?;
+            let is_ticked = cells::indicator(cell).ok_or_else(|| {
+                format!("the column \"{name}\" stands for a label, but has neither 0 nor 1")
+            })?;
             labels.extend(is_ticked.then(|| name.clone()));
         }
         Ok(labels)
@@ -177,13 +192,21 @@ fn refuse_other_exports(source: &RowFile) -> Result<()> {
 }
 
 /// The rows with their `chosen` cells, and what the other columns are like.
-fn read_rows(source: RowFile, chosen: &[usize], seeks_labels: bool) -> Result<(Vec<Row>, Vec<OtherColumn>)> {
-    let new = |column| OtherColumn { name: source.name_of(column), words: 0, indicators: Vec::new() };
+fn read_rows(
+    source: RowFile,
+    chosen: &[usize],
+    seeks_labels: bool,
+) -> Result<(Vec<Row>, Vec<OtherColumn>)> {
+    let new =
+        |column| OtherColumn { name: source.name_of(column), words: 0, indicators: Vec::new() };
     let mut others = Vec::from_iter(source.other_columns(chosen).into_iter().map(new));
     let rows = source.read(chosen, |row| {
         for (column, cell) in others.iter_mut().zip(&row.others) {
             if let Cell::Text(text) = cell {
-                column.words += text.split_whitespace().filter(|word| word.contains(char::is_alphabetic)).count();
+                column.words += text
+                    .split_whitespace()
+                    .filter(|word| word.contains(char::is_alphabetic))
+                    .count();
             }
             column.indicators.extend(seeks_labels.then(|| cells::indicator(cell)));
         }

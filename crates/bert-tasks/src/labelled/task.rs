@@ -64,6 +64,11 @@ pub trait LabelledTask: Send + Sync {
     /// The metric of always giving the answer that suits the training file best.
     fn baseline(&self, train: &RecordFile, file: &RecordFile) -> f64;
 
+    /// The fewest steps that a run needs, if that is more than usual.
+    fn min_steps(&self) -> usize {
+        0
+    }
+
     /// What a new head's biases start at, if not 0.
     fn initial_biases(&self) -> Option<Vec<f32>> {
         None
@@ -101,7 +106,11 @@ pub enum Answer {
 impl Answer {
     /// As much of `outputs` as the task needs.
     pub(crate) fn new(outputs: &[f32], task: &dyn LabelledTask) -> Self {
-        if task.needs_all_outputs() { Self::Outputs(outputs.into()) } else { Self::Class(argmax(outputs) as u32) }
+        if task.needs_all_outputs() {
+            Self::Outputs(outputs.into())
+        } else {
+            Self::Class(argmax(outputs) as u32)
+        }
     }
 
     pub(crate) fn class(&self) -> usize {
@@ -121,7 +130,9 @@ impl Answer {
     /// The answer after `offsets` are added to the outputs.
     pub(crate) fn shifted(&self, offsets: Option<&[f32]>) -> Self {
         let Some(offsets) = offsets else { return self.clone() };
-        Self::Outputs(self.outputs().iter().zip(offsets).map(|(output, offset)| output + offset).collect())
+        Self::Outputs(
+            self.outputs().iter().zip(offsets).map(|(output, offset)| output + offset).collect(),
+        )
     }
 }
 

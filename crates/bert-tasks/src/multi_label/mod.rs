@@ -24,12 +24,17 @@ pub(crate) const TASK: TaskType = TaskType {
     about: "Any number of labels for a text or a pair",
     label_shape: LabelShape::List,
     open: |train, balances| {
-        Ok(Arc::new(MultiLabel { classes: Classes::of(train)?, shares: balances.then(|| Shares::of(train)) }))
+        Ok(Arc::new(MultiLabel {
+            classes: Classes::of(train)?,
+            shares: balances.then(|| Shares::of(train)),
+        }))
     },
 };
 
 /// A row that has a label weighs the odds against that label to this power.
-fn weight_power() -> f32 { std::env::var("XPOW").map_or(0.5, |v| v.parse().unwrap()) }
+const WEIGHT_POWER: f32 = 0.25;
+/// Each label is learnt from few rows, so many labels need a longer run.
+const STEPS_PER_LABEL: usize = 16;
 
 struct MultiLabel {
     classes: Classes,
@@ -40,12 +45,18 @@ struct MultiLabel {
 impl MultiLabel {
     /// The log of the odds that a row has each label.
     fn log_odds(&self) -> Option<Vec<f32>> {
-        Some(self.shares.as_ref()?.in_order(&self.classes).map(|share| (share / (1.0 - share)).ln()).collect())
+        Some(
+            self.shares
+                .as_ref()?
+                .in_order(&self.classes)
+                .map(|share| (share / (1.0 - share)).ln())
+                .collect(),
+        )
     }
 }
 
 fn positive_weight(log_odds: f32) -> f32 {
-    (-weight_power() * log_odds).exp().max(1.0)
+    (-WEIGHT_POWER * log_odds).exp().max(1.0)
 }
 
 impl LabelledTask for MultiLabel {
@@ -62,7 +73,10 @@ impl LabelledTask for MultiLabel {
         let export = Export::sequence(labels, "multi_label_classification");
         let classifier = Some(Classifier::stock(Unit::Sequence, labels.len(), export));
         let weights = self.log_odds().map(|all| all.into_iter().map(positive_weight).collect());
-        Arc::new(Elementwise::binary_cross_entropy(Head { name: "multi_label", classifier }).with_positive_weights(weights))
+        Arc::new(
+            Elementwise::binary_cross_entropy(Head { name: "multi_label", classifier })
+                .with_positive_weights(weights),
+        )
     }
 
     fn training_labels(&self, train: &RecordFile) -> Vec<Label> {
@@ -79,6 +93,10 @@ impl LabelledTask for MultiLabel {
         Metric { key: "micro_f1", name: "micro F1", is_share: true }
     }
 
+    fn min_steps(&self) -> usize {
+        STEPS_PER_LABEL * self.classes.0.len()
+    }
+
     fn needs_all_outputs(&self) -> bool {
         true
     }
@@ -86,7 +104,13 @@ impl LabelledTask for MultiLabel {
     fn scores(&self, rows: &[Answered]) -> Scores {
         scores_of(rows.iter().map(|row| {
             let logits = self.classes.0.iter().zip(row.answers[0].outputs());
-            (row.labels, logits.filter(|(_, logit)| **logit > 0.0).map(|(label, _)| label.as_str()).collect())
+            (
+                row.labels,
+                logits
+                    .filter(|(_, logit)| **logit > 0.0)
+                    .map(|(label, _)| label.as_str())
+                    .collect(),
+            )
         }))
     }
 
@@ -108,7 +132,8 @@ impl LabelledTask for MultiLabel {
         if stored.output != Output::Sigmoid {
             return None;
         }
-        self.classes.keep_head(stored, |classes| Arc::new(Self { classes, shares: self.shares.clone() }))
+        self.classes
+            .keep_head(stored, |classes| Arc::new(Self { classes, shares: self.shares.clone() }))
     }
 }
 
@@ -129,8 +154,5 @@ fn scores_of<'a>(rows: impl ExactSizeIterator<Item = (&'a [String], BTreeSet<&'a
         }
         all_right += u32::from(expected == *predicted);
     }
-    Scores {
-        accuracy: Some(f64::from(all_right) / count as f64),
-        ..Scores::micro_averaged(hits)
-    }
+    Scores { accuracy: Some(f64::from(all_right) / count as f64), ..Scores::micro_averaged(hits) }
 }

@@ -20,8 +20,14 @@ struct Logits {
 
 impl Logits {
     fn hits(&self, offset: f32) -> Hits {
-        let above = |logits: &[f32]| (logits.len() - logits.partition_point(|logit| logit + offset <= 0.0)) as u64;
-        Hits { expected: self.positive.len() as u64, predicted: above(&self.all), right: above(&self.positive) }
+        let above = |logits: &[f32]| {
+            (logits.len() - logits.partition_point(|logit| logit + offset <= 0.0)) as u64
+        };
+        Hits {
+            expected: self.positive.len() as u64,
+            predicted: above(&self.all),
+            right: above(&self.positive),
+        }
     }
 }
 
@@ -29,7 +35,9 @@ impl Logits {
 pub(super) fn offsets(classes: &Classes, log_odds: &[f32], rows: &[Answered]) -> Vec<f32> {
     let mut by_label = vec![Logits::default(); log_odds.len()];
     for row in rows {
-        for ((logits, label), &logit) in by_label.iter_mut().zip(&classes.0).zip(row.answers[0].outputs()) {
+        for ((logits, label), &logit) in
+            by_label.iter_mut().zip(&classes.0).zip(row.answers[0].outputs())
+        {
             logits.all.push(logit);
             logits.positive.extend(row.labels.contains(label).then_some(logit));
         }
@@ -40,16 +48,23 @@ pub(super) fn offsets(classes: &Classes, log_odds: &[f32], rows: &[Answered]) ->
     }
     let middle = log_odds.iter().sum::<f32>() / log_odds.len() as f32;
     let merit = |offsets: &[f32]| {
-        let hits = Vec::from_iter(by_label.iter().zip(offsets).map(|(logits, &offset)| logits.hits(offset)));
+        let hits = Vec::from_iter(
+            by_label.iter().zip(offsets).map(|(logits, &offset)| logits.hits(offset)),
+        );
         let occurring = hits.iter().filter(|hits| hits.expected + hits.predicted > 0);
         let macro_f1 = mean(&Vec::from_iter(occurring.map(|hits| hits.scores().f1)));
         macro_f1 + Hits::total(&hits).scores().f1
     };
     // Of equally good candidates the first wins, which is the one that changes least.
-    let levels = (0..=LEVEL_STEPS).flat_map(|step| [step, -step]).map(|step| f32::from(step) * LEVEL_STEP);
+    let levels =
+        (0..=LEVEL_STEPS).flat_map(|step| [step, -step]).map(|step| f32::from(step) * LEVEL_STEP);
     let candidates = levels.flat_map(|level| {
-        SLOPES.map(|slope| Vec::from_iter(log_odds.iter().map(|odds| level + slope * (middle - odds))))
+        SLOPES.map(|slope| {
+            Vec::from_iter(log_odds.iter().map(|odds| level + slope * (middle - odds)))
+        })
     });
-    let best = candidates.map(|offsets| (merit(&offsets), offsets)).reduce(|best, next| if next.0 > best.0 { next } else { best });
+    let best = candidates
+        .map(|offsets| (merit(&offsets), offsets))
+        .reduce(|best, next| if next.0 > best.0 { next } else { best });
     best.expect("there is a candidate").1
 }

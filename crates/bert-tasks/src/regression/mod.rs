@@ -10,7 +10,9 @@ use corpus_reader::{may_group_thousands, number};
 use toolkit::{Error, Result, console};
 
 use crate::labelled::scores::{Metric, Scores, deviation, mean};
-use crate::labelled::{Answered, KeptHead, LabelShape, LabelledTask, RecordFile, TaskType, TrainingRow};
+use crate::labelled::{
+    Answered, KeptHead, LabelShape, LabelledTask, RecordFile, TaskType, TrainingRow,
+};
 use crate::losses::Elementwise;
 
 pub(crate) const TASK: TaskType = TaskType {
@@ -86,7 +88,9 @@ impl LabelledTask for Regression {
     }
 
     fn scores(&self, rows: &[Answered]) -> Scores {
-        let pair = |row: &Answered| (f64::from(value(&row.labels[0])), f64::from(row.answers[0].outputs()[0]));
+        let pair = |row: &Answered| {
+            (f64::from(value(&row.labels[0])), f64::from(row.answers[0].outputs()[0]))
+        };
         let (expected, predicted): (Vec<_>, Vec<_>) = rows.iter().map(pair).unzip();
         Scores::of_values(&expected, &predicted)
     }
@@ -119,8 +123,10 @@ impl LabelledTask for Regression {
         let objective = self.objective();
         let rows = rows.iter().step_by(rows.len().div_ceil(CALIBRATION_ROWS));
         let expected = Vec::from_iter(rows.clone().map(|row| f64::from(row.labels[0].values()[0])));
-        let sample =
-            Sequences { all: rows.map(|row| row.sequence.clone()).collect(), ..Sequences::default() };
+        let sample = Sequences {
+            all: rows.map(|row| row.sequence.clone()).collect(),
+            ..Sequences::default()
+        };
         let scores = sample.predict(model, objective.head(), |outputs| f64::from(outputs[0]))?;
         let correlation = pearson(&expected, &scores).unwrap_or(0.0);
         let slope = if correlation.abs() >= MIN_CORRELATION {

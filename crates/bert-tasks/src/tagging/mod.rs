@@ -37,7 +37,8 @@ struct Tagging {
 fn open(train: &RecordFile, _: bool) -> Result<Arc<dyn LabelledTask>> {
     check_sentences(train)?;
     let tags = Classes::of(train)?;
-    let scheme = Scheme::of(&tags.0).filter(|&scheme| scheme == Scheme::Prefixed || !train.is_literal);
+    let scheme =
+        Scheme::of(&tags.0).filter(|&scheme| scheme == Scheme::Prefixed || !train.is_literal);
     if scheme == Some(Scheme::Prefixed) {
         check_spans(train)?;
     }
@@ -49,10 +50,15 @@ type Sentence<'a> = (&'a [String], Vec<&'a str>);
 
 impl Tagging {
     fn scores_of(&self, sentences: &[Sentence]) -> Scores {
-        let words = sentences.iter().flat_map(|(expected, predicted)| expected.iter().map(String::as_str).zip(predicted.iter().copied()));
+        let words = sentences.iter().flat_map(|(expected, predicted)| {
+            expected.iter().map(String::as_str).zip(predicted.iter().copied())
+        });
         let by_word = Scores::of_classes(words);
         let Some(scheme) = self.scheme else { return by_word };
-        Scores { accuracy: by_word.accuracy, ..Scores::micro_averaged(span_hits(sentences, scheme)) }
+        Scores {
+            accuracy: by_word.accuracy,
+            ..Scores::micro_averaged(span_hits(sentences, scheme))
+        }
     }
 }
 
@@ -92,13 +98,18 @@ impl LabelledTask for Tagging {
     }
 
     fn scores(&self, rows: &[Answered]) -> Scores {
-        let sentences = rows.iter().map(|row| (row.labels, row.answers.iter().map(|answer| self.tags.label(answer)).collect()));
+        let sentences = rows.iter().map(|row| {
+            (row.labels, row.answers.iter().map(|answer| self.tags.label(answer)).collect())
+        });
         self.scores_of(&Vec::from_iter(sentences))
     }
 
     fn baseline(&self, train: &RecordFile, file: &RecordFile) -> f64 {
         let commonest = train.commonest_label();
-        let sentences = file.records.iter().map(|record| (&record.labels[..], vec![commonest; record.labels.len()]));
+        let sentences = file
+            .records
+            .iter()
+            .map(|record| (&record.labels[..], vec![commonest; record.labels.len()]));
         self.scores_of(&Vec::from_iter(sentences)).score
     }
 

@@ -56,7 +56,9 @@ fn entities(cell: &Cell) -> Option<Vec<Entity>> {
         Cell::Text(text) if text.trim().is_empty() => Some(Vec::new()),
         Cell::Text(text) if text.trim_start().starts_with(['[', '{']) => {
             // pandas saves a list of tuples as Python prints it.
-            let python = || serde_json::from_str(&text.replace('\'', "\"").replace('(', "[").replace(')', "]"));
+            let python = || {
+                serde_json::from_str(&text.replace('\'', "\"").replace('(', "[").replace(')', "]"))
+            };
             from_json(&serde_json::from_str(text).or_else(|_| python()).ok()?)
         }
         Cell::Text(_) => None,
@@ -64,15 +66,19 @@ fn entities(cell: &Cell) -> Option<Vec<Entity>> {
 }
 
 fn from_json(json: &Value) -> Option<Vec<Entity>> {
-    let field = |object: &Value, keys: &[&str]| keys.iter().find_map(|key| object.get(key)).cloned();
-    let fields = |object: &Value| Some([field(object, &START_KEYS)?, field(object, &END_KEYS)?, field(object, &LABEL_KEYS)?]);
+    let field =
+        |object: &Value, keys: &[&str]| keys.iter().find_map(|key| object.get(key)).cloned();
+    let fields = |object: &Value| {
+        Some([field(object, &START_KEYS)?, field(object, &END_KEYS)?, field(object, &LABEL_KEYS)?])
+    };
     if let Some(inner) = json.get("entities") {
         return from_json(inner);
     }
     let Some(items) = json.as_array() else {
         // `datasets` has a list for each key.
         let lists = fields(json)?;
-        let at = |index: usize| entity(&lists.each_ref().map(|list| list[index].clone()), &Value::Null);
+        let at =
+            |index: usize| entity(&lists.each_ref().map(|list| list[index].clone()), &Value::Null);
         return (0..lists[0].as_array()?.len()).map(at).collect();
     };
     let read = |item: &Value| match item {
@@ -88,28 +94,44 @@ fn entity([start, end, label]: &[Value; 3], text: &Value) -> Option<Entity> {
         Value::String(kind) => kind.trim().into(),
         number => number.as_u64()?.to_string(),
     };
-    Some(Entity { characters: offset(start)?..offset(end)?, kind, text: text.as_str().map(Into::into) })
+    Some(Entity {
+        characters: offset(start)?..offset(end)?,
+        kind,
+        text: text.as_str().map(Into::into),
+    })
 }
 
 /// The words of `text`, each with the space before it, and their tags.
-pub(crate) fn as_tags(text: &str, cell: &Cell, place: u64, repairs: &mut Repairs) -> Result<(Vec<String>, Vec<String>), String> {
-    let mut entities = entities(cell).ok_or("these are no entities with a start, an end and a label")?;
+pub(crate) fn as_tags(
+    text: &str,
+    cell: &Cell,
+    place: u64,
+    repairs: &mut Repairs,
+) -> Result<(Vec<String>, Vec<String>), String> {
+    let mut entities =
+        entities(cell).ok_or("these are no entities with a start, an end and a label")?;
     entities.sort_by_key(|entity| Reverse(entity.characters.len()));
     let byte_at = Vec::from_iter(text.char_indices().map(|(byte, _)| byte).chain([text.len()]));
     let words = split_words(text);
     let mut tags = vec![String::from("O"); words.len()];
     for Entity { characters: Range { start, end }, kind, text: repeated } in entities {
         if start >= end || end >= byte_at.len() {
-            return Err(format!("an entity goes from {start} to {end}, in a text of {} characters", byte_at.len() - 1));
+            return Err(format!(
+                "an entity goes from {start} to {end}, in a text of {} characters",
+                byte_at.len() - 1
+            ));
         }
         let (start, end) = (byte_at[start], byte_at[end]);
-        if let Some(repeated) = repeated.filter(|repeated| repeated.trim() != text[start..end].trim()) {
+        if let Some(repeated) =
+            repeated.filter(|repeated| repeated.trim() != text[start..end].trim())
+        {
             return Err(format!(
                 "the offsets of \"{repeated:.40}\" point at \"{:.40}\"; they must count characters, as Python does",
                 &text[start..end]
             ));
         }
-        let covered = words.partition_point(|word| word.end <= start)..words.partition_point(|word| word.start < end);
+        let covered = words.partition_point(|word| word.end <= start)
+            ..words.partition_point(|word| word.start < end);
         if covered.is_empty() || tags[covered.clone()].iter().any(|tag| tag != "O") {
             repairs.overlapping.push(place);
             continue;

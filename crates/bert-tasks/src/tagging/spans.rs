@@ -73,7 +73,9 @@ impl Scheme {
     pub fn spans<'a>(self, tags: impl IntoIterator<Item = &'a str>) -> Vec<Span<'a>> {
         let parse = |kind| match self {
             Self::Prefixed => Tag::parse(kind),
-            Self::Bare => (!is_outside(kind)).then_some(Tag { continues: true, is_open: true, kind }),
+            Self::Bare => {
+                (!is_outside(kind)).then_some(Tag { continues: true, is_open: true, kind })
+            }
         };
         let mut spans: Vec<Span> = Vec::new();
         let mut before = None;
@@ -91,6 +93,9 @@ impl Scheme {
 
 /// The indices of the tags that are inside or end a span that nothing began.
 pub(crate) fn breaks(tags: &[String]) -> impl Iterator<Item = usize> {
-    let starts = Scheme::Prefixed.spans(tags.iter().map(String::as_str)).into_iter().map(|span| span.words.start);
+    let starts = Scheme::Prefixed
+        .spans(tags.iter().map(String::as_str))
+        .into_iter()
+        .map(|span| span.words.start);
     starts.filter(|&start| Tag::parse(&tags[start]).is_some_and(|tag| tag.continues))
 }

@@ -349,7 +349,8 @@ fn keep_changed_files(
 /// Deletes what a run wrote to `dir`, and the folder too unless it holds something else.
 pub fn remove_run(dir: &Path, extra_files: &'static [&'static str]) -> Result<()> {
     let output = OutputDir::claim(dir, Format::MODEL)?;
-    let mut store = Store { output, extra: ExtraFiles { files: extra_files, ..ExtraFiles::default() } };
+    let mut store =
+        Store { output, extra: ExtraFiles { files: extra_files, ..ExtraFiles::default() } };
     store.discard_after(0, true)?;
     store.output.remove_where(|name| name == state::FILE)?;
     drop(store);

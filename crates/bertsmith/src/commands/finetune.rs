@@ -25,7 +25,7 @@ pub(crate) fn check_inputs(chain: &Chain) -> Result<()> {
         return Ok(());
     }
     Err(Error::new("finetune needs a file of labelled rows")
-        .help(format!("name it, as in `{}`", chain.command("finetune train.csv dev.csv"))))
+        .help(format!("name it, as in `{}`", chain.command("finetune train.csv"))))
 }
 
 pub(crate) fn finished_model(chain: &Chain) -> Result<PathBuf> {

@@ -122,8 +122,8 @@ impl Command {
             Self::Status => &["out=mine status", "out=mine status --json"],
             Self::Compare => &["out=mine tasks=tasks/ compare second/model"],
             Self::Finetune => &[
-                "out=mine finetune train.csv dev.csv",
-                "out=mine finetune tickets.csv dev.csv text-column=body label-column=queue",
+                "out=mine finetune train.csv",
+                "out=mine finetune tickets.xlsx text-column=body label-column=queue",
                 "model=google-bert/bert-base-uncased finetune train.csv dev.csv",
             ],
             Self::Predict => &[

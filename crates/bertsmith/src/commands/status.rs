@@ -162,7 +162,7 @@ impl Status {
             (Finished, Missing, _) | (_, Unfinished, _) => "train",
             (.., Finished) if self.is_finetuned_outdated => "overwrite=1 finetune",
             (.., Finished) => "predict 'A text.'",
-            (_, Finished, Missing) => "finetune train.csv dev.csv",
+            (_, Finished, Missing) => "finetune train.csv",
         };
         Some(chain.command(words))
     }

@@ -54,11 +54,16 @@ impl Grid {
             Measure { name: name.clone(), unit: report.metric.name, baseline }
         }));
         let figures = |results: &Results| {
-            let text = results.bits_per_byte.map(|score| Figure::exact(score, format!("{score:.3}")));
+            let text =
+                results.bits_per_byte.map(|score| Figure::exact(score, format!("{score:.3}")));
             let pairs = results.pair_accuracy.map(|score| Figure::exact(score, points(score)));
             let tasks = results.tasks.values().map(|report| {
                 let score = report.validation;
-                Some(Figure { value: score.mean, deviation: score.deviation, text: report.show(score) })
+                Some(Figure {
+                    value: score.mean,
+                    deviation: score.deviation,
+                    text: report.show(score),
+                })
             });
             has_text
                 .then_some(text)
@@ -82,7 +87,8 @@ impl Grid {
                 let score = report.validation.linear_baseline;
                 Some(Figure::exact(score, report.metric.show(score)))
             });
-            let figures = std::iter::repeat_n(None, measures.len() - tasks.len()).chain(linear).collect();
+            let figures =
+                std::iter::repeat_n(None, measures.len() - tasks.len()).chain(linear).collect();
             rows.push(Row { name: "linear baseline".into(), model: None, figures });
         }
         Self { measures, rows }
@@ -90,8 +96,9 @@ impl Grid {
 
     pub(super) fn text(&self) -> String {
         let line = |name: &str, cells: Vec<String>| [vec![name.into()], cells].concat();
-        let show =
-            |figure: &Option<Figure>| figure.as_ref().map_or("-".into(), |score| score.text.clone());
+        let show = |figure: &Option<Figure>| {
+            figure.as_ref().map_or("-".into(), |score| score.text.clone())
+        };
         let of_measures =
             |cell: &dyn Fn(&Measure) -> String| self.measures.iter().map(cell).collect();
         let mut lines = vec![

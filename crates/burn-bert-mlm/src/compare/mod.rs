@@ -181,9 +181,15 @@ fn best_rates(entry: &Entry) -> Option<String> {
 
 /// A line with the tasks on which no model beats the linear baseline, if there are any.
 fn losses_to_linear_baseline(entries: &[Entry]) -> Option<String> {
-    let is_lost = |task: &&String| !entries.iter().any(|entry| entry.results.tasks[*task].beats_linear_baseline());
+    let is_lost = |task: &&String| {
+        !entries.iter().any(|entry| entry.results.tasks[*task].beats_linear_baseline())
+    };
     let lost = Vec::from_iter(entries[0].results.tasks.keys().filter(is_lost).map(String::as_str));
-    let line = format!("no model beats the linear baseline on {}. {}", lost.join(", "), finetuning::IF_LINEAR_WINS);
+    let line = format!(
+        "no model beats the linear baseline on {}. {}",
+        lost.join(", "),
+        finetuning::IF_LINEAR_WINS
+    );
     (!lost.is_empty()).then(|| format!("{}\n", console::escape(&line)))
 }
 

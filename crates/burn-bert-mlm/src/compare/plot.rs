@@ -95,7 +95,8 @@ fn draw_bars(panel: &Area, grid: &Grid, column: usize) -> Drawn {
 }
 
 fn draw_curves(area: &Area, curves: &[(&Row, Curves)]) -> Drawn {
-    let points = || curves.iter().flat_map(|(_, logged)| logged.training.iter().chain(&logged.held_out));
+    let points =
+        || curves.iter().flat_map(|(_, logged)| logged.training.iter().chain(&logged.held_out));
     let tokens = points().map(|point| point.0).fold(1.0, f64::max);
     let top = points().map(|point| point.1).fold(0.1, f64::max);
     let bottom = points().map(|point| point.1).fold(top, f64::min);

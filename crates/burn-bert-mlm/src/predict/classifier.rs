@@ -43,24 +43,45 @@ fn stored_max_length(checkpoint: &Checkpoint) -> Result<Option<usize>> {
 }
 
 impl<'a> Classifier<'a> {
-    pub(super) fn load(checkpoint: &'a Checkpoint, head: StockHead, length: Option<usize>, hardware: &Hardware) -> Result<Self> {
+    pub(super) fn load(
+        checkpoint: &'a Checkpoint,
+        head: StockHead,
+        length: Option<usize>,
+        hardware: &Hardware,
+    ) -> Result<Self> {
         let Checkpoint { repository, config, .. } = checkpoint;
         let max_length = bert_infer::max_length(length.or(stored_max_length(checkpoint)?), config)?;
         let layers = head.as_head();
         let backend = hardware.verified(config, Purpose::Inference)?;
         let mut model = Model::load(repository, std::slice::from_ref(&layers), backend)?;
         model.require_head(&layers, repository.name())?;
-        Ok(Self { checkpoint, head, model, max_length, unknown: UnknownTokens::default(), cut: None })
+        Ok(Self {
+            checkpoint,
+            head,
+            model,
+            max_length,
+            unknown: UnknownTokens::default(),
+            cut: None,
+        })
     }
 
-    pub(super) fn sequences<'r>(&mut self, records: impl Iterator<Item = &'r [String]>, words: Option<Spacing>) -> Result<Sequences> {
-        let sequences = Sequences::new(records, words, &self.checkpoint.tokenizer, self.max_length)?;
+    pub(super) fn sequences<'r>(
+        &mut self,
+        records: impl Iterator<Item = &'r [String]>,
+        words: Option<Spacing>,
+    ) -> Result<Sequences> {
+        let sequences =
+            Sequences::new(records, words, &self.checkpoint.tokenizer, self.max_length)?;
         self.unknown.add(sequences.unknown);
         Ok(sequences)
     }
 
     /// Each target's likeliest labels, from the likeliest down. `wanted` says how many by its logits.
-    pub(super) fn answers(&self, sequences: &Sequences, wanted: impl Fn(&[f32]) -> usize) -> Result<Vec<Vec<Scored>>> {
+    pub(super) fn answers(
+        &self,
+        sequences: &Sequences,
+        wanted: impl Fn(&[f32]) -> usize,
+    ) -> Result<Vec<Vec<Scored>>> {
         let read = |logits: &[f32]| {
             let mut order = Vec::from_iter(0..logits.len());
             let by_logit = |a: &usize, b: &usize| logits[*b].total_cmp(&logits[*a]).then(a.cmp(b));
@@ -75,12 +96,19 @@ impl<'a> Classifier<'a> {
                 Output::Sigmoid => 1.0 / (1.0 + (-logit).exp()),
                 Output::Softmax => (logit - top).exp() / total,
             };
-            order.into_iter().map(|at| Scored { label: self.head.labels[at].clone(), score: score(logits[at]) }).collect()
+            order
+                .into_iter()
+                .map(|at| Scored { label: self.head.labels[at].clone(), score: score(logits[at]) })
+                .collect()
         };
         sequences.predict_with(&self.model, &self.head.as_head(), read, |_| {})
     }
 
-    pub(super) fn classify(&mut self, items: &[Item], top_k: Option<usize>) -> Result<Vec<Prediction>> {
+    pub(super) fn classify(
+        &mut self,
+        items: &[Item],
+        top_k: Option<usize>,
+    ) -> Result<Vec<Prediction>> {
         let sequences = self.sequences(items.iter().map(|item| &item.texts[..]), None)?;
         if let Some(&first) = sequences.too_long.first() {
             self.cut.get_or_insert((items[first].place, 0)).1 += sequences.too_long.len() as u64;
@@ -90,21 +118,23 @@ impl<'a> Classifier<'a> {
             None if has_threshold => logits.iter().filter(|&&logit| logit > 0.0).count(),
             _ => top_k.unwrap_or(1),
         })?;
-        let predictions = items.iter().zip(answers).enumerate().map(|(index, (item, mut labels))| {
-            labels.retain(|_| !item.is_blank());
-            let (label, score) = labels.first().map(|top| (top.label.clone(), top.score)).unzip();
-            labels.retain(|label| !has_threshold || label.score > 0.5);
-            Prediction {
-                line: item.place,
-                text: item.texts[0].clone(),
-                text_pair: item.texts.get(1).cloned(),
-                label,
-                score,
-                labels: (has_threshold || top_k.is_some()).then_some(labels),
-                is_cut: sequences.too_long.binary_search(&index).is_ok(),
-                ..Prediction::default()
-            }
-        });
+        let predictions =
+            items.iter().zip(answers).enumerate().map(|(index, (item, mut labels))| {
+                labels.retain(|_| !item.is_blank());
+                let (label, score) =
+                    labels.first().map(|top| (top.label.clone(), top.score)).unzip();
+                labels.retain(|label| !has_threshold || label.score > 0.5);
+                Prediction {
+                    line: item.place,
+                    text: item.texts[0].clone(),
+                    text_pair: item.texts.get(1).cloned(),
+                    label,
+                    score,
+                    labels: (has_threshold || top_k.is_some()).then_some(labels),
+                    is_cut: sequences.too_long.binary_search(&index).is_ok(),
+                    ..Prediction::default()
+                }
+            });
         Ok(predictions.collect())
     }
 
@@ -112,7 +142,9 @@ impl<'a> Classifier<'a> {
     pub(super) fn warn_of_lost_text(&self) {
         if let Some((first, texts)) = self.cut {
             let (texts, length) = (count(texts), self.max_length);
-            console::warn(format_args!("{texts} text(s), from line {first} on, have over {length} tokens, and are cut"));
+            console::warn(format_args!(
+                "{texts} text(s), from line {first} on, have over {length} tokens, and are cut"
+            ));
         }
         self.unknown.warning().into_iter().for_each(console::warn);
     }

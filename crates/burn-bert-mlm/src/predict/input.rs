@@ -62,14 +62,27 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn open(flags: &Flags, given: &Given, unit: Unit, job: Option<&Journal>) -> Result<Self> {
+    pub(super) fn open(
+        flags: &Flags,
+        given: &Given,
+        unit: Unit,
+        job: Option<&Journal>,
+    ) -> Result<Self> {
         let Some(path) = &flags.input else {
             let idle = "text-column input-format sheet delimiter no-quoting encoding skip-invalid";
             given.warn_if_any(idle, "it applies to --input");
-            let item = |(text, place): (Result<String>, u64)| Ok(Item { place, texts: vec![text?], ..Item::default() });
+            let item = |(text, place): (Result<String>, u64)| {
+                Ok(Item { place, texts: vec![text?], ..Item::default() })
+            };
             let items = Box::new(flags.texts.stream().zip(1..).map(item));
             let layout = Layout { texts: vec!["text".into()], others: Vec::new(), conll: None };
-            return Ok(Self::new(layout, items, flags.texts.are_on_standard_input(), no_text(), false));
+            return Ok(Self::new(
+                layout,
+                items,
+                flags.texts.are_on_standard_input(),
+                no_text(),
+                false,
+            ));
         };
         let path = if path == "-" { Path::new("/dev/stdin") } else { path };
         let wanted = Wanted {
@@ -82,16 +95,29 @@ impl Input {
         };
         let file = RowFile::open(path, &flags.reading, &wanted.expected())?;
         let found = wanted.find(&file)?;
-        let names = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| file.name_of(column)));
+        let names =
+            |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| file.name_of(column)));
         let layout = Layout {
             texts: names(&found.texts),
             others: names(&file.other_columns(&found.texts)),
             conll: file.header.words_and_tags.map(|_| names(&file.other_columns(&[]))),
         };
         console::note(format_args!("input: column {}", layout.texts.join(" and ")));
-        let is_as_trained = wanted.remembered.iter().map(|name| name.to_lowercase()).eq(layout.texts.iter().map(|name| name.to_lowercase()));
-        if !is_as_trained && !wanted.remembered.is_empty() && wanted.texts.is_empty() && !layout.others.is_empty() && layout.conll.is_none() {
-            console::warn(format_args!("the model was trained on column {}, which this file lacks", wanted.remembered.join(" and ")));
+        let is_as_trained = wanted
+            .remembered
+            .iter()
+            .map(|name| name.to_lowercase())
+            .eq(layout.texts.iter().map(|name| name.to_lowercase()));
+        if !is_as_trained
+            && !wanted.remembered.is_empty()
+            && wanted.texts.is_empty()
+            && !layout.others.is_empty()
+            && layout.conll.is_none()
+        {
+            console::warn(format_args!(
+                "the model was trained on column {}, which this file lacks",
+                wanted.remembered.join(" and ")
+            ));
         }
 
         let (is_pipe, owned_path) = (file.is_pipe(), path.to_owned());
@@ -109,7 +135,13 @@ impl Input {
         Ok(Self::new(layout, Box::new(items), is_pipe, if_empty, true))
     }
 
-    fn new(layout: Layout, mut items: Items, is_pipe: bool, if_empty: Error, counts_blank_rows: bool) -> Self {
+    fn new(
+        layout: Layout,
+        mut items: Items,
+        is_pipe: bool,
+        if_empty: Error,
+        counts_blank_rows: bool,
+    ) -> Self {
         let source = if is_pipe {
             let (sender, receiver) = sync_channel(ROWS_AHEAD);
             std::thread::spawn(move || items.try_for_each(|item| sender.send(item).ok()));
@@ -158,6 +190,7 @@ impl Item {
             Cell::List(items) => items.iter().map(String::len).sum(),
             Cell::Nested(json) => json.to_string().len(),
         };
-        self.texts.iter().map(String::len).sum::<usize>() + self.others.iter().map(of_cell).sum::<usize>() / 16
+        self.texts.iter().map(String::len).sum::<usize>()
+            + self.others.iter().map(of_cell).sum::<usize>() / 16
     }
 }

@@ -111,8 +111,11 @@ pub(crate) fn run(flags: &Flags, given: &Given, hardware: &Hardware) -> Result<O
     match head.unit {
         Unit::Token if has_pairs => return Err(Error::at(name, "tags words, and takes no pairs")),
         Unit::Token => given.warn_if_any("top-k", "a word gets one tag"),
-        Unit::Sequence if job.as_ref().is_some_and(|job| job.manifest.settings.pairs != has_pairs) => {
-            let (trained, read) = if has_pairs { ("single texts", "pairs") } else { ("pairs", "single texts") };
+        Unit::Sequence
+            if job.as_ref().is_some_and(|job| job.manifest.settings.pairs != has_pairs) =>
+        {
+            let (trained, read) =
+                if has_pairs { ("single texts", "pairs") } else { ("pairs", "single texts") };
             console::warn(format_args!(
                 "the model was trained on {trained}, and is given {read}; --text-column chooses the \
                  columns of --input"
@@ -121,9 +124,12 @@ pub(crate) fn run(flags: &Flags, given: &Given, hardware: &Hardware) -> Result<O
         Unit::Sequence => {}
     }
     let columns = job.and_then(|job| job.columns);
-    let mut writer = Writer::new(flags, given.wants_json(), &head, &input.layout, columns.as_ref())?;
+    let mut writer =
+        Writer::new(flags, given.wants_json(), &head, &input.layout, columns.as_ref())?;
     let has_offsets = columns.is_some_and(|columns| columns.has_offsets);
-    let tagger = (head.unit == Unit::Token).then(|| Tagger::new(&checkpoint, &head, has_offsets)).transpose()?;
+    let tagger = (head.unit == Unit::Token)
+        .then(|| Tagger::new(&checkpoint, &head, has_offsets))
+        .transpose()?;
     let mut classifier = Classifier::load(&checkpoint, head, flags.max_seq_length, hardware)?;
 
     let (mut progress, mut done) = (Progress::new("predicting", 0, 0), 0);

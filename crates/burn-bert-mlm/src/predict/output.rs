@@ -51,26 +51,49 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// Fails now if the file could not be written, or would replace the input or anything but results.
-    pub(super) fn new(flags: &'a Flags, prints_json: bool, head: &StockHead, layout: &Layout, trained: Option<&Columns>) -> Result<Self> {
+    pub(super) fn new(
+        flags: &'a Flags,
+        prints_json: bool,
+        head: &StockHead,
+        layout: &Layout,
+        trained: Option<&Columns>,
+    ) -> Result<Self> {
         let open = |path: &'a Path| -> Result<_> {
             let table = |delimiter| Format::Table(Table::new(delimiter, head, layout, flags.top_k));
-            let format = match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
-                "csv" => table(b','),
-                "tsv" => table(b'\t'),
-                "jsonl" => Format::JsonLines,
-                "conllu" | "conll" => match layout.conll.as_ref().filter(|_| head.unit == Unit::Token) {
-                    Some(names) => Format::Conll(TagColumn::among(names, head, trained)),
-                    None => return Err(Error::at(path, "CoNLL is written only by a tagger, for CoNLL").help("choose .csv, .tsv or .jsonl")),
-                },
-                _ => return Err(Error::at(path, "--output must end with .csv, .tsv, .jsonl or .conllu")),
-            };
+            let format =
+                match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
+                    "csv" => table(b','),
+                    "tsv" => table(b'\t'),
+                    "jsonl" => Format::JsonLines,
+                    "conllu" | "conll" => {
+                        match layout.conll.as_ref().filter(|_| head.unit == Unit::Token) {
+                            Some(names) => Format::Conll(TagColumn::among(names, head, trained)),
+                            None => {
+                                return Err(Error::at(
+                                    path,
+                                    "CoNLL is written only by a tagger, for CoNLL",
+                                )
+                                .help("choose .csv, .tsv or .jsonl"));
+                            }
+                        }
+                    }
+                    _ => {
+                        return Err(Error::at(
+                            path,
+                            "--output must end with .csv, .tsv, .jsonl or .conllu",
+                        ));
+                    }
+                };
             let header = match &format {
                 Format::Table(table) => table.line(&table.header),
                 _ => Vec::new(),
             };
             let line = String::from_utf8_lossy(&header).trim_end().to_owned();
-            let is_ours = move |first: &str| (!line.is_empty() && first == line) || is_usual_first_line(first);
-            let mut destination = Destination::new(path, flags.input.as_deref(), Box::new(is_ours))?;
+            let is_ours = move |first: &str| {
+                (!line.is_empty() && first == line) || is_usual_first_line(first)
+            };
+            let mut destination =
+                Destination::new(path, flags.input.as_deref(), Box::new(is_ours))?;
             destination.append(&header)?;
             Ok((destination, format))
         };
@@ -89,12 +112,18 @@ impl<'a> Writer<'a> {
             if let Some((destination, format)) = &mut self.file {
                 destination.append(&match format {
                     Format::Table(table) => table.row(item, &prediction),
-                    Format::JsonLines => (serde_json::to_string(&prediction).expect("JSON") + "\n").into(),
+                    Format::JsonLines => {
+                        (serde_json::to_string(&prediction).expect("JSON") + "\n").into()
+                    }
                     Format::Conll(column) => column.sentence(item, &prediction).into(),
                 })?;
             }
             if self.prints_json {
-                printed.push(format!("{}{}", if self.written == 0 { '[' } else { ',' }, console::json(&prediction)));
+                printed.push(format!(
+                    "{}{}",
+                    if self.written == 0 { '[' } else { ',' },
+                    console::json(&prediction)
+                ));
             } else if self.file.is_none() {
                 printed.push(line(&prediction, self.joins_labels));
             }
@@ -106,7 +135,8 @@ impl<'a> Writer<'a> {
     pub(super) fn finish(self) -> Result<()> {
         let mut last_line = String::new();
         if let Some((destination, _)) = self.file {
-            last_line = format!("{}: {} result(s)", console::path(destination.path), count(self.written));
+            last_line =
+                format!("{}: {} result(s)", console::path(destination.path), count(self.written));
             destination.finish()?;
         }
         if self.prints_json {
@@ -165,23 +195,32 @@ impl TagColumn {
     fn sentence(&self, item: &Item, prediction: &Prediction) -> String {
         let RowSource::Conll(lines) = &item.source else { unreachable!("the input is CoNLL") };
         let mut tags = item.word_places.iter().zip(prediction.words.iter().flatten()).peekable();
-        let lines = lines.iter().skip_while(|(_, line)| line.trim().is_empty()).map(|(place, line)| {
-            let Some((_, word)) = tags.next_if(|(at, _)| *at == place) else { return format!("{line}\n") };
-            let tag = word.label.replace(char::is_whitespace, "_");
-            let separator = if line.contains('\t') { "\t" } else { " " };
-            let fields = line.trim_end().split(separator).filter(|field| separator == "\t" || !field.is_empty());
-            let mut fields = Vec::from_iter(fields.map(String::from));
-            match self {
-                Self::Replaced(column) => fields[*column] = tag,
-                Self::Added => fields.push(tag),
-                Self::Misc => {
-                    let misc = fields.pop().unwrap_or_default();
-                    let kept = misc.split('|').filter(|part| *part != "_" && !part.starts_with("NE="));
-                    fields.push(String::from_iter(kept.map(|part| format!("{part}|"))) + "NE=" + &tag);
+        let lines =
+            lines.iter().skip_while(|(_, line)| line.trim().is_empty()).map(|(place, line)| {
+                let Some((_, word)) = tags.next_if(|(at, _)| *at == place) else {
+                    return format!("{line}\n");
+                };
+                let tag = word.label.replace(char::is_whitespace, "_");
+                let separator = if line.contains('\t') { "\t" } else { " " };
+                let fields = line
+                    .trim_end()
+                    .split(separator)
+                    .filter(|field| separator == "\t" || !field.is_empty());
+                let mut fields = Vec::from_iter(fields.map(String::from));
+                match self {
+                    Self::Replaced(column) => fields[*column] = tag,
+                    Self::Added => fields.push(tag),
+                    Self::Misc => {
+                        let misc = fields.pop().unwrap_or_default();
+                        let kept =
+                            misc.split('|').filter(|part| *part != "_" && !part.starts_with("NE="));
+                        fields.push(
+                            String::from_iter(kept.map(|part| format!("{part}|"))) + "NE=" + &tag,
+                        );
+                    }
                 }
-            }
-            fields.join(separator) + "\n"
-        });
+                fields.join(separator) + "\n"
+            });
         String::from_iter(lines) + "\n"
     }
 }
@@ -217,7 +256,10 @@ fn line(prediction: &Prediction, joins_labels: bool) -> String {
     let show = |score: f32| format!("{score:.4}");
     let answers = match labels {
         [] => vec!["-".into(); 2],
-        _ => labels.chunks(if joins_labels { labels.len() } else { 1 }).flat_map(|some| joined(some, show)).collect(),
+        _ => labels
+            .chunks(if joins_labels { labels.len() } else { 1 })
+            .flat_map(|some| joined(some, show))
+            .collect(),
     };
     let cells = answers.iter().chain([&prediction.text]).chain(&prediction.text_pair);
     Vec::from_iter(cells.map(|cell| escape(cell))).join("\t")

@@ -34,13 +34,21 @@ pub(super) fn joined(labels: &[Scored], show: fn(f32) -> String) -> [String; 2] 
 }
 
 impl Table {
-    pub(super) fn new(delimiter: u8, head: &StockHead, layout: &Layout, top_k: Option<usize>) -> Self {
+    pub(super) fn new(
+        delimiter: u8,
+        head: &StockHead,
+        layout: &Layout,
+        top_k: Option<usize>,
+    ) -> Self {
         let answer = match top_k {
             _ if head.unit == Unit::Token => Answer::Tags,
             None if is_multi_label(head) => Answer::Several,
             _ => Answer::Ranked(top_k.unwrap_or(1).min(head.labels.len())),
         };
-        let ranked = |rank: usize| ["label", "score"].map(|name| if rank == 1 { name.into() } else { format!("{name}_{rank}") });
+        let ranked = |rank: usize| {
+            ["label", "score"]
+                .map(|name| if rank == 1 { name.into() } else { format!("{name}_{rank}") })
+        };
         let ours: Vec<String> = match answer {
             Answer::Ranked(labels) => (1..=labels).flat_map(ranked).collect(),
             Answer::Several => ranked(1).into(),
@@ -56,11 +64,21 @@ impl Table {
             taken.push(name.clone());
             name
         };
-        let has_name = |name: &str| layout.conll.is_none() && name.parse::<usize>().is_err() && !ours.iter().any(|other| other == name);
+        let has_name = |name: &str| {
+            layout.conll.is_none()
+                && name.parse::<usize>().is_err()
+                && !ours.iter().any(|other| other == name)
+        };
         let texts = layout.texts.iter().zip(["text", "text_pair"]);
-        let texts = Vec::from_iter(texts.map(|(name, usual)| free_name(if has_name(name) { name } else { usual })));
+        let texts = Vec::from_iter(
+            texts.map(|(name, usual)| free_name(if has_name(name) { name } else { usual })),
+        );
         let others = Vec::from_iter(layout.others.iter().map(|name| free_name(name)));
-        Self { delimiter, answer, header: [vec!["line".into()], texts, ours.clone(), others].concat() }
+        Self {
+            delimiter,
+            answer,
+            header: [vec!["line".into()], texts, ours.clone(), others].concat(),
+        }
     }
 
     pub(super) fn row(&self, item: &Item, prediction: &Prediction) -> Vec<u8> {
@@ -70,11 +88,15 @@ impl Table {
         let labels = prediction.labels.as_deref().unwrap_or(top.as_slice());
         let show = |score: f32| score.to_string();
         match self.answer {
-            Answer::Ranked(count) => cells.extend((0..count).flat_map(|rank| joined(labels.get(rank..=rank).unwrap_or(&[]), show))),
+            Answer::Ranked(count) => cells.extend(
+                (0..count).flat_map(|rank| joined(labels.get(rank..=rank).unwrap_or(&[]), show)),
+            ),
             Answer::Several => cells.extend(joined(labels, show)),
             Answer::Tags => {
                 let parts: [fn(&Tagged) -> &str; 2] = [|word| &word.text, |word| &word.label];
-                cells.extend(parts.map(|part| Vec::from_iter(prediction.words.iter().flatten().map(part)).join(" ")));
+                cells.extend(parts.map(|part| {
+                    Vec::from_iter(prediction.words.iter().flatten().map(part)).join(" ")
+                }));
             }
         }
         cells.extend(item.others.iter().map(|cell| match cell {
@@ -90,9 +112,15 @@ impl Table {
         let has_semicolon = cells.iter().any(|cell| cell.contains(';'));
         let mut builder = csv::WriterBuilder::new();
         builder.delimiter(self.delimiter).buffer_capacity(256);
-        builder.quote_style(if has_semicolon { QuoteStyle::NonNumeric } else { QuoteStyle::Necessary });
+        builder.quote_style(if has_semicolon {
+            QuoteStyle::NonNumeric
+        } else {
+            QuoteStyle::Necessary
+        });
         let mut writer = builder.from_writer(Vec::new());
-        writer.write_record(cells.iter().map(|cell| as_text(cell).into_owned())).expect("memory takes any bytes");
+        writer
+            .write_record(cells.iter().map(|cell| as_text(cell).into_owned()))
+            .expect("memory takes any bytes");
         writer.into_inner().expect("memory takes any bytes")
     }
 }

@@ -80,7 +80,11 @@ pub(super) struct Tagger {
 }
 
 impl Tagger {
-    pub(super) fn new(checkpoint: &Checkpoint, head: &StockHead, has_offsets: bool) -> Result<Self> {
+    pub(super) fn new(
+        checkpoint: &Checkpoint,
+        head: &StockHead,
+        has_offsets: bool,
+    ) -> Result<Self> {
         let has_own_words = !has_offsets && checkpoint.tokenizer.kind() != Kind::SentencePiece;
         Ok(Self {
             finder: has_own_words.then(|| WordFinder::new(&checkpoint.tokenizer)).transpose()?,
@@ -100,10 +104,17 @@ impl Tagger {
         Ok(Sentence { text, words })
     }
 
-    pub(super) fn tag(&self, items: &[Item], classifier: &mut Classifier) -> Result<Vec<Prediction>> {
+    pub(super) fn tag(
+        &self,
+        items: &[Item],
+        classifier: &mut Classifier,
+    ) -> Result<Vec<Prediction>> {
         let sentences = items.iter().map(|item| self.sentence(item)).collect::<Result<Vec<_>>>()?;
-        let words = Vec::from_iter(sentences.iter().map(|sentence| with_spaces(&sentence.text, &sentence.words)));
-        let sequences = classifier.sequences(words.iter().map(Vec::as_slice), Some(Spacing::AsWritten))?;
+        let words = Vec::from_iter(
+            sentences.iter().map(|sentence| with_spaces(&sentence.text, &sentence.words)),
+        );
+        let sequences =
+            classifier.sequences(words.iter().map(Vec::as_slice), Some(Spacing::AsWritten))?;
         let mut answers = classifier.answers(&sequences, |_| 1)?.into_iter().flatten();
         let predictions = items.iter().zip(sentences).map(|(item, sentence)| {
             let words = sentence.tagged(&mut answers);

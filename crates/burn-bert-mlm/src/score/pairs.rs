@@ -138,7 +138,8 @@ impl Pairs {
             });
             let sentences = [texts.next(), texts.next()].map(Option::unwrap_or_default);
             if sentences.iter().any(String::is_empty) {
-                let error = Error::at(path, "a sentence of this pair is empty, or is no text").line(row.place);
+                let error = Error::at(path, "a sentence of this pair is empty, or is no text")
+                    .line(row.place);
                 return Err(error.help("fill it in, or drop such rows with --skip-invalid"));
             }
             Ok(Pair { line: row.place, sentences, group: texts.next() })

@@ -75,7 +75,7 @@ fn compare_gives_each_models_figures_beside_random_weights_and_resumes() {
         .unwrap();
     sandbox.write("tasks/sizes/task.toml", format!("{keys}validation-file = 'other.csv'\n"));
     sandbox.write("tasks/animals/task.toml", keys.replace("5e-3", "1e-9, 5e-3"));
-    sandbox.write("tasks/unfinished/train.csv", "");
+    sandbox.write("tasks/unfinished/dev.csv", "");
     let line = "burn-bert-mlm compare trained a<b&c --text held.txt --pairs pairs.csv --tasks tasks \
                 --seeds 2 --output-dir out";
     let report =

@@ -4,7 +4,7 @@ use serde_json::Value;
 use testkit::tasks::{Fact, conll, facts};
 use testkit::{Ran, Sandbox};
 
-fn run(sandbox: &Sandbox, train: &str, validation: &str, flags: &str) -> Ran {
+pub(crate) fn run(sandbox: &Sandbox, train: &str, validation: &str, flags: &str) -> Ran {
     sandbox.run(&format!(
         "burn-bert-mlm finetune --model-name-or-path encoder --train-file {train} --validation-file \
          {validation} --output-dir out --overwrite-output-dir --learning-rate 1e-3 --seeds 1 \
@@ -14,14 +14,19 @@ fn run(sandbox: &Sandbox, train: &str, validation: &str, flags: &str) -> Ran {
 
 /// The task, and the hash of the texts and labels that were read.
 #[track_caller]
-fn understood(sandbox: &Sandbox, name: &str, content: impl AsRef<[u8]>, flags: &str) -> [Value; 2] {
+pub(crate) fn understood(
+    sandbox: &Sandbox,
+    name: &str,
+    content: impl AsRef<[u8]>,
+    flags: &str,
+) -> [Value; 2] {
     sandbox.write(name, content);
     run(sandbox, name, name, flags).ok();
     let job = sandbox.json("out/finetune.json");
     [job["settings"]["task"].clone(), job["inputs"][2].clone()]
 }
 
-fn rows(header: &str, row: impl Fn(usize, &Fact) -> String) -> String {
+pub(crate) fn rows(header: &str, row: impl Fn(usize, &Fact) -> String) -> String {
     let [train, _] = facts();
     let rows = train.iter().enumerate().map(|(index, fact)| row(index, fact) + "\n");
     format!("{header}{}", String::from_iter(rows))
@@ -31,7 +36,7 @@ fn rows(header: &str, row: impl Fn(usize, &Fact) -> String) -> String {
 fn tables_of_texts() {
     let sandbox = Sandbox::with_tasks();
     let with =
-        |header, separator: &str| rows(header, |_, own| [&own.text, own.animal].join(separator));
+        |header, separator: &str| rows(header, |_, fact| [&fact.text, fact.animal].join(separator));
     let clean = with("text,label\n", ",");
     let expected = understood(&sandbox, "clean.csv", &clean, "");
     assert_eq!(expected[0], "classification");
@@ -41,8 +46,8 @@ fn tables_of_texts() {
             .flat_map(u16::to_le_bytes),
     );
     assert_eq!(understood(&sandbox, "unicode.txt", utf16, ""), expected);
-    let json = |_, own: &Fact| {
-        format!(r#"{{"Label": "{}", "n": NaN, "text": "{}"}}"#, own.animal, own.text)
+    let json = |_, fact: &Fact| {
+        format!(r#"{{"Label": "{}", "n": NaN, "text": "{}"}}"#, fact.animal, fact.text)
     };
     for (name, content, flags) in [
         (
@@ -54,38 +59,57 @@ fn tables_of_texts() {
         ("gaps.tsv", with("text\tlabel\n", "\t").replace("owl\n", "owl\n\n"), ""),
         (
             "pandas.csv",
-            rows(",review,animal\n", |at, own| format!("{at},\"{}\", {}", own.text, own.animal)),
+            rows(",review,animal\n", |at, fact| format!("{at},\"{}\", {}", fact.text, fact.animal)),
             "",
         ),
         (
             "glue.tsv",
-            rows("idx\tlabel\tsentence\n", |at, own| format!("{at}\t{}\t{}", own.animal, own.text)),
+            rows("idx\tlabel\tsentence\n", |at, fact| {
+                format!("{at}\t{}\t{}", fact.animal, fact.text)
+            }),
             "",
         ),
         (
             "named.csv",
-            rows("id,a,b\n", |at, own| format!("{at},{},{}", own.animal, own.text)),
+            rows("id,a,b\n", |at, fact| format!("{at},{},{}", fact.animal, fact.text)),
             "--text-column B --label-column a",
         ),
         ("bare.tsv", with("", "\t"), "--text-column 0 --label-column 1"),
         ("indexed.csv", clean.clone(), "--text-column 0 --label-column 1"),
         ("mixed.csv", clean.clone(), "--label-column 1"),
         ("records.jsonl", rows("\n", json), ""),
+        (
+            "array.json",
+            format!("[\n{}]", rows("", json).replace("}\n{", "},\n{").replace(", \"", ",\n\"")),
+            "",
+        ),
+        (
+            "doccano.jsonl",
+            rows("", |_, fact| {
+                format!(
+                    r#"{{"text": "{}", "label": ["{}"], "Comments": []}}"#,
+                    fact.text, fact.animal
+                )
+            }),
+            "",
+        ),
+        ("fasttext.txt", rows("", |_, fact| format!("__label__{} {}", fact.animal, fact.text)), ""),
+        ("marked.csv", with("text,label\n", ",__label__"), ""),
         ("pipes.dat", with("text|label\n", "|"), "--delimiter |"),
     ] {
         assert_eq!(understood(&sandbox, name, content, flags), expected, "{name}");
     }
 
     let numbered = |end: &'static str| {
-        rows("text,label\n", move |at, own| format!("{},{}{end}", own.text, at % 3))
+        rows("text,label\n", move |at, fact| format!("{},{}{end}", fact.text, at % 3))
     };
     let whole = understood(&sandbox, "whole.csv", numbered(""), "");
     assert_eq!(understood(&sandbox, "floats.csv", numbered(".0"), ""), whole);
     assert_eq!(whole[0], "classification");
     let decimals = numbered(".5").replace(',', ";").replace(".5", ",5");
     assert_eq!(understood(&sandbox, "decimals.csv", decimals, "")[0], "regression");
-    let pairs = rows("premise,hypothesis,label\n", |_, own| {
-        format!("{},{},{}", own.text, own.place, own.animal)
+    let pairs = rows("premise,hypothesis,label\n", |_, fact| {
+        format!("{},{},{}", fact.text, fact.place, fact.animal)
     });
     understood(&sandbox, "pairs.csv", pairs, "");
     assert_eq!(sandbox.json("out/finetune.json")["settings"]["pairs"], true);
@@ -146,6 +170,23 @@ fn files_of_words() {
             "",
         ),
         (
+            "python.csv",
+            lists("tokens,tags\n", |words, tags| {
+                let [words, tags] =
+                    [words, tags].map(|items| format!("{items:?}").replace('"', "'"));
+                format!("\"{words}\",{}", tags.replace(',', ""))
+            }),
+            "",
+        ),
+        ("wikiann.conll", by_word("", |_, word, tag| format!("en:{word}\t{tag}")), ""),
+        (
+            "germeval.tsv",
+            by_word("#\ta source\t[2001-02-03]\t\n", |id, word, tag| {
+                format!("{id}\t{word}\t{tag}\t{}", if word == "river" { "B-PLACE" } else { "O" })
+            }),
+            "",
+        ),
+        (
             "spaced.tsv",
             lists("words\ttags\n", |words, tags| {
                 format!("{}\t{}", words.join(" "), tags.join(" "))
@@ -186,13 +227,16 @@ fn what_flatters_or_spoils_a_score_is_named_with_its_line() {
 }
 
 #[test]
-fn two_spellings_of_a_label_are_named_in_training_and_matched_in_held_out_rows() {
+fn two_spellings_of_a_label_are_one_label() {
     let sandbox = Sandbox::with_tasks();
     let table = |label: &str| format!("text,label\nthe owl,café\nthe cat,inn\nthe cow,{label}\n");
     sandbox.write("clean.csv", table("café"));
     for (label, unseen) in [("CAFÉ", 0), ("cafe\u{301}", 0), ("ｃａｆé", 0), ("café.", 1)] {
         sandbox.write("odd.csv", table(label));
-        run(&sandbox, "odd.csv", "clean.csv", "").exits(0, &["odd.csv:4", "taken as two labels"]);
+        run(&sandbox, "odd.csv", "clean.csv", "--literal-labels")
+            .exits(0, &["odd.csv:4", "taken as two labels"]);
+        let classes = format!("into {} labels", 2 + unseen);
+        run(&sandbox, "odd.csv", "clean.csv", "").exits(0, &["warning: odd.csv", &classes]);
         let report = run(&sandbox, "clean.csv", "odd.csv", "--json").ok().json();
         assert_eq!(report["counts"]["validation"]["unseen_labels"], unseen, "{label}");
     }
@@ -215,12 +259,17 @@ fn a_file_that_cannot_be_read_surely_is_refused_with_the_cause() {
             "",
             &["lists.jsonl:1", "2 word(s), but 1"],
         ),
-        ("many.jsonl", r#"{"text": "a", "labels": [1, 2]}"#.into(), "", &["a list of labels"]),
         (
-            "python.csv",
-            "tokens,tags\n\"['a', 'b']\",\"['O', 'O']\"\n".into(),
+            "many.jsonl",
+            r#"{"text": "a", "labels": [1, 2]}"#.into(),
+            "--task classification",
+            &["several labels", "--task multi-label"],
+        ),
+        (
+            "nested.jsonl",
+            r#"{"text": "a", "label": {"b": 1}}"#.into(),
             "",
-            &["as Python prints it"],
+            &["nested.jsonl:1", "no text, number or list"],
         ),
         ("value.csv", format!("{values}a,many\n"), "", &["value.csv:88", "not a number"]),
         ("same.csv", "text,label\na,x\nb,x\n".into(), "", &["every label is \"x\""]),
@@ -233,7 +282,7 @@ fn a_file_that_cannot_be_read_surely_is_refused_with_the_cause() {
         ),
         (
             "years.csv",
-            rows("text,label\n", |at, own| format!("{},{}", own.text, 1900 + at)),
+            rows("text,label\n", |at, fact| format!("{},{}", fact.text, 1900 + at)),
             "",
             &["--task regression"],
         ),
@@ -294,7 +343,7 @@ fn predict_finds_the_texts_in_any_such_file() {
         let line =
             format!("burn-bert-mlm predict --model-name-or-path out --json --input {name} {flags}");
         let results = sandbox.run(&line).ok().json();
-        Vec::from_iter(results.as_array().unwrap().iter().map(|own| own["text"].clone()))
+        Vec::from_iter(results.as_array().unwrap().iter().map(|result| result["text"].clone()))
     };
     run(&sandbox, "tasks/animals/train.csv", "tasks/animals/dev.csv", "").ok();
     assert_eq!(texts("table.txt", "text\tlabel\nan owl\towl\n", ""), ["an owl"]);

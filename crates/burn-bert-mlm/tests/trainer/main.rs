@@ -1,6 +1,7 @@
 //! `burn-bert-mlm` through its command line.
 
 mod advice;
+mod baselines;
 mod comparing;
 mod defaults;
 mod devices;
@@ -9,13 +10,16 @@ mod families;
 mod finetuning;
 mod inputs_in_use;
 mod kept_heads;
+mod label_meanings;
 mod labelled_files;
 mod mixture;
 mod other_formats;
 mod planning;
+mod predicting;
 mod ranks;
 mod replacing;
 mod safety;
+mod spreadsheets;
 mod steering;
 mod tokenizers;
 mod training;

@@ -110,7 +110,8 @@ fn is_id(field: &str) -> bool {
 fn tag_column(words: &[Vec<&str>], width: usize) -> usize {
     let cells = |column: usize| words.iter().map(move |fields| fields[column]);
     let types = |column| {
-        let types = cells(column).filter_map(|tag| tag.strip_prefix("B-").or(tag.strip_prefix("I-")));
+        let types =
+            cells(column).filter_map(|tag| tag.strip_prefix("B-").or(tag.strip_prefix("I-")));
         Vec::from_iter(types)
     };
     let Some(last) = (1..width).rfind(|&column| !types(column).is_empty()) else {
@@ -118,7 +119,8 @@ fn tag_column(words: &[Vec<&str>], width: usize) -> usize {
         return (1..width).rfind(is_filled).unwrap_or(width - 1);
     };
     let (outer, inner) = (types(last - 1), types(last));
-    let is_nested = last > 1 && outer.len() > inner.len() && inner.iter().any(|kind| outer.contains(kind));
+    let is_nested =
+        last > 1 && outer.len() > inner.len() && inner.iter().any(|kind| outer.contains(kind));
     last - usize::from(is_nested)
 }
 
@@ -161,7 +163,10 @@ impl Conll {
             words_and_tags: Some(words_and_tags),
             ..Header::default()
         };
-        Ok((header, Self { lines, shape, has_ids, is_before_header: has_header, keeps_source: false }))
+        Ok((
+            header,
+            Self { lines, shape, has_ids, is_before_header: has_header, keeps_source: false },
+        ))
     }
 
     fn ragged(&self, fields: usize) -> Error {

@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 use toolkit::{Error, Result};
 
 use super::{NextRecord, Record, RecordReader, RowSource, Value, empty, is_same_name};
-use crate::{ReadCounts, Reading};
 use crate::counts::Fate;
 use crate::lines::Lines;
+use crate::{ReadCounts, Reading};
 
 const MAX_LISTED_FIELDS: usize = 30;
 /// Values nested deeper than this are left out, so that they cannot overflow the stack.
@@ -33,7 +33,13 @@ pub(crate) struct JsonLines {
 
 impl JsonLines {
     pub(crate) fn new(lines: Lines, names: Vec<String>) -> Self {
-        Self { lines, names, other_fields: Some(BTreeSet::new()), has_warned_of_surrogates: false, keeps_source: false }
+        Self {
+            lines,
+            names,
+            other_fields: Some(BTreeSet::new()),
+            has_warned_of_surrogates: false,
+            keeps_source: false,
+        }
     }
 
     /// `None` for a blank line.
@@ -62,7 +68,8 @@ impl JsonLines {
         let values = wanted.iter().map(|raw| raw.map_or(Value::Missing, |raw| self.value(raw, 0)));
         let mut record = Record::new(number, values.collect());
         if self.keeps_source {
-            record.source = RowSource::Json(if repaired.is_empty() { line.into() } else { repaired });
+            record.source =
+                RowSource::Json(if repaired.is_empty() { line.into() } else { repaired });
         }
         Ok(Some(record))
     }
@@ -78,7 +85,12 @@ impl JsonLines {
             }
             b'{' => {
                 let fields: Fields = serde_json::from_str(json).unwrap_or_default();
-                Value::Object(fields.into_iter().map(|(key, raw)| (key, self.value(raw, depth + 1))).collect())
+                Value::Object(
+                    fields
+                        .into_iter()
+                        .map(|(key, raw)| (key, self.value(raw, depth + 1)))
+                        .collect(),
+                )
             }
             b'n' => Value::NULL,
             b't' | b'f' => Value::Text(json.into()),

@@ -93,7 +93,9 @@ impl Value {
             Self::Text(text) => text.into(),
             Self::Number(text) => text.parse().map_or(text.into(), serde_json::Value::Number),
             Self::List(items) => items.into_iter().map(Self::into_json).collect(),
-            Self::Object(fields) => fields.into_iter().map(|(key, value)| (key, value.into_json())).collect(),
+            Self::Object(fields) => {
+                fields.into_iter().map(|(key, value)| (key, value.into_json())).collect()
+            }
             _ => serde_json::Value::Null,
         }
     }

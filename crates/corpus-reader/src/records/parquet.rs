@@ -163,7 +163,9 @@ fn top_level_columns(metadata: &FileMetaData) -> Vec<Column> {
         Column {
             name: field.name().into(),
             leaves: leaves.into(),
-            is_struct: leaves.len() > 1 || (field.is_group() && !is_list) || is_in_listed_struct(&leaves[0].1),
+            is_struct: leaves.len() > 1
+                || (field.is_group() && !is_list)
+                || is_in_listed_struct(&leaves[0].1),
             class_names: serde_json::from_value(class_names).unwrap_or_default(),
         }
     });

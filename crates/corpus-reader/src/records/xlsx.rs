@@ -37,7 +37,8 @@ pub(crate) fn open(path: &Path, sheet: Option<&str>) -> Result<Lines> {
     }
     let mut chosen = Cells::new();
     for found in &sheets {
-        let cells = guarded(path, || cells_of(&mut workbook, &found.name))?.ok_or_else(|| too_large(path))?;
+        let cells = guarded(path, || cells_of(&mut workbook, &found.name))?
+            .ok_or_else(|| too_large(path))?;
         if !cells.is_empty() && !std::mem::replace(&mut chosen, cells).is_empty() {
             return Err(choose("more than one sheet has data"));
         }

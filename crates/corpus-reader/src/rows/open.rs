@@ -85,7 +85,11 @@ enum RowFormat {
 
 /// The formats that are refused by name: each one's extensions, what it is, and the way on.
 const OTHER_FORMATS: [(&[&str], &str, &str); 5] = [
-    (&["xls", "xlsb", "ods", "numbers"], "a spreadsheet that is not .xlsx", "save it as .xlsx or CSV"),
+    (
+        &["xls", "xlsb", "ods", "numbers"],
+        "a spreadsheet that is not .xlsx",
+        "save it as .xlsx or CSV",
+    ),
     (&["ann"], "brat's standoff format", "convert it with brat's anntoconll.py"),
     (&["spacy"], "a DocBin of spaCy", "write each text and its entities' offsets as JSON Lines"),
     (&["arff"], "Weka's ARFF", "save it as CSV"),
@@ -94,10 +98,17 @@ const OTHER_FORMATS: [(&[&str], &str, &str); 5] = [
 
 type Opened = (Header, Box<dyn RecordReader>);
 
-pub(super) fn reader(source: &Source, is_pipe: bool, flags: &RowReading, expected: &Expected) -> Result<Opened> {
-    let named = flags.input_format.map_or_else(|| format_by_name(source), |format| Ok(Some(format)))?;
+pub(super) fn reader(
+    source: &Source,
+    is_pipe: bool,
+    flags: &RowReading,
+    expected: &Expected,
+) -> Result<Opened> {
+    let named =
+        flags.input_format.map_or_else(|| format_by_name(source), |format| Ok(Some(format)))?;
     if is_pipe && matches!(named, Some(RowFormat::Parquet | RowFormat::Xlsx)) {
-        return Err(Error::at(&source.path, "is a pipe, and this format is read from its end").help("save it to a file"));
+        return Err(Error::at(&source.path, "is a pipe, and this format is read from its end")
+            .help("save it to a file"));
     }
     let reading = Reading {
         delimiter: flags.delimiter,
@@ -109,7 +120,12 @@ pub(super) fn reader(source: &Source, is_pipe: bool, flags: &RowReading, expecte
         Some(RowFormat::Parquet) => return parquet(source),
         Some(RowFormat::Xlsx) => {
             let reading = Reading { delimiter: Some(','), ..Reading::default() };
-            return table(worksheet(source, flags.sheet.as_deref())?, Format::Csv, &reading, expected);
+            return table(
+                worksheet(source, flags.sheet.as_deref())?,
+                Format::Csv,
+                &reading,
+                expected,
+            );
         }
         _ if is_pipe => Lines::new(&source.path, source.open_pipe()?, &reading)?,
         _ => Lines::new(&source.path, source.open(Arc::default())?, &reading)?,
@@ -144,7 +160,8 @@ pub(super) fn reader(source: &Source, is_pipe: bool, flags: &RowReading, expecte
 fn parquet(source: &Source) -> Result<Opened> {
     let parquet = crate::records::parquet::Parquet::open(source, Arc::default())?;
     let names = parquet.names();
-    let header = Header { class_names: parquet.class_names(), ..Header::ordered(names.len(), names) };
+    let header =
+        Header { class_names: parquet.class_names(), ..Header::ordered(names.len(), names) };
     Ok((header, Box::new(parquet)))
 }
 
@@ -160,13 +177,15 @@ fn worksheet(source: &Source, sheet: Option<&str>) -> Result<Lines> {
 
 #[cfg(not(feature = "xlsx"))]
 fn worksheet(source: &Source, _: Option<&str>) -> Result<Lines> {
-    Err(Error::at(&source.path, "this build does not read .xlsx").help("build with `--features xlsx`"))
+    Err(Error::at(&source.path, "this build does not read .xlsx")
+        .help("build with `--features xlsx`"))
 }
 
 fn table(lines: Lines, format: Format, reading: &Reading, expected: &Expected) -> Result<Opened> {
     let error = empty(lines.path());
     let counts = &mut ReadCounts::default();
-    let mut table = Table::open(lines, format, reading, counts, |first| layout(first, expected))?.ok_or(error)?;
+    let mut table = Table::open(lines, format, reading, counts, |first| layout(first, expected))?
+        .ok_or(error)?;
     // A prediction for each row, blank ones too, lines up with the input.
     table.keeps_blank_rows = expected.content == Content::Unlabelled;
     Ok((Header::ordered(table.layout.columns, table.layout.names.clone()), Box::new(table)))
@@ -192,7 +211,8 @@ fn layout(first: &FirstLines, expected: &Expected) -> Result<Layout> {
 /// `None` if the extension allows several formats.
 fn format_by_name(source: &Source) -> Result<Option<RowFormat>> {
     let extension = source.extension.as_str();
-    if let Some((_, what, help)) = OTHER_FORMATS.iter().find(|(ends, ..)| ends.contains(&extension)) {
+    if let Some((_, what, help)) = OTHER_FORMATS.iter().find(|(ends, ..)| ends.contains(&extension))
+    {
         return Err(Error::at(&source.path, format!("is {what}, which is not read")).help(*help));
     }
     let is_conll = ["conll", "iob", "bio"].iter().any(|start| extension.starts_with(start));
@@ -205,14 +225,22 @@ fn format_by_name(source: &Source) -> Result<Option<RowFormat>> {
     })
 }
 
-fn format_by_content(source: &Source, lines: &mut Lines, reading: &Reading, expected: &Expected) -> Result<RowFormat> {
+fn format_by_content(
+    source: &Source,
+    lines: &mut Lines,
+    reading: &Reading,
+    expected: &Expected,
+) -> Result<RowFormat> {
     let first = lines.sample()?;
     let mut filled = first.iter().filter(|line| !line.trim().is_empty());
     let is_tabbed = filled.clone().all(|line| line.contains('\t'));
     let top = filled.next().map_or("", |line| line);
     if top.starts_with("#FORMAT=WebAnno") {
-        return Err(Error::at(&source.path, "is the TSV of WebAnno and INCEpTION, which is not read")
-            .help("export it as CoNLL 2002 or CoNLL-U"));
+        return Err(Error::at(
+            &source.path,
+            "is the TSV of WebAnno and INCEpTION, which is not read",
+        )
+        .help("export it as CoNLL 2002 or CoNLL-U"));
     }
     let may_be_plain = expected.content == Content::Unlabelled
         && source.format == Format::Text

@@ -79,7 +79,9 @@ fn visit_texts(values: Vec<Value>, visit: &mut impl FnMut(&str) -> Result<()>) -
             visit(&Vec::from_iter(words.iter().filter_map(Value::scalar)).join(" "))
         }
         Value::List(items) => visit_texts(items, visit),
-        Value::Object(fields) => visit_texts(fields.into_iter().map(|(_, value)| value).collect(), visit),
+        Value::Object(fields) => {
+            visit_texts(fields.into_iter().map(|(_, value)| value).collect(), visit)
+        }
         _ => Ok(()),
     })
 }

@@ -15,6 +15,7 @@ fn rows(name: &str, content: &str) -> Vec<String> {
     let rows = sheet.rows(&columns, |row| {
         let cells = row.cells.into_iter().map(|cell| match cell {
             Cell::Text(text) => text,
+            Cell::Nested(json) => json.to_string(),
             Cell::List(items) => format!("{items:?}"),
         });
         Ok(format!("{}: {}", row.place, Vec::from_iter(cells).join("|")))

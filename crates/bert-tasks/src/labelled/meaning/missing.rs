@@ -9,8 +9,8 @@ use crate::labelled::{LabelForm, Record, RecordFile};
 
 /// What R, pandas, databases and spreadsheets write for no value, in lower case.
 const MARKERS: [&str; 18] = [
-    "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "-", "--", "–", "—", "?", "#value!", "#ref!",
-    "#div/0!", "#name?", "#num!", "#null!",
+    "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "-", "--", "–", "—", "?", "#value!",
+    "#ref!", "#div/0!", "#name?", "#num!", "#null!",
 ];
 const MINUS_ONE: [&str; 2] = ["-1", "-1.0"];
 /// Beside 0 and 1, a -1 on this percentage of the rows is the negative class.
@@ -28,28 +28,46 @@ impl Missing {
         }
         let counts = train.label_counts();
         let rows_with = |marker: &str| -> usize {
-            counts.iter().filter(|(label, _)| label.eq_ignore_ascii_case(marker)).map(|(_, rows)| rows).sum()
+            counts
+                .iter()
+                .filter(|(label, _)| label.eq_ignore_ascii_case(marker))
+                .map(|(_, rows)| rows)
+                .sum()
         };
         let is_real = |label: &&str| {
             let label = folded(label);
-            !(label.is_empty() || given.contains(&label) || MARKERS.contains(&&*label) || MINUS_ONE.contains(&&*label))
+            !(label.is_empty()
+                || given.contains(&label)
+                || MARKERS.contains(&&*label)
+                || MINUS_ONE.contains(&&*label))
         };
         let real = Vec::from_iter(counts.keys().copied().filter(is_real));
         let ask = |label: &str| {
-            Error::at(&train.path, format!("the label \"{label}\" may be a class, or mark rows without one"))
-                .help(format!("give --literal-labels if it is a class, and else --missing-label={label}"))
+            Error::at(
+                &train.path,
+                format!("the label \"{label}\" may be a class, or mark rows without one"),
+            )
+            .help(format!(
+                "give --literal-labels if it is a class, and else --missing-label={label}"
+            ))
         };
 
         let mut missing = given.clone();
         for marker in MARKERS.into_iter().filter(|&marker| !given.contains(marker)) {
             // NA is North America beside EU and AS, and - is a sign beside +.
-            let is_region = |label: &&str| label.len() == 2 && label.bytes().all(|byte| byte.is_ascii_uppercase());
-            let may_be_class = marker == "na" && counts.contains_key("NA") && real.iter().any(is_region);
+            let is_region = |label: &&str| {
+                label.len() == 2 && label.bytes().all(|byte| byte.is_ascii_uppercase())
+            };
+            let may_be_class =
+                marker == "na" && counts.contains_key("NA") && real.iter().any(is_region);
             if marker == "-" && real.contains(&"+") {
                 continue;
             }
             if may_be_class || (2 * rows_with(marker) >= train.records.len() && !real.is_empty()) {
-                return Err(ask(counts.keys().find(|label| label.eq_ignore_ascii_case(marker)).unwrap_or(&marker)));
+                return Err(ask(counts
+                    .keys()
+                    .find(|label| label.eq_ignore_ascii_case(marker))
+                    .unwrap_or(&marker)));
             }
             missing.insert(marker.into());
         }
@@ -60,7 +78,8 @@ impl Missing {
         }
         let has = |value: f32| numbers.contains(&value);
         let minus_ones: usize = MINUS_ONE.map(rows_with).iter().sum();
-        let is_value = is_regression || numbers.iter().any(|number| *number < 0.0 || number.fract() != 0.0);
+        let is_value =
+            is_regression || numbers.iter().any(|number| *number < 0.0 || number.fract() != 0.0);
         let is_sign = !numbers.is_empty() && numbers.iter().all(|number| *number <= 1.0);
         if is_sign && !is_value && minus_ones > 0 && !given.contains("-1") {
             if has(0.0) && has(1.0) && 100 * minus_ones < CLASS_PERCENT * train.records.len() {
@@ -76,10 +95,18 @@ impl Missing {
     pub(super) fn drop_from(&self, file: &mut RecordFile) -> Result<()> {
         file.leave_out(|record| record.labels.iter().any(String::is_empty), "lacks a label");
         let is_missing = |label: &str| self.0.contains(&folded(label));
-        let first = file.labels().find(|(label, _)| is_missing(label)).filter(|_| file.form != LabelForm::Indicators);
+        let first = file
+            .labels()
+            .find(|(label, _)| is_missing(label))
+            .filter(|_| file.form != LabelForm::Indicators);
         if let Some((label, _)) = first {
-            let why = format!("has the label \"{label:.40}\", which counts as none unless you give --literal-labels");
-            file.leave_out(|record: &Record| record.labels.iter().any(|label| is_missing(label)), &why);
+            let why = format!(
+                "has the label \"{label:.40}\", which counts as none unless you give --literal-labels"
+            );
+            file.leave_out(
+                |record: &Record| record.labels.iter().any(|label| is_missing(label)),
+                &why,
+            );
         }
         require_labels(file)
     }

@@ -19,8 +19,20 @@ use super::{LabelForm, LabelShape, Record, RecordFile, TaskType, cells};
 use crate::{classification, multi_label, regression, tagging};
 
 /// What the last row of a spreadsheet may be called.
-const TOTALS: [&str; 12] =
-    ["total", "totals", "grand total", "subtotal", "sum", "average", "mean", "count", "gesamt", "summe", "totale", "totaal"];
+const TOTALS: [&str; 12] = [
+    "total",
+    "totals",
+    "grand total",
+    "subtotal",
+    "sum",
+    "average",
+    "mean",
+    "count",
+    "gesamt",
+    "summe",
+    "totale",
+    "totaal",
+];
 
 #[derive(Args)]
 #[command(next_help_heading = "Labels")]
@@ -53,14 +65,20 @@ pub(crate) struct Meaning {
 
 impl Meaning {
     /// Finds it in the training file, and rewrites that file's labels by it.
-    pub(crate) fn of(train: &mut RecordFile, task: Option<TaskType>, flags: &LabelFlags, is_literal: bool) -> Result<Self> {
+    pub(crate) fn of(
+        train: &mut RecordFile,
+        task: Option<TaskType>,
+        flags: &LabelFlags,
+        is_literal: bool,
+    ) -> Result<Self> {
         let shape = task.map(|task| task.label_shape);
         let is_regression = task.is_some_and(|task| task.name == regression::TASK.name);
         tidy_rows(train, is_literal)?;
         let missing = Missing::of(train, &flags.missing_label, is_regression)?;
         missing.drop_from(train)?;
 
-        let may_split = train.form == LabelForm::Cells && shape.is_none_or(|shape| shape == LabelShape::List);
+        let may_split =
+            train.form == LabelForm::Cells && shape.is_none_or(|shape| shape == LabelShape::List);
         let separator = match &flags.label_separator {
             None if may_split && !is_literal => several::separator(train, shape.is_some())?,
             given => given.clone(),
@@ -134,8 +152,11 @@ impl Meaning {
             return Err(file.error(record.place, cause).help("give --task multi-label"));
         }
         if (self.task.label_shape == LabelShape::PerWord) != file.has_words() {
-            return Err(Error::at(&file.path, format!("its labels do not suit --task {}", self.task.name))
-                .help("leave out --task, or choose another --label-column"));
+            return Err(Error::at(
+                &file.path,
+                format!("its labels do not suit --task {}", self.task.name),
+            )
+            .help("leave out --task, or choose another --label-column"));
         }
         let is_literal = self.is_literal || file.has_words();
         for label in file.labels_mut() {

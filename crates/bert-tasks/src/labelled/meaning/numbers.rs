@@ -18,7 +18,9 @@ pub(super) fn without_unit(label: &str) -> &str {
 /// loses pandas's `.0`.
 pub(super) fn without_zero_decimals(label: &str, is_literal: bool) -> &str {
     let is_whole = |(whole, zeros): &(&str, &str)| {
-        whole.parse::<i64>().is_ok() && (*zeros == "0" || (!is_literal && zeros.starts_with('0') && zeros.trim_matches('0').is_empty()))
+        whole.parse::<i64>().is_ok()
+            && (*zeros == "0"
+                || (!is_literal && zeros.starts_with('0') && zeros.trim_matches('0').is_empty()))
     };
     label.split_once('.').filter(is_whole).map_or(label, |(whole, _)| whole)
 }
@@ -28,12 +30,16 @@ pub(super) fn without_zero_decimals(label: &str, is_literal: bool) -> &str {
 pub(super) fn are_codes(train: &RecordFile) -> bool {
     let counts = train.label_counts();
     let fractions = counts.keys().filter_map(|label| Some(label.split_once('.')?.1));
-    let fractions = Vec::from_iter(fractions.filter(|digits| digits.parse::<u32>().is_ok_and(|value| value > 0)));
+    let fractions = Vec::from_iter(
+        fractions.filter(|digits| digits.parse::<u32>().is_ok_and(|value| value > 0)),
+    );
     let is_padded_unevenly = fractions.iter().any(|digits| digits.ends_with('0'))
         && fractions.iter().any(|digits| digits.len() != fractions[0].len());
     let column = train.columns.last().map(|name| name.to_lowercase()).unwrap_or_default();
     let has_code_column = !fractions.is_empty() && CODE_COLUMNS.contains(&column.as_str());
-    let has_parts = counts.keys().any(|label| label.split('.').filter(|part| part.parse::<u32>().is_ok()).count() > 2);
+    let has_parts = counts
+        .keys()
+        .any(|label| label.split('.').filter(|part| part.parse::<u32>().is_ok()).count() > 2);
     (is_padded_unevenly || has_code_column || has_parts) && 2 * counts.len() <= train.records.len()
 }
 
@@ -46,12 +52,16 @@ pub(super) fn are_values(train: &RecordFile) -> Result<bool> {
         return Ok(false);
     }
     let counts = train.label_counts();
-    if numbers.iter().any(|number| number.fract() != 0.0) || counts.keys().all(|label| label.contains(UNITS)) {
+    if numbers.iter().any(|number| number.fract() != 0.0)
+        || counts.keys().all(|label| label.contains(UNITS))
+    {
         return Ok(true);
     }
     if counts.len() > 20 && 4 * counts.len() > rows {
         let cause = "the task is not clear: the labels are whole numbers of which few repeat";
-        return Err(Error::at(&train.path, cause).help("give --task classification or --task regression"));
+        return Err(
+            Error::at(&train.path, cause).help("give --task classification or --task regression")
+        );
     }
     Ok(false)
 }

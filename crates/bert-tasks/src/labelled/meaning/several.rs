@@ -26,9 +26,12 @@ fn parts<'a>(cell: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str>
 /// What parts the labels in the file's cells, if anything. `is_multi_label` if a flag says that it is.
 pub(super) fn separator(train: &RecordFile, is_multi_label: bool) -> Result<Option<String>> {
     let counts = train.label_counts();
-    let cells_with = |separator: &str| counts.keys().filter(|cell| cell.contains(separator)).count();
+    let cells_with =
+        |separator: &str| counts.keys().filter(|cell| cell.contains(separator)).count();
     let mut doubt = None;
-    for separator in SEPARATORS.into_iter().chain([" "]).filter(|separator| cells_with(separator) > 0) {
+    for separator in
+        SEPARATORS.into_iter().chain([" "]).filter(|separator| cells_with(separator) > 0)
+    {
         match verdict(&counts, separator) {
             Verdict::Several => return Ok(Some(separator.into())),
             Verdict::Unclear => doubt = doubt.or(Some(separator)),
@@ -37,16 +40,21 @@ pub(super) fn separator(train: &RecordFile, is_multi_label: bool) -> Result<Opti
     }
     if is_multi_label {
         let spaces = (recurring_share(&counts, " ") > RECURRING).then_some(" ");
-        let commonest = SEPARATORS.into_iter().filter(|found| cells_with(found) > 0).max_by_key(|found| cells_with(found));
+        let commonest = SEPARATORS
+            .into_iter()
+            .filter(|found| cells_with(found) > 0)
+            .max_by_key(|found| cells_with(found));
         return Ok(commonest.or(spaces).map(Into::into));
     }
     let Some(separator) = doubt else { return Ok(None) };
-    let (label, place) = train.labels().find(|(label, _)| label.contains(separator)).expect("a cell has it");
+    let (label, place) =
+        train.labels().find(|(label, _)| label.contains(separator)).expect("a cell has it");
     Err(unclear(train, label, place))
 }
 
 fn unclear(train: &RecordFile, label: &str, place: u64) -> Error {
-    let tasks = if corpus_reader::number(label).is_some() { "regression" } else { "classification" };
+    let tasks =
+        if corpus_reader::number(label).is_some() { "regression" } else { "classification" };
     train
         .error(place, format!("the task is not clear: \"{label:.40}\" may be one label or several"))
         .help(format!("give --task multi-label or --task {tasks}"))
@@ -55,7 +63,10 @@ fn unclear(train: &RecordFile, label: &str, place: u64) -> Error {
 /// Under `--task classification`, each combination of labels would silently be a class.
 pub(super) fn warn_if_likely(train: &RecordFile) {
     let counts = train.label_counts();
-    let is_likely = |separator: &&str| counts.keys().any(|cell| cell.contains(separator)) && matches!(verdict(&counts, separator), Verdict::Several);
+    let is_likely = |separator: &&str| {
+        counts.keys().any(|cell| cell.contains(separator))
+            && matches!(verdict(&counts, separator), Verdict::Several)
+    };
     if let Some(separator) = SEPARATORS.into_iter().find(is_likely) {
         console::warn(format_args!(
             "{}: \"{separator}\" seems to part several labels, and each combination is taken as a \
@@ -67,14 +78,19 @@ pub(super) fn warn_if_likely(train: &RecordFile) {
 
 fn verdict(counts: &Counts, separator: &str) -> Verdict {
     let share = recurring_share(counts, separator);
-    let is_number = |cell: &&str| cell.chars().all(|c| c.is_ascii_digit() || "-+,.%€$£ ".contains(c));
+    let is_number =
+        |cell: &&str| cell.chars().all(|c| c.is_ascii_digit() || "-+,.%€$£ ".contains(c));
     if separator == "," && counts.keys().all(is_number) {
         return verdict_on_numbers(counts, share);
     }
     if separator == " " {
         // Names of classes often share words, but they do not come in every combination.
         let words = BTreeSet::from_iter(counts.keys().flat_map(|cell| parts(cell, " ")));
-        return if share > 0.9 && counts.len() > 2 * words.len() { Verdict::Unclear } else { Verdict::One };
+        return if share > 0.9 && counts.len() > 2 * words.len() {
+            Verdict::Unclear
+        } else {
+            Verdict::One
+        };
     }
     match share {
         0.0 => Verdict::One,
@@ -85,14 +101,22 @@ fn verdict(counts: &Counts, separator: &str) -> Verdict {
 
 /// A comma among digits parts ids, or marks decimals or thousands.
 fn verdict_on_numbers(counts: &Counts, recurring: f64) -> Verdict {
-    let split = Vec::from_iter(counts.keys().filter(|cell| cell.contains(',')).map(|cell| Vec::from_iter(parts(cell, ","))));
+    let split = Vec::from_iter(
+        counts
+            .keys()
+            .filter(|cell| cell.contains(','))
+            .map(|cell| Vec::from_iter(parts(cell, ","))),
+    );
     let id = |part: &&str| part.parse::<u32>().ok().filter(|id| id.to_string() == *part);
-    let lists: Option<Vec<Vec<u32>>> = split.iter().map(|parts| parts.iter().map(id).collect()).collect();
+    let lists: Option<Vec<Vec<u32>>> =
+        split.iter().map(|parts| parts.iter().map(id).collect()).collect();
     let Some(lists) = lists else { return Verdict::One };
     let is_half_or_quarter = |ids: &Vec<u32>| matches!(ids[..], [_, 0 | 5 | 25 | 75]);
     if lists.iter().any(|ids| ids.len() > 2) && recurring > RECURRING {
         Verdict::Several
-    } else if lists.iter().all(is_half_or_quarter) || lists.iter().any(|ids| matches!(ids[..], [a, b] if a == b)) {
+    } else if lists.iter().all(is_half_or_quarter)
+        || lists.iter().any(|ids| matches!(ids[..], [a, b] if a == b))
+    {
         Verdict::One
     } else if lists.iter().all(|ids| ids.is_sorted()) && recurring > RECURRING {
         Verdict::Several
@@ -139,7 +163,8 @@ pub(super) fn read_vectors(file: &mut RecordFile) {
     let width = file.records[0].labels.len();
     file.label_order = (0..width).map(|index| index.to_string()).collect();
     for record in &mut file.records {
-        let ones = record.labels.iter().enumerate().filter(|(_, label)| cells::truth(label) == Some(true));
+        let ones =
+            record.labels.iter().enumerate().filter(|(_, label)| cells::truth(label) == Some(true));
         record.labels = ones.map(|(index, _)| index.to_string()).collect();
     }
 }

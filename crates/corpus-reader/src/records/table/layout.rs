@@ -77,9 +77,13 @@ impl FirstLines<'_> {
         }
         // The first row of the width that most rows have, under the delimiter that gives the most such rows.
         let rows = self.delimiters.iter().flat_map(|&delimiter| {
-            let rows = Vec::from_iter((0..self.lines.len().min(10)).map(|at| self.cells(at, delimiter)));
-            let alike = |row: &Vec<String>| rows.iter().filter(|other| other.len() == row.len()).count();
-            Vec::from_iter(rows.iter().map(|row| ((row.len() > 1, alike(row), row.len()), row.clone())))
+            let rows =
+                Vec::from_iter((0..self.lines.len().min(10)).map(|at| self.cells(at, delimiter)));
+            let alike =
+                |row: &Vec<String>| rows.iter().filter(|other| other.len() == row.len()).count();
+            Vec::from_iter(
+                rows.iter().map(|row| ((row.len() > 1, alike(row), row.len()), row.clone())),
+            )
         });
         let (_, widest) = rows.rev().max_by_key(|(merit, _)| *merit).unwrap_or_default();
         let names = widest.iter().take(30).map(|cell| cell.chars().take(40).collect());

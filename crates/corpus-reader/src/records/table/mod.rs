@@ -257,7 +257,8 @@ impl RecordReader for Table {
                 counts.record(Fate::Header);
                 continue;
             }
-            let may_be_padding = self.keeps_blank_rows && self.layout.columns > 1 && line.is_empty();
+            let may_be_padding =
+                self.keeps_blank_rows && self.layout.columns > 1 && line.is_empty();
             if may_be_padding && !self.lines.has_more_text()? {
                 break;
             }
