@@ -178,7 +178,9 @@ impl Lines {
             End::File => Ok(None),
             End::Limit => {
                 let cause = format!("a row is longer than {} MiB", MAX_ROW_BYTES >> 20);
-                Err(self.error(self.number, cause).help("save such documents as plain text"))
+                Err(self
+                    .error(self.number, cause)
+                    .help("save such documents as plain text, and a JSON array as JSON Lines"))
             }
         }
     }

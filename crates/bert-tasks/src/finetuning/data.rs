@@ -55,17 +55,11 @@ impl Data {
             is_for_tagger: stored
                 .is_some_and(|stored| stored.manifest.settings.task == crate::tagging::TASK.name),
             like: None,
+            is_literal,
+            takes_rarer_pairs: !stored.is_some_and(Journal::read_one_unnamed_text),
         };
         let mut train = RecordFile::read(&flags.train_file, &wanted, &flags.reading)?;
-        let first_text = [train.columns[0].clone()];
-        if train.text_count == 2
-            && wanted.texts.is_empty()
-            && stored.is_some_and(Journal::read_one_unnamed_text)
-        {
-            wanted.texts = &first_text;
-            train = RecordFile::read(&flags.train_file, &wanted, &flags.reading)?;
-        }
-        let meaning = Meaning::of(&mut train, flags.task, &flags.labels, is_literal)?;
+        let meaning = Meaning::of(&mut train, flags.task, &flags.labels)?;
         let taken = flags
             .validation_file
             .is_none()

@@ -59,9 +59,9 @@ impl Baseline {
 fn sample_of(train: &RecordFile) -> Option<RecordFile> {
     let bytes: usize = train.records.iter().flat_map(|record| &record.texts).map(String::len).sum();
     let step = bytes.div_ceil(MAX_TRAINING_BYTES);
-    (step > 1).then(|| {
-        train.with_records(train.records.iter().step_by(step).map(Record::clone).collect())
-    })
+    let is_sampled = |record: &&Record| usize::from(record.text_key()[0]) * step < 256;
+    (step > 1)
+        .then(|| train.with_records(train.records.iter().filter(is_sampled).cloned().collect()))
 }
 
 /// The answers for all held-out rows, in each of the versions that the validation file chooses among.

@@ -5,7 +5,7 @@ use toolkit::{Error, Result};
 
 use super::RecordFile;
 
-const PAIR_NAMES: [[&str; 2]; 15] = [
+const PAIR_NAMES: [[&str; 2]; 11] = [
     ["sentence1", "sentence2"],
     ["sentence_a", "sentence_b"],
     ["text1", "text2"],
@@ -17,10 +17,6 @@ const PAIR_NAMES: [[&str; 2]; 15] = [
     ["question", "passage"],
     ["query", "passage"],
     ["query", "document"],
-    ["question", "answer"],
-    ["claim", "evidence"],
-    ["prompt", "response"],
-    ["#1 string", "#2 string"],
 ];
 /// In each list the first name goes before the others, of which a file may have only one.
 const TEXT_NAMES: [&str; 10] = [
@@ -48,6 +44,13 @@ const LABEL_NAMES: [&str; 11] = [
     "rating",
     "relevance",
 ];
+/// These are a pair only beside a label, since the second may be the label itself.
+const RARER_PAIR_NAMES: [[&str; 2]; 4] = [
+    ["question", "answer"],
+    ["claim", "evidence"],
+    ["prompt", "response"],
+    ["#1 string", "#2 string"],
+];
 /// These are looked for only if none of the names above is there.
 const RARER_TEXT_NAMES: [&str; 7] =
     ["body", "comment_text", "comment", "description", "abstract", "tweet_text", "review_text"];
@@ -69,12 +72,17 @@ pub struct Wanted<'a> {
     pub is_for_tagger: bool,
     /// A file of the same task, whose columns are taken where this one has them too.
     pub like: Option<&'a RecordFile>,
+    /// Whether the labels are taken as they are written.
+    pub is_literal: bool,
+    pub takes_rarer_pairs: bool,
 }
 
 pub struct Found {
     pub texts: Vec<usize>,
     /// One column, or one for each label. Empty if labels are not read, or only the rows can tell.
     pub(crate) labels: Vec<usize>,
+    /// Whether the label's column has only one of the rarer names, which may be one label among several.
+    pub(crate) is_label_doubtful: bool,
     /// `None` if only the rows can tell.
     pub has_words: Option<bool>,
 }
@@ -158,6 +166,7 @@ impl Wanted<'_> {
         let mut names = Vec::from_iter(flagged().filter(|column| !is_index(column)));
         if self.texts.is_empty() || self.content == Content::Unlabelled {
             names.extend(PAIR_NAMES.as_flattened().iter().chain(&TEXT_NAMES).chain(&WORD_NAMES));
+            names.extend(RARER_PAIR_NAMES.as_flattened());
             names.extend(
                 RARER_TEXT_NAMES.into_iter().chain(self.remembered.iter().map(String::as_str)),
             );
@@ -181,7 +190,7 @@ impl Wanted<'_> {
         };
         if let Some((like, mut texts)) = self.like.zip(self.columns_of_like(file)?) {
             let labels = texts.split_off(like.text_count);
-            return Ok(Found { texts, labels, has_words });
+            return Ok(Found { texts, labels, is_label_doubtful: false, has_words });
         }
         let mut texts = Vec::new();
         for column in self.texts {
@@ -230,7 +239,11 @@ impl Wanted<'_> {
             return Err(Error::new("--text-column takes a text or a pair, or one column of words"));
         }
         require_distinct(file, &[&texts[..], &labels].concat(), "label-column")?;
-        Ok(Found { texts, labels, has_words })
+        let has_rarer_name = |&column: &usize| {
+            RARER_LABEL_NAMES.contains(&file.name_of(column).to_lowercase().as_str())
+        };
+        let is_label_doubtful = self.label.is_none() && labels.iter().any(has_rarer_name);
+        Ok(Found { texts, labels, is_label_doubtful, has_words })
     }
 
     /// By their names or, between two files of CoNLL without names, by their places.
@@ -242,6 +255,22 @@ impl Wanted<'_> {
         let header = &file.header;
         let is_alike = header.words_and_tags.is_some() && header.width == like.width;
         Ok(like.columns.iter().map(|index| index.parse().ok().filter(|_| is_alike)).collect())
+    }
+
+    fn rarer_pair(&self, file: &RowFile) -> Result<Option<Vec<usize>>> {
+        if !self.takes_rarer_pairs || file.named("text")?.is_some() {
+            return Ok(None);
+        }
+        let labels = match self.label {
+            Some(columns) => given_labels(file, columns)?,
+            None => Vec::from_iter(
+                first_of(file, &LABEL_NAMES)?.or(first_of(file, &RARER_LABEL_NAMES)?),
+            ),
+        };
+        let is_beside_label = |pair: &Vec<usize>| {
+            !labels.is_empty() && !pair.iter().any(|column| labels.contains(column))
+        };
+        Ok(first_pair(file, &RARER_PAIR_NAMES)?.filter(is_beside_label))
     }
 
     /// Empty if no name is a usual one. Words go before a text unless the text has a label.
@@ -260,7 +289,7 @@ impl Wanted<'_> {
             *has_words = Some(true);
             return Ok(vec![words]);
         }
-        match first_pair(file, &PAIR_NAMES)? {
+        match first_pair(file, &PAIR_NAMES)?.or(self.rarer_pair(file)?) {
             Some(pair) => Ok(pair),
             None => {
                 Ok(Vec::from_iter(usual_or(file, &TEXT_NAMES, &RARER_TEXT_NAMES, "text-column")?))

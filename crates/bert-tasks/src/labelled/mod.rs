@@ -4,7 +4,7 @@
 pub mod cells;
 pub mod classes;
 pub mod columns;
-pub(crate) mod meaning;
+pub mod meaning;
 mod read;
 pub mod scores;
 mod task;

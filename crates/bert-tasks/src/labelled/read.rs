@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use corpus_reader::rows::{Cell, Row, RowFile, RowReading};
+use tokenizer::split_words;
 use toolkit::console::{self, count};
 use toolkit::{Error, Result};
 
@@ -45,38 +46,48 @@ impl RecordFile {
     pub(crate) fn read(path: &Path, wanted: &Wanted, reading: &RowReading) -> Result<Self> {
         let source = RowFile::open(path, reading, &wanted.expected())?;
         refuse_other_exports(&source)?;
-        let Found { texts, labels, has_words } = wanted.find(&source)?;
+        let Found { texts, labels, is_label_doubtful, has_words } = wanted.find(&source)?;
         let chosen = [&texts[..], &labels].concat();
+        let class_names = labels
+            .first()
+            .and_then(|&at| source.header.class_names.get(at))
+            .filter(|_| !wanted.is_literal);
         let mut file = Self {
             path: path.into(),
             has_header: !source.header.names.is_empty(),
             width: source.header.width,
             columns: chosen.iter().map(|&column| source.name_of(column)).collect(),
             text_count: texts.len(),
-            label_order: labels
-                .first()
-                .and_then(|&at| source.header.class_names.get(at))
-                .cloned()
-                .unwrap_or_default(),
+            label_order: class_names.into_iter().flatten().map(|name| name.trim().into()).collect(),
+            is_literal: wanted.is_literal,
             ..Self::default()
         };
         let no_label =
             columns::missing(&source, "no column has a usual name for the label", "label-column");
-        let (mut rows, mut others) = read_rows(source, &chosen, labels.is_empty())?;
+        let (mut rows, mut others) = read_rows(
+            source,
+            &chosen,
+            labels.is_empty() || (is_label_doubtful && !wanted.is_literal),
+        )?;
         if wanted.texts.is_empty() && wanted.like.is_none() {
             file.warn_of_unread_text(&others, &rows);
         }
-        if labels.is_empty() {
-            others.retain(OtherColumn::is_indicator);
-            if others.len() < 2 {
-                return Err(no_label);
-            }
+        others.retain(OtherColumn::is_indicator);
+        if labels.is_empty() && others.len() < 2 {
+            return Err(no_label);
+        }
+        if rows
+            .iter()
+            .flat_map(|row| &row.cells[file.text_count..])
+            .all(|cell| cells::indicator(cell).is_some())
+        {
             file.add_indicators(others, &mut rows);
         }
 
         file.form = file.form_of(&rows, has_words, wanted.like);
         if file.form == LabelForm::Indicators {
-            file.label_order = file.columns[file.text_count..].into();
+            file.label_order =
+                file.columns[file.text_count..].iter().map(|name| name.trim().into()).collect();
         }
         let (mut skipping, mut repairs) = (reading.skipping(), Repairs::default());
         for row in rows {
@@ -122,7 +133,7 @@ impl RecordFile {
     fn form_of(&self, rows: &[Row], has_words: Option<bool>, like: Option<&Self>) -> LabelForm {
         let mut labels = rows.iter().map(|row| &row.cells[self.text_count]);
         let is_list = |cell: &Cell| match cell {
-            Cell::Text(text) => cells::list(text).is_some(),
+            Cell::Text(text) => self.list_in(text).is_some(),
             _ => true,
         };
         if self.columns.len() > self.text_count + 1 {
@@ -141,6 +152,11 @@ impl RecordFile {
         }
     }
 
+    /// The labels of a cell that holds a list. The name of a class is none, whatever it looks like.
+    fn list_in(&self, cell: &str) -> Option<Vec<String>> {
+        cells::list(cell).filter(|_| !self.is_literal && self.label_order.is_empty())
+    }
+
     fn record(&self, row: Row, repairs: &mut Repairs) -> Result<Record, String> {
         let Row { place, cells: mut texts, word_places, .. } = row;
         let mut labels = texts.split_off(self.text_count);
@@ -155,7 +171,7 @@ impl RecordFile {
             }
             (_, [Cell::List(labels)]) => std::mem::take(labels),
             (LabelForm::Tags, [Cell::Text(tags)]) => cells::words(tags),
-            (_, [Cell::Text(label)]) => cells::list(label).unwrap_or_else(|| vec![label.clone()]),
+            (_, [Cell::Text(label)]) => self.list_in(label).unwrap_or_else(|| vec![label.clone()]),
             _ => return Err("the label is no text, number or list, and no entities with a start, an end and a label".into()),
         };
         if self.form == LabelForm::Tags && labels.len() != texts.len() {
@@ -182,6 +198,20 @@ impl RecordFile {
     }
 }
 
+/// About how many words with letters a text has. Two ideographs count as one.
+fn words_in(text: &str) -> usize {
+    let is_word = |word: &&str| word.contains(char::is_alphabetic);
+    let spaced = text.split_whitespace().filter(is_word).count();
+    if text.is_ascii() {
+        return spaced;
+    }
+    let unspaced = split_words(text)
+        .into_iter()
+        .map(|word| &text[word])
+        .filter(|word| is_word(word) && !word.is_ascii());
+    spaced.max(unspaced.count() / 2)
+}
+
 fn refuse_other_exports(source: &RowFile) -> Result<()> {
     for ([first, second], what, help) in OTHER_EXPORTS {
         if source.named(first)?.is_some() && source.named(second)?.is_some() {
@@ -203,10 +233,7 @@ fn read_rows(
     let rows = source.read(chosen, |row| {
         for (column, cell) in others.iter_mut().zip(&row.others) {
             if let Cell::Text(text) = cell {
-                column.words += text
-                    .split_whitespace()
-                    .filter(|word| word.contains(char::is_alphabetic))
-                    .count();
+                column.words += words_in(text);
             }
             column.indicators.extend(seeks_labels.then(|| cells::indicator(cell)));
         }

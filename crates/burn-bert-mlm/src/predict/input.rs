@@ -7,6 +7,7 @@ use bert_model::Unit;
 use bert_tasks::finetuning::Journal;
 use bert_tasks::labelled::cells;
 use bert_tasks::labelled::columns::Wanted;
+use bert_tasks::labelled::meaning::markers::language_marker;
 use corpus_reader::rows::{Cell, Content, Row, RowFile, RowSource};
 use toolkit::{Error, Given, Result, console};
 
@@ -92,6 +93,8 @@ impl Input {
             remembered: job.map_or(&[], Journal::text_columns),
             is_for_tagger: unit == Unit::Token,
             like: None,
+            is_literal: false,
+            takes_rarer_pairs: false,
         };
         let file = RowFile::open(path, &flags.reading, &wanted.expected())?;
         let found = wanted.find(&file)?;
@@ -129,7 +132,13 @@ impl Input {
             if has_words && unit == Unit::Sequence {
                 return Err(error("the model labels whole texts, but the input has lists of words"));
             }
-            Ok(Item { place, texts: cells::texts(cells, has_words).map_err(error)?, has_words, others, source, word_places })
+            let mut texts = cells::texts(cells, has_words).map_err(error)?;
+                if let Some(marker) = language_marker(&texts).filter(|_| has_words) {
+                    texts.iter_mut().for_each(|word| drop(word.drain(..marker.len())));
+                }
+                Ok(Item {
+                    place,
+                    texts, has_words, others, source, word_places })
         });
         let if_empty = Error::at(path, "is empty: it holds no row").help("check the path");
         Ok(Self::new(layout, Box::new(items), is_pipe, if_empty, true))

@@ -194,6 +194,7 @@ impl TagColumn {
 
     fn sentence(&self, item: &Item, prediction: &Prediction) -> String {
         let RowSource::Conll(lines) = &item.source else { unreachable!("the input is CoNLL") };
+        let width = 1 + item.others.len();
         let mut tags = item.word_places.iter().zip(prediction.words.iter().flatten()).peekable();
         let lines =
             lines.iter().skip_while(|(_, line)| line.trim().is_empty()).map(|(place, line)| {
@@ -201,12 +202,14 @@ impl TagColumn {
                     return format!("{line}\n");
                 };
                 let tag = word.label.replace(char::is_whitespace, "_");
-                let separator = if line.contains('\t') { "\t" } else { " " };
-                let fields = line
-                    .trim_end()
-                    .split(separator)
-                    .filter(|field| separator == "\t" || !field.is_empty());
-                let mut fields = Vec::from_iter(fields.map(String::from));
+                // A file with spaces between its fields may have a stray tab.
+                let has_tabs = line.trim_end().split('\t').count() == width;
+                let separator = if has_tabs { "\t" } else { " " };
+                let mut fields: Vec<String> = match has_tabs {
+                    true => line.trim_end().split('\t').map(Into::into).collect(),
+                    false => line.split_ascii_whitespace().map(Into::into).collect(),
+                };
+                fields.resize(fields.len().max(width), "_".into());
                 match self {
                     Self::Replaced(column) => fields[*column] = tag,
                     Self::Added => fields.push(tag),

@@ -62,6 +62,14 @@ fn several_labels_are_read_from_lists_cells_and_columns() {
         assert_eq!(understood(&sandbox, name, content, flags), expected, "{name}");
     }
     assert_eq!(exported(&sandbox), names);
+    understood(&sandbox, "aspects.csv", columns("1", "0").replacen("owl", "quality", 1), "");
+    assert_eq!(exported(&sandbox).len(), names.len());
+    let one_hot =
+        rows("text,1.0,2.5\n", |at, fact| format!("{},{},{}", fact.text, at % 2, 1 - at % 2));
+    assert_eq!(understood(&sandbox, "one-hot.csv", one_hot, "")[0], "classification");
+    assert_eq!(exported(&sandbox), ["1.0", "2.5"]);
+    understood(&sandbox, "bins.tsv", cycling(&["[0, 10]", "[10, 20]"]), "--literal-labels");
+    assert_eq!(exported(&sandbox), ["[0, 10]", "[10, 20]"]);
 
     sandbox.write("stray.csv", columns("1", "0").replacen(",1,0,0,0,", ",2,0,0,0,", 1));
     run(&sandbox, "stray.csv", "stray.csv", "").fails(&[
@@ -100,7 +108,7 @@ fn each_kind_of_cell_gives_its_task_and_labels() {
         (&["1", "0", "-1"], "classification", &["-1", "0", "1"], 86),
         (&["1", "0", "1.00", "TRUE", "false"], "classification", &["0", "1"], 86),
         (&["Good", "Good", "good", "bad"], "classification", &["Good", "bad"], 86),
-        (&["1.1", "1.2", "1.10", "2.0"], "classification", &["1.1", "1.10", "1.2", "2.0"], 86),
+        (&["1.1", "1.2.1", "1.10", "2.0"], "classification", &["1.1", "1.10", "1.2.1", "2.0"], 86),
         (&["12.4%", "3%", "50.0%"], "regression", &["label"], 86),
         (&["1", "2,5", "3,5", "5"], "regression", &["label"], 86),
         (&["0,05", "1,25", "3,10"], "regression", &["label"], 86),
@@ -117,7 +125,12 @@ fn each_kind_of_cell_gives_its_task_and_labels() {
 #[test]
 fn a_doubtful_label_gets_a_question_and_either_answer_works() {
     let sandbox = Sandbox::with_tasks();
-    let cases: [(&[&str], [(&str, usize); 2]); 4] = [
+    let cases: [(&[&str], _); 6] = [
+        (&["1.1", "1.2", "1.10"], [("--task classification", 3), ("--task regression", 1)]),
+        (
+            &["a|b|c", "a|b|d", "e|f|g", "e|f|h"],
+            [("--task classification", 4), ("--task multi-label", 8)],
+        ),
         (&["EU", "AS", "NA"], [("--literal-labels", 3), ("--missing-label=NA", 2)]),
         (
             &["founder", "spouse", "n/a", "n/a", "n/a"],
@@ -177,6 +190,18 @@ fn a_second_text_is_read_or_named() {
     sandbox.write("t.tsv", table("label\tid\tidx\ttext\ttitle\n"));
     run(&sandbox, "t.tsv", "t.tsv", "")
         .exits(0, &["the text in title is not read", "--text-column text,title"]);
+    sandbox.write(
+        "t.csv",
+        rows("text,reply,label\n", |at, fact| format!("{},猫头鹰住在森林里,{}", fact.text, at % 2)),
+    );
+    run(&sandbox, "t.csv", "t.csv", "").exits(0, &["the text in reply is not read"]);
+    understood(
+        &sandbox,
+        "t.csv",
+        rows("question,answer\n", |_, fact| format!("{},{}", fact.text, fact.animal)),
+        "",
+    );
+    assert_eq!(exported(&sandbox), ["cat", "cow", "frog", "owl"]);
     sandbox.write("t.tsv", table("Q\tI\tJ\tS\tT\n"));
     run(&sandbox, "t.tsv", "t.tsv", "").fails(&["Q, I, J, S, T"]);
 }

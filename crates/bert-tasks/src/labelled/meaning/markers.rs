@@ -7,6 +7,7 @@ use crate::labelled::{LabelForm, RecordFile};
 
 pub(super) fn strip(file: &mut RecordFile) {
     if file.form == LabelForm::Cells
+        && file.label_order.is_empty()
         && file.labels().all(|(label, _)| label.is_empty() || label.starts_with(LABEL_MARKER))
     {
         file.form = LabelForm::Lists;
@@ -15,7 +16,10 @@ pub(super) fn strip(file: &mut RecordFile) {
             record.labels = labels.map(|label| label.trim_end_matches([' ', ',']).into()).collect();
         }
     }
-    let Some(marker) = language_marker(file) else { return };
+    let words = file.records.iter().flat_map(|record| &record.texts);
+    let Some(marker) = language_marker(words).filter(|_| file.form == LabelForm::Tags) else {
+        return;
+    };
     console::note(format_args!(
         "{}: the \"{marker}\" before every word is left out",
         file.path.display()
@@ -26,11 +30,12 @@ pub(super) fn strip(file: &mut RecordFile) {
 }
 
 /// The language's code that every word starts with, as `en:` does in WikiANN.
-fn language_marker(file: &RecordFile) -> Option<String> {
-    let mut words = file.records.iter().flat_map(|record| &record.texts).peekable();
-    let (code, _) = words.peek().filter(|_| file.form == LabelForm::Tags)?.split_once(':')?;
+pub fn language_marker<'a>(words: impl IntoIterator<Item = &'a String>) -> Option<String> {
+    let mut words = words.into_iter().peekable();
+    let (code, _) = words.peek()?.split_once(':')?;
     let is_code =
         code.len() >= 2 && code.chars().all(|c| c.is_ascii_lowercase() || "-_".contains(c));
     let marker = format!("{code}:");
-    (is_code && words.all(|word| word.starts_with(&marker))).then_some(marker)
+    (is_code && words.all(|word| word.starts_with(&marker) && !word.contains("://")))
+        .then_some(marker)
 }

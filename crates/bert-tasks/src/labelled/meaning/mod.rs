@@ -3,7 +3,7 @@
 //!
 //! The training file settles each question, and the held-out files follow it.
 
-mod markers;
+pub mod markers;
 mod missing;
 mod numbers;
 mod several;
@@ -14,6 +14,7 @@ use clap::Args;
 use toolkit::{Error, Result, console};
 
 use self::missing::Missing;
+use self::numbers::Codes;
 use super::classes::folded;
 use super::{LabelForm, LabelShape, Record, RecordFile, TaskType, cells};
 use crate::{classification, multi_label, regression, tagging};
@@ -52,13 +53,12 @@ pub struct LabelFlags {
 
 pub(crate) struct Meaning {
     pub(crate) task: TaskType,
-    is_literal: bool,
     missing: Missing,
     /// The separator that a flag gives, or that the training file has.
     separator: Option<String>,
     /// Whether a list has a 0 or 1 for each label.
     has_vectors: bool,
-    has_codes: bool,
+    codes: Codes,
     /// Whether `true` and `yes` stand for 1.
     has_numbered_truths: bool,
 }
@@ -69,31 +69,33 @@ impl Meaning {
         train: &mut RecordFile,
         task: Option<TaskType>,
         flags: &LabelFlags,
-        is_literal: bool,
     ) -> Result<Self> {
         let shape = task.map(|task| task.label_shape);
         let is_regression = task.is_some_and(|task| task.name == regression::TASK.name);
-        tidy_rows(train, is_literal)?;
+        let is_literal = train.is_literal;
+        tidy_rows(train)?;
         let missing = Missing::of(train, &flags.missing_label, is_regression)?;
         missing.drop_from(train)?;
 
-        let may_split =
-            train.form == LabelForm::Cells && shape.is_none_or(|shape| shape == LabelShape::List);
+        let may_split = train.form == LabelForm::Cells
+            && train.label_order.is_empty()
+            && shape.is_none_or(|shape| shape == LabelShape::List);
         let separator = match &flags.label_separator {
             None if may_split && !is_literal => several::separator(train, shape.is_some())?,
             given => given.clone(),
         };
         let mut meaning = Self {
             task: classification::TASK,
-            is_literal,
             missing,
             separator,
             has_vectors: several::has_vectors(train),
-            has_codes: false,
+            codes: Codes::No,
             has_numbered_truths: false,
         };
         meaning.split_cells(train);
-        meaning.has_codes = !is_literal && numbers::are_codes(train);
+        if !is_literal {
+            meaning.codes = numbers::codes(train);
+        }
         meaning.task = task.map_or_else(|| meaning.find_task(train), Ok)?;
         if shape == Some(LabelShape::One) && !is_regression && !is_literal {
             several::warn_if_likely(train);
@@ -102,7 +104,11 @@ impl Meaning {
         meaning.has_numbered_truths = labels.keys().all(|label| cells::truth(label).is_some())
             && labels.keys().any(|label| label.parse::<f64>().is_ok());
         meaning.respell(train)?;
-        if !is_literal && !train.has_words() && meaning.task.name != regression::TASK.name {
+        if !is_literal
+            && train.label_order.is_empty()
+            && !train.has_words()
+            && meaning.task.name != regression::TASK.name
+        {
             merge_spellings(train);
         }
         Ok(meaning)
@@ -110,7 +116,7 @@ impl Meaning {
 
     /// Rewrites a held-out file's labels as the training file's were.
     pub(crate) fn apply(&self, file: &mut RecordFile) -> Result<()> {
-        tidy_rows(file, self.is_literal)?;
+        tidy_rows(file)?;
         self.missing.drop_from(file)?;
         self.split_cells(file);
         self.respell(file)
@@ -118,7 +124,9 @@ impl Meaning {
 
     fn split_cells(&self, file: &mut RecordFile) {
         match (file.form, &self.separator) {
-            (LabelForm::Cells, Some(separator)) => several::split(file, separator),
+            (LabelForm::Cells, Some(separator)) if file.label_order.is_empty() => {
+                several::split(file, separator)
+            }
             (LabelForm::Lists, _) if self.has_vectors => several::read_vectors(file),
             _ => {}
         }
@@ -132,10 +140,18 @@ impl Meaning {
             Ok(tagging::TASK)
         } else if counts().any(|labels| labels > 1 || (labels == 0 && may_have_none)) {
             Ok(multi_label::TASK)
-        } else if !self.has_codes && numbers::are_values(train)? {
-            Ok(regression::TASK)
-        } else {
+        } else if !train.label_order.is_empty()
+            || self.codes == Codes::Yes
+            || !numbers::are_values(train)?
+        {
             Ok(classification::TASK)
+        } else if self.codes == Codes::Perhaps {
+            let cause =
+                "the task is not clear: labels such as 1.2 and 1.10 may be codes or amounts";
+            Err(Error::at(&train.path, cause)
+                .help("give --task classification or --task regression"))
+        } else {
+            Ok(regression::TASK)
         }
     }
 
@@ -158,13 +174,17 @@ impl Meaning {
             )
             .help("leave out --task, or choose another --label-column"));
         }
-        let is_literal = self.is_literal || file.has_words();
+        if !file.label_order.is_empty() {
+            // The file has named its classes.
+            return Ok(());
+        }
+        let is_literal = file.is_literal || file.has_words();
         for label in file.labels_mut() {
             let truth = cells::truth(label).filter(|_| self.has_numbered_truths && !is_literal);
             *label = match truth {
                 _ if self.task.name == regression::TASK.name => numbers::without_unit(label).into(),
                 Some(truth) => u8::from(truth).to_string(),
-                None if self.has_codes => continue,
+                None if self.codes != Codes::No => continue,
                 None => numbers::without_zero_decimals(label, is_literal).into(),
             };
         }
@@ -173,12 +193,8 @@ impl Meaning {
 }
 
 /// Drops the rows that are no examples, and the markers that are no text.
-fn tidy_rows(file: &mut RecordFile, is_literal: bool) -> Result<()> {
-    file.is_literal = is_literal;
-    if is_literal {
-        if file.form != LabelForm::Indicators {
-            file.label_order.clear();
-        }
+fn tidy_rows(file: &mut RecordFile) -> Result<()> {
+    if file.is_literal {
         return Ok(());
     }
     let columns = file.columns[..file.text_count].join(" and ");
@@ -210,7 +226,7 @@ fn merge_spellings(train: &mut RecordFile) {
     let mut renamed = HashMap::new();
     for (label, _) in by_count {
         let usual = *commonest.entry(folded(label)).or_insert(label);
-        if usual != label && !train.label_order.iter().any(|listed| listed == label) {
+        if usual != label {
             if renamed.is_empty() {
                 console::warn(format_args!(
                     "{}: \"{label:.40}\" is read as \"{usual:.40}\", as is any label that differs from \

@@ -25,9 +25,16 @@ pub(super) fn without_zero_decimals(label: &str, is_literal: bool) -> &str {
     label.split_once('.').filter(is_whole).map_or(label, |(whole, _)| whole)
 }
 
-/// Whether labels such as `1.2` and `1.10` name classes. No program that writes numbers pads some
-/// fractions and not others, and codes repeat.
-pub(super) fn are_codes(train: &RecordFile) -> bool {
+/// Whether labels with a point in them, such as `1.2`, name classes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Codes {
+    No,
+    /// Some fractions end with 0 and others do not, as in `1.2` and `1.10`. Amounts that are typed may too.
+    Perhaps,
+    Yes,
+}
+
+pub(super) fn codes(train: &RecordFile) -> Codes {
     let counts = train.label_counts();
     let fractions = counts.keys().filter_map(|label| Some(label.split_once('.')?.1));
     let fractions = Vec::from_iter(
@@ -37,10 +44,18 @@ pub(super) fn are_codes(train: &RecordFile) -> bool {
         && fractions.iter().any(|digits| digits.len() != fractions[0].len());
     let column = train.columns.last().map(|name| name.to_lowercase()).unwrap_or_default();
     let has_code_column = !fractions.is_empty() && CODE_COLUMNS.contains(&column.as_str());
-    let has_parts = counts
-        .keys()
-        .any(|label| label.split('.').filter(|part| part.parse::<u32>().is_ok()).count() > 2);
-    (is_padded_unevenly || has_code_column || has_parts) && 2 * counts.len() <= train.records.len()
+    let with_three_parts = counts.iter().filter(|(label, _)| {
+        label.split('.').filter(|part| part.parse::<u32>().is_ok()).count() > 2
+    });
+    let has_parts =
+        10 * with_three_parts.map(|(_, rows)| rows).sum::<usize>() > train.records.len();
+    match (has_code_column || has_parts, is_padded_unevenly) {
+        // Codes repeat.
+        _ if 2 * counts.len() > train.records.len() => Codes::No,
+        (true, _) => Codes::Yes,
+        (false, true) => Codes::Perhaps,
+        (false, false) => Codes::No,
+    }
 }
 
 /// Whether the labels are amounts, and not classes.

@@ -95,8 +95,20 @@ fn verdict(counts: &Counts, separator: &str) -> Verdict {
     match share {
         0.0 => Verdict::One,
         ..=RECURRING => Verdict::Unclear,
+        _ if are_paths(counts, separator) => Verdict::Unclear,
         _ => Verdict::Several,
     }
+}
+
+/// Whether each part always has the same one before it, as in `tech|phones|android`.
+fn are_paths(counts: &Counts, separator: &str) -> bool {
+    let mut parents = BTreeMap::new();
+    counts.keys().all(|cell| {
+        let before = [""].into_iter().chain(parts(cell, separator));
+        parts(cell, separator)
+            .zip(before)
+            .all(|(part, parent)| *parents.entry(part).or_insert(parent) == parent)
+    })
 }
 
 /// A comma among digits parts ids, or marks decimals or thousands.
