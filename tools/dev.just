@@ -51,10 +51,11 @@ test-gpu *filters:
 check-arm:
     tools/arm check
 
-# Package vocab-check with its libraries as for crates.io, and lint it without the Hub
+# Package vocab-check with its libraries as for crates.io, lint it without the Hub, and the kernels without a GPU
 check-packages:
     cargo package --locked --allow-dirty -p bertsmith-toolkit -p corpus-reader -p bertsmith-tokenizer -p vocab-check
     cargo clippy --locked -p vocab-check --no-default-features -- -D warnings
+    cargo clippy --locked -p bert-kernels -- -D warnings
 
 # Run the kernels' tests and a short `prep train` for aarch64, under qemu
 test-arm:
@@ -121,8 +122,9 @@ lint: _python
     @# The release profile shares the build's macros and C libraries. The variable spares compiling libFuzzer.
     CUSTOM_LIBFUZZER_PATH=/dev/null cargo clippy --release --locked --workspace --all-targets \
         $with_both --features=bertsmith-dev/wgpu,bertsmith-fuzz/libfuzzer -- -D warnings
-    @# Some code exists only without those features.
-    cargo clippy --release --locked --workspace --all-targets -- -D warnings
+    @# Some code exists only without those features. The kernels keep theirs, so that burn is not checked again.
+    cargo clippy --release --locked --workspace --all-targets \
+        --features=bert-kernels/cuda,bert-kernels/wgpu -- -D warnings
 
 # Write schemas/, the generated pages in docs/ and the fixtures again
 generate: build

@@ -235,6 +235,8 @@ def test_parquet_from_datasets_gives_the_names_of_its_classes(start, tmp_path, k
         features = datasets.Features({**table.features, column: feature})
         table = datasets.Dataset.from_list([features.encode_example(r) for r in train], features)
     table.to_parquet(tmp_path / "train.parquet")
+    # A head that is kept has its labels in the file's order, whichever file that is.
+    with_head(start, kind)
     expected = finetune(start, tmp_path / "jsonl", kind, max_steps=3, **files)
     files["train_file"] = tmp_path / "train.parquet"
     assert finetune(start, tmp_path / "ours", kind, max_steps=3, **files) == expected

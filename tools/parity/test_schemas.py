@@ -1,11 +1,12 @@
 """Real output validates against `schemas/`."""
 
 import json
+import subprocess
 import tomllib
 
 import jsonschema
 import labelled
-from bench.commands import ROOT, pretrain, run
+from bench.commands import BIN, ROOT, pretrain, run
 
 SMALL_STEP = {"model_size": "tiny", "per_device_train_batch_size": 2}
 
@@ -57,6 +58,8 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
     add_report(
         "burn-bert-mlm score", "{a|the} owl", variant="-candidates", candidates=True, **model
     )
+    status = subprocess.check_output([BIN / "bertsmith", f"out={tmp_path}", "status", "--json"])
+    outputs.append(("bertsmith-status", json.loads(status)))
     for command in ("inspect", "verify", "dump", "bench"):
         add_report(f"hdf5-loader {command}", folder)
     outputs += [("removed", json.loads(line)) for line in removed.splitlines()]

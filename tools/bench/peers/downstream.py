@@ -63,6 +63,8 @@ def finetune(
     collator = DataCollatorForTokenClassification if has_words else DataCollatorWithPadding
     started = time.perf_counter()
     set_seed(seed)
+    # A run that diverges would otherwise crawl through denormal numbers.
+    torch.set_flush_denormal(True)
     with tempfile.TemporaryDirectory() as folder:
         arguments = TrainingArguments(
             folder,
