@@ -28,6 +28,7 @@ mod checkpoint;
 mod device;
 mod micro_batch;
 pub mod recovery;
+mod results_file;
 mod sequences;
 
 pub use crate::checkpoint::{
@@ -42,6 +43,7 @@ pub use crate::device::{DeviceChoice, Hardware};
 pub use crate::micro_batch::{
     HeadTargets, MicroBatch, not_finite, require_finite, tokens_per_batch,
 };
+pub use crate::results_file::ResultsFile;
 pub use crate::sequences::{
     MIN_LENGTH, Sequence, Sequences, Spacing, UnknownTokens, argmax, max_length,
 };

@@ -155,10 +155,10 @@ fn time_step(backend: &Arc<dyn Backend>, config: Config, rows: usize, length: us
     }
     let seconds = started.elapsed().as_secs_f64() / steps as f64;
     let kernels = backend.profile(&mut || training.run(1)).into_iter();
-    let kernels = kernels.map(|own| Kernel {
-        name: own.name,
-        launches: own.launches,
-        seconds: own.time.as_secs_f64(),
+    let kernels = kernels.map(|timed| Kernel {
+        name: timed.name,
+        launches: timed.launches,
+        seconds: timed.time.as_secs_f64(),
     });
     Step { tokens: rows * length, seconds, kernels: kernels.collect() }
 }

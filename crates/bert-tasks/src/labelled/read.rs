@@ -8,6 +8,7 @@ use toolkit::console::{self, count};
 use toolkit::{Error, Result};
 
 use super::columns::{self, Found, Wanted};
+use super::meaning::names_a_total;
 use super::{LabelForm, Record, RecordFile, cells};
 use crate::tagging::offsets::{self, Repairs};
 
@@ -162,7 +163,11 @@ impl RecordFile {
         let mut labels = texts.split_off(self.text_count);
         let mut texts = cells::texts(texts, self.form == LabelForm::Tags)?;
         let labels = match (self.form, &mut labels[..]) {
-            (LabelForm::Indicators, cells) => self.ticked(cells)?,
+            (LabelForm::Indicators, cells) => match self.ticked(cells) {
+                // The sums under a spreadsheet's columns make a row without a label.
+                Err(_) if names_a_total(&texts[0]) => vec![String::new()],
+                labels => labels?,
+            },
             (LabelForm::Spans, [spans]) => {
                 let [text] = &texts[..] else { return Err("entities need one text, not a pair".into()) };
                 let (words, tags) = offsets::as_tags(text, spans, place, repairs)?;

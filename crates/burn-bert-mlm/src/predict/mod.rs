@@ -2,7 +2,6 @@
 //! answers and writes a few rows at a time, so that memory does not depend on the input's size.
 
 mod classifier;
-mod destination;
 mod input;
 mod output;
 mod table;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use bert_infer::ResultsFile;
 use bert_model::{StockHead, Unit};
 use bert_tasks::finetuning::Columns;
 use bert_tasks::tagging::spans::Scheme;
@@ -13,7 +14,6 @@ use toolkit::console::{self, count, escape};
 use toolkit::{Error, Result};
 
 use super::classifier::{Scored, is_multi_label};
-use super::destination::Destination;
 use super::input::{Item, Layout};
 use super::table::{Table, joined};
 use super::tagging::Tagged;
@@ -41,7 +41,7 @@ enum TagColumn {
 }
 
 pub(super) struct Writer<'a> {
-    file: Option<(Destination<'a>, Format)>,
+    file: Option<(ResultsFile<'a>, Format)>,
     prints_json: bool,
     /// Whether a line on the terminal joins its labels, and does not rank them.
     joins_labels: bool,
@@ -92,10 +92,9 @@ impl<'a> Writer<'a> {
             let is_ours = move |first: &str| {
                 (!line.is_empty() && first == line) || is_usual_first_line(first)
             };
-            let mut destination =
-                Destination::new(path, flags.input.as_deref(), Box::new(is_ours))?;
-            destination.append(&header)?;
-            Ok((destination, format))
+            let mut file = ResultsFile::new(path, flags.input.as_deref(), Box::new(is_ours))?;
+            file.append(&header)?;
+            Ok((file, format))
         };
         let file = flags.output.as_deref().map(open).transpose()?;
         let joins_labels = flags.top_k.is_none() && is_multi_label(head);
@@ -109,8 +108,8 @@ impl<'a> Writer<'a> {
             if self.prints_json || matches!(self.file, Some((_, Format::JsonLines))) {
                 prediction.columns = other_columns(item, &self.layout);
             }
-            if let Some((destination, format)) = &mut self.file {
-                destination.append(&match format {
+            if let Some((file, format)) = &mut self.file {
+                file.append(&match format {
                     Format::Table(table) => table.row(item, &prediction),
                     Format::JsonLines => {
                         (serde_json::to_string(&prediction).expect("JSON") + "\n").into()
@@ -134,10 +133,9 @@ impl<'a> Writer<'a> {
 
     pub(super) fn finish(self) -> Result<()> {
         let mut last_line = String::new();
-        if let Some((destination, _)) = self.file {
-            last_line =
-                format!("{}: {} result(s)", console::path(destination.path), count(self.written));
-            destination.finish()?;
+        if let Some((file, _)) = self.file {
+            last_line = format!("{}: {} result(s)", console::path(file.path), count(self.written));
+            file.finish()?;
         }
         if self.prints_json {
             last_line = "]".into();

@@ -70,9 +70,9 @@ impl Choice {
             by_unknown.then(b.log_likelihood.total_cmp(&a.log_likelihood))
         });
         let Candidate { log_likelihood: highest, unknown_characters: fewest, .. } = candidates[0];
-        let weight = |own: &Candidate| {
-            if own.unknown_characters == fewest {
-                (own.log_likelihood - highest).exp()
+        let weight = |candidate: &Candidate| {
+            if candidate.unknown_characters == fewest {
+                (candidate.log_likelihood - highest).exp()
             } else {
                 0.0
             }

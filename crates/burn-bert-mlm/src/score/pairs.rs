@@ -174,7 +174,7 @@ impl Pairs {
                 count(all.ties)
             ));
         }
-        let groups = groups.into_iter().map(|(name, own)| (name.clone(), Accuracy::of(&own)));
+        let groups = groups.into_iter().map(|(name, group)| (name.clone(), Accuracy::of(&group)));
         Ok(Report { all, groups: groups.collect(), scores })
     }
 }
@@ -182,9 +182,9 @@ impl Pairs {
 impl Report {
     pub(super) fn text(&self) -> String {
         let mut rows = vec![["group", "accuracy", "pairs"].map(Into::into).into()];
-        let groups = self.groups.iter().map(|(name, own)| (name.as_str(), own));
+        let groups = self.groups.iter().map(|(name, group)| (name.as_str(), group));
         for (name, own) in groups.chain([("all pairs", &self.all)]) {
-            rows.push(vec![name.into(), points(own.accuracy), count(own.pairs).to_string()]);
+            rows.push(vec![name.into(), points(group.accuracy), count(group.pairs).to_string()]);
         }
         table(&rows)
     }

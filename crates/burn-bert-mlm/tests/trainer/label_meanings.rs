@@ -57,6 +57,7 @@ fn several_labels_are_read_from_lists_cells_and_columns() {
         ("named.csv", columns("1", "0"), "--label-column owl,cat,cow,frog,forest,river"),
         ("floats.csv", columns("1.0", "0.0"), ""),
         ("truths.csv", columns("TRUE", "FALSE"), ""),
+        ("sums.csv", columns("1", "0") + ",Total,22,21,21,22,29,29,\n", ""),
         ("ticks.csv", columns("x", ""), ""),
     ] {
         assert_eq!(understood(&sandbox, name, content, flags), expected, "{name}");
@@ -119,6 +120,20 @@ fn each_kind_of_cell_gives_its_task_and_labels() {
         assert_eq!(understood(&sandbox, "t.tsv", cycling(cells), "")[0], task, "{cells:?}");
         assert_eq!(exported(&sandbox), labels, "{cells:?}");
         assert_eq!(sandbox.json("out/finetune.json")["counts"]["train"]["rows"], rows, "{cells:?}");
+    }
+}
+
+#[test]
+fn amounts_are_read_with_any_grouping_of_thousands() {
+    let sandbox = Sandbox::with_tasks();
+    let expected = understood(&sandbox, "t.tsv", cycling(&["1250.5", "12000.25", "3"]), "");
+    assert_eq!(expected[0], "regression");
+    for cells in [
+        ["1,250.5", "$12,000.25", "3"],
+        ["1.250,5", "12.000,25 €", "3"],
+        ["1\u{a0}250,5", "12 000,25", "3"],
+    ] {
+        assert_eq!(understood(&sandbox, "t.tsv", cycling(&cells), ""), expected, "{cells:?}");
     }
 }
 

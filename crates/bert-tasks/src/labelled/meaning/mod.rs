@@ -59,6 +59,8 @@ pub(crate) struct Meaning {
     /// Whether a list has a 0 or 1 for each label.
     has_vectors: bool,
     codes: Codes,
+    /// Whether the labels are amounts, whose thousands may be grouped.
+    has_amounts: bool,
     /// Whether `true` and `yes` stand for 1.
     has_numbered_truths: bool,
 }
@@ -77,7 +79,11 @@ impl Meaning {
         let missing = Missing::of(train, &flags.missing_label, is_regression)?;
         missing.drop_from(train)?;
 
-        let may_split = train.form == LabelForm::Cells
+        let may_be_amounts =
+            !is_literal && flags.label_separator.is_none() && (task.is_none() || is_regression);
+        let has_amounts = may_be_amounts && numbers::ungroup(train);
+        let may_split = !has_amounts
+            && train.form == LabelForm::Cells
             && train.label_order.is_empty()
             && shape.is_none_or(|shape| shape == LabelShape::List);
         let separator = match &flags.label_separator {
@@ -90,6 +96,7 @@ impl Meaning {
             separator,
             has_vectors: several::has_vectors(train),
             codes: Codes::No,
+            has_amounts,
             has_numbered_truths: false,
         };
         meaning.split_cells(train);
@@ -97,6 +104,7 @@ impl Meaning {
             meaning.codes = numbers::codes(train);
         }
         meaning.task = task.map_or_else(|| meaning.find_task(train), Ok)?;
+        meaning.has_amounts |= meaning.task.name == regression::TASK.name;
         if shape == Some(LabelShape::One) && !is_regression && !is_literal {
             several::warn_if_likely(train);
         }
@@ -118,6 +126,9 @@ impl Meaning {
     pub(crate) fn apply(&self, file: &mut RecordFile) -> Result<()> {
         tidy_rows(file)?;
         self.missing.drop_from(file)?;
+        if !file.is_literal && self.has_amounts {
+            numbers::ungroup(file);
+        }
         self.split_cells(file);
         self.respell(file)
     }
@@ -192,6 +203,10 @@ impl Meaning {
     }
 }
 
+pub(super) fn names_a_total(text: &str) -> bool {
+    TOTALS.contains(&text.trim().trim_end_matches(':').to_lowercase().as_str())
+}
+
 /// Drops the rows that are no examples, and the markers that are no text.
 fn tidy_rows(file: &mut RecordFile) -> Result<()> {
     if file.is_literal {
@@ -209,7 +224,7 @@ fn tidy_rows(file: &mut RecordFile) -> Result<()> {
         let counts = file.label_counts().into_iter().filter(|&(_, times)| times == 1);
         let lone = BTreeSet::from_iter(counts.map(|(label, _)| label.to_owned()));
         let is_total = |record: &Record| {
-            TOTALS.contains(&record.texts[0].trim().trim_end_matches(':').to_lowercase().as_str())
+            names_a_total(&record.texts[0])
                 && lone.contains(&record.labels[0])
                 && record.labels[0].contains(|c: char| c.is_ascii_digit())
         };

@@ -3,7 +3,7 @@
 use corpus_reader::number;
 use toolkit::{Error, Result};
 
-use crate::labelled::RecordFile;
+use crate::labelled::{LabelForm, RecordFile};
 
 const UNITS: [char; 4] = ['%', '$', '€', '£'];
 /// The names of columns whose numbers are never amounts.
@@ -12,6 +12,33 @@ const CODE_COLUMNS: [&str; 6] = ["class", "category", "intent", "code", "section
 /// `12.4%` is 12.4.
 pub(super) fn without_unit(label: &str) -> &str {
     label.trim_matches(UNITS).trim()
+}
+
+/// An amount such as `1,250.5`, `1.250,5` or `1 250`, with a point and no grouping. `None` for any other
+/// label, and where the marks could also be decimals or part several labels.
+fn ungrouped(label: &str) -> Option<String> {
+    const SPACES: [char; 4] = [' ', '\u{a0}', '\u{202f}', '\''];
+    let label = without_unit(label);
+    let (whole, fraction) = label.rsplit_once([',', '.']).unwrap_or((label, ""));
+    let decimal_mark = label[whole.len()..].chars().next();
+    let is_grouping = |c: char| {
+        SPACES.contains(&c) || (decimal_mark.is_some_and(|mark| mark != c) && ",.".contains(c))
+    };
+    let groups = Vec::from_iter(whole.split(is_grouping));
+    let is_grouped = groups.len() > 1 && groups[1..].iter().all(|group| group.len() == 3);
+    let plain = format!("{}.{fraction}", groups.concat());
+    (is_grouped && plain.parse::<f64>().is_ok()).then(|| plain.trim_end_matches('.').into())
+}
+
+/// Takes the grouping out of the labels, if they are all amounts. Returns whether any had one.
+pub(super) fn ungroup(file: &mut RecordFile) -> bool {
+    let is_amount = |label| ungrouped(label).is_some() || number(without_unit(label)).is_some();
+    if file.form != LabelForm::Cells || !file.labels().all(|(label, _)| is_amount(label)) {
+        return false;
+    }
+    let changed =
+        file.labels_mut().filter_map(|label| ungrouped(label).map(|plain| *label = plain));
+    changed.count() > 0
 }
 
 /// A whole number that was saved as a float, such as `1.0` or `1.00`, is that number. Even a literal label

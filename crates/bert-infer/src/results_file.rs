@@ -11,8 +11,8 @@ use toolkit::{Digest, Error, Result, console, files};
 /// A first line that is longer than this is not taken for one of ours.
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
-pub(super) struct Destination<'a> {
-    pub(super) path: &'a Path,
+pub struct ResultsFile<'a> {
+    pub path: &'a Path,
     /// Whether a file's first line is one that we write.
     is_our_first_line: Box<dyn Fn(&str) -> bool>,
     /// The results so far, under a temporary name. `None` until the place is known to be free.
@@ -27,9 +27,9 @@ enum Occupant {
     Results,
 }
 
-impl<'a> Destination<'a> {
+impl<'a> ResultsFile<'a> {
     /// Fails now if the `input` or a stranger's file is in the way.
-    pub(super) fn new(
+    pub fn new(
         path: &'a Path,
         input: Option<&Path>,
         is_our_first_line: Box<dyn Fn(&str) -> bool>,
@@ -38,12 +38,12 @@ impl<'a> Destination<'a> {
         if real.is_some() && real == input.and_then(|input| input.canonicalize().ok()) {
             return Err(Error::at(path, "is the input too").help("choose another --output"));
         }
-        let destination = Self { path, is_our_first_line, new: None };
-        destination.occupant()?;
+        let file = Self { path, is_our_first_line, new: None };
+        file.occupant()?;
         if let Some(folder) = path.parent().filter(|folder| *folder != Path::new("")) {
             files::create_folder(folder)?;
         }
-        Ok(Self { new: Some(NewFile::create(path)?), ..destination })
+        Ok(Self { new: Some(NewFile::create(path)?), ..file })
     }
 
     fn hash_file(&self) -> PathBuf {
@@ -77,11 +77,11 @@ impl<'a> Destination<'a> {
         Ok(String::from_utf8_lossy(&line).trim_end().into())
     }
 
-    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<()> {
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.new.as_mut().map_or(Ok(()), |new| new.append(bytes))
     }
 
-    pub(super) fn finish(mut self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
         let Some(mut new) = self.new.take() else { return Ok(()) };
         new.write_out()?;
         // Someone may have edited the file while the model ran.
