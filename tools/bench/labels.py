@@ -4,6 +4,8 @@ import json
 import lzma
 import random
 import re
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from bench.commands import attempt, ours, peer
@@ -56,36 +58,45 @@ def baseline(work: Path) -> None:
     table("The linear baseline", header, (baseline_row(task, work) for task in TASKS))
 
 
-def our_row(name: str, model: str, train: Path, validation: Path, folder: Path) -> list[str]:
-    flags = {"train_file": train, "validation_file": validation, "output_dir": folder, **NO_HEADER}
-    done = ours(
-        "burn-bert-mlm finetune", model_name_or_path=model, device="cpu", precision="f32", **flags
-    )
+def our_row(name: str, train: Path, folder: Path, **flags: object) -> list[str]:
+    flags |= {"train_file": train, "validation_file": files(GO_EMOTIONS)[1], **NO_HEADER}
+    done = ours("burn-bert-mlm finetune", output_dir=folder, device="cpu", **flags)
     report = done.report
+    spread = f" ± {100 * report['deviation']:.1f}" if len(report["runs"]) > 1 else ""
     return [
         f"{name}, at {report['learning_rate']:g}",
-        f"{100 * report['mean']:.1f} ± {100 * report['deviation']:.1f}",
+        f"{100 * report['mean']:.1f}{spread}",
         f"{100 * report['exported']['validation']['macro_f1']:.1f}",
         f"{100 * report['linear_baseline']:.1f}",
         f"{done.seconds / len(report['runs']):.1f}",
     ]
 
 
-def multi_label(work: Path) -> None:
-    train, validation = files(GO_EMOTIONS)
-    rows = [our_row("Ours, tiny BERT", GOOGLE_TINY, train, validation, work / "tiny")]
-    settings = json.loads((work / "tiny/finetune.json").read_text())["settings"]
-    for rate in settings["learning_rate"]:
-        job = (GOOGLE_TINY, train, validation, rate, settings["seed"], settings["num_train_epochs"])
-        theirs = peer("downstream.finetune", *job).report
-        scores = [f"{100 * theirs[key]:.1f}" for key in ("score", "macro_f1")]
-        rows.append([f"`Trainer`, at {rate:g}", *scores, "", f"{theirs['seconds']:.1f}"])
-    header = ["Model", "Micro F1", "Macro F1", "The linear baseline's micro F1", "Seconds a run"]
-    table("GoEmotions", header, rows)
-
+def our_rows(work: Path) -> Iterator[list[str]]:
+    """Our defaults, and one run in f32, whose time compares with `Trainer`'s."""
+    train, _ = files(GO_EMOTIONS)
+    one_run = {"precision": "f32", "seeds": 1, "learning_rate": 3e-4}
+    yield our_row("Ours", train, work / "tiny", model_name_or_path=GOOGLE_TINY)
+    yield our_row(
+        "Ours, one run in f32", train, work / "f32", model_name_or_path=GOOGLE_TINY, **one_run
+    )
     with lzma.open(train, "rt", encoding="utf8") as file:
         lines = random.Random(0).sample(file.readlines(), SAMPLE_ROWS)
-    sample = work / "sample.tsv"
-    sample.write_text("".join(lines), encoding="utf8")
-    row = our_row("Ours, MiniLM", MINILM, sample, validation, work / "minilm")
-    table(f"{SAMPLE_ROWS:,} of its rows", header, [row])
+    (work / "sample.tsv").write_text("".join(lines), encoding="utf8")
+    name = f"Ours, MiniLM on {SAMPLE_ROWS:,} rows"
+    yield our_row(name, work / "sample.tsv", work / "minilm", model_name_or_path=MINILM)
+
+
+def their_rows(work: Path) -> Iterator[list[str]]:
+    """`Trainer` with our rates, epochs and first seed."""
+    settings = json.loads((work / "tiny/finetune.json").read_text())["settings"]
+    for rate in settings["learning_rate"]:
+        run = (rate, settings["seed"], settings["num_train_epochs"])
+        theirs = peer("downstream.finetune", GOOGLE_TINY, *files(GO_EMOTIONS), *run).report
+        scores = [f"{100 * theirs[key]:.1f}" for key in ("score", "macro_f1")]
+        yield [f"`Trainer`, at {rate:g}", *scores, "", f"{theirs['seconds']:.1f}"]
+
+
+def multi_label(work: Path) -> None:
+    header = ["Model", "Micro F1", "Macro F1", "The linear baseline's micro F1", "Seconds a run"]
+    table("GoEmotions", header, chain(our_rows(work), their_rows(work)))
