@@ -183,7 +183,7 @@ impl Report {
     pub(super) fn text(&self) -> String {
         let mut rows = vec![["group", "accuracy", "pairs"].map(Into::into).into()];
         let groups = self.groups.iter().map(|(name, group)| (name.as_str(), group));
-        for (name, own) in groups.chain([("all pairs", &self.all)]) {
+        for (name, group) in groups.chain([("all pairs", &self.all)]) {
             rows.push(vec![name.into(), points(group.accuracy), count(group.pairs).to_string()]);
         }
         table(&rows)
