@@ -36,6 +36,12 @@ pub struct HeldOutFile {
 }
 
 impl Data {
+    /// Whether its labels were read and weighed as those of a `stored` job were.
+    pub fn is_as_in(&self, stored: &Journal) -> bool {
+        let settings = &stored.manifest.settings;
+        self.train.is_literal == settings.literal_labels && self.balances != settings.no_balancing
+    }
+
     /// A `stored` job's files are read as they were when it started.
     pub fn read(flags: &TaskFlags, stored: Option<&Journal>) -> Result<Self> {
         let settings = stored.map(|stored| &stored.manifest.settings);

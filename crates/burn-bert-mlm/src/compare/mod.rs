@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use bert_infer::{Checkpoint, Hardware, Purpose};
 use bert_model::{Head, Init, Model};
 use bert_tasks::finetuning;
-use bert_tasks::finetuning::{Destination, Hashed, Start, Sweep};
+use bert_tasks::finetuning::{Data, Destination, Hashed, Journal, Start, Sweep};
 use bert_tasks::mlm::bits_per_byte::Passages;
 use bert_tasks::mlm::likelihood::Pll;
 use bert_tasks::pretraining::shards;
@@ -257,7 +257,13 @@ fn measure_all(
                     exports_model: false,
                     if_all_diverge: "set a lower learning-rate in the task's task.toml",
                 };
-                sweep.run(&destination, hardware)
+                match Journal::find(&dir)?.filter(|stored| !task.data.is_as_in(stored)) {
+                    Some(stored) => {
+                        let data = Data::read(&task.flags, Some(&stored))?;
+                        Sweep::new(start, &data, &task.flags)?.run(&destination, hardware)
+                    }
+                    None => sweep.run(&destination, hardware),
+                }
             })?;
             of_model.tasks.insert(task.name.clone(), report);
         }
