@@ -13,6 +13,7 @@ from bench import (
     cleaning,
     counts,
     downstream,
+    inference,
     labels,
     loading,
     quality,
@@ -20,6 +21,7 @@ from bench import (
     ranks,
     text,
     training,
+    wide,
 )
 from bench.commands import BIN
 from bench.corpus import NoDataError
@@ -44,6 +46,9 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "baseline": labels.baseline,
     "multi-label": labels.multi_label,
     "pairs": downstream.pairs,
+    "inference": inference.speed,
+    "int8": inference.accuracy,
+    "wide": wide.wide,
 }
 
 parser = argparse.ArgumentParser(prog="just bench")

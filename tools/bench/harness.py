@@ -12,12 +12,10 @@ from bench.commands import Measured, ours
 ROUNDS = int(os.environ.get("BERTSMITH_ROUNDS", "3"))
 GOOGLE = "google-bert/bert-base-uncased"
 GOOGLE_TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MODERNBERT = "answerdotai/ModernBERT-base"
 # Byte-level BPE and Unigram, where Google's models have WordPiece.
-OTHER_TOKENIZERS = [
-    "FacebookAI/roberta-base",
-    "FacebookAI/xlm-roberta-base",
-    "answerdotai/ModernBERT-base",
-]
+OTHER_TOKENIZERS = ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", MODERNBERT]
 
 
 class Results:

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from bench.commands import attempt, ours, peer
 from bench.corpus import data_file
-from bench.harness import GOOGLE_TINY, table
+from bench.harness import GOOGLE_TINY, MINILM, table
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 GO_EMOTIONS = ("goemotions/train.tsv.xz", "goemotions/dev.tsv.xz")
 NO_HEADER = {"text_column": 0, "label_column": 1}
 TASKS = {

@@ -24,13 +24,16 @@
 
 #![allow(missing_docs, reason = "an internal crate documents what a name does not say")]
 
+mod batches;
 mod checkpoint;
 mod device;
 mod micro_batch;
+mod pipeline;
 pub mod recovery;
 mod results_file;
 mod sequences;
 
+pub use crate::batches::{advise_in_a_long_job, run_in_batches};
 pub use crate::checkpoint::{
     Checkpoint, Loaded, commits_of, digest_of, no_tokenizer, require_rows_for, save_tokenizer,
     tokenizer_of,
@@ -40,9 +43,8 @@ pub use crate::device::pass_size::{PassSize, TooLarge};
 pub use crate::device::precision::{Precision, PrecisionChoice, Purpose};
 pub use crate::device::verify::is_within_tolerance;
 pub use crate::device::{DeviceChoice, Hardware};
-pub use crate::micro_batch::{
-    HeadTargets, MicroBatch, not_finite, require_finite, tokens_per_batch,
-};
+pub use crate::micro_batch::{HeadTargets, MicroBatch, not_finite, require_finite};
+pub use crate::pipeline::{read_ahead, write_behind};
 pub use crate::results_file::ResultsFile;
 pub use crate::sequences::{
     MIN_LENGTH, Sequence, Sequences, Spacing, UnknownTokens, argmax, max_length,

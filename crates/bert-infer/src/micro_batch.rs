@@ -114,11 +114,6 @@ impl<L: Clone> MicroBatch<L> {
     }
 }
 
-/// The size at which a batch for inference is full.
-pub fn tokens_per_batch(model: &Model) -> usize {
-    model.backend().min_batch_tokens().max(2048)
-}
-
 /// Fails if a model's outputs show that it has diverged.
 pub fn require_finite(outputs: impl IntoIterator<Item = f32>) -> Result<()> {
     if outputs.into_iter().all(f32::is_finite) { Ok(()) } else { Err(not_finite()) }

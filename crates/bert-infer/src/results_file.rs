@@ -14,7 +14,7 @@ const MAX_LINE_BYTES: u64 = 16 << 20;
 pub struct ResultsFile<'a> {
     pub path: &'a Path,
     /// Whether a file's first line is one that we write.
-    is_our_first_line: Box<dyn Fn(&str) -> bool>,
+    is_our_first_line: Box<dyn Fn(&str) -> bool + Send>,
     /// The results so far, under a temporary name. `None` until the place is known to be free.
     new: Option<NewFile>,
 }
@@ -32,7 +32,7 @@ impl<'a> ResultsFile<'a> {
     pub fn new(
         path: &'a Path,
         input: Option<&Path>,
-        is_our_first_line: Box<dyn Fn(&str) -> bool>,
+        is_our_first_line: Box<dyn Fn(&str) -> bool + Send>,
     ) -> Result<Self> {
         let real = path.canonicalize().ok();
         if real.is_some() && real == input.and_then(|input| input.canonicalize().ok()) {

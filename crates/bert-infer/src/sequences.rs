@@ -5,7 +5,8 @@ use tokenizer::{Encoder, Kind, PairTemplate, Tokenizer};
 use toolkit::console::{self, count};
 use toolkit::{Error, Progress, Result};
 
-use crate::micro_batch::{MicroBatch, require_finite, tokens_per_batch};
+use crate::batches::run_in_batches;
+use crate::micro_batch::{MicroBatch, require_finite};
 
 /// The least that holds a pair: a token of each text, and three special ones.
 pub const MIN_LENGTH: usize = 5;
@@ -68,7 +69,7 @@ pub enum Spacing {
 
 struct Builder<'a> {
     tokenizer: &'a Tokenizer,
-    encoder: Encoder,
+    encoder: &'a mut Encoder,
     max_length: usize,
     template: PairTemplate,
     unknown: UnknownTokens,
@@ -77,7 +78,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     /// As in Transformers, a spelling such as `[SEP]` is the special token.
     fn tokens(&mut self, text: &str) -> Result<Vec<u32>> {
-        let ids = self.tokenizer.encode_prompt(&mut self.encoder, text)?.ids;
+        let ids = self.tokenizer.encode_prompt(self.encoder, text)?.ids;
         let (ids, unk) = (&ids[1..ids.len() - 1], self.tokenizer.special().unk);
         let unknown = ids.iter().filter(|&&id| id == unk).count() as u64;
         self.unknown.add(UnknownTokens { unknown, all: ids.len() as u64 });
@@ -162,14 +163,20 @@ impl Sequences {
         tokenizer: &Tokenizer,
         max_length: usize,
     ) -> Result<Self> {
+        Self::with_encoder(records, words, tokenizer, &mut tokenizer.encoder(), max_length)
+    }
+
+    /// The same with an encoder of `tokenizer` that keeps what it has learnt from earlier records.
+    pub fn with_encoder<'a>(
+        records: impl IntoIterator<Item = &'a [String]>,
+        words: Option<Spacing>,
+        tokenizer: &Tokenizer,
+        encoder: &mut Encoder,
+        max_length: usize,
+    ) -> Result<Self> {
         let template = tokenizer.pair_template();
-        let mut builder = Builder {
-            tokenizer,
-            encoder: tokenizer.encoder(),
-            max_length,
-            template,
-            unknown: UnknownTokens::default(),
-        };
+        let mut builder =
+            Builder { tokenizer, encoder, max_length, template, unknown: UnknownTokens::default() };
         let mut sequences = Self::default();
         for (index, record) in records.into_iter().enumerate() {
             let is_too_long = if let Some(spacing) = words {
@@ -188,11 +195,11 @@ impl Sequences {
     }
 
     /// What `read` makes of each target's logits under `head`, in order.
-    pub fn predict<T>(
+    pub fn predict<T: Send>(
         &self,
         model: &Model,
         head: &Head,
-        read: impl Fn(&[f32]) -> T,
+        read: impl Fn(&[f32]) -> T + Sync,
     ) -> Result<Vec<T>> {
         let mut progress = Progress::new("predicting", 0, self.all.len() as u64);
         self.predict_with(model, head, read, |done| {
@@ -201,26 +208,32 @@ impl Sequences {
     }
 
     /// The same, which tells `on_batch` how many sequences are done instead of showing that.
-    pub fn predict_with<T>(
+    pub fn predict_with<T: Send>(
         &self,
         model: &Model,
         head: &Head,
-        read: impl Fn(&[f32]) -> T,
+        read: impl Fn(&[f32]) -> T + Sync,
         mut on_batch: impl FnMut(usize),
     ) -> Result<Vec<T>> {
-        let mut pending = MicroBatch::new(1);
-        let mut results = Vec::new();
-        for (Sequence { ids, type_ids, targets }, done) in self.all.iter().zip(1..) {
+        let push = |pending: &mut MicroBatch<()>,
+                    Sequence { ids, type_ids, targets }: &Sequence| {
             let start = pending.batch.push(&Tokens { type_ids, ..Tokens::of(ids) });
             targets.iter().for_each(|&at| pending.targets[0].push(start + at as u32, ()));
-            if pending.batch.tokens() >= tokens_per_batch(model) || done == self.all.len() {
-                let logits = pending.logits(model, head);
-                require_finite(logits.iter().copied())?;
-                results.extend(logits.chunks(logits.len() / pending.target_count()).map(&read));
-                pending = MicroBatch::new(1);
-                on_batch(done);
-            }
-        }
+        };
+        let run = |batch: MicroBatch<()>| -> Result<_> {
+            let logits = batch.logits(model, head);
+            require_finite(logits.iter().copied())?;
+            let rows = logits.chunks(logits.len() / batch.target_count());
+            Ok((Vec::from_iter(rows.map(&read)), batch.batch.sequence_lengths().len()))
+        };
+        let (mut results, mut done) = (Vec::new(), 0);
+        run_in_batches(model, &self.all, push, run, |batch| {
+            let (answers, sequences) = batch?;
+            results.extend(answers);
+            done += sequences;
+            on_batch(done);
+            Ok(())
+        })?;
         Ok(results)
     }
 }

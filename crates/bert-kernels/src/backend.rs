@@ -42,6 +42,11 @@ pub trait Backend: Send + Sync {
         DType::F32
     }
 
+    /// Whether it has no backward pass. Several threads can then run a batch each on one model.
+    fn is_forward_only(&self) -> bool {
+        false
+    }
+
     /// With fewer tokens in a forward pass, the device would mostly wait for the host.
     fn min_batch_tokens(&self) -> usize {
         0
@@ -133,6 +138,17 @@ pub trait Backend: Send + Sync {
         twins::attention(&twins::rotate(qkv.into_tensor(), attention), attention).into()
     }
 
+    /// The given rows of [`Backend::self_attention`], which is all that a last layer needs.
+    fn attention_of_rows(
+        &self,
+        x: Activations,
+        qkv: &Linear,
+        attention: &Attention,
+        rows: &Indices,
+    ) -> Activations {
+        self.pick_rows(self.self_attention(x, qkv, attention), rows)
+    }
+
     /// `dropout(layer_norm(x))`.
     fn layer_norm(&self, x: Activations, norm: &Norm, dropout: Option<&Dropout>) -> Activations {
         twins::dropout(twins::layer_norm(x.into_tensor(), norm), dropout).into()
@@ -183,6 +199,18 @@ pub trait Backend: Send + Sync {
         norm: &Norm,
     ) -> Activations {
         self.residual_norm(self.linear(x.clone(), up, activation), down, dropout, x, norm)
+    }
+
+    /// `gated_linear(x) × downᵀ + residual`, the second half of a ModernBERT layer after its norm.
+    fn gated_feed_forward(
+        &self,
+        x: Activations,
+        [up, down]: [&Weight; 2],
+        activation: Activation,
+        dropout: Option<&Dropout>,
+        residual: Activations,
+    ) -> Activations {
+        self.residual_linear(self.gated_linear(x, up, activation, dropout), down, None, residual)
     }
 
     /// `x × weightᵀ + bias` as a head's last layer: in f32 and on the CPU, where the head's loss

@@ -96,6 +96,11 @@ impl Sequences {
         self.cu_seqlens[sequence]..self.cu_seqlens[sequence + 1]
     }
 
+    /// The tokens of the sequence that holds this one.
+    pub(crate) fn span_around(&self, token: usize) -> Range<usize> {
+        self.span(self.cu_seqlens.partition_point(|&start| start <= token) - 1)
+    }
+
     pub(crate) fn spans(&self) -> impl Iterator<Item = Range<usize>> {
         (0..self.count()).map(|sequence| self.span(sequence))
     }

@@ -2,7 +2,7 @@
 //!
 //! The interface's default methods are the twins: plain burn operations that define each result.
 //! [`Plain`] runs them as they are. [`Cpu`] and the GPU backends override them with fused kernels
-//! that have hand-written backward passes.
+//! that have hand-written backward passes. [`CpuInference`] has only the forward ones.
 //!
 //! Activations are burn tensors of two dimensions, and burn's autodiff carries their gradients.
 //! Weights lie side by side in a [`Flat`] buffer, and an operation adds their gradients straight
@@ -55,12 +55,13 @@ pub use crate::autodiff::{Activations, Caught, Loss, Root};
 pub use crate::backend::{Backend, KernelTime};
 pub use crate::bins::binned_scores;
 pub use crate::collectives::{Collectives, SetupError};
+pub use crate::cpu::inference::CpuInference;
 pub use crate::cpu::isa::Isa;
 pub use crate::cpu::{Cpu, memory};
 pub use crate::disk_cache::CacheEntry;
 pub use crate::dropout::Dropout;
 pub use crate::failure::Failure;
-pub use crate::flat::{Flat, Gradients, Layout, Weight, Written};
+pub use crate::flat::{Flat, Gradients, Layout, Usage, Weight, Written};
 pub use crate::indices::{Indices, Sequences};
 pub use crate::layers::{Activation, Attention, Linear, Lookup, Norm, Rope, Sample, Score};
 pub use crate::loss_scale::LossScale;

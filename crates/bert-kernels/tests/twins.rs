@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use bert_kernels::check::{Comparison, LAYERS, Operation, Sizes};
-use bert_kernels::{Activations, Backend, Cpu, Isa, Layout, Linear, Plain};
+use bert_kernels::{Activations, Backend, Cpu, CpuInference, Isa, Layout, Linear, Plain};
 use burn_tensor::DType;
 
 fn cpus() -> Vec<Arc<dyn Backend>> {
@@ -217,6 +217,44 @@ fn decoder_with_a_sampled_softmax() {
 #[test]
 fn adamw_and_muon_with_clipping() {
     assert_twins(&["AdamW", "Muon"], SIZES.map(sized));
+}
+
+#[test]
+fn forward_only_operations() {
+    let layers = [
+        "embeddings",
+        "logits",
+        "linear with tanh",
+        "linear with SiLU",
+        "layer norm",
+        "residual norm",
+        "residual linear",
+        "feed-forward",
+        "gated feed-forward",
+    ];
+    let attentions = ["attention", "rotary attention", "attention of rows"];
+    let sequences = [
+        attention(&[5, 1, 12], 3, 6, None),
+        attention(&[67, 33, 128], 2, 32, None),
+        attention(&[19; 5], 2, 66, Some(2)),
+        attention(&[300, 66], 1, 64, Some(64)),
+    ];
+    let cases = layers.into_iter().flat_map(|name| SIZES.map(|size| (name, sized(size))));
+    let without_dropout = |name| sequences.clone().map(|[_, sizes]| (name, sizes));
+    for (name, sizes) in cases.chain(attentions.into_iter().flat_map(without_dropout)) {
+        let operation = Operation::all().find(|own| own.name == name).unwrap();
+        let expected = operation.outputs(&Plain::f32(), &sizes);
+        for isa in Isa::available() {
+            for (precision, tolerance) in
+                [(DType::F32, 2e-5), (DType::BF16, 3e-2), (DType::I8, 5e-2)]
+            {
+                let run = |backend: &dyn Backend| operation.outputs(backend, &sizes);
+                let found =
+                    Comparison::new(name, &CpuInference::new(isa, precision), &expected, run);
+                assert!(found.error <= tolerance, "{isa} in {precision:?}: {found:?} at {sizes:?}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bert_kernels::Layout;
+use bert_kernels::{Layout, Usage};
 
 /// A weight's place in the flat buffers of the weights, the gradients and the optimizer.
 pub type Slot = usize;
@@ -40,6 +40,11 @@ impl Parameter {
     /// Whether it is a matrix, and so starts at random and decays.
     pub fn is_matrix(&self) -> bool {
         !matches!(self.role, Role::Bias | Role::Gain)
+    }
+
+    /// What a backend may do with it, if it is one of the encoder's.
+    pub(crate) fn usage_in_encoder(&self) -> Usage {
+        if self.role == Role::Linear { Usage::LayerMatrix } else { Usage::Other }
     }
 
     /// The number of its values.

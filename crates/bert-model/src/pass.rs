@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use bert_kernels::{
-    Activations, Backend, Dropout, Flat, Gradients, Indices, Rope, Sequences, Weight,
+    Activations, Attention, Backend, Dropout, Flat, Gradients, Indices, Linear, Rope, Sequences,
+    Weight,
 };
 
 use crate::batch::Batch;
@@ -130,6 +131,21 @@ impl Pass<'_> {
         let rope = Rope::new(self.backend, &self.inputs.positions, head_size, theta);
         ropes.push((theta, rope.clone()));
         rope
+    }
+
+    /// A layer's attention. After the last no token looks at another, so it gives only the targets' rows.
+    pub(crate) fn attend(
+        &self,
+        x: Activations,
+        qkv: &Linear,
+        attention: &Attention,
+        is_last: bool,
+    ) -> Activations {
+        if is_last {
+            self.backend.attention_of_rows(x, qkv, attention, &self.inputs.targets)
+        } else {
+            self.backend.self_attention(x, qkv, attention)
+        }
     }
 
     /// The rows of the tokens that some head reads.

@@ -126,7 +126,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
             flags.model.hardware.run(|hardware| finetune::run(&flags, hardware))
         }
         Command::Predict(flags) => {
-            flags.model.hardware.run(|hardware| predict::run(&flags, given, hardware))
+            flags.model.hardware.infer(|hardware| predict::run(&flags, given, hardware))
         }
         Command::Compare(flags) => flags.hardware.run(|hardware| compare::run(&flags, hardware)),
         Command::CheckModel(flags) => check_model::run(&flags),

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bert_infer::{Checkpoint, DeviceChoice, Hardware, Loaded, PrecisionChoice, Purpose};
+use bert_infer::{
+    Checkpoint, DeviceChoice, Hardware, Loaded, PrecisionChoice, Purpose, advise_in_a_long_job,
+};
 use bert_model::Head;
 use bert_tasks::pretraining::shards;
 use bert_train::{DdpBackend, Plan, RankCount, Timeouts, local_rank};
@@ -51,7 +53,7 @@ impl ModelFlags {
         &self,
         job: impl FnOnce(Loaded) -> Result<Outcome> + Send,
     ) -> Result<Outcome> {
-        self.hardware.run(|hardware| {
+        self.hardware.infer(|hardware| {
             let checkpoint = self.open(&Commits::new())?;
             let backend = hardware.verified(&checkpoint.config, Purpose::Inference)?;
             let mut loaded = checkpoint.load(&shards::all_heads(), backend)?;
@@ -69,7 +71,7 @@ pub(crate) struct HardwareFlags {
     pub(crate) device: DeviceChoice,
 
     /// The number format of the matrix products; auto takes bf16 on a GPU that has it, or else fp16,
-    /// and bf16 to train on a CPU where that is faster
+    /// and bf16 to train on a CPU where that is faster; int8 runs a trained model on a CPU
     #[arg(long, value_enum, default_value = "auto")]
     precision: PrecisionChoice,
 
@@ -78,7 +80,7 @@ pub(crate) struct HardwareFlags {
 }
 
 impl HardwareFlags {
-    /// Runs `job` on one of the pool's own threads, so that no kernel waits for a handover.
+    /// Runs a `job` that trains.
     pub(crate) fn run<T: Send>(
         &self,
         job: impl FnOnce(&Hardware) -> Result<T> + Send,
@@ -88,6 +90,26 @@ impl HardwareFlags {
 
     /// The same in one of several processes that share the cores.
     pub(crate) fn run_as_one_of<T: Send>(
+        &self,
+        processes: usize,
+        job: impl FnOnce(&Hardware) -> Result<T> + Send,
+    ) -> Result<T> {
+        self.on_pool(processes, |hardware| hardware.require_training().and_then(|()| job(hardware)))
+    }
+
+    /// Runs a `job` that has only forward passes.
+    pub(crate) fn infer<T: Send>(
+        &self,
+        job: impl FnOnce(&Hardware) -> Result<T> + Send,
+    ) -> Result<T> {
+        self.on_pool(1, |hardware| {
+            advise_in_a_long_job(hardware.faster_precision());
+            job(hardware)
+        })
+    }
+
+    /// Runs `job` on one of the pool's own threads, so that no kernel waits for a handover.
+    fn on_pool<T: Send>(
         &self,
         processes: usize,
         job: impl FnOnce(&Hardware) -> Result<T> + Send,

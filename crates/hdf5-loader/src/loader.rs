@@ -1,7 +1,7 @@
 //! The stream of batches.
 
 use std::fmt;
-use std::iter::successors;
+use std::iter::{from_fn, successors};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,6 +16,9 @@ use crate::{Batch, Dataset, LastBatch, Masking, Settings, State};
 
 /// Keeps the masks' random numbers apart from others with the same seed.
 const MASK_STREAM: u64 = u64::from_le_bytes(*b"masking ");
+
+/// The positions of a global batch, and its dataset if it has only one.
+type Span = (Range<u64>, Option<Pick>);
 
 /// An endless stream of rows from one or more datasets, and a place in it.
 #[derive(Clone)]
@@ -156,26 +159,37 @@ impl Loader {
         &self,
         map: impl Fn(Rows) -> T + Send + Sync + 'static,
     ) -> Batches<T> {
-        let Settings { num_workers, prefetch_factor, .. } = self.settings;
-        let (mut loader, map, mut rows) = (self.clone(), Arc::new(map), Vec::new());
-        let work = move |(span, pick): (Range<u64>, Option<Pick>)| {
-            let position = loader.read(&span, pick, &mut rows);
+        let Settings { num_workers, prefetch_factor, batch_size, shuffle, .. } = self.settings;
+        let at_once = if shuffle { self.reader.rows_at_once().div_ceil(batch_size) } else { 1 };
+        let mut spans = self.spans();
+        let groups = from_fn(move || {
+            Some(Vec::from_iter(spans.by_ref().take(at_once))).filter(|group| !group.is_empty())
+        });
+        let (mut loader, map, mut batches) = (self.clone(), Arc::new(map), Vec::new());
+        let work = move |group: Vec<Span>| {
+            let read = loader.read(&group, &mut batches);
             // A change is the better explanation of a failed read, too.
-            loader.reader.require_unchanged()?;
-            let position = position?;
-            let only = (loader.layouts.len() == 1).then_some(0);
-            let source = pick.map(|pick| pick.source).or(only);
-            let layout = loader.layouts[source.unwrap_or(0)];
-            Ok((span.end, map(Rows { position, layout, source, rows: &rows })))
+            if let Err(error) = loader.reader.require_unchanged().and(read) {
+                return vec![Err(error)];
+            }
+            let results = group.iter().zip(&batches).map(|((span, pick), rows)| {
+                let only = (loader.layouts.len() == 1).then_some(0);
+                let source = pick.map(|pick| pick.source).or(only);
+                let (position, layout) =
+                    (loader.own_part(span).start, loader.layouts[source.unwrap_or(0)]);
+                Ok((span.end, map(Rows { position, layout, source, rows })))
+            });
+            results.collect()
         };
+        let depth = prefetch_factor / at_once;
         Batches {
-            results: Box::new(ordered_map(self.spans(), num_workers, prefetch_factor, work)),
+            results: Box::new(ordered_map(groups, num_workers, depth, work).flatten()),
             state: self.state.clone(),
         }
     }
 
-    /// The positions of each global batch from here on, and its dataset if it has only one.
-    fn spans(&self) -> Box<dyn Iterator<Item = (Range<u64>, Option<Pick>)> + Send> {
+    /// Each global batch from here on.
+    fn spans(&self) -> Box<dyn Iterator<Item = Span> + Send> {
         let (Settings { batch_size, world_size, last_batch, .. }, here) =
             (&self.settings, self.state.position);
         if let Some(picker) = self.picker.clone() {
@@ -193,18 +207,35 @@ impl Loader {
         Box::new(spans.map(|span| (span, None)))
     }
 
-    /// Reads this rank's part of a global batch, and returns its position.
-    fn read(&mut self, span: &Range<u64>, pick: Option<Pick>, rows: &mut Vec<Row>) -> Result<u64> {
-        let Settings { batch_size, rank, seed, last_batch, .. } = self.settings;
+    /// This rank's positions in a global batch.
+    fn own_part(&self, span: &Range<u64>) -> Range<u64> {
+        let Settings { batch_size, rank, .. } = self.settings;
         let start = span.start.saturating_add((rank * batch_size) as u64).min(span.end);
-        rows.resize_with(batch_size.min((span.end - start) as usize), Row::default);
-        for (row, position) in rows.iter_mut().zip(start..) {
-            let (source, index) = match pick {
-                Some(Pick { source, drawn, .. }) => {
-                    (source, self.order.row(source, drawn + position - span.start))
-                }
-                None => self.order.at(position),
-            };
+        start..start.saturating_add(batch_size as u64).min(span.end)
+    }
+
+    /// Reads this rank's part of each of some global batches.
+    fn read(&mut self, spans: &[Span], batches: &mut Vec<Vec<Row>>) -> Result<()> {
+        let Settings { batch_size, seed, last_batch, shuffle, .. } = self.settings;
+        batches.resize_with(spans.len(), Vec::new);
+        let mut wanted = Vec::new();
+        for ((span, pick), rows) in spans.iter().zip(&mut *batches) {
+            let positions = self.own_part(span);
+            rows.resize_with((positions.end - positions.start) as usize, Row::default);
+            wanted.extend(rows.iter_mut().zip(positions).map(|(row, position)| {
+                let place = match *pick {
+                    Some(Pick { source, drawn, .. }) => {
+                        (source, self.order.row(source, drawn + position - span.start))
+                    }
+                    None => self.order.at(position),
+                };
+                (place, position, row)
+            }));
+        }
+        if shuffle {
+            wanted.sort_unstable_by_key(|&(place, ..)| place);
+        }
+        for ((source, index), position, row) in wanted {
             self.reader.read(source, index, row)?;
             if let Some(masker) = self.maskers.get_mut(source)
                 && self.layouts[source].pair_task().is_none()
@@ -215,9 +246,11 @@ impl Loader {
         if last_batch == LastBatch::Pad {
             let tokenizer = self.reader.datasets[0].tokenizer.as_ref();
             let pad_id = tokenizer.map_or(0, |tokenizer| tokenizer.special().pad);
-            rows.resize(batch_size, Row { pad_id, ..Row::default() });
+            for rows in batches {
+                rows.resize(batch_size, Row { pad_id, ..Row::default() });
+            }
         }
-        Ok(start)
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use lru::LruCache;
 use rlimit::Resource;
-use shard_format::{OpenShard, Row, Scratch};
+use shard_format::{OpenShard, Row, Scratch, Shard};
 use toolkit::Result;
 
 use crate::Dataset;
@@ -24,6 +24,11 @@ fn files_to_keep_open(datasets: &[Dataset], shuffled: bool) -> NonZeroUsize {
     let allowed = Resource::NOFILE.get_soft().unwrap_or(256) / 8 * 3;
     NonZeroUsize::new(shards.min(wanted).min(allowed as usize)).unwrap_or(NonZeroUsize::MIN)
 }
+
+/// Where files must be reopened, so many rows are read from each while it is open, on average.
+const ROWS_PER_OPENING: usize = 8;
+/// But the rows that are read together have no more tokens than this, which take about 16 bytes each.
+const MAX_TOKENS_AT_ONCE: usize = 1 << 22;
 
 type OpenFiles = Mutex<LruCache<(usize, usize), Arc<OpenShard>>>;
 
@@ -45,6 +50,16 @@ impl Reader {
         let open = Arc::new(Mutex::new(LruCache::new(most_open)));
         let scratch = vec![Scratch::default(); if shuffled { 1 } else { datasets.len() }];
         Self { datasets, open, most_open, scratch, unchecked: None }
+    }
+
+    /// How many shuffled rows are best read together, in stored order. That is one if all files stay open.
+    pub(crate) fn rows_at_once(&self) -> usize {
+        let shards = || self.datasets.iter().flat_map(|dataset| dataset.shards.iter());
+        let longest = self.datasets.iter().map(Dataset::max_seq_length).max().unwrap_or(1);
+        if shards().count() <= self.most_open.get() || shards().all(Shard::is_quick_to_open) {
+            return 1;
+        }
+        (ROWS_PER_OPENING * shards().count()).min(MAX_TOKENS_AT_ONCE / longest)
     }
 
     /// Makes [`Reader::require_unchanged`] cover the reads from now on.

@@ -272,6 +272,13 @@ fn ten_thousand_shards_need_few_descriptors() {
 }
 
 #[test]
+fn shards_that_must_be_reopened_give_the_same_batches() {
+    let sandbox = many_shards(60, "gzip");
+    let line = "hdf5-loader dump shards --batch-size 7 --num-samples 1000 --threads 2 --json";
+    assert_eq!(sandbox.limited("-n 48", line).ok().stdout, sandbox.run(line).ok().stdout);
+}
+
+#[test]
 fn a_shuffled_loader_keeps_hundreds_of_shards_open() {
     assert!(rlimit::increase_nofile_limit(1024).unwrap() >= 1024);
     let sandbox = many_shards(300, "gzip");

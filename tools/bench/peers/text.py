@@ -31,7 +31,7 @@ def encode_with_nanotoken(name: str, text: str, from_file: bool) -> dict[str, fl
     return {"seconds": time.perf_counter() - started}
 
 
-def map_and_group(name: str, text: str, processes: int) -> dict[str, float]:
+def map_and_group(name: str, text: str, processes: int | None) -> dict[str, float]:
     """The two `map` calls of `run_mlm.py`, on text that is already loaded."""
     import datasets
     from transformers import AutoTokenizer

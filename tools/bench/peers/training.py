@@ -17,7 +17,7 @@ WARMUP_STEPS = 2
 def stored_batches(shards: str, rows: int) -> Iterator[tuple[Any, Any]]:
     """Ids and labels from shards written with `--packing concat --no-gather`."""
     with h5py.File(Path(shards) / "shard-00000.h5") as file:
-        for start in range(0, len(file["data"]) - rows, rows):
+        for start in range(0, len(file["data"]), rows):
             ids, labels = (file[name][start : start + rows, 0] for name in ("data", "labels"))
             yield torch.tensor(ids).long(), torch.tensor(labels).long()
 

@@ -1,9 +1,9 @@
-//! GFLOP/s of one matrix product: ours in both precisions, the `gemm` crate's and `matrixmultiply`'s.
+//! GFLOP/s of one matrix product: ours for training and for inference, the `gemm` crate's and `matrixmultiply`'s.
 
 use std::hint::black_box;
 use std::time::Instant;
 
-use bert_kernels::{Cpu, Isa};
+use bert_kernels::{Activation, Backend, Cpu, CpuInference, DType, Isa, Layout, Linear};
 use clap::Args;
 use ndarray::{Array2, Axis, ShapeBuilder};
 use rayon::prelude::*;
@@ -36,7 +36,18 @@ pub(crate) fn run(&Flags { rows, inner, columns, ref transposed }: &Flags) -> Ou
     let shares: Vec<_> =
         a.axis_chunks_iter(Axis(0), rows.div_ceil(rayon::current_num_threads())).collect();
     let rate_of = |cpu: Cpu| rate(&|| drop(black_box(cpu.multiply(a.view(), b.view()))));
+    let rate_when_packed = |precision| {
+        let backend = CpuInference::new(Isa::best(), precision);
+        let weights = backend.allocate_weights(Layout::new([vec![[columns, inner]]]));
+        weights.write(0, &vec![0.25; columns * inner]);
+        let layer = Linear::without_bias(weights.weight(0..1, None));
+        let x = backend.upload(vec![0.5; rows * inner], [rows, inner]);
+        rate(&|| drop(black_box(backend.linear(x.clone().into(), &layer, Activation::Identity))))
+    };
     let report = json!({
+        "packed_f32": rate_when_packed(DType::F32),
+        "packed_bf16": rate_when_packed(DType::BF16),
+        "packed_int8": rate_when_packed(DType::I8),
         "ours": rate_of(Cpu::best()),
         "ours_bf16": rate_of(Cpu::best().in_bf16()),
         "gemm": rate_of(Cpu::new(Isa::PORTABLE)),

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bert_kernels::{Backend, Cpu, DType, Isa};
+use bert_kernels::{Backend, Cpu, CpuInference, DType, Isa};
+use bert_model::Model;
 use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,12 +19,14 @@ pub enum PrecisionChoice {
     F32,
     Bf16,
     Fp16,
+    Int8,
 }
 
 impl PrecisionChoice {
+    /// The precision that a run would be in.
     fn named(self) -> Option<Precision> {
         match self {
-            Self::Auto => None,
+            Self::Auto | Self::Int8 => None,
             Self::F32 => Some(Precision::F32),
             Self::Bf16 => Some(Precision::Bf16),
             Self::Fp16 => Some(Precision::Fp16),
@@ -81,6 +84,9 @@ impl Backends {
         if choice == PrecisionChoice::Bf16 && !is_faster {
             console::note("precision: on this processor f32 is likely to be faster than bf16");
         }
+        if choice == PrecisionChoice::Int8 && !Isa::best().is_faster_in_int8() {
+            console::note("precision: on this processor f32 is likely to be faster than int8");
+        }
         let bf16 = (is_faster || choice == PrecisionChoice::Bf16).then(|| Cpu::best().in_bf16());
         Self(bf16.into_iter().chain([Cpu::best()]).map(|cpu| Arc::new(cpu) as _).collect())
     }
@@ -98,6 +104,13 @@ impl Backends {
     }
 
     pub(crate) fn require(&self, choice: PrecisionChoice) -> Result<()> {
+        if choice == PrecisionChoice::Int8 && self.f32().is_gpu() {
+            return Err(Error::new(format!(
+                "int8 is for the CPU, and the device is {}",
+                self.name()
+            ))
+            .help("leave out --precision, which is faster still, or add --device cpu"));
+        }
         let Some(missing) = choice.named().filter(|&named| self.find(named).is_none()) else {
             return Ok(());
         };
@@ -127,9 +140,11 @@ impl Backends {
 impl Hardware {
     /// An unchecked backend for `purpose`. To run a model, use [`Hardware::verified`].
     pub fn backend(&self, purpose: Purpose) -> Arc<dyn Backend> {
+        if purpose == Purpose::Inference && !self.is_gpu {
+            return Arc::new(CpuInference::new(Isa::best(), self.of_forward_passes()));
+        }
         let backends = &self.backends;
         let by_purpose = || match purpose {
-            Purpose::Inference if !self.is_gpu => backends.f32(),
             Purpose::Inference | Purpose::NewRun => &backends.0[0],
             Purpose::RunInF32 => backends.f32(),
             Purpose::ResumedRun(so_far) => {
@@ -149,10 +164,44 @@ impl Hardware {
             .clone()
     }
 
-    /// What scores a model that is being trained on `training`, so that it gets the figures of `eval`
-    /// and `predict`. A GPU's precisions do not share their buffers.
-    pub fn for_scores(&self, training: &Arc<dyn Backend>) -> Arc<dyn Backend> {
-        if self.is_gpu { training.clone() } else { self.backend(Purpose::Inference) }
+    /// The CPU's precision for a model that is not being trained.
+    fn of_forward_passes(&self) -> DType {
+        match self.precision {
+            PrecisionChoice::Int8 => DType::I8,
+            PrecisionChoice::Bf16 => DType::BF16,
+            _ => DType::F32,
+        }
+    }
+
+    /// Calls `score` with a `model` that is being trained, in the form that `eval` and `predict` would load, so
+    /// that it gets their figures.
+    pub fn scoring<T>(&self, model: &Model, score: impl FnOnce(&Model) -> T) -> T {
+        if self.is_gpu {
+            return score(model);
+        }
+        score(&model.copy_for(self.backend(Purpose::Inference)))
+    }
+
+    /// Fails if the precision is one in which nothing can be trained.
+    pub fn require_training(&self) -> Result<()> {
+        if self.precision != PrecisionChoice::Int8 {
+            return Ok(());
+        }
+        Err(Error::new("int8 is for running a model, not for training one")
+            .help("leave out --precision here, and give it to predict, score, eval or fill-mask"))
+    }
+
+    /// What a long job of inference should say about the precision that `auto` has chosen.
+    pub fn faster_precision(&self) -> Option<String> {
+        let isa = Isa::best();
+        if self.is_gpu || self.precision != PrecisionChoice::Auto || !isa.is_faster_in_int8() {
+            return None;
+        }
+        let share = if isa.has_vnni() { "a third" } else { "two thirds" };
+        let bf16 = if isa.is_faster_in_bf16() { ", and bf16 about half" } else { "" };
+        Some(format!(
+            "precision: --precision int8 would take about {share} of the time{bf16}, with slightly different results"
+        ))
     }
 }
 

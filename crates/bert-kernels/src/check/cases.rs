@@ -31,11 +31,15 @@ pub const PRE_NORM_LAYERS: [Operation; 7] = [
     Operation { name: "residual linear", run: residual_linear },
     Operation { name: "pre-norm residual", run: pre_norm_residual },
     Operation { name: "GeGLU", run: geglu },
-    Operation { name: "rotary attention", run: rotary_attention },
+    Operation { name: "rotary attention", run: |trial| rotary_attention(trial, false) },
 ];
 
-/// Made of two of [`LAYERS`], except on the CPU in bf16.
-pub(super) const FEED_FORWARD: Operation = Operation { name: "feed-forward", run: feed_forward };
+/// Made of two other operations, except on the CPU.
+pub(super) const COMPOSED: [Operation; 3] = [
+    Operation { name: "feed-forward", run: feed_forward },
+    Operation { name: "gated feed-forward", run: gated_feed_forward },
+    Operation { name: "attention of rows", run: |trial| rotary_attention(trial, true) },
+];
 
 /// The decoder under a sampled softmax.
 pub const SAMPLED_DECODER: Operation = Operation { name: "sampled decoder", run: sampled_decoder };
@@ -205,6 +209,16 @@ fn feed_forward(trial: &Trial) -> Results {
     })
 }
 
+fn gated_feed_forward(trial: &Trial) -> Results {
+    let Sizes { hidden, outputs, .. } = *trial.sizes;
+    let groups = [(hidden, 2 * outputs), (outputs, hidden)]
+        .map(|(inputs, outputs)| trial.linear_groups(1, inputs, outputs)[0]);
+    trial.layer([hidden, hidden], &groups, |[x, residual], weights| {
+        let (weights, dropout) = ([&weights[0], &weights[1]], trial.dropout());
+        trial.backend.gated_feed_forward(x, weights, Activation::Gelu, dropout.as_ref(), residual)
+    })
+}
+
 fn attention(trial: &Trial) -> Results {
     let Sizes { ref sequences, hidden, heads, window, .. } = *trial.sizes;
     let sequences = trial.backend.sequences(sequences);
@@ -214,7 +228,7 @@ fn attention(trial: &Trial) -> Results {
     })
 }
 
-fn rotary_attention(trial: &Trial) -> Results {
+fn rotary_attention(trial: &Trial, picks_rows: bool) -> Results {
     let backend = trial.backend;
     let Sizes { ref sequences, hidden, heads, window, .. } = *trial.sizes;
     let positions =
@@ -227,7 +241,12 @@ fn rotary_attention(trial: &Trial) -> Results {
         dropout: trial.dropout(),
     };
     trial.layer([hidden], &trial.linear_groups(1, hidden, 3 * hidden)[..1], |[x], weights| {
-        backend.self_attention(x, &Linear::without_bias(weights[0].clone()), &attention)
+        let qkv = Linear::without_bias(weights[0].clone());
+        if picks_rows {
+            backend.attention_of_rows(x, &qkv, &attention, &trial.indices(40, trial.tokens))
+        } else {
+            backend.self_attention(x, &qkv, &attention)
+        }
     })
 }
 

@@ -103,13 +103,22 @@ impl Operation {
     /// Every case there is. With RoPE the head size must be even.
     pub fn all() -> impl Iterator<Item = Self> {
         let activations = ACTIVATIONS.map(|(_, operation)| operation);
-        let layers = LAYERS.into_iter().chain([cases::FEED_FORWARD]).chain(PRE_NORM_LAYERS);
+        let layers = LAYERS.into_iter().chain(cases::COMPOSED).chain(PRE_NORM_LAYERS);
         layers.chain(activations).chain([SAMPLED_DECODER]).chain(OPTIMIZERS)
     }
 
     /// Its outputs and gradients.
     pub fn results(self, backend: &dyn Backend, sizes: &Sizes) -> Results {
-        (self.run)(&Trial { backend, sizes, tokens: sizes.sequences.iter().sum() })
+        self.try_on(backend, sizes, true)
+    }
+
+    /// Its outputs alone, for a comparison with a forward-only backend.
+    pub fn outputs(self, backend: &dyn Backend, sizes: &Sizes) -> Results {
+        self.try_on(backend, sizes, false)
+    }
+
+    fn try_on(self, backend: &dyn Backend, sizes: &Sizes, with_gradients: bool) -> Results {
+        (self.run)(&Trial { backend, sizes, tokens: sizes.sequences.iter().sum(), with_gradients })
     }
 
     /// Compares `backend` with `reference`.

@@ -10,6 +10,8 @@ pub(super) struct Trial<'a> {
     pub(super) backend: &'a dyn Backend,
     pub(super) sizes: &'a Sizes,
     pub(super) tokens: usize,
+    /// Without it there are only the outputs.
+    pub(super) with_gradients: bool,
 }
 
 /// A group of weights: its name, the number of its tensors, their shape and their deviation.
@@ -81,6 +83,9 @@ impl Trial<'_> {
 
         let mut results =
             vec![("output".into(), operation(inputs.clone(), &weights_with(None), false).0)];
+        if !self.with_gradients {
+            return results;
+        }
         let tracked = inputs.map(Activations::tracked);
         let uses = [(); 2].map(|()| {
             operation(

@@ -12,7 +12,7 @@ use super::isa::vectorized;
 use super::matmul::{Multiplier, Role};
 use super::storage::{Borrowed, add_gradient, write_gradient};
 use super::{Matrix, math};
-use crate::{Activations, Linear, Loss, Score};
+use crate::{Activations, Isa, Linear, Loss, Score};
 
 const BLOCK_LOGITS: usize = 8 << 20;
 /// With fewer, reading the weights again for each block would cost more than the arithmetic.
@@ -86,20 +86,30 @@ fn for_blocks(
     for (x, labels) in x.view().axis_chunks_iter(Axis(0), rows).zip(labels.chunks(rows)) {
         let weight = weight.factor(multiplier, Role::RightTransposed);
         let mut logits = multiplier.matmul(x, weight).with_bias(bias.values()).into_matrix();
-        scores.par_extend(logits.values_mut().par_chunks_mut(vocabulary).zip(labels).map(
-            |(row, &label)| {
-                vectorized!(multiplier.isa, {
-                    let label_logit = row[label as usize];
-                    let (max, sum) = math::exponentiate(row);
-                    if let Some(scale) = scale {
-                        math::scale(row, scale / sum);
-                        row[label as usize] -= scale;
-                    }
-                    Score { loss: (max - label_logit) + sum.ln(), is_top: label_logit >= max }
-                })
-            },
-        ));
+        scores.extend(score_rows(multiplier.isa, logits.values_mut(), labels, scale));
         finish(x, logits);
     }
     scores
+}
+
+/// Scores each row of `logits`. With a `scale`, it turns them into `dlogits`.
+pub(super) fn score_rows(
+    isa: Isa,
+    logits: &mut [f32],
+    labels: &[u32],
+    scale: Option<f32>,
+) -> Vec<Score> {
+    let rows = logits.par_chunks_mut(logits.len() / labels.len()).zip(labels);
+    let scores = rows.map(|(row, &label)| {
+        vectorized!(isa, {
+            let label_logit = row[label as usize];
+            let (max, sum) = math::exponentiate(row);
+            if let Some(scale) = scale {
+                math::scale(row, scale / sum);
+                row[label as usize] -= scale;
+            }
+            Score { loss: (max - label_logit) + sum.ln(), is_top: label_logit >= max }
+        })
+    });
+    scores.collect()
 }

@@ -66,6 +66,25 @@ impl Isa {
         }
     }
 
+    /// Whether `mul_add` is one instruction, and not a slow call.
+    pub(crate) fn has_fma(self) -> bool {
+        self != Self::PORTABLE || cfg!(target_arch = "aarch64")
+    }
+
+    /// Whether products in int8 have vector instructions here.
+    pub fn is_faster_in_int8(self) -> bool {
+        self != Self::PORTABLE
+    }
+
+    /// Whether one instruction multiplies and adds up four pairs of bytes in each lane.
+    pub fn has_vnni(self) -> bool {
+        match self.0 {
+            Level::Portable => false,
+            #[cfg(target_arch = "x86_64")]
+            _ => is_x86_feature_detected!("avxvnni") || is_x86_feature_detected!("avx512vnni"),
+        }
+    }
+
     pub(crate) fn level(self) -> Level {
         self.0
     }

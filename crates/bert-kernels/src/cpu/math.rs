@@ -7,13 +7,13 @@ use crate::Activation;
 use crate::layers::GELU_FACTORS;
 
 const LANES: usize = 32;
+/// Adding 1.5 × 2²³ rounds to an integer, which is then in the low bits.
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 /// `e^x` for `x ≤ 0`, to about one unit in the last place. It stops falling at `e^-50`, which
 /// keeps the products that follow away from slow subnormal numbers.
 #[inline(always)]
 pub(crate) fn exp(x: f32) -> f32 {
-    // Adding 1.5 × 2²³ rounds to an integer, which is then in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
     let x = if x < -50.0 { -50.0 } else { x };
@@ -49,6 +49,31 @@ fn sigmoid(x: f32) -> (f32, f32) {
     (if x < 0.0 { small * upper } else { upper }, small * upper * upper)
 }
 
+/// Evaluates `$each!(z => …)` with the activation of `z` and its derivative, so that the loop in `$each` has no
+/// branch.
+macro_rules! with_activation {
+    ($activation:expr, $each:ident) => {
+        match $activation {
+            Activation::Identity => $each!(z => (z, 1.0)),
+            Activation::Gelu => $each!(z => gelu(z)),
+            Activation::ApproximateGelu => $each!(z => {
+                let [linear, cubic] = GELU_FACTORS;
+                let (share, slope) = sigmoid(z * (linear + cubic * z * z));
+                (z * share, share + z * slope * (linear + 3.0 * cubic * z * z))
+            }),
+            Activation::Relu => $each!(z => if z <= 0.0 { (0.0, 0.0) } else { (z, 1.0) }),
+            Activation::Silu => $each!(z => {
+                let (share, slope) = sigmoid(z);
+                (z * share, share + z * slope)
+            }),
+            Activation::Tanh => $each!(z => {
+                let (share, slope) = sigmoid(2.0 * z);
+                (2.0 * share - 1.0, 4.0 * slope)
+            }),
+        }
+    };
+}
+
 /// Replaces each value by its activation, and writes the derivatives.
 #[inline(always)]
 pub(crate) fn activate(activation: Activation, values: &mut [f32], derivatives: &mut [f32]) {
@@ -60,24 +85,21 @@ pub(crate) fn activate(activation: Activation, values: &mut [f32], derivatives: 
             }
         };
     }
-    match activation {
-        Activation::Identity => derivatives.fill(1.0),
-        Activation::Gelu => each!(z => gelu(z)),
-        Activation::ApproximateGelu => each!(z => {
-            let [linear, cubic] = GELU_FACTORS;
-            let (share, slope) = sigmoid(z * (linear + cubic * z * z));
-            (z * share, share + z * slope * (linear + 3.0 * cubic * z * z))
-        }),
-        Activation::Relu => each!(z => if z <= 0.0 { (0.0, 0.0) } else { (z, 1.0) }),
-        Activation::Silu => each!(z => {
-            let (share, slope) = sigmoid(z);
-            (z * share, share + z * slope)
-        }),
-        Activation::Tanh => each!(z => {
-            let (share, slope) = sigmoid(2.0 * z);
-            (2.0 * share - 1.0, 4.0 * slope)
-        }),
+    with_activation!(activation, each);
+}
+
+/// Replaces each value by its activation.
+#[inline(always)]
+pub(crate) fn apply(activation: Activation, values: &mut [f32]) {
+    macro_rules! each {
+        ($z:ident => $result:expr) => {
+            for value in values {
+                let $z = *value;
+                *value = $result.0;
+            }
+        };
     }
+    with_activation!(activation, each);
 }
 
 /// Folds `term(a[i], b[i])` with `combine`, starting every lane at `start`.
@@ -125,6 +147,21 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
 #[inline(always)]
 pub(crate) fn max(row: &[f32]) -> f32 {
     reduce(row, row, f32::MIN, |a, _| a, |a, b| if a > b { a } else { b })
+}
+
+#[inline(always)]
+pub(crate) fn min(row: &[f32]) -> f32 {
+    reduce(row, row, f32::MAX, |a, _| a, |a, b| if a < b { a } else { b })
+}
+
+/// Subtracts a row's mean from it, and returns `1 / √(variance + epsilon)`.
+#[inline(always)]
+pub(crate) fn centre(row: &mut [f32], epsilon: f32) -> f32 {
+    let mean = sum(row) / row.len() as f32;
+    for value in row.iter_mut() {
+        *value -= mean;
+    }
+    1.0 / (dot(row, row) / row.len() as f32 + epsilon).sqrt()
 }
 
 #[inline(always)]

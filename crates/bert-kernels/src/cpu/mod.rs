@@ -6,6 +6,7 @@ mod attention;
 mod decoder;
 mod embedding;
 mod feed_forward;
+pub(crate) mod inference;
 pub(crate) mod isa;
 mod linear;
 mod math;

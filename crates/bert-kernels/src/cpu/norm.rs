@@ -101,11 +101,7 @@ fn normalize<Prepare: Fn(usize, &mut [f32]) + Sync>(
     let rstds = rows.with_min_len(ROWS_PER_TASK).enumerate().map(|(token, (row, y))| {
         vectorized!(isa, {
             prepare(token, row);
-            let mean = math::sum(row) / width as f32;
-            for value in row.iter_mut() {
-                *value -= mean;
-            }
-            let rstd = 1.0 / (math::dot(row, row) / width as f32 + epsilon).sqrt();
+            let rstd = math::centre(row, epsilon);
             for (((value, y), weight), bias) in row.iter_mut().zip(y).zip(weight).zip(bias) {
                 *value *= rstd;
                 *y = *value * weight + bias;

@@ -13,21 +13,24 @@ pub(super) const BACKWARDS: f32 = -1.0;
 /// Turns Q and K in `qkv`, `[T, 3H]`, or their gradients.
 pub(super) fn rotate(isa: Isa, qkv: &mut Matrix, rope: &Rope, direction: f32) {
     let table = Matrix::from(rope.table.clone());
-    let head_size = table.columns;
+    let (head_size, table) = (table.columns, table.values());
     let columns = qkv.columns;
     let rows = qkv.values_mut().par_chunks_mut(columns).zip(&*rope.positions);
     rows.with_min_len(ROWS_PER_TASK).for_each(|(row, &position)| {
-        let angles = &table.values()[position as usize * head_size..][..head_size];
-        let (cosines, sines) = angles.split_at(head_size / 2);
-        vectorized!(
-            isa,
-            for head in row[..columns / 3 * 2].chunks_exact_mut(head_size) {
-                let (a, b) = head.split_at_mut(head_size / 2);
-                for (((a, b), cos), sin) in a.iter_mut().zip(b).zip(cosines).zip(sines) {
-                    let sin = sin * direction;
-                    (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
-                }
-            }
-        );
+        let angles = &table[position as usize * head_size..][..head_size];
+        vectorized!(isa, rotate_heads(&mut row[..columns / 3 * 2], angles, direction));
     });
+}
+
+/// Turns each of one token's heads. `angles` is its position's row of the table.
+#[inline(always)]
+pub(super) fn rotate_heads(heads: &mut [f32], angles: &[f32], direction: f32) {
+    let (cosines, sines) = angles.split_at(angles.len() / 2);
+    for head in heads.chunks_exact_mut(angles.len()) {
+        let (a, b) = head.split_at_mut(cosines.len());
+        for (((a, b), cos), sin) in a.iter_mut().zip(b).zip(cosines).zip(sines) {
+            let sin = sin * direction;
+            (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+        }
+    }
 }

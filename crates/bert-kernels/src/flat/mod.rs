@@ -13,11 +13,21 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use burn_tensor::{DType, Device, Tensor};
 
 pub use self::layout::Layout;
-pub(crate) use self::storage::{Storage, Tensors};
+pub(crate) use self::storage::{Storage, Tensors, places};
 pub use self::watch::Written;
 use self::watch::{Lease, Watcher};
 use crate::autodiff::source;
 use crate::{Backend, LossScale};
+
+/// What will be done with a tensor that is loaded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Usage {
+    /// It is the matrix of one of the encoder's linear layers. A forward-only backend keeps it only in
+    /// packed form, so there it cannot be read again.
+    LayerMatrix,
+    /// Anything else.
+    Other,
+}
 
 /// Tensors in the slots of a [`Layout`], on a backend's device. Clones share the values.
 #[derive(Clone)]
@@ -51,6 +61,12 @@ impl Flat {
     pub fn write(&self, slot: usize, values: &[f32]) {
         assert_eq!(values.len(), self.layout.range(slot).len());
         self.storage.write(self, slot..slot + 1, values);
+    }
+
+    /// The same for a checkpoint's tensor, whose memory a backend may take over.
+    pub fn load(&self, slot: usize, values: Vec<f32>, usage: Usage) {
+        assert_eq!(values.len(), self.layout.range(slot).len());
+        self.storage.load(self, slot, values, usage);
     }
 
     /// The slots of one group as one weight, one below the other. A pass that is to be
@@ -196,6 +212,10 @@ pub(crate) struct Destination<'a> {
 }
 
 impl Weight {
+    pub(crate) fn slots(&self) -> Range<usize> {
+        self.slots.clone()
+    }
+
     /// Its place in the flat buffer.
     pub(crate) fn span(&self) -> Range<usize> {
         self.values.layout.span(self.slots.clone())

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use burn_tensor::{DType, Device, Tensor};
 
-use super::Flat;
+use super::{Flat, Usage};
 use crate::{Layout, tensor, values};
 
 /// Each backend may bring its own. The methods get the buffer that holds the storage.
@@ -15,6 +15,10 @@ pub(crate) trait Storage: Any + Send + Sync {
     fn read(&self, flat: &Flat, slots: Range<usize>) -> Vec<f32>;
 
     fn write(&self, flat: &Flat, slots: Range<usize>, values: &[f32]);
+
+    fn load(&self, flat: &Flat, slot: usize, values: Vec<f32>, _usage: Usage) {
+        self.write(flat, slot..slot + 1, &values);
+    }
 
     /// A slot as the twins take it.
     fn tensor(&self, flat: &Flat, slot: usize) -> Tensor<2> {
@@ -43,7 +47,10 @@ impl Tensors {
 }
 
 /// Each slot with its place among the values of the span.
-fn places(layout: &Layout, slots: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+pub(crate) fn places(
+    layout: &Layout,
+    slots: Range<usize>,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
     let start = layout.range(slots.start).start;
     slots.map(move |slot| (slot, layout.range(slot).start - start..layout.range(slot).end - start))
 }

@@ -128,11 +128,9 @@ impl BertLayer {
                 keys,
             ),
         };
-        let mut context =
-            backend.self_attention(x.clone(), &self.query_key_value.weights(pass), &attention);
+        let context =
+            pass.attend(x.clone(), &self.query_key_value.weights(pass), &attention, is_last);
         if is_last {
-            // From here on no token looks at another, so only the targets matter.
-            context = pass.keep_targets(context);
             x = pass.keep_targets(x);
             keys = &inputs.target_dropout_keys;
         }

@@ -1,11 +1,12 @@
-//! Files of named tensors: safetensors in and out, and PyTorch's pickles in. Tensors are read and
-//! written one at a time, so a file is never in memory beside its model.
+//! Files of named tensors: safetensors in and out, and PyTorch's pickles in. A thread reads or writes
+//! one tensor at a time, so a file is never in memory beside its model.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use bert_kernels::Flat;
 use half::{bf16, f16};
@@ -25,19 +26,37 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub struct Stored {
     dtype: Dtype,
     shape: Vec<usize>,
-    bytes: Vec<u8>,
+    /// Its bytes, in memory that a tensor of `f32` can take over.
+    words: Vec<u32>,
+    length: usize,
 }
 
 impl Stored {
+    fn zeros(dtype: Dtype, shape: Vec<usize>, length: usize) -> Self {
+        Self { dtype, shape, words: vec![0; length.div_ceil(size_of::<u32>())], length }
+    }
+
+    fn new(dtype: Dtype, shape: Vec<usize>, bytes: &[u8]) -> Self {
+        let mut stored = Self::zeros(dtype, shape, bytes.len());
+        stored.bytes_mut().copy_from_slice(bytes);
+        stored
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.length]
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.length]
+    }
+
     pub(crate) fn matrix(values: &[f32], width: usize) -> Self {
-        let bytes = bytemuck::cast_slice(values).into();
-        Self { dtype: Dtype::F32, shape: vec![values.len() / width, width], bytes }
+        Self::new(Dtype::F32, vec![values.len() / width, width], bytemuck::cast_slice(values))
     }
 
     /// `values` in the shape in which `parameter` is stored.
     pub(crate) fn of(parameter: &Parameter, values: &[f32]) -> Self {
-        let bytes = bytemuck::cast_slice(values).into();
-        Self { dtype: Dtype::F32, shape: parameter.stored_shape().into(), bytes }
+        Self::new(Dtype::F32, parameter.stored_shape().into(), bytemuck::cast_slice(values))
     }
 
     /// Converts to `f32`, if it has `parameter`'s shape.
@@ -54,10 +73,10 @@ impl Stored {
             bytes.as_chunks().0.iter().copied().map(value).collect()
         }
         let values = match self.dtype {
-            Dtype::F32 => convert(&self.bytes, f32::from_le_bytes),
-            Dtype::F16 => convert(&self.bytes, |bytes| f16::from_le_bytes(bytes).into()),
-            Dtype::BF16 => convert(&self.bytes, |bytes| bf16::from_le_bytes(bytes).into()),
-            Dtype::F64 => convert(&self.bytes, |bytes| f64::from_le_bytes(bytes) as f32),
+            Dtype::F32 => bytemuck::cast_vec(self.words),
+            Dtype::F16 => convert(self.bytes(), |bytes| f16::from_le_bytes(bytes).into()),
+            Dtype::BF16 => convert(self.bytes(), |bytes| bf16::from_le_bytes(bytes).into()),
+            Dtype::F64 => convert(self.bytes(), |bytes| f64::from_le_bytes(bytes) as f32),
             other => return Err(format!("{name} holds {other}; quantized weights cannot be used")),
         };
         if !values.iter().fold(true, |all, value| all & value.is_finite()) {
@@ -78,40 +97,49 @@ fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     }
 }
 
-/// A `.safetensors` file whose header has been read.
+/// Reads one tensor of a file that is open. Any thread may call it.
+pub(crate) type Unread<'a> = Box<dyn Fn() -> Result<Stored> + Send + Sync + 'a>;
+
+/// A file's tensors by name.
+pub(crate) type Contents<'a> = BTreeMap<String, Unread<'a>>;
+
+/// A `.safetensors` file.
 struct Reader<'a> {
     path: &'a Path,
     file: File,
     size: u64,
 }
 
-impl<'a> Reader<'a> {
-    /// Also returns the header, and where the tensors start.
-    fn open(path: &'a Path) -> Result<(Self, Metadata, u64)> {
-        let file = File::open(path).at(path)?;
-        let reader = Self { path, size: file.metadata().at(path)?.len(), file };
-        let length = u64::from_le_bytes(reader.bytes(0, 8)?.try_into().expect("eight bytes"));
-        if length > MAX_HEADER_BYTES {
-            return Err(damaged(path, "it has no safetensors header"));
-        }
-        let header = serde_json::from_slice(&reader.bytes(8, length)?)
-            .map_err(|error| damaged(path, error))?;
-        Ok((reader, header, 8 + length))
-    }
-
-    fn bytes(&self, start: u64, length: u64) -> Result<Vec<u8>> {
+impl Reader<'_> {
+    fn read(&self, start: u64, dtype: Dtype, shape: Vec<usize>, length: u64) -> Result<Stored> {
         if start.saturating_add(length) > self.size {
             return Err(damaged(self.path, "it ends early"));
         }
-        let mut bytes = vec![0; length as usize];
-        self.file.read_exact_at(&mut bytes, start).at(self.path).map(|()| bytes)
+        let mut stored = Stored::zeros(dtype, shape, length as usize);
+        self.file.read_exact_at(stored.bytes_mut(), start).at(self.path).map(|()| stored)
     }
 }
 
-/// The names of the tensors in a `.safetensors` file.
-pub(crate) fn names(path: &Path) -> Result<Vec<String>> {
-    let (_, header, _) = Reader::open(path)?;
-    Ok(header.tensors().into_keys().collect())
+/// The tensors of a `.safetensors` file, and its metadata.
+pub(crate) fn open(path: &Path) -> Result<(Contents<'_>, HashMap<String, String>)> {
+    let file = File::open(path).at(path)?;
+    let reader = Arc::new(Reader { path, size: file.metadata().at(path)?.len(), file });
+    let bytes = |start, length| reader.read(start, Dtype::U8, Vec::new(), length);
+    let length = u64::from_le_bytes(bytes(0, 8)?.bytes().try_into().expect("eight bytes"));
+    if length > MAX_HEADER_BYTES {
+        return Err(damaged(path, "it has no safetensors header"));
+    }
+    let header: Metadata =
+        serde_json::from_slice(bytes(8, length)?.bytes()).map_err(|error| damaged(path, error))?;
+    let tensors = header.tensors().into_iter().map(|(name, info)| {
+        let (reader, TensorInfo { dtype, shape, data_offsets: (start, end) }) =
+            (reader.clone(), info.clone());
+        let place = (start as u64).saturating_add(8 + length);
+        let read =
+            move || reader.read(place, dtype, shape.clone(), end.saturating_sub(start) as u64);
+        (name, Box::new(read) as Unread)
+    });
+    Ok((tensors.collect(), header.metadata().clone().unwrap_or_default()))
 }
 
 /// Calls `visit` with each tensor of a `.safetensors` file, and returns the file's metadata.
@@ -119,55 +147,38 @@ pub fn read(
     path: &Path,
     mut visit: impl FnMut(String, Stored) -> Result<()>,
 ) -> Result<HashMap<String, String>> {
-    let (reader, header, first) = Reader::open(path)?;
-    for (name, info) in BTreeMap::from_iter(header.tensors()) {
-        let start = info.data_offsets.0 as u64;
-        let end = info.data_offsets.1 as u64;
-        let bytes = reader.bytes(start.saturating_add(first), end.saturating_sub(start))?;
-        visit(name, Stored { dtype: info.dtype, shape: info.shape.clone(), bytes })?;
-    }
-    Ok(header.metadata().clone().unwrap_or_default())
+    let (tensors, metadata) = open(path)?;
+    tensors.into_iter().try_for_each(|(name, read)| visit(name, read()?))?;
+    Ok(metadata)
 }
 
-fn open_pytorch(path: &Path) -> Result<PytorchReader> {
+/// The tensors of one of PyTorch's files. Names in nested dictionaries are joined by dots. No code in the
+/// pickle is run.
+pub(crate) fn open_pytorch(path: &Path) -> Result<Contents<'_>> {
+    use pytorch_reader::DType::*;
     // A file that we may not read is not a damaged one.
     File::open(path).at(path)?;
-    PytorchReader::new(path).map_err(|error| damaged(path, error))
-}
-
-/// The names of the tensors in one of PyTorch's files. Those in nested dictionaries are joined by dots.
-pub(crate) fn pytorch_names(path: &Path) -> Result<Vec<String>> {
-    Ok(open_pytorch(path)?.keys())
-}
-
-/// Calls `visit` with each tensor of such a file whose name starts with `prefix`. No code in the
-/// pickle is run.
-pub(crate) fn read_pytorch(
-    path: &Path,
-    prefix: &str,
-    mut visit: impl FnMut(String, Stored) -> Result<()>,
-) -> Result<()> {
-    use pytorch_reader::DType::*;
-    let tensors = open_pytorch(path)?.into_tensors().into_iter();
-    for (name, tensor) in BTreeMap::from_iter(tensors.filter(|(name, _)| name.starts_with(prefix)))
-    {
-        let dtype = match tensor.dtype() {
-            F64 => Dtype::F64,
-            F32 => Dtype::F32,
-            F16 => Dtype::F16,
-            BF16 => Dtype::BF16,
-            I64 => Dtype::I64,
-            other => {
-                return Err(Error::at(
-                    path,
-                    format!("{name} holds {other:?}, which BERT does not use"),
-                ));
-            }
+    let reader = PytorchReader::new(path).map_err(|error| damaged(path, error))?;
+    let tensors = reader.into_tensors().into_iter().map(|(name, tensor)| {
+        let label = name.clone();
+        let read = move || {
+            let dtype = match tensor.dtype() {
+                F64 => Dtype::F64,
+                F32 => Dtype::F32,
+                F16 => Dtype::F16,
+                BF16 => Dtype::BF16,
+                I64 => Dtype::I64,
+                other => {
+                    let cause = format!("{label} holds {other:?}, which BERT does not use");
+                    return Err(Error::at(path, cause));
+                }
+            };
+            let bytes = tensor.read().map_err(|error| damaged(path, error))?;
+            Ok(Stored::new(dtype, tensor.shape().into(), &bytes))
         };
-        let bytes = tensor.read().map_err(|error| damaged(path, error))?;
-        visit(name, Stored { dtype, shape: tensor.shape().into(), bytes })?;
-    }
-    Ok(())
+        (name, Box::new(read) as Unread)
+    });
+    Ok(tensors.collect())
 }
 
 /// A tensor to write.
@@ -210,7 +221,7 @@ pub fn write(
     for (_, source) in tensors {
         match source {
             Source::Live(parameter, flat) => put(bytemuck::cast_slice(&flat.read(parameter.slot)))?,
-            Source::Stored(stored) => put(&stored.bytes)?,
+            Source::Stored(stored) => put(stored.bytes())?,
         }
     }
     file.finish()

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toolkit::{Error, Repository, Result, files};
 
 use super::WEIGHTS_FILE;
-use super::tensor_file::{self, Stored};
+use super::tensor_file::{self, Contents, Unread};
 use crate::families::TensorNames;
 
 pub(crate) const PYTORCH_FILE: &str = "pytorch_model.bin";
@@ -88,16 +88,11 @@ impl WeightFiles {
 
     /// What the names of the model's tensors start with. Training code puts them under a key such
     /// as `model`, beside its optimizer's, and `DistributedDataParallel` adds `module.`.
-    fn prefix(&self, family: &TensorNames) -> Result<String> {
+    fn prefix(&self, files: &[Contents], family: &TensorNames) -> Result<String> {
         let bare_embeddings = family.word_embeddings.trim_start_matches(family.base_model);
         let mut prefixes = BTreeSet::new();
-        for path in &self.0 {
-            let names = if is_pytorch(path) {
-                tensor_file::pytorch_names(path)?
-            } else {
-                tensor_file::names(path)?
-            };
-            let found = names.iter().filter_map(|name| name.strip_suffix(bare_embeddings));
+        for tensors in files {
+            let found = tensors.keys().filter_map(|name| name.strip_suffix(bare_embeddings));
             prefixes
                 .extend(found.map(|start| {
                     start.strip_suffix(family.base_model).unwrap_or(start).to_owned()
@@ -111,24 +106,26 @@ impl WeightFiles {
         Ok(prefixes.pop_first().unwrap_or_default())
     }
 
-    /// Calls `visit` with each of the model's tensors: its file, its name in Transformers, and itself.
-    pub(crate) fn read(
+    /// The model's tensors by their names in Transformers, each with its file. A tied tensor may be stored
+    /// under both of its names, and then has two copies.
+    pub(crate) fn open(
         &self,
         family: &TensorNames,
-        mut visit: impl FnMut(&Path, String, Stored) -> Result<()>,
-    ) -> Result<()> {
-        let prefix = self.prefix(family)?;
-        for path in &self.0 {
-            let visit_own = |name: String, stored| match name.strip_prefix(&prefix) {
-                Some(name) => visit(path, family.canonical(name), stored),
-                None => Ok(()),
-            };
-            if is_pytorch(path) {
-                tensor_file::read_pytorch(path, &prefix, visit_own)?;
-            } else {
-                tensor_file::read(path, visit_own)?;
+    ) -> Result<BTreeMap<String, Vec<(&Path, Unread<'_>)>>> {
+        let files = self.0.iter().map(|path| match is_pytorch(path) {
+            true => tensor_file::open_pytorch(path),
+            false => tensor_file::open(path).map(|(tensors, _)| tensors),
+        });
+        let files = files.collect::<Result<Vec<_>>>()?;
+        let prefix = self.prefix(&files, family)?;
+        let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (path, tensors) in self.0.iter().zip(files) {
+            for (name, read) in tensors {
+                if let Some(name) = name.strip_prefix(&prefix) {
+                    by_name.entry(family.canonical(name)).or_default().push((path.as_path(), read));
+                }
             }
         }
-        Ok(())
+        Ok(by_name)
     }
 }

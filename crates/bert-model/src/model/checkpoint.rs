@@ -5,13 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bert_kernels::Backend;
+use rayon::prelude::*;
 use serde_json::{Map, Value};
 use toolkit::{At, Digest, Error, Repository, Result, files};
 
 use super::Model;
 use crate::config::Config;
 use crate::files::other_formats::{missing_config, missing_weights, refuse_other_formats};
-use crate::files::tensor_file::{self, Source, Stored};
+use crate::files::tensor_file::{self, Source, Stored, Unread};
 use crate::files::weight_files::WeightFiles;
 use crate::files::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
 use crate::heads::Head;
@@ -40,9 +41,24 @@ impl WeightFiles {
     }
 }
 
-fn untied(path: &Path, name: &str) -> Error {
-    Error::at(path, format!("the decoder is not tied to {name}: the two differ"))
-        .help("use a checkpoint whose decoder is tied")
+/// What `convert` makes of a tensor, whose `copies` must agree.
+fn read_tied<T: PartialEq>(
+    name: &str,
+    copies: &[(&Path, Unread)],
+    convert: impl Fn(Stored) -> Result<T, String>,
+) -> Result<T> {
+    let read = |(path, read): &(&Path, Unread)| convert(read()?).at(path);
+    let first = read(&copies[0])?;
+    for copy in &copies[1..] {
+        if read(copy)? != first {
+            return Err(Error::at(
+                copy.0,
+                format!("the decoder is not tied to {name}: the two differ"),
+            )
+            .help("use a checkpoint whose decoder is tied"));
+        }
+    }
+    Ok(first)
 }
 
 impl Model {
@@ -56,40 +72,39 @@ impl Model {
         let config = Config::load(repository)?;
         let files = WeightFiles::find(repository)?;
         let model = Self::zeros(config, heads, backend);
-        let encoder = BTreeMap::from_iter(
-            model.parameters().into_iter().map(|weight| (weight.name.as_str(), weight)),
-        );
-        let mut loaded = BTreeSet::new();
-        let mut carried: BTreeMap<String, Stored> = BTreeMap::new();
-        // A tied tensor may be stored under both of its names.
         let names = &model.config.family.tensor_names;
-        files.read(names, |path, name, stored| {
-            if let Some(parameter) = encoder.get(name.as_str()) {
-                let values = stored.into_values(parameter).at(path)?;
-                if loaded.insert(parameter.slot) {
-                    model.weights.write(parameter.slot, &values);
-                } else if model.weights.read(parameter.slot) != values {
-                    return Err(untied(path, &name));
-                }
-            } else if name.starts_with(names.layers) {
-                return Err(Error::at(
-                    path,
-                    format!("holds {name}, which {CONFIG_FILE} has no place for"),
-                )
-                .help("check that the two files belong together"));
-            } else if carried.get(&name).is_some_and(|earlier| *earlier != stored) {
-                return Err(untied(path, &name));
-            } else if !names.is_buffer(&name) {
-                carried.insert(name, stored);
-            }
-            Ok(())
-        })?;
-        if let Some(missing) =
-            model.parameters().iter().find(|weight| !loaded.contains(&weight.slot))
+        let mut tensors = files.open(names)?;
+        let encoder =
+            model.parameters().into_iter().map(|weight| (weight, tensors.remove(&weight.name)));
+        let encoder = Vec::from_iter(encoder);
+        if let Some((name, copies)) =
+            tensors.iter().find(|(name, _)| name.starts_with(names.layers))
         {
-            return Err(Error::at(&files.paths()[0], format!("{} is missing", missing.name))
-                .help(format!("check that it belongs with its {CONFIG_FILE}")));
+            return Err(Error::at(
+                copies[0].0,
+                format!("holds {name}, which {CONFIG_FILE} has no place for"),
+            )
+            .help("check that the two files belong together"));
         }
+        let load = |(weight, copies): &(&Parameter, Option<Vec<_>>)| {
+            let copies = copies.as_ref().ok_or_else(|| {
+                Error::at(&files.paths()[0], format!("{} is missing", weight.name))
+                    .help(format!("check that it belongs with its {CONFIG_FILE}"))
+            })?;
+            let values = read_tied(&weight.name, copies, |stored| stored.into_values(weight))?;
+            model.weights.load(weight.slot, values, weight.usage_in_encoder());
+            Ok(())
+        };
+        // A GPU takes its work from one thread.
+        if model.backend.is_gpu() {
+            encoder.iter().try_for_each(load)?;
+        } else {
+            let results: Vec<Result<()>> = encoder.par_iter().with_max_len(1).map(load).collect();
+            results.into_iter().collect::<Result<()>>()?;
+        }
+        let others = tensors.iter().filter(|(name, _)| !names.is_buffer(name));
+        let carried = others.map(|(name, copies)| Ok((name.clone(), read_tied(name, copies, Ok)?)));
+        let carried = carried.collect::<Result<_>>()?;
         let mut carried_in_heads_file = BTreeMap::new();
         if let Some(path) = repository.get(HEADS_FILE)? {
             tensor_file::read(&path, |name, stored| {

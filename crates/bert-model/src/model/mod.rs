@@ -10,7 +10,8 @@ mod vocabulary;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bert_kernels::{Backend, Flat, Gradients};
+use bert_kernels::{Backend, Flat, Gradients, Usage};
+use rayon::prelude::*;
 
 pub use self::forward::Targets;
 use self::narrowed::Narrowed;
@@ -37,7 +38,7 @@ pub struct Model {
     /// were in. They are written out again unchanged.
     carried: BTreeMap<String, Stored>,
     carried_in_heads_file: BTreeMap<String, Stored>,
-    narrowed: Option<Narrowed>,
+    narrowed: Option<Arc<Narrowed>>,
 }
 
 impl Model {
@@ -87,9 +88,17 @@ impl Model {
         &*self.backend
     }
 
-    /// Switches to a backend that can use the present one's buffers, as the CPU in another precision can.
-    pub fn set_backend(&mut self, backend: Arc<dyn Backend>) {
-        self.backend = backend;
+    /// A copy of the encoder and the heads in use, for forward passes on another `backend`.
+    pub fn copy_for(&self, backend: Arc<dyn Backend>) -> Self {
+        let heads = Vec::from_iter(self.network.heads().cloned());
+        let vocab_size = self.weights.layout().shape(self.table_slot())[0];
+        let copy = Self::zeros(Config { vocab_size, ..self.config.clone() }, &heads, backend);
+        let encoder = self.parameters_for(&[]).len();
+        self.parameters().par_iter().enumerate().with_max_len(1).for_each(|(index, weight)| {
+            let usage = if index < encoder { weight.usage_in_encoder() } else { Usage::Other };
+            copy.weights.load(weight.slot, self.weights.read(weight.slot), usage);
+        });
+        Self { in_use: self.in_use.clone(), narrowed: self.narrowed.clone(), ..copy }
     }
 
     /// All its weights.

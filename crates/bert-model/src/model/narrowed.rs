@@ -30,7 +30,7 @@ impl Model {
         let width = self.config.hidden_size;
         let rows = kept.iter().flat_map(|&id| &table[id as usize * width..][..width]);
         self.replace_table(&Vec::from_iter(rows.copied()));
-        self.narrowed = Some(Narrowed { kept, table });
+        self.narrowed = Some(Narrowed { kept, table }.into());
     }
 
     /// Brings back the embeddings that were set aside.
@@ -48,7 +48,7 @@ impl Model {
 
     /// The table for the whole vocabulary, if the model's own is narrowed.
     pub(crate) fn whole_table(&self) -> Option<Vec<f32>> {
-        let Narrowed { kept, table } = self.narrowed.as_ref()?;
+        let Narrowed { kept, table } = self.narrowed.as_deref()?;
         let width = self.config.hidden_size;
         let mut table = table.clone();
         for (&id, row) in kept.iter().zip(self.weights.read(self.table_slot()).chunks(width)) {

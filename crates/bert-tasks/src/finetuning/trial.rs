@@ -23,6 +23,7 @@ use super::flags::TrainingFlags;
 use super::journal::Best;
 use super::selection::Selection;
 use super::start::Start;
+use crate::labelled::Answer;
 
 const RECORDS_IN_LOG: u64 = 20;
 
@@ -168,12 +169,11 @@ impl Finetuning<'_> {
     /// Makes the trained `model` the one to export, with the weights of its best epoch and its tuned
     /// biases. Returns the run's score, and that model's figures.
     pub(super) fn conclude(&self, model: &mut Model, trial: Trial) -> Result<(f64, Best)> {
-        let Shared { encoded, hardware, backend, .. } = self.shared;
+        let Shared { encoded, hardware, .. } = self.shared;
         let (task, file) = (&*encoded.task, &encoded.data.validation.file);
-        model.set_backend(hardware.for_scores(backend));
         let mut earlier = None;
         if !self.epochs.answers.is_empty() {
-            let last = encoded.validation_answers(model)?;
+            let last = self.validation_answers(model)?;
             earlier = Some(Selection::among(&self.epochs.candidates(&last), file, task));
         }
         let step =
@@ -184,13 +184,22 @@ impl Finetuning<'_> {
         model.widen_vocabulary();
         // This may change the outputs' scale, so it comes after the epochs are compared.
         task.finish(model);
-        let answers = encoded.validation_answers(model)?;
+        let answers = self.validation_answers(model)?;
         let selection = earlier.unwrap_or_else(|| Selection::among(&[&answers], file, task));
         if let Some(offsets) = &selection.offsets {
             model.rescale_outputs(self.head(), 1.0, offsets);
         }
         let validation = task.scores(&file.answered(&selection.shift(&answers)));
-        Ok((selection.score, Best { trial, step, validation, test: encoded.test_scores(model)? }))
+        let test = match encoded.data.test {
+            Some(_) => hardware.scoring(model, |model| encoded.test_scores(model))?,
+            None => None,
+        };
+        Ok((selection.score, Best { trial, step, validation, test }))
+    }
+
+    fn validation_answers(&self, model: &Model) -> Result<Vec<Answer>> {
+        let Shared { encoded, hardware, .. } = self.shared;
+        hardware.scoring(model, |model| encoded.validation_answers(model))
     }
 }
 
@@ -244,7 +253,7 @@ impl Task for Finetuning<'_> {
     fn inspect(&mut self, model: &Model, step: u64) {
         let encoded = self.shared.encoded;
         // Outputs that are not finite make no candidate, and the loop reports the divergence.
-        let Ok(answers) = encoded.validation_answers(model) else { return };
+        let Ok(answers) = self.validation_answers(model) else { return };
         let candidates = self.epochs.candidates(&answers);
         if Selection::best_of(&candidates, &encoded.data.validation.file, &*encoded.task)
             == self.epochs.answers.len()

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use bert_infer::{Loaded, MicroBatch, require_finite, tokens_per_batch};
+use bert_infer::{Loaded, MicroBatch, require_finite, run_in_batches};
 use bert_model::{Head, HeadOutput, Tokens};
 use clap::ValueEnum;
 use tokenizer::{Boundary, Tokenizer};
@@ -46,7 +46,7 @@ impl Pll {
             });
             start..start + ids.len() - 2
         }));
-        let losses = self.all_losses(&distinct, total, loaded);
+        let losses = self.all_losses(&distinct, total, loaded)?;
         require_finite(losses.iter().copied())?;
         Ok(spans.into_iter().map(|span| losses[span].into()).collect())
     }
@@ -62,29 +62,26 @@ impl Pll {
     }
 
     /// The `total` losses, in order. Sequences share batches.
-    fn all_losses(self, sequences: &[&[u32]], total: usize, loaded: &Loaded) -> Vec<f32> {
+    fn all_losses(self, sequences: &[&[u32]], total: usize, loaded: &Loaded) -> Result<Vec<f32>> {
         let Loaded { model, tokenizer, .. } = loaded;
+        let targets = sequences.iter().flat_map(|&ids| (1..ids.len() - 1).map(move |at| (ids, at)));
+        let push = |pending: &mut MicroBatch<u32>, (ids, at): (&[u32], usize)| {
+            let mut masked = ids.to_vec();
+            masked[at..self.end_of_masks(ids, at, tokenizer)].fill(tokenizer.special().mask);
+            let start = pending.batch.push(&Tokens::of(&masked));
+            pending.targets[0].push(start + at as u32, ids[at]);
+        };
+        let run = |batch: MicroBatch<u32>| {
+            let read = |_, output: HeadOutput, hidden: &[u32]| output.scores(hidden.into());
+            batch.forward(model, &[&Head::LANGUAGE_MODEL], read).swap_remove(0)
+        };
         let mut progress = Progress::new("scoring", 0, total as u64);
-        let mut pending = MicroBatch::new(1);
         let mut losses = Vec::new();
-        for ids in sequences {
-            for at in 1..ids.len() - 1 {
-                let mut masked = ids.to_vec();
-                masked[at..self.end_of_masks(ids, at, tokenizer)].fill(tokenizer.special().mask);
-                let start = pending.batch.push(&Tokens::of(&masked));
-                pending.targets[0].push(start + at as u32, ids[at]);
-                if pending.batch.tokens() >= tokens_per_batch(model)
-                    || losses.len() + pending.target_count() == total
-                {
-                    let read = |_, output: HeadOutput, hidden: &[u32]| output.scores(hidden.into());
-                    let scores = pending.forward(model, &[&Head::LANGUAGE_MODEL], read);
-                    losses.extend(scores[0].iter().map(|score| score.loss));
-                    pending = MicroBatch::new(1);
-                    progress
-                        .update(losses.len() as u64, || format!("{} tokens", count(losses.len())));
-                }
-            }
-        }
-        losses
+        run_in_batches(model, targets, push, run, |scores| {
+            losses.extend(scores.iter().map(|score| score.loss));
+            progress.update(losses.len() as u64, || format!("{} tokens", count(losses.len())));
+            Ok(())
+        })?;
+        Ok(losses)
     }
 }

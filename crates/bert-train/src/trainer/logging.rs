@@ -83,19 +83,12 @@ impl Trainer<'_> {
         Ok(())
     }
 
-    /// Evaluates on the backend that `Hardware::for_scores` chooses. `None` if `should_stop` ended
-    /// that early.
-    pub(crate) fn measure(&mut self, should_stop: impl Fn() -> bool) -> Result<Option<Evaluation>> {
-        self.model.set_backend(self.job.hardware.for_scores(&self.backend));
-        let evaluation = evaluate(
-            &self.model,
-            &self.task.held_out(),
-            self.eval_batch_size,
-            self.job.ranks,
-            should_stop,
-        );
-        self.model.set_backend(self.backend.clone());
-        evaluation
+    /// Evaluates the model. `None` if `should_stop` ended that early.
+    pub(crate) fn measure(&self, should_stop: impl Fn() -> bool) -> Result<Option<Evaluation>> {
+        let held_out = self.task.held_out();
+        self.job.hardware.scoring(&self.model, |model| {
+            evaluate(model, &held_out, self.eval_batch_size, self.job.ranks, should_stop)
+        })
     }
 
     fn log(&mut self, measured: Measured) -> Result<()> {

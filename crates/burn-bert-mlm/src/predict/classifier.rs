@@ -1,16 +1,15 @@
 //! A finetuned model on its device, and its answers for whole texts.
 
-use bert_infer::{Checkpoint, Hardware, Purpose, Sequences, Spacing, UnknownTokens};
+use bert_infer::{Checkpoint, Hardware, Purpose, Sequences};
 use bert_model::{Model, Output, StockHead};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use tokenizer::stored::TOKENIZER_CONFIG;
-use toolkit::console::{self, count};
 use toolkit::{Result, files};
 
 use super::Prediction;
-use super::input::Item;
+use super::chunks::Chunk;
 
 /// A label with its probability, or the name of a value with that value.
 #[derive(Clone, Serialize, JsonSchema)]
@@ -19,14 +18,9 @@ pub(super) struct Scored {
     pub(super) score: f32,
 }
 
-pub(super) struct Classifier<'a> {
-    checkpoint: &'a Checkpoint,
+pub(super) struct Classifier {
     head: StockHead,
     model: Model,
-    max_length: usize,
-    unknown: UnknownTokens,
-    /// The lines of the texts that were cut: the first, and their number.
-    cut: Option<(u64, u64)>,
 }
 
 /// Whether a text may have any number of the head's labels. A reranker's one score is no such label.
@@ -35,52 +29,32 @@ pub(super) fn is_multi_label(head: &StockHead) -> bool {
 }
 
 /// The length to which `pipeline` truncates, if that is within the model's positions.
-fn stored_max_length(checkpoint: &Checkpoint) -> Result<Option<usize>> {
+pub(super) fn stored_max_length(checkpoint: &Checkpoint) -> Result<Option<usize>> {
     let Some(path) = checkpoint.repository.get(TOKENIZER_CONFIG)? else { return Ok(None) };
     let stored = files::read_json::<Value>(&path)?["model_max_length"].as_u64();
     let positions = checkpoint.config.max_length();
     Ok(stored.map(|length| length as usize).filter(|&length| length <= positions))
 }
 
-impl<'a> Classifier<'a> {
+impl Classifier {
     pub(super) fn load(
-        checkpoint: &'a Checkpoint,
+        checkpoint: &Checkpoint,
         head: StockHead,
-        length: Option<usize>,
         hardware: &Hardware,
     ) -> Result<Self> {
         let Checkpoint { repository, config, .. } = checkpoint;
-        let max_length = bert_infer::max_length(length.or(stored_max_length(checkpoint)?), config)?;
         let layers = head.as_head();
         let backend = hardware.verified(config, Purpose::Inference)?;
         let mut model = Model::load(repository, std::slice::from_ref(&layers), backend)?;
         model.require_head(&layers, repository.name())?;
-        Ok(Self {
-            checkpoint,
-            head,
-            model,
-            max_length,
-            unknown: UnknownTokens::default(),
-            cut: None,
-        })
-    }
-
-    pub(super) fn sequences<'r>(
-        &mut self,
-        records: impl Iterator<Item = &'r [String]>,
-        words: Option<Spacing>,
-    ) -> Result<Sequences> {
-        let sequences =
-            Sequences::new(records, words, &self.checkpoint.tokenizer, self.max_length)?;
-        self.unknown.add(sequences.unknown);
-        Ok(sequences)
+        Ok(Self { head, model })
     }
 
     /// Each target's likeliest labels, from the likeliest down. `wanted` says how many by its logits.
     pub(super) fn answers(
         &self,
         sequences: &Sequences,
-        wanted: impl Fn(&[f32]) -> usize,
+        wanted: impl Fn(&[f32]) -> usize + Sync,
     ) -> Result<Vec<Vec<Scored>>> {
         let read = |logits: &[f32]| {
             let mut order = Vec::from_iter(0..logits.len());
@@ -105,16 +79,12 @@ impl<'a> Classifier<'a> {
     }
 
     pub(super) fn classify(
-        &mut self,
-        items: &[Item],
+        &self,
+        Chunk { items, sequences, .. }: &Chunk,
         top_k: Option<usize>,
     ) -> Result<Vec<Prediction>> {
-        let sequences = self.sequences(items.iter().map(|item| &item.texts[..]), None)?;
-        if let Some(&first) = sequences.too_long.first() {
-            self.cut.get_or_insert((items[first].place, 0)).1 += sequences.too_long.len() as u64;
-        }
         let has_threshold = top_k.is_none() && is_multi_label(&self.head);
-        let answers = self.answers(&sequences, |logits| match top_k {
+        let answers = self.answers(sequences, |logits| match top_k {
             None if has_threshold => logits.iter().filter(|&&logit| logit > 0.0).count(),
             _ => top_k.unwrap_or(1),
         })?;
@@ -136,16 +106,5 @@ impl<'a> Classifier<'a> {
                 }
             });
         Ok(predictions.collect())
-    }
-
-    /// Says what the model could not read, of all texts so far.
-    pub(super) fn warn_of_lost_text(&self) {
-        if let Some((first, texts)) = self.cut {
-            let (texts, length) = (count(texts), self.max_length);
-            console::warn(format_args!(
-                "{texts} text(s), from line {first} on, have over {length} tokens, and are cut"
-            ));
-        }
-        self.unknown.warning().into_iter().for_each(console::warn);
     }
 }

@@ -14,7 +14,7 @@ use toolkit::{Error, Given, Result, console};
 use super::Flags;
 use crate::texts::no_text;
 
-/// A chunk ends at this much text, or at so many rows. It holds several batches of the model.
+/// A chunk ends at this much text, or at so many rows, for each pair of threads. Each then has dozens of batches.
 const CHUNK_BYTES: usize = 1 << 18;
 const CHUNK_ROWS: usize = 4096;
 /// How many rows of a pipe are read ahead.
@@ -54,6 +54,7 @@ enum Source {
 pub(super) struct Input {
     pub(super) layout: Layout,
     source: Source,
+    thread_pairs: usize,
     /// The error to end with. It is dropped at the first row that counts.
     if_empty: Option<Error>,
     /// Whether a blank row counts, as it does in a file.
@@ -158,13 +159,24 @@ impl Input {
         } else {
             Source::File(items)
         };
-        Self { layout, source, if_empty: Some(if_empty), counts_blank_rows, failure: None }
+        let thread_pairs = rayon::current_num_threads().div_ceil(2);
+        Self {
+            layout,
+            source,
+            thread_pairs,
+            if_empty: Some(if_empty),
+            counts_blank_rows,
+            failure: None,
+        }
     }
 
     /// The next rows, or `None` at the end.
     pub(super) fn next_chunk(&mut self) -> Result<Option<Vec<Item>>> {
         let (mut chunk, mut bytes) = (Vec::new(), 0);
-        while self.failure.is_none() && bytes < CHUNK_BYTES && chunk.len() < CHUNK_ROWS {
+        while self.failure.is_none()
+            && bytes < self.thread_pairs * CHUNK_BYTES
+            && chunk.len() < self.thread_pairs * CHUNK_ROWS
+        {
             let next = match &mut self.source {
                 Source::File(items) => items.next(),
                 Source::Pipe(items) if chunk.is_empty() => items.recv().ok(),

@@ -1,6 +1,7 @@
 //! `predict`: a finetuned model's answer for each text, as Transformers' `pipeline` gives it. It reads,
 //! answers and writes a few rows at a time, so that memory does not depend on the input's size.
 
+mod chunks;
 mod classifier;
 mod input;
 mod output;
@@ -9,8 +10,9 @@ mod tagging;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use bert_infer::{Hardware, MIN_LENGTH};
+use bert_infer::{Hardware, MIN_LENGTH, read_ahead, write_behind};
 use bert_model::{StockHead, Unit};
 use bert_tasks::finetuning::Journal;
 use clap::Args;
@@ -21,7 +23,8 @@ use serde_json::Value;
 use toolkit::console::{self, count};
 use toolkit::{At, Commits, Error, Given, Outcome, Progress, Result, parse};
 
-use self::classifier::{Classifier, Scored};
+use self::chunks::{Chunk, LostText, chunks};
+use self::classifier::{Classifier, Scored, stored_max_length};
 use self::input::Input;
 use self::output::Writer;
 use self::tagging::{Tagged, Tagger};
@@ -105,7 +108,7 @@ pub(crate) fn run(flags: &Flags, given: &Given, hardware: &Hardware) -> Result<O
             .help("`finetune` makes one; a masked language model has `fill-mask` and `score`")
     })?;
     let job = Journal::find(checkpoint.repository.folder().name()).ok().flatten();
-    let mut input = Input::open(flags, given, head.unit, job.as_ref())?;
+    let input = Input::open(flags, given, head.unit, job.as_ref())?;
     let has_pairs = input.layout.texts.len() == 2;
     match head.unit {
         Unit::Token if has_pairs => return Err(Error::at(name, "tags words, and takes no pairs")),
@@ -127,26 +130,36 @@ pub(crate) fn run(flags: &Flags, given: &Given, hardware: &Hardware) -> Result<O
         Writer::new(flags, given.wants_json(), &head, &input.layout, columns.as_ref())?;
     let has_offsets = columns.is_some_and(|columns| columns.has_offsets);
     let tagger = (head.unit == Unit::Token)
-        .then(|| Tagger::new(&checkpoint, &head, has_offsets))
+        .then(|| Tagger::new(&checkpoint, &head, has_offsets).map(Arc::new))
         .transpose()?;
-    let mut classifier = Classifier::load(&checkpoint, head, flags.max_seq_length, hardware)?;
+    let length = flags.max_seq_length.or(stored_max_length(&checkpoint)?);
+    let length = bert_infer::max_length(length, &checkpoint.config)?;
+    let chunks = read_ahead(chunks(input, checkpoint.tokenizer.clone(), tagger.clone(), length));
+    let classifier = Classifier::load(&checkpoint, head, hardware)?;
 
-    let (mut progress, mut done) = (Progress::new("predicting", 0, 0), 0);
-    while let Some(items) = input.next_chunk()? {
+    let mut lost = LostText::default();
+    let answer = |chunk: Result<Chunk>| {
+        let chunk = chunk?;
+        lost.add(&chunk);
         let predictions = match &tagger {
-            Some(tagger) => tagger.tag(&items, &mut classifier)?,
-            None => classifier.classify(&items, flags.top_k)?,
+            Some(tagger) => tagger.tag(&chunk, &classifier)?,
+            None => classifier.classify(&chunk, flags.top_k)?,
         };
+        Ok((chunk.items, predictions))
+    };
+    let (mut progress, mut done) = (Progress::new("predicting", 0, 0), 0);
+    let is_complete = write_behind(chunks.map(answer), |(items, predictions)| {
         done += items.len();
-        if !writer.write(items, predictions)? {
-            return Ok(Outcome::printed());
-        }
         if flags.output.is_some() {
             progress.update(done as u64, || format!("{} rows", count(done)));
         }
-    }
+        writer.write(items, predictions)
+    })?;
     drop(progress);
-    classifier.warn_of_lost_text();
+    if !is_complete {
+        return Ok(Outcome::printed());
+    }
+    lost.warn(length);
     writer.finish()?;
     Ok(Outcome::printed())
 }

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
-use bert_infer::{Checkpoint, Spacing};
+use bert_infer::Checkpoint;
 use bert_model::StockHead;
 use bert_tasks::tagging::spans::Scheme;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokenizer::{Kind, WordFinder, split_words, with_spaces};
+use tokenizer::{Kind, WordFinder, split_words};
 use toolkit::Result;
 
 use super::Prediction;
+use super::chunks::Chunk;
 use super::classifier::{Classifier, Scored};
 use super::input::Item;
 
@@ -26,9 +27,9 @@ pub(super) struct Tagged {
 }
 
 /// A text, and the bytes of its words.
-struct Sentence {
-    text: String,
-    words: Vec<Range<usize>>,
+pub(super) struct Sentence {
+    pub(super) text: String,
+    pub(super) words: Vec<Range<usize>>,
 }
 
 impl Sentence {
@@ -92,7 +93,7 @@ impl Tagger {
         })
     }
 
-    fn sentence(&self, item: &Item) -> Result<Sentence> {
+    pub(super) fn sentence(&self, item: &Item) -> Result<Sentence> {
         if item.has_words {
             return Ok(Sentence::joining(&item.texts));
         }
@@ -106,23 +107,17 @@ impl Tagger {
 
     pub(super) fn tag(
         &self,
-        items: &[Item],
-        classifier: &mut Classifier,
+        Chunk { items, sentences, sequences }: &Chunk,
+        classifier: &Classifier,
     ) -> Result<Vec<Prediction>> {
-        let sentences = items.iter().map(|item| self.sentence(item)).collect::<Result<Vec<_>>>()?;
-        let words = Vec::from_iter(
-            sentences.iter().map(|sentence| with_spaces(&sentence.text, &sentence.words)),
-        );
-        let sequences =
-            classifier.sequences(words.iter().map(Vec::as_slice), Some(Spacing::AsWritten))?;
-        let mut answers = classifier.answers(&sequences, |_| 1)?.into_iter().flatten();
+        let mut answers = classifier.answers(sequences, |_| 1)?.into_iter().flatten();
         let predictions = items.iter().zip(sentences).map(|(item, sentence)| {
             let words = sentence.tagged(&mut answers);
             Prediction {
                 line: item.place,
                 entities: self.scheme.map(|scheme| sentence.entities(&words, scheme)),
                 words: Some(words),
-                text: sentence.text,
+                text: sentence.text.clone(),
                 ..Prediction::default()
             }
         });

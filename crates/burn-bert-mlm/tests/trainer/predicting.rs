@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 use testkit::tasks::facts;
-use testkit::{Ran, Sandbox};
+use testkit::{Ran, Sandbox, assert_close};
 
 use crate::labelled_files::{rows, run, understood};
 
@@ -66,6 +66,37 @@ fn memory_does_not_grow_with_the_input() {
     };
     let (small, large) = (peak_kb(100), peak_kb(500));
     assert!(large < small + 20_000, "{small} kB, and then {large} kB");
+}
+
+#[test]
+fn a_texts_scores_depend_on_neither_its_neighbours_nor_the_threads_in_any_precision() {
+    let sandbox = finetuned("animals", "csv");
+    let text = sandbox.read("text.txt");
+    sandbox.write("backwards.txt", Vec::from_iter(text.lines().rev()).join("\n"));
+    let scores = |flags: String| {
+        let answers = sandbox.run(&format!("{PREDICT} --json {flags}")).ok().json();
+        Vec::from_iter(answers.as_array().unwrap().iter().map(|one| one["score"].as_f64()))
+    };
+    let [exact, rounded @ ..] = ["f32", "bf16", "int8"].map(|precision| {
+        let forwards = scores(format!("--precision {precision} --threads 1 --input text.txt"));
+        let backwards =
+            scores(format!("--precision {precision} --threads 3 --input backwards.txt"));
+        assert!(forwards.iter().eq(backwards.iter().rev()), "{precision}");
+        Vec::from_iter(forwards.into_iter().flatten())
+    });
+    for scores in rounded {
+        assert_ne!(scores, exact);
+        assert_close(&scores, &exact, 0.01);
+    }
+}
+
+#[test]
+fn nothing_is_trained_in_int8() {
+    let sandbox = Sandbox::with_tasks();
+    let file = "tasks/animals/train.csv";
+    run(&sandbox, file, file, "--precision int8")
+        .fails(&["int8 is for running a model", "predict"]);
+    assert!(!sandbox.path("out").exists());
 }
 
 #[test]

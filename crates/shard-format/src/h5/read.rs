@@ -179,9 +179,14 @@ impl Shard {
         self.columns[0].chunk_rows
     }
 
+    /// Whether its rows are read without HDF5, which takes long to open a file.
+    pub fn is_quick_to_open(&self) -> bool {
+        self.columns.iter().all(Column::is_contiguous)
+    }
+
     /// Opens the file for [`Shard::read`], as one `among` so many that are open at a time.
     pub fn open(&self, among: NonZeroUsize) -> Result<OpenShard> {
-        if self.columns.iter().all(Column::is_contiguous) {
+        if self.is_quick_to_open() {
             return Ok(OpenShard(Handle::Direct(std::fs::File::open(&self.path).at(&self.path)?)));
         }
         let file = open(&self.path, among)?;

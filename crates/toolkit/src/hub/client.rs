@@ -28,6 +28,20 @@ pub(super) struct Remote {
     pub(super) bytes: Option<u64>,
 }
 
+/// What the Hub answers about a file.
+pub(super) enum Found<T> {
+    Present(T),
+    /// With the commit that the answer names. The Hub's own does, and a proxy's does not.
+    Absent(Option<String>),
+}
+
+impl<T> Found<T> {
+    fn absent(answer: &Response<ureq::Body>) -> Option<Self> {
+        let commit = header(answer, "x-repo-commit").map(Into::into);
+        (answer.status() == StatusCode::NOT_FOUND).then_some(Self::Absent(commit))
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Client {
     agent: Agent,
@@ -69,7 +83,7 @@ impl Client {
     /// `patience` is the longest wait for a busy Hub.
     pub(super) fn commit_of(&self, revision: &str, patience: Duration) -> Result<String, Failure> {
         for file in ["config.json", "tokenizer.json", "vocab.txt", "adapter_config.json"] {
-            if let Some(remote) =
+            if let Found::Present(remote) =
                 with_retries_within(patience, || self.describe_once(revision, file))?
             {
                 let stranger =
@@ -82,16 +96,18 @@ impl Client {
         )))
     }
 
-    /// `None` if there is no such file.
-    pub(super) fn describe(&self, revision: &str, file: &str) -> Result<Option<Remote>, Failure> {
+    pub(super) fn describe(&self, revision: &str, file: &str) -> Result<Found<Remote>, Failure> {
         with_retries(|| self.describe_once(revision, file))
     }
 
-    fn describe_once(&self, revision: &str, file: &str) -> Result<Option<Remote>, Failure> {
+    fn describe_once(&self, revision: &str, file: &str) -> Result<Found<Remote>, Failure> {
         let mut url = self.url(revision, file);
         let mut remote = Remote { url: url.clone(), ..Remote::default() };
         for _ in 0..MAX_REDIRECTS {
-            let Some(answer) = self.send(Method::HEAD, &url, None)? else { return Ok(None) };
+            let answer = self.send(Method::HEAD, &url, None)?;
+            if let Some(absent) = Found::absent(&answer) {
+                return Ok(absent);
+            }
             let next = redirect(&url, &answer);
             let own = |name| header(&answer, name).filter(|_| next.is_none());
             let linked = header(&answer, "x-linked-etag").map(bare_etag);
@@ -103,32 +119,36 @@ impl Client {
             // The store that holds a large file knows less of it than the Hub does.
             match next {
                 Some(next) if remote.etag.is_none() || remote.bytes.is_none() => url = next,
-                _ => return Ok(Some(remote)),
+                _ => return Ok(Found::Present(remote)),
             }
         }
         Err(Failure::unreachable("the Hub redirects in a loop"))
     }
 
-    /// The content at `url`, or the `range` of it. `None` if there is no such file.
-    pub(super) fn get(&self, url: &str, range: Option<&str>) -> Result<Option<Body>, Failure> {
+    /// The content at `url`, or the `range` of it.
+    pub(super) fn get(&self, url: &str, range: Option<&str>) -> Result<Found<Body>, Failure> {
         let mut url = url.to_owned();
         for _ in 0..MAX_REDIRECTS {
-            let Some(answer) = self.send(Method::GET, &url, range)? else { return Ok(None) };
+            let answer = self.send(Method::GET, &url, range)?;
             match redirect(&url, &answer) {
                 Some(next) => url = next,
-                None => return Ok(Some(Body::new(answer))),
+                None => {
+                    return Ok(
+                        Found::absent(&answer).unwrap_or_else(|| Found::Present(Body::new(answer)))
+                    );
+                }
             }
         }
         Err(Failure::unreachable("the Hub redirects in a loop"))
     }
 
-    /// `None` if there is no such file.
+    /// Any answer but an error, which "not found" is not.
     fn send(
         &self,
         method: Method,
         url: &str,
         range: Option<&str>,
-    ) -> Result<Option<Response<ureq::Body>>, Failure> {
+    ) -> Result<Response<ureq::Body>, Failure> {
         let sends_token = origin(url) == origin(&self.endpoint) && !self.is_anonymous.load(Relaxed);
         let token = self.token.as_ref().filter(|_| sends_token);
         let mut answer = self.send_with_token(&method, url, range, token)?;
@@ -150,9 +170,8 @@ impl Client {
             });
         }
         match answer.status().as_u16() {
-            404 => Ok(None),
-            400.. => Err(Failure::from_answer(answer.status(), answer.headers())),
-            _ => Ok(Some(answer)),
+            ..400 | 404 => Ok(answer),
+            _ => Err(Failure::from_answer(answer.status(), answer.headers())),
         }
     }
 

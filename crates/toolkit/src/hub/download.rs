@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
-use super::client::{Client, Remote};
+use super::client::{Client, Found, Remote};
 use super::failure::{Failure, with_retries};
 use crate::files::{self, write_error};
 use crate::{Progress, Result};
@@ -80,11 +80,11 @@ fn append_rest(
     let can_resume = done > 0 && remote.bytes.is_some_and(|bytes| done < bytes);
     let range = can_resume.then(|| format!("bytes={done}-"));
     let mut body = match client.get(&remote.url, range.as_deref()) {
-        Ok(Some(body)) if body.is_web_page => {
+        Ok(Found::Present(body)) if body.is_web_page => {
             return Ok(Err(Failure::unreachable("a web page came in place of the file")));
         }
-        Ok(Some(body)) => body,
-        Ok(None) => {
+        Ok(Found::Present(body)) => body,
+        Ok(Found::Absent(_)) => {
             return Ok(Err(Failure::refused("the Hub lists the file and does not have it")));
         }
         Err(failure) => return Ok(Err(failure)),

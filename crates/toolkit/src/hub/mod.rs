@@ -13,7 +13,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use self::client::Client;
+use self::client::{Client, Found};
 use self::failure::{Failure, with_retries};
 use crate::files::{self, write_error};
 use crate::{At, Digest, Error, Result, console};
@@ -79,15 +79,38 @@ impl Model {
         Path::new(&self.id).join(file)
     }
 
+    /// Where `huggingface_hub` notes that this commit has no such file.
+    fn absence(&self, file: &str) -> PathBuf {
+        self.cache.join(".no_exist").join(&self.commit).join(file)
+    }
+
+    /// A commit never changes, so the Hub need not be asked again for a file that it lacks.
+    fn noting_absence<T>(&self, file: &str, found: Found<T>) -> Option<T> {
+        match found {
+            Found::Present(present) => return Some(present),
+            // The cache may be read-only, and the note only saves a request.
+            Found::Absent(Some(commit)) if commit == self.commit => {
+                store_note(&self.absence(file), "").ok();
+            }
+            Found::Absent(_) => {}
+        }
+        None
+    }
+
     /// Whether [`Model::get`] answers without the network.
     pub(crate) fn is_local(&self, file: &str) -> Result<bool> {
-        Ok(self.client.is_none() || files::exists(&self.snapshot(file))?)
+        Ok(self.client.is_none()
+            || files::exists(&self.snapshot(file))?
+            || files::exists(&self.absence(file))?)
     }
 
     pub(crate) fn get(&self, file: &str) -> Result<Option<PathBuf>> {
         let snapshot = self.snapshot(file);
         if files::exists(&snapshot)? {
             return Ok(Some(snapshot));
+        }
+        if files::exists(&self.absence(file))? {
+            return Ok(None);
         }
         // Without this mark, a file whose download failed would count as absent offline.
         let mark = self.cache.join(".failed").join(&self.commit).join(file);
@@ -113,7 +136,7 @@ impl Model {
         let label = self.label(file);
         let described =
             client.describe(&self.commit, file).map_err(|failure| failure.at(&label))?;
-        let Some(remote) = described else { return Ok(None) };
+        let Some(remote) = self.noting_absence(file, described) else { return Ok(None) };
         // A mirror's etag may be any text, and need not differ between files.
         let name = match remote.etag.as_deref() {
             Some(etag) if is_hash(etag) && matches!(etag.len(), 40 | 64) => etag.to_owned(),
@@ -137,9 +160,8 @@ impl Model {
         let Some(client) = &self.client else { return Ok(None) };
         let range = format!("bytes=0-{}", length.saturating_sub(1));
         let start = with_retries(|| {
-            let Some(body) = client.get(&client.url(&self.commit, file), Some(&range))? else {
-                return Ok(None);
-            };
+            let found = client.get(&client.url(&self.commit, file), Some(&range))?;
+            let Some(body) = self.noting_absence(file, found) else { return Ok(None) };
             let mut bytes = Vec::new();
             body.take(length).read_to_end(&mut bytes).map_err(Failure::interrupted)?;
             Ok(Some(bytes))

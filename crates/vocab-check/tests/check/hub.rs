@@ -84,6 +84,23 @@ fn a_hub_model_is_checked_without_its_weights_and_then_from_the_cache() {
 }
 
 #[test]
+fn a_cached_model_takes_one_request_unless_only_a_proxy_has_said_that_a_file_is_absent() {
+    for names_commit in [true, false] {
+        let server = Server::start(move |request, _| match request.file() {
+            "config.json" => Answer::file(request, COMMIT, b"{}"),
+            "vocab.txt" => hub(request),
+            _ if names_commit => hub(request).with(&format!("x-repo-commit: {COMMIT}")),
+            _ => hub(request),
+        });
+        let sandbox = assert_downloads(&server, &[]);
+        let count = || server.requests().len();
+        let before = count();
+        check(&sandbox, &server, CHECK, &[]).ok();
+        assert_eq!(count() - before == 1, names_commit);
+    }
+}
+
+#[test]
 fn what_is_not_the_file_never_enters_the_cache() {
     let other = |body: &str| Answer { body: body.into(), ..Answer::status(200) };
     for (wrong, cause) in [

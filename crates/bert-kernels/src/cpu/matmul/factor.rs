@@ -98,7 +98,7 @@ pub(super) fn is_row_major(view: &ArrayView2<f32>) -> bool {
 
 /// A view's row as a slice. Its values must be adjacent.
 #[inline(always)]
-pub(super) fn line<'a>(view: &ArrayView2<'a, f32>, index: usize) -> &'a [f32] {
+pub(crate) fn line<'a>(view: &ArrayView2<'a, f32>, index: usize) -> &'a [f32] {
     assert!(index < view.nrows() && is_row_major(view));
     // SAFETY: the row exists, and its values are adjacent.
     unsafe {

@@ -17,8 +17,8 @@ use gemm::Parallelism;
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
-use self::factor::line;
-pub(crate) use self::factor::{Factor, Multiplier, Role};
+pub(crate) use self::bf16::square;
+pub(crate) use self::factor::{Factor, Multiplier, Role, line};
 use super::isa::Level;
 use super::{Matrix, math, sum_in_order};
 use crate::{Cpu, Isa};

@@ -77,11 +77,9 @@ impl ModernBertLayer {
             Some(norm) => backend.pre_norm(x.clone(), &norm.weights(pass)),
             None => x.clone(),
         };
-        let mut context =
-            backend.self_attention(normalized, &self.query_key_value.weights(pass), &attention);
+        let context =
+            pass.attend(normalized, &self.query_key_value.weights(pass), &attention, is_last);
         if is_last {
-            // From here on no token looks at another, so only the targets matter.
-            context = pass.keep_targets(context);
             x = pass.keep_targets(x);
             keys = &inputs.target_dropout_keys;
         }
@@ -95,13 +93,8 @@ impl ModernBertLayer {
 
         let normalized = backend.pre_norm(x.clone(), &self.mlp_norm.weights(pass));
         let dropout = pass.dropout(config.hidden_dropout_prob, site + 2, keys);
-        let inner = backend.gated_linear(
-            normalized,
-            &self.mlp_input.matrix(pass),
-            config.activation(),
-            dropout.as_ref(),
-        );
-        backend.residual_linear(inner, &self.mlp_output.matrix(pass), None, x)
+        let weights = [&self.mlp_input.matrix(pass), &self.mlp_output.matrix(pass)];
+        backend.gated_feed_forward(normalized, weights, config.activation(), dropout.as_ref(), x)
     }
 }
 

@@ -6,7 +6,7 @@
 
 mod pack;
 mod sinks;
-mod square;
+pub(crate) mod square;
 mod tile;
 
 use std::ops::Range;

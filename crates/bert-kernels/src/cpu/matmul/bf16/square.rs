@@ -7,38 +7,39 @@ use crate::Isa;
 use crate::cpu::math;
 
 pub(crate) const SIDE: usize = 32;
-pub(super) const PAIRS: usize = SIDE / 2;
+pub(crate) const PAIRS: usize = SIDE / 2;
 
 /// Rows of values in f32.
 #[repr(C, align(64))]
 pub(crate) struct Values(pub(crate) [[f32; SIDE]; SIDE]);
 
 /// Pairs of values in bf16.
+#[derive(Clone)]
 #[repr(C, align(64))]
-pub(super) struct Square(pub(super) [u32; SIDE * PAIRS]);
+pub(crate) struct Square(pub(crate) [u32; SIDE * PAIRS]);
 
 /// To the nearest bf16, with ties to even, in the upper half of the word.
 #[inline(always)]
-fn round(value: f32) -> u32 {
+pub(crate) fn round(value: f32) -> u32 {
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     (if value.is_nan() { f32::NAN.to_bits() } else { rounded }) & 0xffff_0000
 }
 
 #[inline(always)]
-pub(super) fn lower(word: u32) -> f32 {
+pub(crate) fn lower(word: u32) -> f32 {
     f32::from_bits(word << 16)
 }
 
 #[inline(always)]
-pub(super) fn upper(word: u32) -> f32 {
+pub(crate) fn upper(word: u32) -> f32 {
     f32::from_bits(word & 0xffff_0000)
 }
 
 /// Keeps the compiler from vectorizing a loop over rows, which it would do with slow gathers. It then
 /// vectorizes each row.
 #[inline(always)]
-fn row_by_row() {
+pub(crate) fn row_by_row() {
     std::hint::black_box(());
 }
 
@@ -104,7 +105,7 @@ impl Values {
 impl Square {
     /// From `[line, pair]` to `[pair, line]`.
     #[inline(always)]
-    pub(super) fn transposed(&self, isa: Isa) -> Self {
+    pub(crate) fn transposed(&self, isa: Isa) -> Self {
         let mut to = Self([0; _]);
         if isa == Isa::PORTABLE {
             for (at, &word) in self.0.iter().enumerate() {
