@@ -26,7 +26,7 @@ PEERS = {
     "int8": ["ONNX Runtime", "OpenVINO"],
 }
 # Its factors stay in the caches, so it comes closest to the processor's limit.
-BEST_MATMUL = (768, 768, 768, "b")
+BEST_MATMUL = (384, 1536, 1536, "b")
 WORDS_IN_A_LONG_TEXT = 170
 
 Row = dict[str, str]
@@ -89,6 +89,8 @@ class Classifier:
 
     def predict(self, precision: str, path: Path) -> Measured:
         flags = {"model_name_or_path": self.folder, "precision": precision, "device": "cpu"}
+        # A virtual machine is slow to hand out memory that has long been free. The peers warm up too.
+        ours("burn-bert-mlm predict", "A text.", **flags)
         return ours("burn-bert-mlm predict", input=path, **flags)
 
     def flop(self, lengths: list[int]) -> float:
@@ -142,16 +144,14 @@ def texts(work: Path, words: int) -> dict[str, Path]:
     return {kind: write(work / f"{kind}.jsonl", rows(draw)) for kind, draw in kinds.items()}
 
 
-def speed_rows(classifier: Classifier, precision: str, work: Path) -> Iterator[list[str]]:
+def speed_rows(classifier: Classifier, precision: str, rate: float, work: Path) -> Iterator[list[str]]:
     files = texts(work, classifier.words)
     job = (precision, classifier.folder, list(files.values()))
     contenders = {kind: partial(classifier.predict, precision, files[kind]) for kind in files}
     contenders |= {
         name: partial(peer, "inference.predict", name, *job) for name in PEERS[precision]
     }
-    contenders["matmul"] = partial(ours, "bertsmith-dev matmul", *BEST_MATMUL)
     results = alternate(contenders)
-    rate = results["matmul"][f"packed_{precision}"]
     for index, kind in enumerate(files):
         seconds = results[kind].seconds
         theirs = {
@@ -165,7 +165,7 @@ def speed_rows(classifier: Classifier, precision: str, work: Path) -> Iterator[l
             f"{seconds:.2f}",
             *(f"{theirs[name]:.2f}" for name in PEERS[precision]),
             f"{best / seconds:.2f}×",
-            f"{flop / seconds / rate / 1e9:.0%} / {flop / best / rate / 1e9:.0%} of {rate:,.0f}",
+            f"{flop / seconds / rate / 1e9:.0%} / {flop / best / rate / 1e9:.0%}",
         ]
 
 
@@ -208,9 +208,11 @@ def prepare(work: Path) -> None:
 def speed(work: Path) -> None:
     prepare(work)
     table("One short text with MiniLM", ["Milliseconds from start to exit"], [one_text()])
+    matmuls = [ours("bertsmith-dev matmul", *BEST_MATMUL).report for _ in range(10)]
     for precision in PEERS if has_bf16() else ["f32", "int8"]:
-        header = ["Texts", "Ours", *PEERS[precision], "Ratio", "Shares of GOP/s"]
-        rows = (row for one in CLASSIFIERS for row in speed_rows(one, precision, work))
+        rate = max(report[f"packed_{precision}"] for report in matmuls)
+        header = ["Texts", "Ours", *PEERS[precision], "Ratio", f"Shares of {rate:,.0f} GOP/s"]
+        rows = (row for one in CLASSIFIERS for row in speed_rows(one, precision, rate, work))
         table(f"Seconds in {precision}", header, rows)
 
 

@@ -85,7 +85,8 @@ def text_tools(work: Path) -> Iterator[Contest]:
             flags = {"tokenizer": local_tokenizer(work, name), "packing": "concat"}
             rows = partial(run, command="shard-writer", **flags)
             processes = None if size == "0.2 MB" else os.cpu_count()
-            grouped = theirs("text.map_and_group", name, text, processes)
+            mapping = partial(peer, "text.map_and_group", name, text, processes)
+            grouped = with_seconds(mapping, lambda done: sum(done.report.values()))
             yield f"`shard-writer`, {kind}", size, rows, "`datasets`", grouped
 
 

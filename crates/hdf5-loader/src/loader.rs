@@ -159,8 +159,8 @@ impl Loader {
         &self,
         map: impl Fn(Rows) -> T + Send + Sync + 'static,
     ) -> Batches<T> {
-        let Settings { num_workers, prefetch_factor, batch_size, shuffle, .. } = self.settings;
-        let at_once = if shuffle { self.reader.rows_at_once().div_ceil(batch_size) } else { 1 };
+        let Settings { num_workers, prefetch_factor, batch_size, .. } = self.settings;
+        let at_once = self.reader.rows_at_once.div_ceil(batch_size);
         let mut spans = self.spans();
         let groups = from_fn(move || {
             Some(Vec::from_iter(spans.by_ref().take(at_once))).filter(|group| !group.is_empty())

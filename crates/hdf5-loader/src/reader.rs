@@ -16,19 +16,31 @@ const MAX_OPEN_FILES: usize = 1024;
 /// In stored order, the shards that workers may be in beside each dataset's current one.
 const READ_AHEAD_FILES: usize = 16;
 
-/// Shuffled rows come from every shard in turn, and reopening a chunked one costs ten rows' time.
-fn files_to_keep_open(datasets: &[Dataset], shuffled: bool) -> NonZeroUsize {
-    let shards: usize = datasets.iter().map(|dataset| dataset.shards.len()).sum();
-    let wanted = if shuffled { MAX_OPEN_FILES } else { datasets.len() + READ_AHEAD_FILES };
-    // The other descriptors are for a trainer's second loader, MPI and the GPU's driver.
-    let allowed = Resource::NOFILE.get_soft().unwrap_or(256) / 8 * 3;
-    NonZeroUsize::new(shards.min(wanted).min(allowed as usize)).unwrap_or(NonZeroUsize::MIN)
-}
-
 /// Where files must be reopened, so many rows are read from each while it is open, on average.
-const ROWS_PER_OPENING: usize = 8;
+const ROWS_PER_OPENING: usize = 16;
 /// But the rows that are read together have no more tokens than this, which take about 16 bytes each.
 const MAX_TOKENS_AT_ONCE: usize = 1 << 22;
+
+/// How many files to keep open, and how many rows to read together.
+///
+/// Shuffled rows come from every shard in turn, and reopening a chunked one costs ten rows' time. So all stay open
+/// if they nearly can. Otherwise many rows are read at once in stored order, for which a few files are enough.
+fn plan(datasets: &[Dataset], shuffled: bool) -> (NonZeroUsize, usize) {
+    let shards = || datasets.iter().flat_map(|dataset| dataset.shards.iter());
+    // The other descriptors are for a trainer's second loader, MPI and the GPU's driver.
+    let allowed = (Resource::NOFILE.get_soft().unwrap_or(256) / 8 * 3) as usize;
+    let (count, most) = (shards().count(), allowed.min(MAX_OPEN_FILES));
+    let few = most.min(datasets.len() + READ_AHEAD_FILES);
+    let (open, rows) = if !shuffled {
+        (few, 1)
+    } else if count <= most + most / 8 || shards().all(Shard::is_quick_to_open) {
+        (most, 1)
+    } else {
+        let longest = datasets.iter().map(Dataset::max_seq_length).max().unwrap_or(1);
+        (few, (ROWS_PER_OPENING * count).min(MAX_TOKENS_AT_ONCE / longest))
+    };
+    (NonZeroUsize::new(open.min(count)).unwrap_or(NonZeroUsize::MIN), rows)
+}
 
 type OpenFiles = Mutex<LruCache<(usize, usize), Arc<OpenShard>>>;
 
@@ -38,6 +50,8 @@ pub(crate) struct Reader {
     pub(crate) datasets: Arc<[Dataset]>,
     open: Arc<OpenFiles>,
     most_open: NonZeroUsize,
+    /// How many rows are best read together.
+    pub(crate) rows_at_once: usize,
     /// In stored order one for each dataset, since it holds that dataset's next rows.
     scratch: Vec<Scratch>,
     /// The datasets and shards that were read since the last check. `None` if reads are not checked.
@@ -46,20 +60,10 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(datasets: Arc<[Dataset]>, shuffled: bool) -> Self {
-        let most_open = files_to_keep_open(&datasets, shuffled);
+        let (most_open, rows_at_once) = plan(&datasets, shuffled);
         let open = Arc::new(Mutex::new(LruCache::new(most_open)));
         let scratch = vec![Scratch::default(); if shuffled { 1 } else { datasets.len() }];
-        Self { datasets, open, most_open, scratch, unchecked: None }
-    }
-
-    /// How many shuffled rows are best read together, in stored order. That is one if all files stay open.
-    pub(crate) fn rows_at_once(&self) -> usize {
-        let shards = || self.datasets.iter().flat_map(|dataset| dataset.shards.iter());
-        let longest = self.datasets.iter().map(Dataset::max_seq_length).max().unwrap_or(1);
-        if shards().count() <= self.most_open.get() || shards().all(Shard::is_quick_to_open) {
-            return 1;
-        }
-        (ROWS_PER_OPENING * shards().count()).min(MAX_TOKENS_AT_ONCE / longest)
+        Self { datasets, open, most_open, rows_at_once, scratch, unchecked: None }
     }
 
     /// Makes [`Reader::require_unchanged`] cover the reads from now on.

@@ -32,11 +32,14 @@ def encode_with_nanotoken(name: str, text: str, from_file: bool) -> dict[str, fl
 
 
 def map_and_group(name: str, text: str, processes: int | None) -> dict[str, float]:
-    """The two `map` calls of `run_mlm.py`, on text that is already loaded."""
+    """The two `map` calls of `run_mlm.py`, on text that is already loaded, and loading the tokenizer."""
     import datasets
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    AutoTokenizer.from_pretrained(name)
+    started = time.perf_counter()
+    tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=True)
+    loading = time.perf_counter() - started
 
     def tokenize(batch: dict[str, list[str]]) -> Any:
         return tokenizer(batch["text"], return_special_tokens_mask=True)
@@ -51,7 +54,7 @@ def map_and_group(name: str, text: str, processes: int | None) -> dict[str, floa
         options = {"batched": True, "num_proc": processes}
         started = time.perf_counter()
         lines.map(tokenize, remove_columns=["text"], **options).map(group, **options)
-        return {"seconds": time.perf_counter() - started}
+        return {"seconds": time.perf_counter() - started, "loading_seconds": loading}
 
 
 def read_rows(folder: str, rows: int) -> dict[str, float]:

@@ -10,7 +10,7 @@ use ndarray::{ArrayView2, s};
 use rayon::prelude::*;
 
 use super::factors::{Panel, Tile};
-use super::format::{Format, WORDS};
+use super::format::{Format, WORDS, pair};
 use super::functions::{exp2, fold};
 use super::kernel::{Operands, ROWS, Strip, Sums};
 use super::output::Output;
@@ -191,22 +191,19 @@ fn exponentiate<const FUSED: bool>(
     for (scores, strips) in scores.iter().zip(weights.chunks_exact_mut(format.lines(SIDE))) {
         for row in 0..largest.len().min(ROWS) {
             row_by_row();
-            let mut shares = [0; SIDE];
+            let mut shares = [0.0; SIDE];
             for key in 0..SIDE {
-                let score = f32::from_bits(scores.0[row][key]);
-                let share = exp2::<FUSED>((score - largest[row]) * scale);
-                totals[row][key] += share;
-                shares[key] = share.to_bits();
+                shares[key] =
+                    exp2::<FUSED>((f32::from_bits(scores.0[row][key]) - largest[row]) * scale);
+                totals[row][key] += shares[key];
             }
-            if let [low, high] = strips {
-                low.0[row].copy_from_slice(&shares[..WORDS]);
-                high.0[row].copy_from_slice(&shares[WORDS..]);
-                continue;
-            }
-            // Rounding ties up takes a third of the instructions of rounding them to even.
-            let rounded = |key: usize| shares[key].wrapping_add(0x8000) & 0xffff_0000;
-            for (key, word) in strips[0].0[row].iter_mut().enumerate() {
-                *word = rounded(key) >> 16 | rounded(key + WORDS);
+            let (low, high) = shares.split_at(WORDS);
+            for at in 0..WORDS {
+                if let [first, second] = strips {
+                    (first.0[row][at], second.0[row][at]) = (low[at].to_bits(), high[at].to_bits());
+                } else {
+                    strips[0].0[row][at] = pair(low[at], high[at]);
+                }
             }
         }
     }

@@ -2,7 +2,7 @@
 //! instruction multiplies the values in two words and adds up the products.
 
 use crate::cpu::math;
-use crate::cpu::matmul::square::{PAIRS, round, row_by_row};
+use crate::cpu::matmul::square::{PAIRS, row_by_row};
 
 pub(super) const WORDS: usize = PAIRS;
 
@@ -68,10 +68,12 @@ impl Format {
     }
 }
 
-/// Two values in bf16, as a word.
+/// Two values in bf16, as a word. Rounding ties away from zero takes a third of the instructions of rounding them
+/// to even, and keeps every NaN that arithmetic can make.
 #[inline(always)]
 pub(super) fn pair(low: f32, high: f32) -> u32 {
-    round(low) >> 16 | round(high)
+    let rounded = |value: f32| value.to_bits().wrapping_add(0x8000);
+    rounded(low) >> 16 | rounded(high) & 0xffff_0000
 }
 
 #[inline(always)]

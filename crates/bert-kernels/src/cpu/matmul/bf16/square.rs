@@ -20,7 +20,7 @@ pub(crate) struct Square(pub(crate) [u32; SIDE * PAIRS]);
 
 /// To the nearest bf16, with ties to even, in the upper half of the word.
 #[inline(always)]
-pub(crate) fn round(value: f32) -> u32 {
+fn round(value: f32) -> u32 {
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     (if value.is_nan() { f32::NAN.to_bits() } else { rounded }) & 0xffff_0000
