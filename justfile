@@ -12,6 +12,8 @@ clean := remembered
 tokenizer := remembered
 # A pretrained model to continue
 model := remembered
+# A model to learn from
+teacher := remembered
 # 1 takes each entry of the corpus folder as a source of its own
 mixture := remembered
 # Processes to train in, or auto for one on each GPU
@@ -47,7 +49,7 @@ remembered := "(remembered)"
 # Runs `bertsmith` with the variables that were given.
 run := '''
     given=()
-    for name in corpus recipe clean tokenizer model mixture ranks mpi gpu hours finish recover overwrite pairs tasks out; do
+    for name in corpus recipe clean tokenizer model teacher mixture ranks mpi gpu hours finish recover overwrite pairs tasks out; do
         [ "${!name}" = "$remembered" ] || given+=("$name=${!name}")
     done
     exec bertsmith ${given[@]+"${given[@]}"} '''

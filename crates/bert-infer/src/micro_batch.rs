@@ -72,6 +72,11 @@ impl<L: Clone> MicroBatch<L> {
         self.forward(model, &[head], read).swap_remove(0)
     }
 
+    /// The last layer's state of every token, `[T, H]` in row-major order.
+    pub fn states(&self, model: &Model) -> Vec<f32> {
+        self.in_parts(model, &|part| model.states(&part.batch)).concat()
+    }
+
     /// Runs the batch without dropout, and returns for each head what `read` makes of its index,
     /// its output and its labels. A batch that does not fit into a GPU is run in parts, so `read`
     /// may be called several times for a head. `read` must synchronize with the device, so that
@@ -109,8 +114,7 @@ impl<L: Clone> MicroBatch<L> {
                 None => too_large().add(&self.batch, "such batches are computed in parts"),
             }
         }
-        let halves = self.halves().into_iter().filter(|half| half.target_count() > 0);
-        halves.flat_map(|half| half.in_parts(model, run)).collect()
+        self.halves().into_iter().flat_map(|half| half.in_parts(model, run)).collect()
     }
 }
 

@@ -41,6 +41,11 @@ pub struct UnknownTokens {
 }
 
 impl UnknownTokens {
+    pub fn among(ids: &[u32], tokenizer: &Tokenizer) -> Self {
+        let unknown = ids.iter().filter(|&&id| id == tokenizer.special().unk).count() as u64;
+        Self { unknown, all: ids.len() as u64 }
+    }
+
     pub fn add(&mut self, other: Self) {
         self.unknown += other.unknown;
         self.all += other.all;
@@ -79,9 +84,8 @@ impl Builder<'_> {
     /// As in Transformers, a spelling such as `[SEP]` is the special token.
     fn tokens(&mut self, text: &str) -> Result<Vec<u32>> {
         let ids = self.tokenizer.encode_prompt(self.encoder, text)?.ids;
-        let (ids, unk) = (&ids[1..ids.len() - 1], self.tokenizer.special().unk);
-        let unknown = ids.iter().filter(|&&id| id == unk).count() as u64;
-        self.unknown.add(UnknownTokens { unknown, all: ids.len() as u64 });
+        let ids = &ids[1..ids.len() - 1];
+        self.unknown.add(UnknownTokens::among(ids, self.tokenizer));
         Ok(ids.into())
     }
 

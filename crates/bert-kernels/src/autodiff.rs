@@ -147,6 +147,18 @@ impl Loss {
         Self { terms: values, root }
     }
 
+    /// A loss on `outputs`, which are on the CPU. `differentiate` returns its terms, and replaces the outputs' values
+    /// by the gradient.
+    pub fn by_hand(outputs: Tensor<2>, differentiate: impl FnOnce(&mut [f32]) -> Vec<f32>) -> Self {
+        let (mut values, device) = (crate::values(&outputs), Device::flex());
+        let (terms, shape) = (differentiate(&mut values), outputs.dims());
+        let root = outputs
+            .is_tracked()
+            .then(|| Activations::from(outputs).with_gradient(tensor(values, shape, &device)));
+        let count = terms.len();
+        Self { terms: tensor(terms, [count, 1], &device), root }
+    }
+
     /// Where its backward pass starts, if its pass was tracked.
     pub fn take_root(&mut self) -> Option<Root> {
         self.root.take()

@@ -33,6 +33,8 @@ pub struct Classifier {
     pub module: Option<&'static str>,
     /// Whether there is dropout before the linear layer.
     pub has_dropout: bool,
+    /// Whether the linear layer reads the last states as they are. No stock class has a place for such a head.
+    pub is_bare: bool,
     /// A number that keeps its random weights apart from those of other heads. With `None` they
     /// follow on from the encoder's.
     pub random_stream: Option<u64>,
@@ -45,7 +47,7 @@ impl Classifier {
     /// The head of Transformers' class `export`.
     pub fn stock(unit: Unit, outputs: usize, export: Export) -> Self {
         let export = Some(export);
-        Self { unit, outputs, module: None, has_dropout: true, random_stream: None, export }
+        Self { unit, outputs, module: None, has_dropout: true, is_bare: false, random_stream: None, export }
     }
 }
 
@@ -63,6 +65,11 @@ impl Head {
         if self.is_language_model() { "masked language model (MLM)" } else { self.name }
     }
 
+    /// Whether a pretraining checkpoint of Transformers has no place for its last layer.
+    pub(crate) fn is_stored_apart(&self) -> bool {
+        self.classifier.as_ref().is_some_and(|own| own.export.is_some() || own.is_bare)
+    }
+
     /// The class that it is exported as, if it is a model of its own.
     pub fn export(&self) -> Option<&Export> {
         self.classifier.as_ref()?.export.as_ref()
@@ -77,6 +84,7 @@ impl StockHead {
             outputs: self.labels.len(),
             module: None,
             has_dropout: true,
+            is_bare: false,
             random_stream: None,
             export: None,
         };
@@ -105,7 +113,10 @@ impl HeadLayers {
             let readout = Readout { projection: Some(transform), ..Readout::PLAIN };
             return Self { head: head.clone(), readout, last, dropout_site: None };
         };
-        let readout = encoder.readout(config, parameters, classifier.unit);
+        let readout = match classifier.is_bare {
+            true => Readout::PLAIN,
+            false => encoder.readout(config, parameters, classifier.unit),
+        };
         let module = classifier.module.unwrap_or(readout.classifier);
         Self {
             head: head.clone(),

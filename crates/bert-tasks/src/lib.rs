@@ -1,7 +1,7 @@
 //! What an encoder is trained on. Each task has a folder with its labels, its loss, its metrics and
 //! its export.
 //!
-//! `pretraining/` trains `mlm/` and `pairs/` on shards. `finetuning/` trains any of [`TASKS`] on the
+//! `pretraining/` trains `mlm/`, `pairs/` and `distillation/` on shards. `finetuning/` trains any of [`TASKS`] on the
 //! files that `labelled/` reads. Both hand the loop of `bert-train` one `Task`.
 //!
 //! This crate is internal to bertsmith.
@@ -9,6 +9,7 @@
 #![allow(missing_docs, reason = "an internal crate documents what a name does not say")]
 
 mod classification;
+mod distillation;
 pub mod finetuning;
 pub mod labelled;
 pub mod losses;

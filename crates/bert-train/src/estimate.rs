@@ -44,6 +44,8 @@ struct Costs<'a> {
     timetable: Timetable,
     evaluates_before_training: bool,
     timings: &'a StepTimings,
+    /// If a teacher's labels are kept: the steps that need the teacher, and the labels' bytes.
+    cache: Option<(u64, u64)>,
 }
 
 impl Costs<'_> {
@@ -64,8 +66,10 @@ impl Costs<'_> {
     fn seconds_to_last_step(&self, steps: u64) -> f64 {
         let Self { job, timings, .. } = self;
         let plain_steps = timings.steps_before_dropout.min(steps);
+        let cached_steps = self.cache.map_or(0, |(taught, _)| steps.saturating_sub(taught));
         let stepping = plain_steps as f64 * timings.step_seconds
-            + (steps - plain_steps) as f64 * timings.later_step_seconds;
+            + (steps - plain_steps) as f64 * timings.later_step_seconds
+            - cached_steps as f64 * timings.teaching_seconds;
         let run_seconds = match job.run.length {
             Length::MaxSeconds(seconds) => seconds,
             Length::MaxSteps(_) => stepping,
@@ -116,7 +120,7 @@ impl Costs<'_> {
             let spared = if self.evaluations(steps, seconds) > 0 { 2 } else { 1 };
             kept = kept.min((limit as u64).max(spared) + 1);
         }
-        kept * self.timings.checkpoint_bytes + self.timings.export_bytes
+        kept * self.timings.checkpoint_bytes + self.timings.export_bytes + self.cache.map_or(0, |(_, bytes)| bytes)
     }
 }
 
@@ -128,6 +132,7 @@ impl Estimate {
             timetable: Timetable::new(job, task),
             evaluates_before_training: task.evaluates_before_training(),
             timings,
+            cache: task.examples().cached_bytes().map(|bytes| (task.examples().epoch_steps(), bytes)),
         };
         let steps = costs.steps();
         let seconds = costs.seconds(steps);

@@ -1,6 +1,7 @@
 //! What the training loop and an evaluation need of their data, wherever it is stored.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bert_infer::MicroBatch;
 use toolkit::Result;
@@ -35,6 +36,8 @@ pub struct LocalBatch {
     pub rows: usize,
     /// Each has the targets of `objectives`, in that order.
     pub micro_batches: Vec<MicroBatch<Label>>,
+    /// The time that a teacher took to label them.
+    pub teaching: Duration,
 }
 
 pub type Stream<T> = Box<dyn Iterator<Item = Result<T>>>;
@@ -56,6 +59,11 @@ pub trait Examples {
     fn epoch_rows(&self) -> u64;
 
     fn epoch_steps(&self) -> u64;
+
+    /// The bytes on the disk in which a teacher's labels are kept after the first epoch, if they are.
+    fn cached_bytes(&self) -> Option<u64> {
+        None
+    }
 
     /// Fails if files that are read as the run goes are no longer those that it started with.
     fn require_unchanged(&self) -> Result<()> {

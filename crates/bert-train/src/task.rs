@@ -65,6 +65,9 @@ pub trait Task {
         Ok(())
     }
 
+    /// Takes from the finished model what only training needs.
+    fn before_export(&self, _model: &mut Model) {}
+
     /// Prints the lines that open a run.
     fn summarize(&self, _job: &Job, _model: &Model) {}
 

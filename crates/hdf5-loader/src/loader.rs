@@ -20,6 +20,9 @@ const MASK_STREAM: u64 = u64::from_le_bytes(*b"masking ");
 /// The positions of a global batch, and its dataset if it has only one.
 type Span = (Range<u64>, Option<Pick>);
 
+/// A batch's rows, and their places.
+type ReadRows = (Vec<Row>, Vec<(usize, u64)>);
+
 /// An endless stream of rows from one or more datasets, and a place in it.
 #[derive(Clone)]
 pub struct Loader {
@@ -43,6 +46,8 @@ pub struct Rows<'a> {
     /// The dataset, unless the batch mixes several.
     pub source: Option<usize>,
     pub rows: &'a [Row],
+    /// The dataset of each row that is no padding, and its number there.
+    pub places: &'a [(usize, u64)],
 }
 
 impl fmt::Debug for Loader {
@@ -172,12 +177,12 @@ impl Loader {
             if let Err(error) = loader.reader.require_unchanged().and(read) {
                 return vec![Err(error)];
             }
-            let results = group.iter().zip(&batches).map(|((span, pick), rows)| {
+            let results = group.iter().zip(&batches).map(|((span, pick), (rows, places))| {
                 let only = (loader.layouts.len() == 1).then_some(0);
                 let source = pick.map(|pick| pick.source).or(only);
                 let (position, layout) =
                     (loader.own_part(span).start, loader.layouts[source.unwrap_or(0)]);
-                Ok((span.end, map(Rows { position, layout, source, rows })))
+                Ok((span.end, map(Rows { position, layout, source, rows, places })))
             });
             results.collect()
         };
@@ -215,22 +220,22 @@ impl Loader {
     }
 
     /// Reads this rank's part of each of some global batches.
-    fn read(&mut self, spans: &[Span], batches: &mut Vec<Vec<Row>>) -> Result<()> {
+    fn read(&mut self, spans: &[Span], batches: &mut Vec<ReadRows>) -> Result<()> {
         let Settings { batch_size, seed, last_batch, shuffle, .. } = self.settings;
-        batches.resize_with(spans.len(), Vec::new);
+        batches.resize_with(spans.len(), ReadRows::default);
         let mut wanted = Vec::new();
-        for ((span, pick), rows) in spans.iter().zip(&mut *batches) {
+        for ((span, pick), (rows, places)) in spans.iter().zip(&mut *batches) {
             let positions = self.own_part(span);
-            rows.resize_with((positions.end - positions.start) as usize, Row::default);
-            wanted.extend(rows.iter_mut().zip(positions).map(|(row, position)| {
-                let place = match *pick {
-                    Some(Pick { source, drawn, .. }) => {
-                        (source, self.order.row(source, drawn + position - span.start))
-                    }
-                    None => self.order.at(position),
-                };
-                (place, position, row)
+            places.clear();
+            places.extend(positions.clone().map(|position| match *pick {
+                Some(Pick { source, drawn, .. }) => {
+                    (source, self.order.row(source, drawn + position - span.start))
+                }
+                None => self.order.at(position),
             }));
+            rows.resize_with(places.len(), Row::default);
+            let each = places.iter().zip(positions).zip(rows);
+            wanted.extend(each.map(|((&place, position), row)| (place, position, row)));
         }
         if shuffle {
             wanted.sort_unstable_by_key(|&(place, ..)| place);
@@ -246,7 +251,7 @@ impl Loader {
         if last_batch == LastBatch::Pad {
             let tokenizer = self.reader.datasets[0].tokenizer.as_ref();
             let pad_id = tokenizer.map_or(0, |tokenizer| tokenizer.special().pad);
-            for rows in batches {
+            for (rows, _) in batches {
                 rows.resize(batch_size, Row { pad_id, ..Row::default() });
             }
         }

@@ -11,6 +11,7 @@
 //! # Ok::<(), toolkit::Error>(())
 //! ```
 
+mod alignment;
 mod amend;
 mod boundary;
 mod cache;
@@ -35,6 +36,7 @@ mod tokenizer;
 mod transfer;
 mod words;
 
+pub use alignment::{Aligned, Aligner};
 pub use boundary::{Boundary, Kind};
 pub use edit::Extension;
 pub use encoder::{Encoded, Encoder};

@@ -67,11 +67,19 @@ impl fmt::Display for Precision {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Inference,
+    /// Forward passes whose results are only learnt from, so that the fastest precision will do.
+    Teacher,
     NewRun,
     /// With the precision that the run has had, if it recorded that.
     ResumedRun(Option<Precision>),
     /// A run whose ranks have no other precision in common.
     RunInF32,
+}
+
+impl Purpose {
+    pub(crate) fn is_forward_only(self) -> bool {
+        matches!(self, Self::Inference | Self::Teacher)
+    }
 }
 
 /// One device in each of its precisions, of which f32 is one. The first is the best for training.
@@ -140,12 +148,12 @@ impl Backends {
 impl Hardware {
     /// An unchecked backend for `purpose`. To run a model, use [`Hardware::verified`].
     pub fn backend(&self, purpose: Purpose) -> Arc<dyn Backend> {
-        if purpose == Purpose::Inference && !self.is_gpu {
-            return Arc::new(CpuInference::new(Isa::best(), self.of_forward_passes()));
+        if purpose.is_forward_only() && !self.is_gpu {
+            return Arc::new(CpuInference::new(Isa::best(), self.of_forward_passes(purpose)));
         }
         let backends = &self.backends;
         let by_purpose = || match purpose {
-            Purpose::Inference | Purpose::NewRun => &backends.0[0],
+            Purpose::Inference | Purpose::Teacher | Purpose::NewRun => &backends.0[0],
             Purpose::RunInF32 => backends.f32(),
             Purpose::ResumedRun(so_far) => {
                 // A run without a record is from a release that had only bf16 on a GPU, and f32.
@@ -165,9 +173,10 @@ impl Hardware {
     }
 
     /// The CPU's precision for a model that is not being trained.
-    fn of_forward_passes(&self) -> DType {
+    fn of_forward_passes(&self, purpose: Purpose) -> DType {
         match self.precision {
             PrecisionChoice::Int8 => DType::I8,
+            PrecisionChoice::Auto if purpose == Purpose::Teacher && Isa::best().is_faster_in_int8() => DType::I8,
             PrecisionChoice::Bf16 => DType::BF16,
             _ => DType::F32,
         }

@@ -41,7 +41,7 @@ impl Hardware {
 fn find_fault(backend: &Arc<dyn Backend>, config: &Config, purpose: Purpose) -> Option<Comparison> {
     let is_wrong = |comparison: &Comparison| !is_within_tolerance(comparison, &**backend);
     let cpu: Arc<dyn Backend> = Arc::new(Cpu::best());
-    let trains = purpose != Purpose::Inference;
+    let trains = !purpose.is_forward_only();
     let passed = record_of_passing(&**backend, config, trains);
     if passed.as_ref().is_some_and(|passed| passed.read().is_some()) {
         return None;

@@ -3,6 +3,8 @@
 mod modernbert;
 mod post_norm;
 
+use std::ops::Range;
+
 use bert_kernels::Activations;
 
 use crate::config::Config;
@@ -47,6 +49,9 @@ pub(crate) trait Encoder: Send + Sync {
     fn scale_free_embeddings(&self) -> Vec<Embedding> {
         Vec::new()
     }
+
+    /// The dimensions of a token's embedding that [`Init::Transfer`] has no other use for.
+    fn free_embedding_columns(&self, config: &Config) -> Range<usize>;
 
     /// What a new matrix is drawn from.
     fn distribution(&self, config: &Config, _parameter: &Parameter) -> Distribution {

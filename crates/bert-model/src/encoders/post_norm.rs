@@ -1,6 +1,8 @@
 //! BERT's encoder, which RoBERTa and DistilBERT have too. The structs follow the modules of Transformers'
 //! [`modeling_bert.py`](https://github.com/huggingface/transformers/blob/v5.27.1/src/transformers/models/bert/modeling_bert.py).
 
+use std::ops::Range;
+
 use bert_kernels::{Activations, Attention, Dropout, Indices};
 
 use super::Encoder;
@@ -195,6 +197,10 @@ impl Encoder for BertModel {
     fn scale_free_embeddings(&self) -> Vec<Embedding> {
         let BertEmbeddings { word, position, token_type, .. } = self.embeddings;
         [word, position].into_iter().chain(token_type).collect()
+    }
+
+    fn free_embedding_columns(&self, config: &Config) -> Range<usize> {
+        2 * neighbours::position_pairs(config)..config.hidden_size
     }
 
     fn initialize(&self, values: &mut Values, config: &Config, init: Init, seed: u64) {

@@ -1,5 +1,6 @@
 //! Initial weights: a new encoder's, and a new head's.
 
+pub(crate) mod components;
 pub(crate) mod neighbours;
 pub(crate) mod transfer;
 

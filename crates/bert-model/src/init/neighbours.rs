@@ -35,6 +35,12 @@ pub(crate) struct AttentionSlots {
     pub(crate) output: Slot,
 }
 
+/// The number of circles, each of which takes two of the first hidden dimensions.
+pub(crate) fn position_pairs(config: &Config) -> usize {
+    let head_size = config.hidden_size / config.num_attention_heads;
+    POSITION_DIMENSIONS.min(head_size).min(config.hidden_size / 2) / 2
+}
+
 /// A few hidden dimensions hold only the position, as points on fast-turning circles. A head's
 /// key copies them and its query turns them by an offset, so their dot product peaks at that
 /// neighbour. The model stays a stock one: these are only its starting weights.
@@ -48,7 +54,7 @@ pub(crate) fn attend_to_neighbours(
     let hidden = config.hidden_size;
     let deviation = config.initializer_range as f32;
     let head_size = hidden / config.num_attention_heads;
-    let pairs = POSITION_DIMENSIONS.min(head_size).min(hidden / 2) / 2;
+    let pairs = position_pairs(config);
     let reserved = 2 * pairs;
     if pairs == 0 {
         return;

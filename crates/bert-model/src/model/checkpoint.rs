@@ -69,7 +69,19 @@ impl Model {
         heads: &[Head],
         backend: Arc<dyn Backend>,
     ) -> Result<Self> {
-        let config = Config::load(repository)?;
+        Self::load_first_layers(repository, None, heads, backend)
+    }
+
+    /// The same without the layers after the first so many.
+    pub fn load_first_layers(
+        repository: &Repository,
+        layers: Option<usize>,
+        heads: &[Head],
+        backend: Arc<dyn Backend>,
+    ) -> Result<Self> {
+        let mut config = Config::load(repository)?;
+        let is_cut = layers.is_some_and(|layers| layers < config.num_hidden_layers);
+        config.num_hidden_layers = config.num_hidden_layers.min(layers.unwrap_or(usize::MAX));
         let files = WeightFiles::find(repository)?;
         let model = Self::zeros(config, heads, backend);
         let names = &model.config.family.tensor_names;
@@ -77,6 +89,7 @@ impl Model {
         let encoder =
             model.parameters().into_iter().map(|weight| (weight, tensors.remove(&weight.name)));
         let encoder = Vec::from_iter(encoder);
+        tensors.retain(|name, _| !(is_cut && name.starts_with(names.layers)));
         if let Some((name, copies)) =
             tensors.iter().find(|(name, _)| name.starts_with(names.layers))
         {
@@ -169,9 +182,9 @@ impl Model {
     /// Writes [`CONFIG_FILE`], [`WEIGHTS_FILE`] and, for heads that have no place there,
     /// [`HEADS_FILE`] into `dir`, with any modules of sentence-transformers.
     pub fn save(&self, dir: &Path) -> Result<BTreeMap<String, Digest>> {
-        let with_export = self.heads().into_iter().filter(|head| head.export().is_some());
+        let stored_apart = self.heads().into_iter().filter(|head| head.is_stored_apart());
         let apart = Vec::from_iter(
-            with_export.flat_map(|head| self.network.layers_of(head).classifier_slots()),
+            stored_apart.flat_map(|head| self.network.layers_of(head).classifier_slots()),
         );
         let (heads, stock): (Vec<_>, Vec<_>) =
             self.parameters().into_iter().partition(|weight| apart.contains(&weight.slot));

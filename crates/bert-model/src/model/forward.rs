@@ -4,6 +4,7 @@ use bert_kernels::{Activations, Gradients, Loss, Root};
 
 use super::Model;
 use crate::batch::Batch;
+use crate::families::Pooling;
 use crate::heads::{Head, HeadOutput};
 use crate::pass::{Inputs, Mode, Pass};
 
@@ -21,6 +22,13 @@ impl Model {
     pub fn logits(&self, batch: &Batch, targets: Targets) -> Vec<f32> {
         let read = |_, output: HeadOutput| bert_kernels::values(&output.logits());
         self.forward(batch, &[targets], read).pop().flatten().unwrap_or_default()
+    }
+
+    /// The last layer's state of every token, `[T, H]` in row-major order, without dropout.
+    pub fn states(&self, batch: &Batch) -> Vec<f32> {
+        let all = Vec::from_iter(0..batch.tokens() as u32);
+        let inputs = self.inputs_for(batch, [(&all[..], Pooling::Cls)].into_iter());
+        self.backend.values(self.run_encoder(&self.pass(&inputs, Mode::Inference)).exact())
     }
 
     /// Runs the batch without dropout. `read` gets the index and the output of each of `targets` that
@@ -94,13 +102,20 @@ impl Model {
         if targets.iter().all(|targets| targets.tokens.is_empty()) {
             return None;
         }
+        let pooled = |targets: &Targets| self.network.layers_of(targets.head).pooling();
+        Some(self.inputs_for(batch, targets.iter().map(|targets| (targets.tokens, pooled(targets)))))
+    }
+
+    fn inputs_for<'a, 't>(
+        &self,
+        batch: &'a Batch,
+        by_head: impl Iterator<Item = (&'t [u32], Pooling)>,
+    ) -> Inputs<'a> {
         let ids = match &self.narrowed {
             Some(narrowed) => batch.ids.iter().map(|&id| narrowed.row_of(id)).collect(),
             None => batch.ids.clone(),
         };
-        let pooled = |targets: &Targets| self.network.layers_of(targets.head).pooling();
-        let by_head = targets.iter().map(|targets| (targets.tokens, pooled(targets)));
-        Some(Inputs::new(batch, ids, by_head, &self.config, self.backend()))
+        Inputs::new(batch, ids, by_head, &self.config, self.backend())
     }
 
     fn pass<'a>(&'a self, inputs: &'a Inputs, mode: Mode<'a>) -> Pass<'a> {

@@ -10,6 +10,7 @@ use super::Model;
 use crate::config::Config;
 use crate::heads::Head;
 use crate::init::{Init, Values, root_mean_square};
+use crate::layers::Embedding;
 use crate::parameters::{Parameter, Slot};
 
 /// The gain before the decoder under [`Init::Transfer`]. Small embeddings then give confident logits sooner.
@@ -84,12 +85,16 @@ impl Model {
     /// Multiplies the embeddings by `scale`, and makes up for it before the decoder, so that the
     /// logits stay as they are. A power of two can be undone exactly, except in subnormal weights.
     pub fn scale_embeddings(&self, scale: f32) {
+        self.scale_tables(&self.network.encoder.scale_free_embeddings(), scale);
+    }
+
+    pub(super) fn scale_tables(&self, tables: &[Embedding], scale: f32) {
         let multiply = |slot: Slot, factor: f32| {
             let mut values = self.weights.read(slot);
             values.iter_mut().for_each(|value| *value *= factor);
             self.weights.write(slot, &values);
         };
-        for embedding in self.network.encoder.scale_free_embeddings() {
+        for embedding in tables {
             multiply(embedding.table, scale);
         }
         for head in self.heads() {

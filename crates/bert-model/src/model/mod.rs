@@ -5,6 +5,7 @@ mod classifier;
 mod forward;
 mod initialize;
 mod narrowed;
+mod student;
 mod vocabulary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -71,6 +72,11 @@ impl Model {
     /// Whether `head` is in use.
     pub fn has_head(&self, head: &Head) -> bool {
         self.in_use.contains(head.name)
+    }
+
+    /// Takes a head out of use, so that it is not saved.
+    pub fn remove_head(&mut self, head: &Head) {
+        self.in_use.remove(head.name);
     }
 
     /// The weights of the encoder and of every head in use.

@@ -6,7 +6,7 @@ use crate::heads::Head;
 use crate::parameters::{Parameter, Slot};
 
 /// A row for each list of `sources`: the mean of those rows of `table`.
-fn means(table: &[f32], width: usize, sources: &[Vec<u32>]) -> Vec<f32> {
+pub(super) fn means(table: &[f32], width: usize, sources: &[Vec<u32>]) -> Vec<f32> {
     let rows = sources.iter().flat_map(|ids| {
         (0..width).map(move |column| {
             let parts = ids.iter().map(|&id| table[id as usize * width + column]);

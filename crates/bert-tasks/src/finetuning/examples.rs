@@ -1,6 +1,7 @@
 //! The training file as a stream of examples, shuffled anew in each epoch.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bert_infer::MicroBatch;
 use bert_model::Tokens;
@@ -54,6 +55,7 @@ impl ShuffledRows {
             objectives: self.objectives(),
             rows: indices.len(),
             micro_batches,
+            teaching: Duration::ZERO,
         }
     }
 }

@@ -14,6 +14,7 @@ pub(crate) fn next_sentence() -> Elementwise {
         outputs: 2,
         module: Some("cls.seq_relationship"),
         has_dropout: false,
+        is_bare: false,
         random_stream: Some(0),
         export: None,
     };

@@ -6,11 +6,12 @@ use serde_json::json;
 use toolkit::console::count;
 
 use super::inputs::Inputs;
+use crate::distillation::credit;
 
 pub(super) fn text(
     model: &Model,
     state: &State,
-    Inputs { tokenizer, pretrained, .. }: &Inputs,
+    Inputs { tokenizer, pretrained, teacher, .. }: &Inputs,
 ) -> String {
     let on_hub = pretrained.as_ref().and_then(|model| model.repository.hub_commit());
     let base_model =
@@ -23,6 +24,7 @@ pub(super) fn text(
          `SentenceTransformer` loads it. Its embeddings were neither trained nor measured, and may \
          be worse than that model's.\n\n"
     });
+    let taught = teacher.as_ref().map(|teacher| credit(&teacher.checkpoint.repository));
     let manifest = &state.manifest;
     let step = state.exported_step.unwrap_or(state.global_step);
     let results = state
@@ -47,7 +49,7 @@ pub(super) fn text(
          # Masked language model\n\n\
          A stock `{class}` with {parameters} parameters, trained with bertsmith for {steps} \
          steps on {tokens} tokens. These are the weights of step {step}.\n\n{results}\n\n{steered}{loading}\
-         {embeddings}\
+         {embeddings}{taught}\
          ![The loss by step](loss.svg)\n\n\
          ## Inputs\n\n| Input | Bytes | BLAKE3 |\n|---|---|---|\n{inputs}\n\
          ## Settings\n\n| Setting | Value |\n|---|---|\n{settings}",
@@ -56,6 +58,7 @@ pub(super) fn text(
         parameters = count(model.config.parameter_count()),
         loading = loading.unwrap_or_default(),
         embeddings = embeddings.unwrap_or_default(),
+        taught = taught.unwrap_or_default(),
         steps = count(state.global_step),
         tokens = count(manifest.counts.tokens),
         step = count(step),

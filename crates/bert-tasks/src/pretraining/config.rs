@@ -15,6 +15,14 @@ pub struct PretrainingConfig {
     pub model_type: Option<ModelType>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub swap_vocabulary: bool,
+    /// How many of its model's first layers the run started from, if not from all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep_layers: Option<usize>,
+    /// Only with a teacher, as the next is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub teacher_layer: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub teacher_weight: Option<f64>,
     /// Null for a pretrained model.
     pub init: Option<InitKind>,
     pub masking: MaskingKind,

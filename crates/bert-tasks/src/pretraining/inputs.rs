@@ -14,6 +14,7 @@ use toolkit::{Commits, Digest, Error, Input, Repository, Result, console};
 
 use super::pretrained::Pretrained;
 use super::shards;
+use crate::distillation::Teacher;
 
 /// What a run reads, by the names that its flags give.
 #[derive(Clone)]
@@ -21,6 +22,7 @@ pub struct InputPaths {
     pub train_data: Vec<PathBuf>,
     pub eval_data: Vec<PathBuf>,
     pub model: Option<PathBuf>,
+    pub teacher: Option<PathBuf>,
     pub tokenizer: Option<PathBuf>,
 }
 
@@ -28,7 +30,7 @@ impl InputPaths {
     /// Every file and folder that may be read.
     pub fn all(&self) -> Vec<PathBuf> {
         let mut paths = [&self.train_data[..], &self.eval_data].concat();
-        for named in [&self.model, &self.tokenizer].into_iter().flatten() {
+        for named in [&self.model, &self.teacher, &self.tokenizer].into_iter().flatten() {
             paths.push(named.clone());
             // A model's other files are read from beside the one that is named.
             if named.is_file() {
@@ -47,28 +49,35 @@ pub struct Inputs {
     pub tokenizer: Arc<Tokenizer>,
     /// The model that is continued.
     pub pretrained: Option<Pretrained>,
-    /// The commits of the model and the tokenizer, if they come from the Hub.
+    pub teacher: Option<Teacher>,
+    /// The commits of the models and the tokenizer, if they come from the Hub.
     pub commits: Commits,
 }
 
 impl Inputs {
     /// A `stored` run gets the Hub's commits that it started with, and its tokenizer as the release
-    /// that started it understood that.
-    pub fn open(paths: InputPaths, output_dir: &Path, stored: Option<&State>) -> Result<Self> {
+    /// that started it understood that. With `keep_layers`, the run continues so many layers of the model, or else
+    /// of the teacher.
+    pub fn open(paths: InputPaths, keep_layers: Option<usize>, output_dir: &Path, stored: Option<&State>) -> Result<Self> {
         let train = paths.train_data.iter().map(Dataset::open).collect::<Result<Vec<_>>>()?;
         let pinned = &stored.map(|run| run.hub_commits.clone()).unwrap_or_default();
-        let pretrained = paths
-            .model
-            .as_ref()
-            .map(|name| Pretrained::open(name, output_dir, pinned))
-            .transpose()?;
+        [&paths.model, &paths.teacher].into_iter().flatten().try_for_each(|name| require_outside(name, output_dir))?;
+        let teacher = paths.teacher.as_ref().map(|name| Teacher::open(name, pinned)).transpose()?;
+        let pretrained = match (&paths.model, &teacher, keep_layers) {
+            (Some(name), ..) => Some(Pretrained::open(name, pinned)?),
+            (None, Some(teacher), Some(_)) => Some(Pretrained::of_teacher(teacher)),
+            (None, None, Some(_)) => return Err(Error::new("--keep-layers needs --teacher or --model-name-or-path")),
+            (None, _, None) => None,
+        };
+        let pretrained = pretrained.map(|model| model.with_first_layers(keep_layers)).transpose()?;
         let named = paths
             .tokenizer
             .as_ref()
             .map(|name| Repository::open_pinned(name, pinned))
             .transpose()?;
-        let commits =
-            commits_of(named.iter().chain(pretrained.as_ref().map(|model| &model.repository)));
+        let models = pretrained.iter().map(|model| &model.repository);
+        let models = models.chain(teacher.iter().map(|teacher| &teacher.checkpoint.repository));
+        let commits = commits_of(named.iter().chain(models));
 
         let tokenizer = match &named {
             Some(named) => {
@@ -81,7 +90,13 @@ impl Inputs {
         let train = train.into_iter().map(|data| data.with_loaded_tokenizer(&tokenizer));
         let train = train.collect::<Result<Vec<_>>>()?;
         let eval = shards::open(&paths.eval_data, &tokenizer)?;
-        Ok(Self { paths, train, eval, tokenizer, pretrained, commits })
+        Ok(Self { paths, train, eval, tokenizer, pretrained, teacher, commits })
+    }
+
+    /// Whether the run starts from its teacher's layers, and must move them to the data's vocabulary.
+    pub fn is_teacher_swapped(&self) -> bool {
+        let start = self.pretrained.as_ref().filter(|_| self.paths.model.is_none());
+        start.and_then(|model| model.tokenizer.as_ref()).is_some_and(|own| own.tokens() != self.tokenizer.tokens())
     }
 
     /// The tokens in the longest row, held out or not.
@@ -98,6 +113,9 @@ impl Inputs {
         inputs.extend(self.eval.iter().map(|data| input("eval-data", data.identity())));
         if let Some(pretrained) = &self.pretrained {
             inputs.push(input("model-name-or-path", &digest_of(&pretrained.repository)?));
+        }
+        if let Some(teacher) = &self.teacher {
+            inputs.push(input("teacher", &digest_of(&teacher.checkpoint.repository)?));
         }
         Ok(inputs)
     }
@@ -130,6 +148,16 @@ impl Inputs {
         shards::require_fit(&self.paths.eval_data, &self.eval, &config)?;
         Ok(config)
     }
+}
+
+fn require_outside(name: &Path, output_dir: &Path) -> Result<()> {
+    if let (Ok(model), Ok(output)) = (name.canonicalize(), output_dir.canonicalize())
+        && (model == output || model.parent() == Some(&output))
+    {
+        return Err(Error::at(name, "is in the output folder, where it could be replaced")
+            .help("choose another --output-dir; to resume, repeat the first command without --overwrite-output-dir"));
+    }
+    Ok(())
 }
 
 /// The shards', or else the model's.

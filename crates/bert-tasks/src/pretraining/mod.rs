@@ -9,6 +9,7 @@ pub mod shards;
 mod size;
 pub mod sizing;
 mod summary;
+mod taught;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -31,6 +32,7 @@ use self::pretrained::Pretrained;
 pub use self::pretrained::{mlm_on_embedding_model, special_ids};
 pub use self::size::{ModelType, Size, SizeOrAuto};
 use self::sizing::RunLength;
+use crate::distillation::{Cache, TeachersStates};
 use crate::mlm::MaskedLanguageModel;
 use crate::mlm::plateau::Plateau;
 use crate::mlm::sampler::Sampler;
@@ -45,6 +47,8 @@ pub struct Pretraining {
     /// The training tokens' counts. They are made, or loaded from a checkpoint, together with the model.
     unigram: Option<Unigram>,
     plateau: Plateau,
+    /// A dry run writes nothing, so it keeps no teacher's states.
+    pub is_dry_run: bool,
 }
 
 impl Pretraining {
@@ -56,14 +60,18 @@ impl Pretraining {
         allows_mlm: bool,
         ranks: &Ranks,
     ) -> Result<Self> {
-        let config = run.task.parse()?;
-        let train = Mixture::new(
+        let config: PretrainingConfig = run.task.parse()?;
+        let mut train = Mixture::new(
             inputs.paths.train_data.clone(),
             inputs.train.clone(),
             run,
             &config,
             ranks,
         )?;
+        if let Some((teacher, weight)) = inputs.teacher.as_ref().zip(config.teacher_weight) {
+            let width = teacher.checkpoint.config.hidden_size;
+            train.teachers_states = Some(Arc::new(TeachersStates::new(width, weight)));
+        }
         let task = Self {
             inputs,
             model_config,
@@ -71,6 +79,7 @@ impl Pretraining {
             train,
             unigram: None,
             plateau: Plateau::default(),
+            is_dry_run: false,
         };
         if let Some(pretrained) = &task.inputs.pretrained {
             pretrained.guard_embeddings(task.trains_mlm(), allows_mlm)?;
@@ -81,12 +90,24 @@ impl Pretraining {
         Ok(task)
     }
 
-    /// Advice on a new model's size for its data and `length`. The model must have been made first.
+    /// Advice on the teacher, or on a new model's size for its data and `length`. The model must have been made first.
     pub fn advice_for(&self, length: Option<RunLength>) -> Vec<String> {
-        match self.inputs.pretrained {
-            None => sizing::advice(&self.model_config, self.unigram().tokens(), length),
-            Some(_) => Vec::new(),
+        match (&self.train.teaching, &self.inputs.pretrained) {
+            (Some(teaching), _) => Vec::from_iter(teaching.borrow().doubt.clone()),
+            (None, None) => sizing::advice(&self.model_config, self.unigram().tokens(), length),
+            (None, Some(_)) => Vec::new(),
         }
+    }
+
+    /// Deletes what a teacher's states were kept in, once the run in `dir` has ended.
+    pub fn clean_up(&self, dir: &Path) -> Result<()> {
+        Cache::remove_all(dir, None)
+    }
+
+    /// Those that the model has room for.
+    fn heads(&self) -> Vec<Head> {
+        let for_teacher = self.train.teachers_states.iter().map(|objective| objective.head().clone());
+        shards::all_heads().into_iter().chain(for_teacher).collect()
     }
 
     fn trains_mlm(&self) -> bool {
@@ -122,7 +143,7 @@ impl Pretraining {
         let origin = pretrained.repository.name();
         let swaps = self.config.swap_vocabulary;
         let mut model =
-            pretrained.load(job, &self.model_config, swaps, self.trains_mlm(), unigram, backend)?;
+            pretrained.load(job, &self.model_config, swaps, self.trains_mlm(), unigram, (&self.heads(), backend))?;
         let loaded = digest_of(&pretrained.repository)?;
         if job.run.manifest.inputs.iter().all(|input| input.digest != loaded) {
             return Err(Error::at(origin, "has changed while it was being read").help(
@@ -163,9 +184,13 @@ impl Pretraining {
         };
         let seed = job.config().seed;
         let mut model =
-            Model::new(self.model_config.clone(), &shards::all_heads(), init, seed, backend);
+            Model::new(self.model_config.clone(), &self.heads(), init, seed, backend);
         // Whatever it is trained on, the export is a stock language model.
         model.add_head(&Head::LANGUAGE_MODEL, init, seed, &job.output_dir)?;
+        if let Some((teacher, teaching)) = self.inputs.teacher.as_ref().zip(self.train.teaching.as_ref()) {
+            let sources = teacher.checkpoint.tokenizer.spell_tokens_of(&self.inputs.tokenizer)?;
+            model.take_embeddings(&teaching.borrow().model, &sources, init);
+        }
         Ok(model)
     }
 
@@ -209,6 +234,7 @@ impl Task for Pretraining {
 
     fn new_model(&mut self, job: &Job, backend: Arc<dyn Backend>) -> Result<Model> {
         let unigram = job.ranks.on_rank_0(|| self.survey_data())?;
+        self.load_teacher(job)?;
         let (model, origin) = match &self.inputs.pretrained {
             Some(pretrained) => (
                 self.continued_model(job, pretrained, &unigram, backend)?,
@@ -221,7 +247,8 @@ impl Task for Pretraining {
 
     fn load_model(&mut self, job: &Job, dir: &Path, backend: Arc<dyn Backend>) -> Result<Model> {
         let unigram = Format::MODEL.read(&dir.join(TokenCounts::FILE))?;
-        let mut model = Model::load(&Repository::open(dir)?, &shards::all_heads(), backend)?;
+        self.load_teacher(job)?;
+        let mut model = Model::load(&Repository::open(dir)?, &self.heads(), backend)?;
         model.require_head(&Head::LANGUAGE_MODEL, dir)?;
         // The file's rates of dropout need not be the run's.
         model.config = Config { vocab_size: model.config.vocab_size, ..self.model_config() };
@@ -275,6 +302,10 @@ impl Task for Pretraining {
         }
         *task_state = TaskKeys::of(&state);
         Ok(())
+    }
+
+    fn before_export(&self, model: &mut Model) {
+        self.train.teachers_states.iter().for_each(|objective| model.remove_head(objective.head()));
     }
 
     fn summarize(&self, job: &Job, model: &Model) {

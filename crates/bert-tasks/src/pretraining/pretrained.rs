@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use bert_infer::{no_tokenizer, require_rows_for, tokenizer_of};
+use bert_infer::{Checkpoint, no_tokenizer, require_rows_for, tokenizer_of};
 use bert_kernels::Backend;
 use bert_model::{Config, Head, Init, Model, SentenceModules, SpecialIds};
 use bert_train::Job;
@@ -11,7 +11,7 @@ use tokenizer::{Special, Tokenizer};
 use toolkit::console::{self, count};
 use toolkit::{Commits, Error, Repository, Result};
 
-use super::shards;
+use crate::distillation::Teacher;
 use crate::mlm::unigram::Unigram;
 
 pub fn special_ids(tokenizer: &Tokenizer) -> SpecialIds {
@@ -28,18 +28,28 @@ pub struct Pretrained {
 }
 
 impl Pretrained {
-    pub fn open(name: &Path, output_dir: &Path, commits: &Commits) -> Result<Self> {
-        if let (Ok(model), Ok(output)) = (name.canonicalize(), output_dir.canonicalize())
-            && (model == output || model.parent() == Some(&output))
-        {
-            return Err(Error::at(name, "is in the output folder, where it could be replaced")
-                .help("choose another --output-dir; to resume, repeat the first command without --overwrite-output-dir"));
-        }
+    pub fn open(name: &Path, commits: &Commits) -> Result<Self> {
         let repository = Repository::open_pinned(name, commits)?;
         let config = Config::load(&repository)?;
         let tokenizer = tokenizer_of(&repository)?.map(Arc::new);
         let sentence_modules = SentenceModules::load(&repository, &config)?.map(Arc::new);
         Ok(Self { repository, config, tokenizer, sentence_modules })
+    }
+
+    /// A student that is made from a teacher's layers is a language model, whatever the teacher was.
+    pub(crate) fn of_teacher(Teacher { checkpoint, .. }: &Teacher) -> Self {
+        let Checkpoint { repository, config, tokenizer } = checkpoint;
+        let (repository, config) = (repository.clone(), config.clone());
+        Self { repository, config, tokenizer: Some(tokenizer.clone()), sentence_modules: None }
+    }
+
+    pub(crate) fn with_first_layers(mut self, kept: Option<usize>) -> Result<Self> {
+        let layers = self.config.num_hidden_layers;
+        if kept.is_some_and(|kept| kept > layers) {
+            return Err(Error::at(self.repository.name(), format!("has {layers} layers")).help("lower --keep-layers"));
+        }
+        self.config.num_hidden_layers = kept.unwrap_or(layers);
+        Ok(self)
     }
 
     /// The model's config after its vocabulary is swapped for `tokenizer`'s.
@@ -101,11 +111,12 @@ impl Pretrained {
         swaps_vocabulary: bool,
         trains_mlm: bool,
         unigram: &Unigram,
-        backend: Arc<dyn Backend>,
+        (heads, backend): (&[Head], Arc<dyn Backend>),
     ) -> Result<Model> {
         let name = self.repository.name();
         let head = &Head::LANGUAGE_MODEL;
-        let mut model = Model::load(&self.repository, &shards::all_heads(), backend)?;
+        let layers = Some(config.num_hidden_layers);
+        let mut model = Model::load_first_layers(&self.repository, layers, heads, backend)?;
         let has_head = model.load_head(head, name)?;
         if !has_head {
             let consequence = if trains_mlm {

@@ -54,6 +54,15 @@ pub(crate) fn print(
         settings.optimizer.learning_rate,
         Precision::of(model.backend()),
     ));
+    if let Some(teaching) = &train.teaching {
+        let teacher = &teaching.borrow().model;
+        let kept = train.cached_bytes.map(|bytes| format!(", which are kept in up to {} on the disk", console::size(bytes)));
+        console::note(format_args!(
+            "       with the states of the teacher's layer {}{}",
+            teacher.config.num_hidden_layers,
+            kept.unwrap_or_default()
+        ));
+    }
     if let Some(samples) = softmax_samples {
         console::note(format_args!(
             "       with a softmax over {} sampled tokens, so the training loss is an estimate",

@@ -18,6 +18,8 @@ pub struct StepTimings {
     /// Opening the data and the model, and what a first step takes beyond a later one.
     pub(crate) start_seconds: f64,
     pub step_seconds: f64,
+    /// The part of a step that a teacher takes.
+    pub(crate) teaching_seconds: f64,
     pub step_tokens: f64,
     pub(crate) steps_before_dropout: u64,
     /// The seconds of a step once dropout has begun.
@@ -39,6 +41,7 @@ impl Trainer<'_> {
         let first_steps = self.state.global_step;
         let warm = self.process_started.elapsed().as_secs_f64();
         let step_seconds = self.time_steps(0, 2, TIMED_SECONDS)?;
+        let teaching_seconds = step_seconds * self.timing.share(self.timing.teaching);
         let evaluation_seconds = self.time_evaluation()?;
 
         let epochs = self.job.config().dropout_after_epochs.unwrap_or(f64::INFINITY);
@@ -64,6 +67,7 @@ impl Trainer<'_> {
         Ok(StepTimings {
             start_seconds: (warm - first_steps as f64 * step_seconds).max(0.0),
             step_seconds,
+            teaching_seconds,
             step_tokens: self.timing.tokens as f64 / self.state.global_step as f64,
             steps_before_dropout,
             later_step_seconds,

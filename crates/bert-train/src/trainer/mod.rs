@@ -166,7 +166,9 @@ impl Trainer<'_> {
     fn next_batch(&mut self) -> Result<LocalBatch> {
         let started = Instant::now();
         let batch = self.stream.next().expect("the stream is endless");
-        self.timing.waiting += started.elapsed();
+        let teaching = batch.as_ref().map(|batch| batch.teaching).unwrap_or_default();
+        self.timing.waiting += started.elapsed().saturating_sub(teaching);
+        self.timing.teaching += teaching;
         self.save_if_failed(batch)
     }
 

@@ -170,6 +170,7 @@ impl Trainer<'_> {
             // No run resumes from the exported model, so the record of how to undo this is dropped.
             task.before_saving(&model, &mut state.task_state.clone())?;
         }
+        task.before_export(&mut model);
         state.exported_step = Some(best);
         store.export(SavedModel { model: &model, task, tokenizer: &job.tokenizer }, &mut state)?;
         warn_if_past_best(&state, &saved);

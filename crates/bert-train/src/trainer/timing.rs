@@ -7,8 +7,9 @@ use std::time::Duration;
 pub struct Timing {
     pub tokens: u64,
     pub(crate) stepping: Duration,
-    /// The parts of `stepping` in which no batch was ready, and in which the ranks talked.
+    /// The parts of `stepping` in which no batch was ready, in which a teacher ran, and in which the ranks talked.
     pub waiting: Duration,
+    pub teaching: Duration,
     pub exchanging: Duration,
     pub gradient_bytes: u64,
 }

@@ -9,6 +9,7 @@ use toolkit::{Error, Format, Result, console, files};
 use crate::Step;
 use crate::chain::Chain;
 use crate::folder::manifest;
+use crate::installation::is_recipe_name;
 use crate::prepared::{self, Prepared};
 use crate::settings::{Key, READING_KEYS, Table};
 use crate::sources::{self, Source};
@@ -44,6 +45,11 @@ pub(crate) fn check_inputs(chain: &Chain) -> Step {
             .flags("model-name-or-path", model)
             .flags("tokenizer", base)
             .run_silently()?;
+    }
+    let teacher = chain.value(Table::Train, "teacher");
+    if teacher.is_some() && teacher == given_tokenizer(chain) {
+        let check = Tool::new(Table::Train.program()).word("check-model");
+        check.flags("model-name-or-path", teacher).run_silently()?;
     }
     match given_tokenizer(chain) {
         Some(given) => vocab_check(chain).inputs([given]).run_silently(),
@@ -288,10 +294,18 @@ pub(crate) fn trimmed_tokenizer(chain: &Chain) -> Option<String> {
     given.or(chain.setting(Table::Train, "model-name-or-path")).or(Some(trimmed))
 }
 
-/// The tokenizer that is named, or else the model's. `None` if one is to be trained, extended or trimmed.
+/// The tokenizer that is named, or else the model's or the teacher's. `None` if one is to be trained, extended or trimmed.
 pub(crate) fn given_tokenizer(chain: &Chain) -> Option<String> {
     let is_made = chain.value(Table::Vocabulary, "extend").is_some()
         || trimmed_tokenizer(chain).is_some()
         || chain.has_switch(Table::Train, "swap-vocabulary");
-    chain.value(Table::Shards, "tokenizer").or(model(chain).filter(|_| !is_made))
+    let of_teacher = chain.value(Table::Train, "teacher").filter(|_| !asks_for_vocabulary(chain));
+    chain.value(Table::Shards, "tokenizer").or(model(chain).or(of_teacher).filter(|_| !is_made))
+}
+
+/// Whether the user has described a new vocabulary. A built-in recipe does that only for want of a teacher's.
+fn asks_for_vocabulary(chain: &Chain) -> bool {
+    let is_own_recipe = chain.own("recipe").is_some_and(|recipe| !is_recipe_name(&recipe));
+    let size = if is_own_recipe { Chain::value } else { Chain::setting };
+    size(chain, Table::Vocabulary, "vocab-size").is_some()
 }

@@ -38,6 +38,7 @@ pub(crate) const VARIABLES: [Variable; 17] = [
     variable("out", "DIR", "Where everything is written and remembered [default: work]"),
     variable("recipe", "RECIPE", "A recipe's name, or a recipe file [default: default]"),
     variable("hours", "H", "How long to train, in place of the recipe's length"),
+    variable("teacher", "MODEL", "A model to learn from"),
     variable("model", "MODEL", "A pretrained model to start from: a folder or a Hub id"),
     variable("tokenizer", "TOKENIZER", "A tokenizer to use instead of training one"),
     variable("clean", "", "Remove boilerplate, noise and copies from the corpus first"),
@@ -176,7 +177,7 @@ fn spelled(name: &str) -> String {
 fn own_flags() -> Vec<Flag> {
     let shared = ["json", "quiet", "dry-run", "check-config"].map(|name| variable(name, "", ""));
     let is_own = |variable: &&Variable| {
-        !["tokenizer", "ranks"].contains(&variable.name)
+        !["tokenizer", "teacher", "ranks"].contains(&variable.name)
             && ALIASES.iter().all(|(alias, _)| *alias != variable.name)
     };
     VARIABLES.iter().chain(&shared).filter(is_own).map(Variable::as_flag).collect()
@@ -209,7 +210,7 @@ fn choose(name: &str, owners: &[Table], scope: &[Table]) -> Result<Table> {
     };
     // On one line with pretraining, these are meant for that, and the later commands follow from it.
     let follows = |table: Table| {
-        table == Table::Compare || ["model-name-or-path", "tokenizer", "device"].contains(&name)
+        table == Table::Compare || ["model-name-or-path", "teacher", "tokenizer", "device"].contains(&name)
     };
     let later = candidates.iter().copied().filter(|&table| table > Table::Train);
     let later = later.filter(|&table| in_pretraining.is_none() || !follows(table));

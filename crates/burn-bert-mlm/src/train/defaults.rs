@@ -5,7 +5,7 @@ use bert_infer::Hardware;
 use bert_model::Config;
 use bert_tasks::mlm::sampler::Sampler;
 use bert_tasks::pretraining::sizing::{AutoSize, USUAL_BATCH_SIZE};
-use bert_tasks::pretraining::{InitKind, Inputs, MaskingKind, PretrainingConfig};
+use bert_tasks::pretraining::{InitKind, Inputs, MaskingKind, ModelType, PretrainingConfig};
 use bert_train::{
     Execution, ModelShape, OptimizerConfig, OptimizerKind, RunConfig, Scheduler, TaskKeys,
 };
@@ -20,6 +20,12 @@ pub(super) const DROPOUT: f64 = 0.1;
 const EPOCHS_WITHOUT_DROPOUT: f64 = 4.0;
 /// A batch that `--model-size auto` has made larger than this is taken in several passes.
 const PASS_TOKENS: usize = 16_384;
+const TEACHER_WEIGHT: f64 = 20.0;
+
+/// A new model's family, unless that is BERT.
+pub(super) fn model_type(inputs: &Inputs) -> Option<ModelType> {
+    (inputs.teacher.is_some() && inputs.pretrained.is_none()).then_some(ModelType::Modernbert)
+}
 
 /// The default config. A pretrained model gets the defaults of Transformers' `Trainer` and
 /// `run_mlm.py`. Some of a new model's depend on other flags.
@@ -30,34 +36,39 @@ pub(super) fn config(
     global_batch_size: usize,
     hardware: &Hardware,
 ) -> (RunConfig, PretrainingConfig) {
-    let is_new = inputs.pretrained.is_none();
+    let (is_new, is_taught) = (inputs.pretrained.is_none(), inputs.teacher.is_some());
     let row_length =
         inputs.train.iter().map(Dataset::max_seq_length).min().expect("there is a source");
     let step_tokens = (global_batch_size * row_length) as f64;
     let run = RunConfig {
         model: ModelShape::of(model),
-        dropout_after_epochs: (is_new && flags.model.dropout.is_none())
+        dropout_after_epochs: ((is_new || is_taught) && flags.model.dropout.is_none())
             .then_some(EPOCHS_WITHOUT_DROPOUT),
         seed: 42,
         global_batch_size,
         no_shuffle: false,
-        optimizer: if is_new {
-            for_new_model(flags.optimizer.optim, model, step_tokens)
-        } else {
-            OptimizerConfig::TRANSFORMERS
+        optimizer: match (is_new, is_taught) {
+            (true, false) => for_new_model(flags.optimizer.optim, model, step_tokens),
+            (true, true) => OptimizerConfig { weight_decay: 0.1, ..for_new_model(flags.optimizer.optim, model, step_tokens) },
+            (false, true) => for_taught_layers(model),
+            (false, false) => OptimizerConfig::TRANSFORMERS,
         },
         execution: Execution::default(),
         task: TaskKeys::default(),
     };
-    // Under `--max-time`, the further steps that a sampled softmax allows outweigh its noise.
-    let samples = is_new && !hardware.is_gpu && flags.length.max_time.is_some();
+    // Under `--max-time`, the further steps that a sampled softmax allows outweigh its noise. Beside a teacher,
+    // masked tokens are the lesser loss.
+    let samples = !hardware.is_gpu && (is_taught || (is_new && flags.length.max_time.is_some()));
     let are_unlike = inputs.train.iter().any(|data| data.layout() != inputs.train[0].layout());
     let task = PretrainingConfig {
-        model_type: None,
+        model_type: model_type(inputs),
         swap_vocabulary: false,
+        keep_layers: None,
+        teacher_layer: None,
+        teacher_weight: Some(TEACHER_WEIGHT),
         init: Some(InitKind::Transfer),
         masking: MaskingKind::Dynamic,
-        mlm_probability: Some(if is_new { 0.3 } else { 0.15 }),
+        mlm_probability: Some(if is_new && !is_taught { 0.3 } else { 0.15 }),
         softmax_samples: Sampler::worthwhile_samples(model).filter(|_| samples),
         weights: None,
         refresh_bucket_size: are_unlike.then_some(1),
@@ -82,6 +93,18 @@ fn for_new_model(
         optim,
         learning_rate: for_width * (step_tokens / 4096.0).min(1.0).sqrt(),
         weight_decay: 0.3,
+        adam_beta2: 0.98,
+        lr_scheduler_type: Scheduler::WarmupStableDecay,
+        warmup_ratio: 0.06,
+        ..OptimizerConfig::TRANSFORMERS
+    }
+}
+
+/// A pretrained model that has a teacher must move further than `Trainer`'s rate would take it.
+fn for_taught_layers(model: &Config) -> OptimizerConfig {
+    OptimizerConfig {
+        learning_rate: 5e-4 * (384.0 / model.hidden_size as f64),
+        weight_decay: 0.01,
         adam_beta2: 0.98,
         lr_scheduler_type: Scheduler::WarmupStableDecay,
         warmup_ratio: 0.06,

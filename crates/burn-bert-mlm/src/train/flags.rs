@@ -14,6 +14,9 @@ use crate::shared_flags::{HardwareFlags, RankFlags};
 pub(crate) const EXAMPLE: &str = "Example:\n  burn-bert-mlm train --train-data work/shards/train \
     --eval-data work/shards/validation --output-dir work/model";
 
+/// The flags that describe a new model.
+const SHAPE_FLAGS: [&str; 8] = ["model_type", "model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings", "init"];
+
 #[derive(Args)]
 pub(crate) struct Flags {
     /// Folders of shards to train on
@@ -47,6 +50,8 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(super) model: TrainedModelFlags,
     #[command(flatten)]
+    pub(super) teacher: TeacherFlags,
+    #[command(flatten)]
     pub(super) data: DataFlags,
     #[command(flatten)]
     pub(super) optimizer: OptimizerFlags,
@@ -65,7 +70,7 @@ pub(crate) struct Flags {
 pub(super) struct TrainedModelFlags {
     /// A pretrained model to continue: a folder, or a Hub id with an optional @REVISION
     #[arg(long, value_name = "MODEL")]
-    #[arg(conflicts_with_all = ["model_type", "model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings", "init"])]
+    #[arg(conflicts_with_all = SHAPE_FLAGS)]
     pub(super) model_name_or_path: Option<PathBuf>,
 
     /// Move that model to the shards' tokenizer: shared tokens keep their rows, and others start from
@@ -77,7 +82,7 @@ pub(super) struct TrainedModelFlags {
     #[arg(long)]
     pub(super) allow_mlm_on_embedding_model: bool,
 
-    /// The family of a new model [default: bert]
+    /// The family of a new model [default: bert; with a teacher, modernbert]
     #[arg(long, value_enum)]
     pub(super) model_type: Option<ModelType>,
 
@@ -126,6 +131,27 @@ pub(super) struct TrainedModelFlags {
     /// Compute each layer twice, to keep less in memory
     #[arg(long)]
     pub(super) gradient_checkpointing: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Teacher")]
+pub(super) struct TeacherFlags {
+    /// A model to learn from, beside masked tokens: a folder or a Hub id. A new model starts from its
+    /// embeddings
+    #[arg(long, value_name = "MODEL")]
+    pub(super) teacher: Option<PathBuf>,
+
+    /// Start from the first N layers of the teacher, or of --model-name-or-path
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1024), conflicts_with_all = SHAPE_FLAGS)]
+    pub(super) keep_layers: Option<usize>,
+
+    /// The layer whose states are taught, from 1 [default: an embedding model's last; else two thirds up]
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1024))]
+    pub(super) teacher_layer: Option<usize>,
+
+    /// The weight of the teacher's loss, beside 1 for masked tokens [default: 20]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 1e6))]
+    pub(super) teacher_weight: Option<f64>,
 }
 
 #[derive(Args)]

@@ -37,10 +37,11 @@ pub(crate) fn run(
         train_data: flags.train_data.clone(),
         eval_data: flags.eval_data.clone(),
         model: flags.model.model_name_or_path.clone(),
+        teacher: flags.teacher.teacher.clone(),
         tokenizer: flags.model.tokenizer.clone(),
     };
     let input_paths = paths.all();
-    let inputs = Inputs::open(paths, dir, stored.as_ref())?;
+    let inputs = Inputs::open(paths, resolve::keep_layers(flags, stored.as_ref()), dir, stored.as_ref())?;
 
     let Resolved { model, config, task_state } =
         resolve::config(flags, &inputs, stored.as_ref(), ranks, hardware)?;
@@ -78,6 +79,9 @@ pub(crate) fn run(
         return estimate(&job, &mut task, started);
     }
     let trained = bert_train::train(&job, &mut task, started)?;
+    if ranks.rank == 0 && task.inputs.teacher.is_some() {
+        task.clean_up(dir)?;
+    }
     if !trained.was_up_to_date {
         warn_if_worse_than_guessing(&trained.state);
     } else if let (Some(_), Length::MaxSteps(_)) = (flags.length.max_time, length) {
@@ -91,6 +95,7 @@ pub(crate) fn run(
 
 /// `--dry-run`.
 fn estimate(job: &Job, task: &mut Pretraining, started: Instant) -> Result<Outcome> {
+    task.is_dry_run = true;
     let mut estimate = dry_run(job, task, started)?;
     estimate.advice = task.advice_for(Some(RunLength {
         steps: estimate.steps,

@@ -46,6 +46,11 @@ impl<'a> Stored<'a> {
     }
 }
 
+/// It decides which model is opened, so it is resolved before all else.
+pub(super) fn keep_layers(flags: &Flags, stored: Option<&State>) -> Option<usize> {
+    flags.teacher.keep_layers.or_else(|| Stored::parse(stored?)?.task.keep_layers)
+}
+
 pub(super) fn config(
     flags: &Flags,
     inputs: &Inputs,
@@ -53,6 +58,7 @@ pub(super) fn config(
     ranks: &Ranks,
     hardware: &Hardware,
 ) -> Result<Resolved> {
+    let keep_layers = keep_layers(flags, stored);
     let stored = stored.and_then(Stored::parse);
     let stored = stored.as_ref();
     let config_of = |size| new_model(&flags.model, Some(size), inputs, stored);
@@ -67,7 +73,7 @@ pub(super) fn config(
         }
     };
     let swap_vocabulary =
-        flags.model.swap_vocabulary || stored.is_some_and(|stored| stored.task.swap_vocabulary);
+        flags.model.swap_vocabulary || inputs.is_teacher_swapped() || stored.is_some_and(|stored| stored.task.swap_vocabulary);
     let dropout = flags.model.dropout.or(stored.and_then(|stored| given_dropout(stored, inputs)));
     let model = inputs.model_config(
         || new_model(&flags.model, size, inputs, stored),
@@ -75,7 +81,7 @@ pub(super) fn config(
         dropout,
     )?;
 
-    let default_rows = defaults::batch_size(inputs.pretrained.is_none(), auto);
+    let default_rows = defaults::batch_size(inputs.pretrained.is_none() || inputs.teacher.is_some(), auto);
     let split = batch_split(
         &flags.data,
         stored.map(|stored| stored.config),
@@ -89,7 +95,15 @@ pub(super) fn config(
         Some(stored) => (stored.config.clone(), stored.task.clone()),
         None => defaults::config(flags, inputs, &model, global_batch_size, hardware),
     };
-    let task = PretrainingConfig { swap_vocabulary, ..pretraining(flags, base_task, &model) };
+    let teacher = inputs.teacher.as_ref();
+    let layer = flags.teacher.teacher_layer.or(base_task.teacher_layer);
+    let task = PretrainingConfig {
+        swap_vocabulary,
+        keep_layers,
+        teacher_layer: teacher.map(|teacher| teacher.layer(layer)).transpose()?,
+        teacher_weight: teacher.and(flags.teacher.teacher_weight.or(base_task.teacher_weight)),
+        ..pretraining(flags, base_task, &model, inputs.pretrained.is_none())
+    };
     let dropout_after_epochs = flags.model.dropout_after_epochs.or(base.dropout_after_epochs);
     let config = RunConfig {
         model: ModelShape::of(&model),
@@ -126,7 +140,7 @@ fn new_model(
 ) -> Config {
     let model_type = flags
         .model_type
-        .or(stored.and_then(|stored| stored.task.model_type))
+        .or(stored.map_or(defaults::model_type(inputs), |stored| stored.task.model_type))
         .unwrap_or(ModelType::Bert);
     let sized = size.unwrap_or(Size::Tiny).config(model_type);
     let for_width = flags.hidden_size.map(|width| model_type.intermediate_size(width));
@@ -203,8 +217,8 @@ fn pretraining(
     Flags { model, data, train_data, .. }: &Flags,
     base: PretrainingConfig,
     config: &Config,
+    is_new: bool,
 ) -> PretrainingConfig {
-    let is_new = model.model_name_or_path.is_none();
     let masking = data.masking.unwrap_or(base.masking);
     let softmax_samples = data.softmax_samples.or(base.softmax_samples);
     let weights = Some(data.weights.clone()).filter(|weights| !weights.is_empty());
@@ -315,6 +329,9 @@ pub(super) fn check_flags(flags: &Flags, given: &Given, config: &RunConfig) -> R
     }
     if config.task.parse::<PretrainingConfig>()?.masking == MaskingKind::Stored {
         given.warn_if_any("mlm-probability", "the stored masks are used");
+    }
+    if flags.teacher.teacher.is_none() {
+        given.warn_if_any("teacher-layer teacher-weight", "there is no --teacher");
     }
     if config.model.dropout == [0.0; 2] {
         given.warn_if_any("dropout-after-epochs", "the dropout rate is 0");

@@ -88,7 +88,7 @@ impl Gelu {
 }
 
 impl Cpu {
-    /// `a × b` in row-major order, on all threads. It is public for the benchmark.
+    /// `a × b` in row-major order, on all threads.
     pub fn multiply(&self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Vec<f32> {
         self.multiplier.matmul(a, b).into_vec()
     }

@@ -4,6 +4,8 @@
 
 mod neighbours;
 
+use std::ops::Range;
+
 use bert_kernels::{Activations, Attention};
 
 use super::Encoder;
@@ -157,6 +159,10 @@ impl Encoder for ModernBertModel {
 
     fn token_embeddings(&self) -> Embedding {
         self.tokens
+    }
+
+    fn free_embedding_columns(&self, config: &Config) -> Range<usize> {
+        1..config.hidden_size
     }
 
     /// What writes to the residual stream starts smaller in a deeper model.
