@@ -175,8 +175,8 @@ pub struct OutputMap {
 }
 
 impl OutputMap {
-    /// `stored` has a row of weights, or one bias, for each stored output.
-    pub(crate) fn apply(&self, stored: &[f32]) -> Vec<f32> {
+    /// `stored` has a row of weights, or one number, for each stored output.
+    pub fn apply(&self, stored: &[f32]) -> Vec<f32> {
         let width = stored.len() / self.stored_outputs;
         let rows = self.outputs.iter().flat_map(|terms| {
             (0..width).map(move |column| {

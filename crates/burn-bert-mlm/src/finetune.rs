@@ -4,17 +4,21 @@ use std::path::{Path, PathBuf};
 
 use bert_infer::Hardware;
 use bert_tasks::finetuning::{
-    Best, Data, Destination, Hashed, Journal, Report, Run, Start, Sweep, TaskFlags,
+    Best, Data, Destination, Hashed, Journal, Report, Run, Start, Sweep, TaskFlags, Teacher,
 };
 use bert_tasks::labelled::scores::{Metric, Scores};
 use clap::Args;
 use toolkit::console::{self, count};
-use toolkit::{Commits, Outcome, Result};
+use toolkit::{At, Commits, Outcome, Result};
 
 use crate::shared_flags::ModelFlags;
 use crate::table::{points, table};
 
+/// Where a job without a teacher puts the first model that it trains, which then teaches.
+const OWN_TEACHER: &str = "teacher";
+
 #[derive(Args)]
+#[command(mut_arg("train_file", |flag| flag.required(false).required_unless_present("teacher")))]
 pub(crate) struct Flags {
     /// Where to write the best model, the scores, and each run's log
     #[arg(long, value_name = "DIR")]
@@ -23,6 +27,14 @@ pub(crate) struct Flags {
     /// Start again, deleting what an earlier job wrote there
     #[arg(long)]
     overwrite_output_dir: bool,
+
+    /// More texts to train on, which --teacher labels. Without one, a first model and the linear baseline do
+    #[arg(long, value_name = "FILE")]
+    unlabelled_file: Option<PathBuf>,
+
+    /// A finetuned model that labels --unlabelled-file: a folder or a Hub id
+    #[arg(long, value_name = "MODEL", requires = "unlabelled_file")]
+    teacher: Option<PathBuf>,
 
     #[command(flatten)]
     task: TaskFlags,
@@ -33,11 +45,43 @@ pub(crate) struct Flags {
 
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
     let dir = &flags.output_dir;
+    let report = match (&flags.unlabelled_file, &flags.teacher) {
+        (None, _) => sweep(flags, dir, None, hardware)?,
+        (Some(unlabelled), Some(teacher)) => sweep(flags, dir, Some((teacher, unlabelled)), hardware)?,
+        (Some(unlabelled), None) => {
+            std::fs::metadata(unlabelled).at(unlabelled)?;
+            let teacher = &dir.join(OWN_TEACHER);
+            let first = sweep(flags, teacher, None, hardware)?;
+            let second = sweep(flags, dir, Some((teacher, unlabelled)), hardware)?;
+            if second.validation.mean < first.validation.mean {
+                let [before, after] = [&first, &second].map(|report| report.show(report.validation));
+                console::warn(format_args!(
+                    "the unlabelled texts have not helped: {after} against {before}. The model without them is in {}",
+                    teacher.display()
+                ));
+            }
+            second
+        }
+    };
+    report.advise();
+    Ok(Outcome::new(&report, text(&report, dir)))
+}
+
+/// All runs of the job in `dir`. `taught` has any teacher, and the file that it labels.
+fn sweep(flags: &Flags, dir: &Path, taught: Option<(&Path, &Path)>, hardware: &Hardware) -> Result<Report> {
     let overwrite = flags.overwrite_output_dir;
     let earlier = if overwrite { None } else { Journal::find(dir)? };
-    let data = Data::read(&flags.task, earlier.as_ref())?;
-    data.summarize("task");
     let pinned = earlier.as_ref().map_or_else(Commits::new, |journal| journal.hub_commits.clone());
+    let data = match taught {
+        Some((teacher, unlabelled)) => {
+            // The teacher may take long, so a mistyped model must show first.
+            flags.model.open(&pinned)?;
+            let teacher = Teacher::open(teacher, &pinned, flags.teacher.is_none(), hardware)?;
+            Data::read_and_label(&flags.task, earlier.as_ref(), &teacher, unlabelled)?
+        }
+        None => Data::read(&flags.task, earlier.as_ref())?,
+    };
+    data.summarize("task");
     let mut checkpoint = flags.model.open(&pinned)?;
     if let Some(earlier) = &earlier {
         flags.model.use_recorded_tokenizer(&mut checkpoint, &earlier.manifest.inputs)?;
@@ -50,9 +94,7 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
         exports_model: true,
         if_all_diverge: "give a lower --learning-rate, with --overwrite-output-dir",
     };
-    let report = Sweep::new(start, &data, &flags.task)?.run(&destination, hardware)?;
-    report.advise();
-    Ok(Outcome::new(&report, text(&report, dir)))
+    Sweep::new(start, &data, &flags.task)?.run(&destination, hardware)
 }
 
 /// The conclusion comes last, where a terminal leaves it in view.
@@ -82,6 +124,9 @@ fn text(report: &Report, dir: &Path) -> String {
             report.metric.show(summary.linear_baseline),
             report.metric.show(summary.baseline),
         );
+    }
+    if let Some(score) = report.teacher {
+        text += &format!("the teacher has {} on the validation file\n", report.metric.show(score));
     }
     text
 }

@@ -86,6 +86,10 @@ impl LabelledTask for Classification {
         self.classes.training_labels(train)
     }
 
+    fn classes(&self) -> Option<&Classes> {
+        Some(&self.classes)
+    }
+
     fn metric(&self) -> Metric {
         Metric::ACCURACY
     }

@@ -24,7 +24,7 @@ pub(super) fn text(report: &Report, data: &Data, start: &Checkpoint) -> String {
     format!(
         "---\nlibrary_name: transformers\npipeline_tag: {pipeline}\n{base_model}tags:\n- {model_type}\n---\n\n\
          # A model for {task}\n\n\
-         A stock `{class}`, finetuned with bertsmith on {train} rows at a learning rate of {rate:e}.\n\n\
+         A stock `{class}`, finetuned with bertsmith on {train} rows at a learning rate of {rate:e}.\n\n{taught}\
          ## Scores ({metric})\n\n\
          | File | This model | Mean of {seeds} seed(s) | Linear baseline | Guessing |\n|---|---|---|---|---|\n{rows}\n\
          This model was chosen by its score on the {validation} validation rows, so that figure is a little too \
@@ -40,6 +40,7 @@ pub(super) fn text(report: &Report, data: &Data, start: &Checkpoint) -> String {
         } else {
             "ForSequenceClassification"
         }),
+        taught = data.taught.as_ref().map_or("", |taught| &taught.credit),
         train = count(data.train.records.len()),
         rate = report.exported.trial.learning_rate,
         metric = report.metric.name,

@@ -1,11 +1,13 @@
 //! A task's files, read and checked.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use bert_infer::commits_of;
 use corpus_reader::rows::Content;
 use toolkit::console::{self, count};
-use toolkit::{Error, Result};
+use toolkit::{Commits, Error, Result};
 
 use super::flags::TaskFlags;
 use super::journal::Journal;
@@ -24,6 +26,9 @@ pub struct Data {
     pub(super) is_held_out: bool,
     /// False under `--no-balancing`.
     pub(super) balances: bool,
+    pub(super) taught: Option<Taught>,
+    /// If the teacher comes from the Hub.
+    pub(super) teachers_commits: Commits,
     linear_baseline: OnceLock<linear::Baseline>,
 }
 
@@ -44,6 +49,39 @@ impl Data {
 
     /// A `stored` job's files are read as they were when it started.
     pub fn read(flags: &TaskFlags, stored: Option<&Journal>) -> Result<Self> {
+        Self::read_or_take(flags, stored, None)
+    }
+
+    /// The same, with the rows of the `unlabelled` file as `teacher` labels them. There need be no training file.
+    pub fn read_and_label(
+        flags: &TaskFlags,
+        stored: Option<&Journal>,
+        teacher: &Teacher,
+        unlabelled: &Path,
+    ) -> Result<Self> {
+        let read = |form, like| RecordFile::read_unlabelled(unlabelled, form, (like, &flags.text_column[..]), &flags.reading);
+        let (mut data, more) = if flags.train_file.is_some() {
+            let data = Self::read(flags, stored)?;
+            let more = read(data.train.form, Some(&data.train))?;
+            (data, Some(more))
+        } else {
+            let mut file = read(teacher.form(), None)?;
+            teacher.label(&mut file)?;
+            (Self::read_or_take(flags, stored, Some((file, teacher.task())))?, None)
+        };
+        teacher.teach(&mut data, more)?;
+        data.teachers_commits = commits_of([&teacher.checkpoint().repository]);
+        Ok(data)
+    }
+
+    /// Rows that a teacher has `labelled` for a task take the place of the training file.
+    fn read_or_take(
+        flags: &TaskFlags,
+        stored: Option<&Journal>,
+        labelled: Option<(RecordFile, TaskType)>,
+    ) -> Result<Self> {
+        let (labelled, task_type) = labelled.unzip();
+        let task_type = task_type.or(flags.task);
         let settings = stored.map(|stored| &stored.manifest.settings);
         let is_literal =
             flags.labels.literal_labels || settings.is_some_and(|stored| stored.literal_labels);
@@ -52,7 +90,7 @@ impl Data {
         let mut wanted = Wanted {
             texts: &flags.text_column,
             label: flags.label_column.as_deref(),
-            content: match flags.task.map(|task| task.label_shape) {
+            content: match task_type.map(|task| task.label_shape) {
                 None => Content::Unknown,
                 Some(LabelShape::PerWord) => Content::Words,
                 Some(LabelShape::One | LabelShape::List) => Content::Texts,
@@ -64,8 +102,10 @@ impl Data {
             is_literal,
             takes_rarer_pairs: !stored.is_some_and(Journal::read_one_unnamed_text),
         };
-        let mut train = RecordFile::read(&flags.train_file, &wanted, &flags.reading)?;
-        let meaning = Meaning::of(&mut train, flags.task, &flags.labels)?;
+        let has_own_labels = labelled.is_none();
+        let given = flags.train_file.as_ref().map(|path| RecordFile::read(path, &wanted, &flags.reading));
+        let mut train = labelled.map(Ok).or(given).expect("the flags ask for one of the two")?;
+        let meaning = Meaning::of(&mut train, task_type, &flags.labels)?;
         let taken = flags
             .validation_file
             .is_none()
@@ -74,7 +114,7 @@ impl Data {
         let task = (meaning.task.open)(&train, balances)?;
 
         wanted.content = if train.has_words() { Content::Words } else { Content::Texts };
-        wanted.like = Some(&train);
+        wanted.like = Some(&train).filter(|_| has_own_labels);
         let check = |mut file: RecordFile| -> Result<HeldOutFile> {
             let unseen_labels = task.check_held_out(&mut file)?;
             Ok(HeldOutFile { also_in_training: count_repeats(&file, &train), unseen_labels, file })
@@ -104,6 +144,8 @@ impl Data {
             test,
             is_held_out,
             balances,
+            taught: None,
+            teachers_commits: Commits::new(),
             linear_baseline: OnceLock::new(),
         })
     }
@@ -131,7 +173,9 @@ impl Data {
             count(self.train.records.len()),
             count(self.validation.file.records.len()),
         ));
-        if self.is_held_out {
+        if self.taught.as_ref().is_some_and(|taught| taught.score.is_none()) {
+            console::warn("without a --validation-file, the scores only say how well the model agrees with its teacher");
+        } else if self.is_held_out {
             console::note(
                 "       those are held out of the training file, with the labels in the same \
                  shares; --validation-file gives others",

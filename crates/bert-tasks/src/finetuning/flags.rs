@@ -15,8 +15,8 @@ use crate::labelled::meaning::LabelFlags;
 #[derive(Args)]
 pub struct TaskFlags {
     /// The labelled rows to train on
-    #[arg(long, value_name = "FILE")]
-    pub(crate) train_file: PathBuf,
+    #[arg(long, value_name = "FILE", required = true)]
+    pub(crate) train_file: Option<PathBuf>,
 
     /// The rows that choose the learning rate and the run to export [default: a part of the training
     /// file]

@@ -2,12 +2,13 @@
 
 use std::time::Instant;
 
-use bert_train::{EvalMetric, Label};
+use bert_train::Label;
 use linear_baseline::{Features, Loss};
 use toolkit::console::{self, count};
 
 use super::data::Data;
 use super::selection::Selection;
+use crate::labelled::classes::Classes;
 use crate::labelled::scores::Metric;
 use crate::labelled::{Answer, LabelledTask, Record, RecordFile};
 
@@ -30,10 +31,8 @@ impl Baseline {
         let sample = sample_of(&data.train);
         let train = sample.as_ref().unwrap_or(&data.train);
         let test = data.test.as_ref().map(|test| &test.file);
-        let records = [train, validation].into_iter().chain(test).flat_map(|file| &file.records);
-        let records = Vec::from_iter(records.map(|record| &record.texts[..]));
-        let features = if train.has_words() { Features::of_words } else { Features::of_texts };
-        let candidates = candidates(&features(&records, train.records.len()), train, task);
+        let held_out = Vec::from_iter([validation].into_iter().chain(test));
+        let candidates = candidates(&features(train, &held_out), train, task);
 
         let (for_validation, for_test): (Vec<_>, Vec<_>) =
             candidates.iter().map(|answers| answers.split_at(validation.targets())).unzip();
@@ -64,29 +63,46 @@ fn sample_of(train: &RecordFile) -> Option<RecordFile> {
         .then(|| train.with_records(train.records.iter().filter(is_sampled).cloned().collect()))
 }
 
+fn features(train: &RecordFile, others: &[&RecordFile]) -> Features {
+    let records = [train].into_iter().chain(others.iter().copied()).flat_map(|file| &file.records);
+    let records = Vec::from_iter(records.map(|record| &record.texts[..]));
+    let features = if train.has_words() { Features::of_words } else { Features::of_texts };
+    features(&records, train.records.len())
+}
+
+/// The outputs for each target of the `others`, after training on `train`.
+pub(super) fn outputs(train: &RecordFile, task: &dyn LabelledTask, others: &[&RecordFile]) -> Vec<Vec<f32>> {
+    let sample = sample_of(train);
+    let train = sample.as_ref().unwrap_or(train);
+    margins(&features(train, others), &task.training_labels(train), task)
+}
+
+fn margins(features: &Features, labels: &[Label], task: &dyn LabelledTask) -> Vec<Vec<f32>> {
+    let sign = |is_positive: bool| if is_positive { 1.0 } else { -1.0 };
+    let Some(Classes(classes)) = task.classes() else {
+        return features.predict(1, Loss::Squared, |row, _| labels[row].values()[0]);
+    };
+    features.predict(classes.len(), Loss::SquaredHinge, |row, output| match &labels[row] {
+        Label::Class(class) => sign(*class as usize == output),
+        Label::Values(values) => sign(values[output] > 0.0),
+    })
+}
+
 /// The answers for all held-out rows, in each of the versions that the validation file chooses among.
 fn candidates(
     features: &Features,
     train: &RecordFile,
     task: &dyn LabelledTask,
 ) -> Vec<Vec<Answer>> {
-    let (labels, objective) = (task.training_labels(train), task.objective());
-    let outputs = objective.head().classifier.as_ref().map_or(0, |classifier| classifier.outputs);
+    let labels = task.training_labels(train);
+    let outputs = task.classes().map_or(1, |classes| classes.0.len());
     let has_spans = train.has_words() && task.metric() != Metric::ACCURACY;
     if !task.needs_all_outputs() && !has_spans {
         let classes =
             features.predict_classes(&Vec::from_iter(labels.iter().map(Label::class)), outputs);
         return vec![classes.into_iter().map(Answer::Class).collect()];
     }
-    let is_regression = matches!(objective.metric(), EvalMetric::Correlation);
-    let sign = |is_positive: bool| if is_positive { 1.0 } else { -1.0 };
-    let target = |row: usize, output: usize| match &labels[row] {
-        Label::Class(class) => sign(*class as usize == output),
-        Label::Values(values) if is_regression => values[output],
-        Label::Values(values) => sign(values[output] > 0.0),
-    };
-    let loss = if is_regression { Loss::Squared } else { Loss::SquaredHinge };
-    let rows = features.predict(outputs, loss, target);
+    let rows = margins(features, &labels, task);
     if !has_spans {
         return vec![rows.into_iter().map(Answer::Outputs).collect()];
     }

@@ -13,6 +13,7 @@ mod linear;
 mod report;
 mod selection;
 mod start;
+mod teacher;
 mod trial;
 
 use std::path::Path;
@@ -30,6 +31,7 @@ pub use self::flags::TaskFlags;
 use self::journal::Folder;
 pub use self::journal::{Best, Columns, Journal, Run};
 pub use self::report::{IF_LINEAR_WINS, Report};
+pub use self::teacher::Teacher;
 pub use self::start::{Hashed, Start};
 use self::trial::{Shared, Trial};
 
@@ -76,8 +78,9 @@ impl<'a> Sweep<'a> {
             config,
             default_length(&data.train, start.checkpoint)?,
         );
-        let journal =
-            Journal::new(settings, inputs.collect(), commits_of([repository]), Columns::of(data));
+        let mut commits = commits_of([repository]);
+        commits.extend(data.teachers_commits.clone());
+        let journal = Journal::new(settings, inputs.collect(), commits, Columns::of(data));
         Ok(Self { start, data, flags, journal })
     }
 
@@ -92,7 +95,7 @@ impl<'a> Sweep<'a> {
         let Self { start, data, flags, mut journal } = self;
         journal.precision = Some(Precision::of(&*hardware.backend(Purpose::NewRun)));
         let files =
-            [&flags.train_file].into_iter().chain(&flags.validation_file).chain(&flags.test_file);
+            flags.train_file.iter().chain(&flags.validation_file).chain(&flags.test_file);
         let inputs = files.map(AsRef::as_ref).chain([start.checkpoint.repository.name()]);
         let mut folder = Folder::claim(destination.dir, inputs)?;
         let stored = if destination.overwrite { None } else { Journal::find(destination.dir)? };

@@ -21,6 +21,9 @@ pub struct Report {
     /// On the validation file.
     #[serde(flatten)]
     pub validation: Summary,
+    /// The teacher's score on the validation file, if there are both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub teacher: Option<f64>,
     /// The rate with the best mean on the validation file.
     pub learning_rate: f64,
     /// On the test file, if there is one.
@@ -84,6 +87,7 @@ impl Report {
                 &data.validation.file,
                 linear.validation,
             ),
+            teacher: data.taught.as_ref().and_then(|taught| taught.score),
             learning_rate,
             test: test.map(|((scores, test), linear)| {
                 summary(scores, |run| run.test_score, &test.file, linear)

@@ -8,6 +8,7 @@ pub mod meaning;
 mod read;
 pub mod scores;
 mod task;
+mod unlabelled;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

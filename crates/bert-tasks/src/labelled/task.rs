@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use toolkit::Result;
 
 use super::RecordFile;
+use super::classes::Classes;
 use super::scores::{Metric, Scores};
 
 /// A task's entry in [`TASKS`](crate::TASKS).
@@ -51,6 +52,9 @@ pub trait LabelledTask: Send + Sync {
 
     /// The label of each target of the training file, in order.
     fn training_labels(&self, train: &RecordFile) -> Vec<Label>;
+
+    /// The names of its head's outputs, unless that gives a value.
+    fn classes(&self) -> Option<&Classes>;
 
     /// The metric by which runs are compared.
     fn metric(&self) -> Metric;

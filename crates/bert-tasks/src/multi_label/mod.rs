@@ -89,6 +89,10 @@ impl LabelledTask for MultiLabel {
         train.records.iter().map(label).collect()
     }
 
+    fn classes(&self) -> Option<&Classes> {
+        Some(&self.classes)
+    }
+
     fn metric(&self) -> Metric {
         Metric { key: "micro_f1", name: "micro F1", is_share: true }
     }

@@ -9,6 +9,7 @@ use bert_train::{Label, Objective, pearson};
 use corpus_reader::{may_group_thousands, number};
 use toolkit::{Error, Result, console};
 
+use crate::labelled::classes::Classes;
 use crate::labelled::scores::{Metric, Scores, deviation, mean};
 use crate::labelled::{
     Answered, KeptHead, LabelShape, LabelledTask, RecordFile, TaskType, TrainingRow,
@@ -77,6 +78,10 @@ impl LabelledTask for Regression {
     fn training_labels(&self, train: &RecordFile) -> Vec<Label> {
         let Scale { mean, deviation } = self.scale.unwrap_or(Scale { mean: 0.0, deviation: 1.0 });
         train.labels().map(|(label, _)| Label::value((value(label) - mean) / deviation)).collect()
+    }
+
+    fn classes(&self) -> Option<&Classes> {
+        None
     }
 
     fn metric(&self) -> Metric {

@@ -85,6 +85,10 @@ impl LabelledTask for Tagging {
         self.tags.training_labels(train)
     }
 
+    fn classes(&self) -> Option<&Classes> {
+        Some(&self.tags)
+    }
+
     fn metric(&self) -> Metric {
         if self.scheme.is_some() {
             Metric { key: "f1", name: "span F1", is_share: true }

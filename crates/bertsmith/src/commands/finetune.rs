@@ -21,7 +21,7 @@ pub(crate) fn output_dir(chain: &Chain) -> PathBuf {
 
 /// Fails if `finetune` has no labelled file, before anything is remembered.
 pub(crate) fn check_inputs(chain: &Chain) -> Result<()> {
-    if chain.value(Table::Finetune, "train-file").is_some() {
+    if ["train-file", "teacher"].iter().any(|key| chain.value(Table::Finetune, key).is_some()) {
         return Ok(());
     }
     Err(Error::new("finetune needs a file of labelled rows")
