@@ -1,8 +1,9 @@
-"""What new models can do: bits per byte, grammar and three tasks, beside random weights."""
+"""What new models can do: bits per byte, grammar and four tasks, beside random weights."""
 
 import lzma
 import os
 import random
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -15,6 +16,8 @@ from bench.harness import table
 
 # No default is chosen by this task, so trials do not show it.
 HELD_OUT_TASK = "entities"
+# With all of its rows, Banking77 cannot tell ModernBERTs apart.
+FEW_SHOT_TASK = "ten-shot intents"
 
 FAMILIES = ["BERT", "ModernBERT"]
 # The upper two of `finetune`'s three rates, since these runs are short.
@@ -28,8 +31,16 @@ def sample(items: list[str], size: int) -> list[str]:
     return random.Random(0).sample(items, size)
 
 
+def ten_of_each(lines: list[str]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for line in lines:
+        seen[label := line.rsplit("\t", 1)[1]] += 1
+        if seen[label] <= 10:
+            yield line
+
+
 def write_tasks(folder: Path, rates: list[float] | None, with_held_out: bool) -> list[str]:
-    """Writes three tasks with few labelled rows, as most users have. Returns their names."""
+    """Writes four tasks with few labelled rows, as most users have. Returns their names."""
     shared_keys = f"learning-rate = {rates}\n" if rates else ""
 
     def read(name: str) -> str:
@@ -50,6 +61,11 @@ def write_tasks(folder: Path, rates: list[float] | None, with_held_out: bool) ->
             "train.tsv": "".join([header, *sample(intents, 5000)]),
             "validation.tsv": read("banking77/validation.tsv"),
             "task.toml": shared_keys + "num-train-epochs = 4\n",
+        },
+        FEW_SHOT_TASK: {
+            "train.tsv": "".join([header, *ten_of_each(sample(intents, len(intents)))]),
+            "validation.tsv": read("banking77/validation.tsv"),
+            "task.toml": shared_keys + "num-train-epochs = 16\n",
         },
         HELD_OUT_TASK: {
             "train.conll": read("wnut17/train.conll"),

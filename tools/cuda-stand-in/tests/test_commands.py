@@ -9,7 +9,7 @@ import torch
 from bench.commands import logged, write_shards
 from bench.harness import GOOGLE_TINY as PRETRAINED
 from conftest import SMALL, TINY, command, losses_and_norms, report, set_loss_scale, trainer_state
-from reference import save_with_noise
+from reference import random_model, save_with_noise
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
 # Relative. A gradient's norm is a sum of squares, and the least steady of the figures.
@@ -72,6 +72,18 @@ def test_a_sampled_softmax(shards, tmp_path, precision):
     expected = pytest.approx(expected, rel=TOLERANCES[precision])
     assert train(tmp_path / "cuda", "cuda", precision, softmax_samples=30, **flags) == expected
     assert train(tmp_path / "whole", "cpu", **flags) != expected
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_teacher(shards, vocab, tmp_path, precision):
+    random_model(vocab, tmp_path / "teacher")
+    flags = SMALL | {"train_data": shards, "teacher": tmp_path / "teacher", "max_steps": 3}
+    on_cpu, on_cuda = (
+        train(tmp_path / device, device, own, learning_rate=1e-3, softmax_samples=0, **flags)
+        + logged(tmp_path / device, "train_1_teacher_loss")
+        for device, own in [("cpu", "f32"), ("cuda", precision)]
+    )
+    assert on_cuda == pytest.approx(on_cpu, rel=TOLERANCES[precision])
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

@@ -11,6 +11,7 @@ use toolkit::{Commits, Error, Result};
 
 use super::flags::TaskFlags;
 use super::journal::Journal;
+use super::teacher::{Taught, Teacher};
 use super::{hold_out, linear};
 use crate::labelled::columns::Wanted;
 use crate::labelled::meaning::Meaning;

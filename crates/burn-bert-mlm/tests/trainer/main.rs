@@ -21,6 +21,7 @@ mod replacing;
 mod safety;
 mod spreadsheets;
 mod steering;
+mod teachers;
 mod tokenizers;
 mod training;
 mod using;

@@ -1,0 +1,146 @@
+//! Learning from a teacher: its states in `train`, and its labels in `finetune`.
+
+use testkit::faults::{Fault, NO_SPACE};
+use testkit::tasks::finetune;
+use testkit::tokenizers::byte_level;
+use testkit::{Sandbox, assert_close, corpus};
+
+const TRAIN: &str = "burn-bert-mlm train --device cpu --per-device-train-batch-size 8 --logging-steps 1";
+const STUDENT: &str = "--teacher teacher --hidden-size 16 --train-data shards";
+const LOSS: &str = "train_1_teacher_loss";
+
+/// With `shards` of some 100 rows, and a `teacher` of three layers that has been trained on them.
+fn with_teacher() -> Sandbox {
+    let sandbox = Sandbox::with_shards(100, "--max-seq-length 24");
+    let shape = "--hidden-size 32 --num-hidden-layers 3 --max-steps 60";
+    sandbox.run(&format!("{TRAIN} --train-data shards {shape} --output-dir teacher")).ok();
+    sandbox
+}
+
+#[track_caller]
+fn assert_learns(sandbox: &Sandbox, dir: &str) {
+    let losses = sandbox.column(dir, LOSS);
+    assert!(losses[losses.len() - 1] < 0.7 * losses[0], "{losses:?}");
+}
+
+fn weights(sandbox: &Sandbox, dir: &str) -> Vec<u8> {
+    sandbox.files(dir).remove("model.safetensors").unwrap()
+}
+
+#[test]
+fn a_student_of_either_family_learns_and_is_exported_without_its_projection() {
+    let sandbox = with_teacher();
+    sandbox.write("teacher/README.md", "---\nlanguage: en\nlicense: \"cc-by-4.0\"\n---\n");
+    for family in ["bert", "modernbert"] {
+        let flags = format!("--model-type {family} --output-dir {family} --max-steps 150");
+        sandbox.run(&format!("{TRAIN} {STUDENT} {flags}")).exits(0, &["teacher's layer 3"]);
+        assert_learns(&sandbox, family);
+        let names = Vec::from_iter(sandbox.files(family).into_keys());
+        assert!(names.iter().all(|name| !name.contains("heads") && !name.contains("teacher")));
+        assert!(sandbox.read(&format!("{family}/README.md")).contains("licence is `cc-by-4.0`"));
+        sandbox.run(&format!("burn-bert-mlm fill-mask --model-name-or-path {family} [MASK]")).ok();
+    }
+}
+
+#[test]
+fn a_run_is_the_same_when_it_is_resumed_and_when_the_disk_cannot_keep_the_states() {
+    let sandbox = with_teacher();
+    let line = |dir: &str, steps| {
+        format!("{TRAIN} {STUDENT} --lr-scheduler-type constant --output-dir {dir} --max-steps {steps}")
+    };
+    sandbox.run(&line("whole", 50)).exits(0, &["kept in up to"]);
+    assert!(!sandbox.run(&line("resumed", 5)).ok().stderr.contains("kept in"));
+    sandbox.run(&line("resumed", 50)).ok();
+    let fault = Fault { operation: "write", path: ".teacher-states", errno: NO_SPACE, ..Fault::default() };
+    sandbox.faulty(fault, &line("full", 50)).unwrap().exits(0, &["cannot be kept"]);
+    for dir in ["resumed", "full"] {
+        assert!(weights(&sandbox, dir) == weights(&sandbox, "whole"), "{dir}");
+    }
+    let without = format!("{TRAIN} --train-data shards --output-dir whole --max-steps 60");
+    sandbox.run(&without).fails(&["teacher"]);
+    sandbox.run(&format!("{} --teacher-layer 2", line("whole", 60))).fails(&["teacher-layer was 3"]);
+}
+
+#[test]
+fn ranks_follow_one_rank() {
+    let sandbox = with_teacher();
+    let [alone, together] = [(1, 8), (2, 4)].map(|(ranks, rows)| {
+        let flags = format!("--ranks {ranks} --per-device-train-batch-size {rows} --output-dir {ranks}");
+        let line = format!("burn-bert-mlm train {STUDENT} {flags} --max-steps 30 --logging-steps 1");
+        sandbox.run(&format!("{line} --device cpu --precision f32")).ok();
+        sandbox.column(&ranks.to_string(), LOSS)
+    });
+    assert_close(&together, &alone, 1e-4);
+}
+
+#[test]
+fn a_student_may_have_a_trimmed_vocabulary_or_one_of_another_kind_and_the_teachers_layers() {
+    let sandbox = with_teacher();
+    sandbox.write("few.txt", corpus(30));
+    sandbox.run("vocab-train few.txt --trim teacher --output-dir trimmed").ok();
+    sandbox.write("bytes/tokenizer.json", byte_level().to_string());
+    for vocabulary in ["trimmed", "bytes"] {
+        let flags = format!("--tokenizer {vocabulary} --output-dir shards --max-seq-length 24");
+        sandbox.run(&format!("shard-writer few.txt {flags}")).ok();
+        for (name, start) in [("new", "--hidden-size 16"), ("kept", "--keep-layers 1")] {
+            let dir = format!("{vocabulary}-{name}");
+            let flags = format!("{start} --output-dir {dir} --max-steps 200");
+            sandbox.run(&format!("{TRAIN} --train-data shards --teacher teacher {flags}")).ok();
+            assert_learns(&sandbox, &dir);
+        }
+        let config = sandbox.json(&format!("{vocabulary}-kept/config.json"));
+        assert_eq!([&config["num_hidden_layers"], &config["hidden_size"]], [1, 32]);
+    }
+    let line = format!("{TRAIN} --train-data shards --output-dir out");
+    sandbox.run(&format!("{line} --teacher teacher --keep-layers 4")).fails(&["has 3 layers"]);
+    sandbox.run(&format!("{line} --teacher teacher --teacher-layer 4")).fails(&["has 3 layers"]);
+    sandbox.run(&format!("{line} --keep-layers 1")).fails(&["needs --teacher"]);
+}
+
+#[test]
+fn a_teacher_that_cannot_read_the_text_is_reported_before_training() {
+    let sandbox = with_teacher();
+    sandbox.write("other.txt", "сова живёт в старом сарае у реки\n".repeat(40));
+    sandbox.run("vocab-train other.txt --output-dir other --vocab-size 60").ok();
+    sandbox.run("shard-writer other.txt --tokenizer other --output-dir shards --max-seq-length 24").ok();
+    let line = format!("{TRAIN} {STUDENT} --output-dir out --max-steps 1");
+    let stderr = sandbox.run(&line).ok().stderr;
+    assert!(stderr.find("cannot read them").unwrap() < stderr.find("step 1").unwrap(), "{stderr}");
+}
+
+#[test]
+fn a_classifier_or_a_tagger_teaches_its_labels_without_a_training_file() {
+    for (task, extension) in [("animals", "csv"), ("entities", "conll")] {
+        let sandbox = Sandbox::with_tasks();
+        let of_teacher = sandbox.run(&format!("{} --seeds 1 --learning-rate 3e-3 --output-dir teacher --json", finetune(task))).ok().json();
+        let line = format!(
+            "burn-bert-mlm finetune --model-name-or-path encoder --teacher teacher --unlabelled-file \
+             text.txt --seeds 1 --learning-rate 3e-3 --output-dir out --json"
+        );
+        let held_out = format!("--validation-file tasks/{task}/dev.{extension}");
+        let report = sandbox.run(&format!("{line} {held_out}")).ok().json();
+        let score = |report: &serde_json::Value, key: &str| report[key].as_f64().unwrap();
+        assert_close(&[score(&report, "teacher")], &[score(&of_teacher, "score")], 0.05);
+        assert!(score(&report, "score") > 0.9 * score(&report, "teacher"), "{report}");
+        let labels = |dir: &str| sandbox.json(&format!("{dir}/config.json"))["id2label"].clone();
+        assert_eq!(labels("out"), labels("teacher"));
+        sandbox.run(&format!("{line} {held_out}")).exits(0, &["up to date"]);
+        sandbox.run(&format!("{line} --overwrite-output-dir")).exits(0, &["agrees with its teacher"]);
+    }
+}
+
+#[test]
+fn without_a_teacher_a_first_model_and_the_linear_baseline_label_the_texts() {
+    let sandbox = Sandbox::with_tasks();
+    let all = sandbox.read("tasks/animals/train.csv");
+    sandbox.write("tasks/animals/train.csv", Vec::from_iter(all.lines().take(41)).join("\n"));
+    let line = format!("{} --seeds 1 --learning-rate 3e-3 --unlabelled-file text.txt --output-dir out --json", finetune("animals"));
+    let report = sandbox.run(&line).exits(0, &["of the vote"]).json();
+    let first = sandbox.json("out/teacher/finetune.json");
+    assert_eq!(first["counts"]["train"]["rows"], 40);
+    assert!(report["counts"]["train"]["rows"].as_u64().unwrap() > 80, "{report}");
+    assert!(report["teacher"].as_f64() >= report["linear_baseline"].as_f64(), "{report}");
+    let other = format!("{} --unlabelled-file text.txt --output-dir other", finetune("entities"));
+    sandbox.run(&format!("{other} --teacher out")).fails(&["and the task is tagging"]);
+    sandbox.run(&format!("{other} --teacher encoder")).fails(&["is no classifier"]);
+}
