@@ -89,7 +89,7 @@ class Classifier:
 
     def predict(self, precision: str, path: Path) -> Measured:
         flags = {"model_name_or_path": self.folder, "precision": precision, "device": "cpu"}
-        # A virtual machine is slow to hand out memory that has long been free. The peers warm up too.
+        # A virtual machine is slow to hand out memory that was long free. The peers warm up too.
         ours("burn-bert-mlm predict", "A text.", **flags)
         return ours("burn-bert-mlm predict", input=path, **flags)
 
@@ -144,7 +144,9 @@ def texts(work: Path, words: int) -> dict[str, Path]:
     return {kind: write(work / f"{kind}.jsonl", rows(draw)) for kind, draw in kinds.items()}
 
 
-def speed_rows(classifier: Classifier, precision: str, rate: float, work: Path) -> Iterator[list[str]]:
+def speed_rows(
+    classifier: Classifier, precision: str, rate: float, work: Path
+) -> Iterator[list[str]]:
     files = texts(work, classifier.words)
     job = (precision, classifier.folder, list(files.values()))
     contenders = {kind: partial(classifier.predict, precision, files[kind]) for kind in files}

@@ -44,7 +44,10 @@ def scores(model: Path | str, tasks: Path, names: list[str]) -> list[str]:
 def teachers(work: Path) -> None:
     """`BERTSMITH_TRIALS` gives other runs, as for `quality`, and leaves out the held-out task."""
     own = prepare_english(work)
-    sides = (full_rows(work / f"split/{side}.txt", MINILM, work / f"minilm-{side}") for side in Shards._fields)
+    sides = (
+        full_rows(work / f"split/{side}.txt", MINILM, work / f"minilm-{side}")
+        for side in Shards._fields
+    )
     shards = {False: own, True: Shards(*sides)}
     write_tasks(work / "tasks", None, with_held_out=True)
     trials = os.environ.get("BERTSMITH_TRIALS")

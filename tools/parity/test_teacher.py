@@ -27,7 +27,9 @@ def test_losses_and_gradients(vocab, tmp_path, family):
 
     student = load_exactly(AutoModelForMaskedLM, tmp_path / "ours").eval()
     projection = load_file(tmp_path / "ours/checkpoint-1/heads.safetensors")
-    weight, bias = (projection[f"teacher_projection.{n}"].requires_grad_() for n in ("weight", "bias"))
+    weight, bias = (
+        projection[f"teacher_projection.{n}"].requires_grad_() for n in ("weight", "bias")
+    )
     inputs = batch(read_shards(shards), slice(None))
     assert len(inputs["labels"]) == ROWS
     mask = inputs["attention_mask"]

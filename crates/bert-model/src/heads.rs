@@ -47,7 +47,15 @@ impl Classifier {
     /// The head of Transformers' class `export`.
     pub fn stock(unit: Unit, outputs: usize, export: Export) -> Self {
         let export = Some(export);
-        Self { unit, outputs, module: None, has_dropout: true, is_bare: false, random_stream: None, export }
+        Self {
+            unit,
+            outputs,
+            module: None,
+            has_dropout: true,
+            is_bare: false,
+            random_stream: None,
+            export,
+        }
     }
 }
 

@@ -120,7 +120,9 @@ impl Costs<'_> {
             let spared = if self.evaluations(steps, seconds) > 0 { 2 } else { 1 };
             kept = kept.min((limit as u64).max(spared) + 1);
         }
-        kept * self.timings.checkpoint_bytes + self.timings.export_bytes + self.cache.map_or(0, |(_, bytes)| bytes)
+        kept * self.timings.checkpoint_bytes
+            + self.timings.export_bytes
+            + self.cache.map_or(0, |(_, bytes)| bytes)
     }
 }
 
@@ -132,7 +134,10 @@ impl Estimate {
             timetable: Timetable::new(job, task),
             evaluates_before_training: task.evaluates_before_training(),
             timings,
-            cache: task.examples().cached_bytes().map(|bytes| (task.examples().epoch_steps(), bytes)),
+            cache: task
+                .examples()
+                .cached_bytes()
+                .map(|bytes| (task.examples().epoch_steps(), bytes)),
         };
         let steps = costs.steps();
         let seconds = costs.seconds(steps);

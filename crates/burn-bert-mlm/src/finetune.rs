@@ -47,14 +47,17 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
     let dir = &flags.output_dir;
     let report = match (&flags.unlabelled_file, &flags.teacher) {
         (None, _) => sweep(flags, dir, None, hardware)?,
-        (Some(unlabelled), Some(teacher)) => sweep(flags, dir, Some((teacher, unlabelled)), hardware)?,
+        (Some(unlabelled), Some(teacher)) => {
+            sweep(flags, dir, Some((teacher, unlabelled)), hardware)?
+        }
         (Some(unlabelled), None) => {
             std::fs::metadata(unlabelled).at(unlabelled)?;
             let teacher = &dir.join(OWN_TEACHER);
             let first = sweep(flags, teacher, None, hardware)?;
             let second = sweep(flags, dir, Some((teacher, unlabelled)), hardware)?;
             if second.validation.mean < first.validation.mean {
-                let [before, after] = [&first, &second].map(|report| report.show(report.validation));
+                let [before, after] =
+                    [&first, &second].map(|report| report.show(report.validation));
                 console::warn(format_args!(
                     "the unlabelled texts have not helped: {after} against {before}. The model without them is in {}",
                     teacher.display()
@@ -68,7 +71,12 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
 }
 
 /// All runs of the job in `dir`. `taught` has any teacher, and the file that it labels.
-fn sweep(flags: &Flags, dir: &Path, taught: Option<(&Path, &Path)>, hardware: &Hardware) -> Result<Report> {
+fn sweep(
+    flags: &Flags,
+    dir: &Path,
+    taught: Option<(&Path, &Path)>,
+    hardware: &Hardware,
+) -> Result<Report> {
     let overwrite = flags.overwrite_output_dir;
     let earlier = if overwrite { None } else { Journal::find(dir)? };
     let pinned = earlier.as_ref().map_or_else(Commits::new, |journal| journal.hub_commits.clone());

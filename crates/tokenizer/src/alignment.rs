@@ -65,7 +65,8 @@ impl Aligner {
                 aligned.ids.push(to.special.unk);
             }
             let pieces = &aligned.ids[start..];
-            let places = overlaps(&ends(from, word), &ends(to, pieces));
+            let (own_ends, their_ends) = (ends(from, word), ends(to, pieces));
+            let places = overlaps(&own_ends, &their_ends);
             aligned.places.extend(places.map(|place| start + place.start..start + place.end));
             if !is_special(&word[0]) && text.chars().any(char::is_alphabetic) {
                 aligned.words += 1;
@@ -104,7 +105,10 @@ fn ends(tokenizer: &Tokenizer, word: &[u32]) -> Vec<usize> {
 
 /// For each of the `first` pieces, the `second` ones that cover the same share of the word. The two may count its
 /// characters differently, as when one strips accents.
-fn overlaps<'a>(first: &'a [usize], second: &'a [usize]) -> impl Iterator<Item = Range<usize>> + 'a {
+fn overlaps<'a>(
+    first: &'a [usize],
+    second: &'a [usize],
+) -> impl Iterator<Item = Range<usize>> + 'a {
     let (first_length, second_length) = (first[first.len() - 1], second[second.len() - 1]);
     [&0].into_iter().chain(first).zip(first).map(move |(start, end)| {
         second.partition_point(|own| own * first_length <= start * second_length)
@@ -120,7 +124,8 @@ fn pieces_meet_those_that_share_their_characters() {
         let rules = crate::Rules::bert(true, false);
         Arc::new(Tokenizer::new("".as_ref(), tokens, rules, &crate::Special::BERT).unwrap())
     };
-    let (student, teacher) = (tokenizer("un ##do ##ing cats , z"), tokenizer(", cat ##s undo ##i ##ng"));
+    let (student, teacher) =
+        (tokenizer("un ##do ##ing cats , z"), tokenizer(", cat ##s undo ##i ##ng"));
     let ids = student.encode_prompt(&mut student.encoder(), "undoing cats, z").unwrap().ids;
     let aligned = Aligner::new(student, teacher.clone()).align(&ids).unwrap();
     let pieces = aligned.places.iter().map(|place| {

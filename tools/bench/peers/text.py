@@ -32,7 +32,7 @@ def encode_with_nanotoken(name: str, text: str, from_file: bool) -> dict[str, fl
 
 
 def map_and_group(name: str, text: str, processes: int | None) -> dict[str, float]:
-    """The two `map` calls of `run_mlm.py`, on text that is already loaded, and loading the tokenizer."""
+    """Loading the tokenizer and the two `map` calls of `run_mlm.py`, on text in memory."""
     import datasets
     from transformers import AutoTokenizer
 

@@ -176,7 +176,11 @@ impl Hardware {
     fn of_forward_passes(&self, purpose: Purpose) -> DType {
         match self.precision {
             PrecisionChoice::Int8 => DType::I8,
-            PrecisionChoice::Auto if purpose == Purpose::Teacher && Isa::best().is_faster_in_int8() => DType::I8,
+            PrecisionChoice::Auto
+                if purpose == Purpose::Teacher && Isa::best().is_faster_in_int8() =>
+            {
+                DType::I8
+            }
             PrecisionChoice::Bf16 => DType::BF16,
             _ => DType::F32,
         }

@@ -28,7 +28,8 @@ fn orthonormalize_rows(matrix: &mut Array2<f32>) {
         let (done, mut rest) = matrix.view_mut().split_at(Axis(0), index);
         let mut row = rest.row_mut(0);
         for earlier in done.rows() {
-            row.scaled_add(-row.dot(&earlier), &earlier);
+            let shared = row.dot(&earlier);
+            row.scaled_add(-shared, &earlier);
         }
         let norm = row.dot(&row).sqrt();
         row /= norm.max(f32::MIN_POSITIVE);

@@ -103,7 +103,9 @@ impl Model {
             return None;
         }
         let pooled = |targets: &Targets| self.network.layers_of(targets.head).pooling();
-        Some(self.inputs_for(batch, targets.iter().map(|targets| (targets.tokens, pooled(targets)))))
+        Some(
+            self.inputs_for(batch, targets.iter().map(|targets| (targets.tokens, pooled(targets)))),
+        )
     }
 
     fn inputs_for<'a, 't>(

@@ -28,7 +28,12 @@ pub(crate) struct Cache {
 impl Cache {
     /// For states of `width` bytes a token. `identity` changes with all that decides them. `None` if the disk of the
     /// output folder `dir` has too little room. This writes nothing.
-    pub(crate) fn plan(dir: &Path, datasets: &[Dataset], width: usize, identity: &Digest) -> Option<Self> {
+    pub(crate) fn plan(
+        dir: &Path,
+        datasets: &[Dataset],
+        width: usize,
+        identity: &Digest,
+    ) -> Option<Self> {
         let mut bytes = 0_u64;
         let slots = Vec::from_iter(datasets.iter().map(|dataset| {
             let (start, size) = (bytes, (HASH_BYTES + width * dataset.max_seq_length()) as u64);

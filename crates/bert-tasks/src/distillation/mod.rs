@@ -65,7 +65,9 @@ impl Objective for TeachersStates {
     }
 
     fn loss(&self, output: HeadOutput, labels: &[Label], scale: f32) -> Loss {
-        Loss::by_hand(output.logits(), |outputs| squared_errors(outputs, labels, self.weight * scale))
+        Loss::by_hand(output.logits(), |outputs| {
+            squared_errors(outputs, labels, self.weight * scale)
+        })
     }
 
     fn predict(&self, output: HeadOutput, labels: &[Label]) -> Vec<Prediction> {

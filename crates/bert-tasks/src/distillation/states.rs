@@ -106,10 +106,16 @@ impl Teaching {
             pending.batch.push(&Tokens { type_ids, ..Tokens::of(ids) });
         };
         let mut theirs = Vec::new();
-        run_in_batches(model, parts, push, |batch| batch.states(model), |states| {
-            theirs.extend(states);
-            Ok(())
-        })?;
+        run_in_batches(
+            model,
+            parts,
+            push,
+            |batch| batch.states(model),
+            |states| {
+                theirs.extend(states);
+                Ok(())
+            },
+        )?;
         if self.aligner.is_same() {
             return Ok(theirs);
         }
@@ -165,16 +171,22 @@ impl Teaching {
     pub(crate) fn labels(&mut self, lessons: &[Lesson]) -> Result<Vec<Label>> {
         self.with_cache(Cache::open);
         let (cache, width) = (self.cache.as_ref(), self.width());
-        let read = |Lesson { row, place }: &Lesson| cache?.read(*place, &row.ids, row.ids.len() * width);
+        let read =
+            |Lesson { row, place }: &Lesson| cache?.read(*place, &row.ids, row.ids.len() * width);
         let mut known: Vec<_> = lessons.par_iter().map(read).collect();
-        let missing = Vec::from_iter(lessons.iter().zip(&mut known).filter(|(_, known)| known.is_none()));
+        let missing =
+            Vec::from_iter(lessons.iter().zip(&mut known).filter(|(_, known)| known.is_none()));
         let rows = Vec::from_iter(missing.iter().map(|(lesson, _)| &lesson.row));
-        for ((Lesson { row, place }, known), states) in missing.into_iter().zip(self.rounded_states(&rows)?) {
+        for ((Lesson { row, place }, known), states) in
+            missing.into_iter().zip(self.rounded_states(&rows)?)
+        {
             self.with_cache(|cache| cache.write(*place, &row.ids, &states));
             *known = Some(states);
         }
         let label = |steps: &[i8]| {
-            Label::Values(steps.iter().map(|&steps| f32::from(steps) / STEPS_PER_DEVIATION).collect())
+            Label::Values(
+                steps.iter().map(|&steps| f32::from(steps) / STEPS_PER_DEVIATION).collect(),
+            )
         };
         Ok(known.par_iter().flatten().flat_map_iter(|row| row.chunks(width).map(label)).collect())
     }

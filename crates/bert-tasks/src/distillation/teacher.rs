@@ -27,11 +27,15 @@ impl Teacher {
     /// its middle ones other tasks.
     pub fn layer(&self, given: Option<usize>) -> Result<usize> {
         let layers = self.checkpoint.config.num_hidden_layers;
-        let by_default = if self.is_embedding_model || layers <= 4 { layers } else { layers * 2 / 3 };
+        let by_default =
+            if self.is_embedding_model || layers <= 4 { layers } else { layers * 2 / 3 };
         let layer = given.unwrap_or(by_default);
         if layer > layers {
-            return Err(Error::at(self.checkpoint.repository.name(), format!("has {layers} layers"))
-                .help("lower --teacher-layer"));
+            return Err(Error::at(
+                self.checkpoint.repository.name(),
+                format!("has {layers} layers"),
+            )
+            .help("lower --teacher-layer"));
         }
         Ok(layer)
     }
@@ -40,7 +44,11 @@ impl Teacher {
 /// A paragraph for a student's model card, with its teacher's name and licence. A local path is the user's own, and
 /// is left out.
 pub(crate) fn credit(teacher: &Repository) -> String {
-    let name = teacher.hub_commit().map_or("a local model, whose hash is among its inputs".into(), |(id, _)| format!("`{id}`"));
+    let name = teacher
+        .hub_commit()
+        .map_or("a local model, whose hash is among its inputs".into(), |(id, _)| {
+            format!("`{id}`")
+        });
     let terms = match licence(&teacher.folder()) {
         Some(licence) => format!("The teacher's licence is `{licence}`, and its terms may apply to this model too."),
         None => "The teacher's card names no licence, so find out its terms before you share this model.".into(),

@@ -60,7 +60,14 @@ impl Data {
         teacher: &Teacher,
         unlabelled: &Path,
     ) -> Result<Self> {
-        let read = |form, like| RecordFile::read_unlabelled(unlabelled, form, (like, &flags.text_column[..]), &flags.reading);
+        let read = |form, like| {
+            RecordFile::read_unlabelled(
+                unlabelled,
+                form,
+                (like, &flags.text_column[..]),
+                &flags.reading,
+            )
+        };
         let (mut data, more) = if flags.train_file.is_some() {
             let data = Self::read(flags, stored)?;
             let more = read(data.train.form, Some(&data.train))?;
@@ -104,7 +111,8 @@ impl Data {
             takes_rarer_pairs: !stored.is_some_and(Journal::read_one_unnamed_text),
         };
         let has_own_labels = labelled.is_none();
-        let given = flags.train_file.as_ref().map(|path| RecordFile::read(path, &wanted, &flags.reading));
+        let given =
+            flags.train_file.as_ref().map(|path| RecordFile::read(path, &wanted, &flags.reading));
         let mut train = labelled.map(Ok).or(given).expect("the flags ask for one of the two")?;
         let meaning = Meaning::of(&mut train, task_type, &flags.labels)?;
         let taken = flags
@@ -175,7 +183,9 @@ impl Data {
             count(self.validation.file.records.len()),
         ));
         if self.taught.as_ref().is_some_and(|taught| taught.score.is_none()) {
-            console::warn("without a --validation-file, the scores only say how well the model agrees with its teacher");
+            console::warn(
+                "without a --validation-file, the scores only say how well the model agrees with its teacher",
+            );
         } else if self.is_held_out {
             console::note(
                 "       those are held out of the training file, with the labels in the same \

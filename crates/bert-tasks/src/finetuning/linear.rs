@@ -71,7 +71,11 @@ fn features(train: &RecordFile, others: &[&RecordFile]) -> Features {
 }
 
 /// The outputs for each target of the `others`, after training on `train`.
-pub(super) fn outputs(train: &RecordFile, task: &dyn LabelledTask, others: &[&RecordFile]) -> Vec<Vec<f32>> {
+pub(super) fn outputs(
+    train: &RecordFile,
+    task: &dyn LabelledTask,
+    others: &[&RecordFile],
+) -> Vec<Vec<f32>> {
     let sample = sample_of(train);
     let train = sample.as_ref().unwrap_or(train);
     margins(&features(train, others), &task.training_labels(train), task)

@@ -31,8 +31,8 @@ pub use self::flags::TaskFlags;
 use self::journal::Folder;
 pub use self::journal::{Best, Columns, Journal, Run};
 pub use self::report::{IF_LINEAR_WINS, Report};
-pub use self::teacher::Teacher;
 pub use self::start::{Hashed, Start};
+pub use self::teacher::Teacher;
 use self::trial::{Shared, Trial};
 
 /// Every run of one model on one task.
@@ -94,8 +94,7 @@ impl<'a> Sweep<'a> {
     pub fn run(self, destination: &Destination, hardware: &Hardware) -> Result<Report> {
         let Self { start, data, flags, mut journal } = self;
         journal.precision = Some(Precision::of(&*hardware.backend(Purpose::NewRun)));
-        let files =
-            flags.train_file.iter().chain(&flags.validation_file).chain(&flags.test_file);
+        let files = flags.train_file.iter().chain(&flags.validation_file).chain(&flags.test_file);
         let inputs = files.map(AsRef::as_ref).chain([start.checkpoint.repository.name()]);
         let mut folder = Folder::claim(destination.dir, inputs)?;
         let stored = if destination.overwrite { None } else { Journal::find(destination.dir)? };

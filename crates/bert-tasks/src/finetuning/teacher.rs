@@ -37,7 +37,12 @@ pub(super) struct Taught {
 }
 
 impl<'a> Teacher<'a> {
-    pub fn open(name: &Path, commits: &Commits, is_own: bool, hardware: &'a Hardware) -> Result<Self> {
+    pub fn open(
+        name: &Path,
+        commits: &Commits,
+        is_own: bool,
+        hardware: &'a Hardware,
+    ) -> Result<Self> {
         let checkpoint = Checkpoint::open(name, None, commits)?;
         let head = StockHead::of(&checkpoint.config).at(name)?.ok_or_else(|| {
             Error::at(name, "is no classifier of texts or tokens, so it has no labels to teach")
@@ -72,14 +77,16 @@ impl<'a> Teacher<'a> {
     fn outputs(&self, file: &RecordFile) -> Result<Outputs> {
         let Checkpoint { repository, config, tokenizer } = &self.checkpoint;
         let backend = self.hardware.verified(config, Purpose::Teacher)?;
-        let inputs = [digest_of(repository)?, tokenizer.digest(), file.digest()].map(|digest| digest.blake3);
+        let inputs =
+            [digest_of(repository)?, tokenizer.digest(), file.digest()].map(|digest| digest.blake3);
         let key = format!("{:?}", (inputs, backend.precision(), file.form as u8));
         let entry = CacheEntry::new("teachers", &key);
         if let Some(known) = entry.read().and_then(|bytes| postcard::from_bytes(&bytes).ok()) {
             return Ok(known);
         }
         let texts = file.records.iter().map(|record| &record.texts[..]);
-        let sequences = Sequences::new(texts, file.spacing(), tokenizer, max_length(None, config)?)?;
+        let sequences =
+            Sequences::new(texts, file.spacing(), tokenizer, max_length(None, config)?)?;
         if let Some(warning) = sequences.unknown.warning() {
             console::warn(format_args!("{}, read by the teacher: {warning}", file.path.display()));
         }
@@ -108,8 +115,9 @@ impl<'a> Teacher<'a> {
         data.task.keep_head(&self.head).filter(|_| !is_other_kind).ok_or_else(|| {
             let head = StockHead::describe(&self.checkpoint.config).unwrap_or_default();
             let cause = format!("has a {head}, and the task is {}", data.task.describe());
-            Error::at(self.checkpoint.repository.name(), cause)
-                .help("give the labels the teacher's names, or `finetune` the teacher on them first")
+            Error::at(self.checkpoint.repository.name(), cause).help(
+                "give the labels the teacher's names, or `finetune` the teacher on them first",
+            )
         })
     }
 
@@ -137,15 +145,26 @@ impl<'a> Teacher<'a> {
                 let margins = linear::outputs(&data.train, &*task, &[validation, file]);
                 let (for_validation, for_unlabelled) = margins.split_at(own.len());
                 let scale = spread(&own) / spread(for_validation);
-                let scores = LINEAR_SHARES.map(|share| score(&vote(&own, for_validation, share, scale)));
+                let scores =
+                    LINEAR_SHARES.map(|share| score(&vote(&own, for_validation, share, scale)));
                 let chosen = argmax(&scores.map(|score| score as f32));
                 outputs = vote(&outputs, for_unlabelled, LINEAR_SHARES[chosen], scale);
                 best = Some(scores[chosen]);
                 let percent = 100.0 * LINEAR_SHARES[chosen];
-                console::note(format_args!("teacher: the linear baseline has {percent}% of the vote"));
+                console::note(format_args!(
+                    "teacher: the linear baseline has {percent}% of the vote"
+                ));
             }
-            write_labels(file, &outputs, task.classes().map(|classes| &classes.0[..]), data.task_type);
-            console::note(format_args!("teacher: it has labelled {} more rows", count(file.records.len())));
+            write_labels(
+                file,
+                &outputs,
+                task.classes().map(|classes| &classes.0[..]),
+                data.task_type,
+            );
+            console::note(format_args!(
+                "teacher: it has labelled {} more rows",
+                count(file.records.len())
+            ));
         }
         let credit = match self.is_own {
             true => "Most of those rows may have been labelled by a first model and the linear baseline.\n\n".into(),
@@ -167,25 +186,38 @@ fn spread(outputs: &[Vec<f32>]) -> f32 {
         let mean = row.iter().sum::<f32>() / row.len() as f32;
         f64::from(row.iter().map(|value| (value - mean).powi(2)).sum::<f32>())
     };
-    ((outputs.iter().map(variance).sum::<f64>() / outputs.len() as f64).sqrt() as f32).max(f32::EPSILON)
+    ((outputs.iter().map(variance).sum::<f64>() / outputs.len() as f64).sqrt() as f32)
+        .max(f32::EPSILON)
 }
 
 /// The mean of `logits` and of `margins` times `scale`, in which the second has this `share`.
 fn vote(logits: &[Vec<f32>], margins: &[Vec<f32>], share: f32, scale: f32) -> Outputs {
     let mix = |(logit, margin): (&f32, &f32)| (1.0 - share) * logit + share * scale * margin;
-    logits.iter().zip(margins).map(|(logits, margins)| logits.iter().zip(margins).map(mix).collect()).collect()
+    logits
+        .iter()
+        .zip(margins)
+        .map(|(logits, margins)| logits.iter().zip(margins).map(mix).collect())
+        .collect()
 }
 
 /// Sets each record's labels by its targets' `outputs`. Without `names`, an output is a value.
-fn write_labels(file: &mut RecordFile, mut outputs: &[Vec<f32>], names: Option<&[String]>, task: TaskType) {
+fn write_labels(
+    file: &mut RecordFile,
+    mut outputs: &[Vec<f32>],
+    names: Option<&[String]>,
+    task: TaskType,
+) {
     for record in &mut file.records {
         let targets = if task.label_shape == LabelShape::PerWord { record.texts.len() } else { 1 };
         let own = outputs.split_off(..targets).expect("each target has outputs");
         record.labels = match names {
             None => vec![own[0][0].to_string()],
-            Some(names) if task.label_shape == LabelShape::List => {
-                names.iter().zip(&own[0]).filter(|(_, logit)| **logit > 0.0).map(|(name, _)| name.clone()).collect()
-            }
+            Some(names) if task.label_shape == LabelShape::List => names
+                .iter()
+                .zip(&own[0])
+                .filter(|(_, logit)| **logit > 0.0)
+                .map(|(name, _)| name.clone())
+                .collect(),
             Some(names) => own.iter().map(|outputs| names[argmax(outputs)].clone()).collect(),
         };
     }

@@ -20,7 +20,8 @@ impl RecordFile {
         reading: &RowReading,
     ) -> Result<Self> {
         let mut file = Self { path: path.into(), form, ..Self::default() };
-        let named = like.filter(|like| like.has_header).map(|like| &like.columns[..like.text_count]);
+        let named =
+            like.filter(|like| like.has_header).map(|like| &like.columns[..like.text_count]);
         let wanted = Wanted {
             texts: if like.is_some() { &[] } else { texts },
             label: None,
@@ -35,17 +36,25 @@ impl RecordFile {
         let found = wanted.find(&source)?;
         (file.has_header, file.text_count) = (!source.header.names.is_empty(), found.texts.len());
         file.columns = found.texts.iter().map(|&column| source.name_of(column)).collect();
-        if like.map_or(file.has_words() && file.text_count > 1, |like| like.text_count != file.text_count) {
-            return Err(Error::at(path, "has pairs where the task has single texts, or the reverse")
-                .help("give its columns the names that those of the training file have"));
+        if like.map_or(file.has_words() && file.text_count > 1, |like| {
+            like.text_count != file.text_count
+        }) {
+            return Err(Error::at(
+                path,
+                "has pairs where the task has single texts, or the reverse",
+            )
+            .help("give its columns the names that those of the training file have"));
         }
         let spacing = file.spacing();
         let records = source.read(&found.texts, |Row { place, cells, word_places, .. }| {
-            let is_cut = found.has_words.unwrap_or(matches!(cells[0], Cell::List(_))) && spacing.is_some();
+            let is_cut =
+                found.has_words.unwrap_or(matches!(cells[0], Cell::List(_))) && spacing.is_some();
             let mut texts = cells::texts(cells, is_cut).map_err(|cause| {
                 Error::at(path, cause).line(place).help("drop such rows with --skip-invalid")
             })?;
-            if let Some(spacing) = spacing.filter(|&spacing| !is_cut || spacing == Spacing::AsWritten) {
+            if let Some(spacing) =
+                spacing.filter(|&spacing| !is_cut || spacing == Spacing::AsWritten)
+            {
                 let text = texts.join(" ");
                 texts = with_spaces(&text, &split_words(&text));
                 if spacing == Spacing::Bare {

@@ -58,18 +58,29 @@ impl Inputs {
     /// A `stored` run gets the Hub's commits that it started with, and its tokenizer as the release
     /// that started it understood that. With `keep_layers`, the run continues so many layers of the model, or else
     /// of the teacher.
-    pub fn open(paths: InputPaths, keep_layers: Option<usize>, output_dir: &Path, stored: Option<&State>) -> Result<Self> {
+    pub fn open(
+        paths: InputPaths,
+        keep_layers: Option<usize>,
+        output_dir: &Path,
+        stored: Option<&State>,
+    ) -> Result<Self> {
         let train = paths.train_data.iter().map(Dataset::open).collect::<Result<Vec<_>>>()?;
         let pinned = &stored.map(|run| run.hub_commits.clone()).unwrap_or_default();
-        [&paths.model, &paths.teacher].into_iter().flatten().try_for_each(|name| require_outside(name, output_dir))?;
+        [&paths.model, &paths.teacher]
+            .into_iter()
+            .flatten()
+            .try_for_each(|name| require_outside(name, output_dir))?;
         let teacher = paths.teacher.as_ref().map(|name| Teacher::open(name, pinned)).transpose()?;
         let pretrained = match (&paths.model, &teacher, keep_layers) {
             (Some(name), ..) => Some(Pretrained::open(name, pinned)?),
             (None, Some(teacher), Some(_)) => Some(Pretrained::of_teacher(teacher)),
-            (None, None, Some(_)) => return Err(Error::new("--keep-layers needs --teacher or --model-name-or-path")),
+            (None, None, Some(_)) => {
+                return Err(Error::new("--keep-layers needs --teacher or --model-name-or-path"));
+            }
             (None, _, None) => None,
         };
-        let pretrained = pretrained.map(|model| model.with_first_layers(keep_layers)).transpose()?;
+        let pretrained =
+            pretrained.map(|model| model.with_first_layers(keep_layers)).transpose()?;
         let named = paths
             .tokenizer
             .as_ref()
@@ -96,7 +107,9 @@ impl Inputs {
     /// Whether the run starts from its teacher's layers, and must move them to the data's vocabulary.
     pub fn is_teacher_swapped(&self) -> bool {
         let start = self.pretrained.as_ref().filter(|_| self.paths.model.is_none());
-        start.and_then(|model| model.tokenizer.as_ref()).is_some_and(|own| own.tokens() != self.tokenizer.tokens())
+        start
+            .and_then(|model| model.tokenizer.as_ref())
+            .is_some_and(|own| own.tokens() != self.tokenizer.tokens())
     }
 
     /// The tokens in the longest row, held out or not.

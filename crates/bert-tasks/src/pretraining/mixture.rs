@@ -98,7 +98,8 @@ fn teach(
     let mut labels = teaching.labels(lessons)?.into_iter();
     for pass in &mut batch.micro_batches {
         let tokens = Vec::from_iter(0..pass.batch.tokens() as u32);
-        pass.targets.push(HeadTargets { labels: labels.by_ref().take(tokens.len()).collect(), tokens });
+        pass.targets
+            .push(HeadTargets { labels: labels.by_ref().take(tokens.len()).collect(), tokens });
     }
     batch.objectives.push(objective.clone());
     batch.teaching = started.elapsed();
@@ -116,7 +117,16 @@ impl Examples for Mixture {
             let micro_batches = shards::micro_batches(&rows, micro_batch_size, &objectives, seed);
             let lessons = (has_teacher && has_mlm(&objectives)).then(|| lessons_of(&rows));
             let Rows { source, rows, .. } = rows;
-            (LocalBatch { source, objectives, rows: rows.len(), micro_batches, teaching: Duration::ZERO }, lessons)
+            (
+                LocalBatch {
+                    source,
+                    objectives,
+                    rows: rows.len(),
+                    micro_batches,
+                    teaching: Duration::ZERO,
+                },
+                lessons,
+            )
         });
         // The teacher runs on the training thread, since it needs the same cores or the same GPU.
         let batches = batches.map(move |batch| {

@@ -106,7 +106,8 @@ impl Pretraining {
 
     /// Those that the model has room for.
     fn heads(&self) -> Vec<Head> {
-        let for_teacher = self.train.teachers_states.iter().map(|objective| objective.head().clone());
+        let for_teacher =
+            self.train.teachers_states.iter().map(|objective| objective.head().clone());
         shards::all_heads().into_iter().chain(for_teacher).collect()
     }
 
@@ -142,8 +143,14 @@ impl Pretraining {
     ) -> Result<Model> {
         let origin = pretrained.repository.name();
         let swaps = self.config.swap_vocabulary;
-        let mut model =
-            pretrained.load(job, &self.model_config, swaps, self.trains_mlm(), unigram, (&self.heads(), backend))?;
+        let mut model = pretrained.load(
+            job,
+            &self.model_config,
+            swaps,
+            self.trains_mlm(),
+            unigram,
+            (&self.heads(), backend),
+        )?;
         let loaded = digest_of(&pretrained.repository)?;
         if job.run.manifest.inputs.iter().all(|input| input.digest != loaded) {
             return Err(Error::at(origin, "has changed while it was being read").help(
@@ -183,11 +190,12 @@ impl Pretraining {
             }
         };
         let seed = job.config().seed;
-        let mut model =
-            Model::new(self.model_config.clone(), &self.heads(), init, seed, backend);
+        let mut model = Model::new(self.model_config.clone(), &self.heads(), init, seed, backend);
         // Whatever it is trained on, the export is a stock language model.
         model.add_head(&Head::LANGUAGE_MODEL, init, seed, &job.output_dir)?;
-        if let Some((teacher, teaching)) = self.inputs.teacher.as_ref().zip(self.train.teaching.as_ref()) {
+        if let Some((teacher, teaching)) =
+            self.inputs.teacher.as_ref().zip(self.train.teaching.as_ref())
+        {
             let sources = teacher.checkpoint.tokenizer.spell_tokens_of(&self.inputs.tokenizer)?;
             model.take_embeddings(&teaching.borrow().model, &sources, init);
         }

@@ -46,7 +46,8 @@ impl Pretrained {
     pub(crate) fn with_first_layers(mut self, kept: Option<usize>) -> Result<Self> {
         let layers = self.config.num_hidden_layers;
         if kept.is_some_and(|kept| kept > layers) {
-            return Err(Error::at(self.repository.name(), format!("has {layers} layers")).help("lower --keep-layers"));
+            return Err(Error::at(self.repository.name(), format!("has {layers} layers"))
+                .help("lower --keep-layers"));
         }
         self.config.num_hidden_layers = kept.unwrap_or(layers);
         Ok(self)

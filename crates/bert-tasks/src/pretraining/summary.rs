@@ -56,7 +56,9 @@ pub(crate) fn print(
     ));
     if let Some(teaching) = &train.teaching {
         let teacher = &teaching.borrow().model;
-        let kept = train.cached_bytes.map(|bytes| format!(", which are kept in up to {} on the disk", console::size(bytes)));
+        let kept = train
+            .cached_bytes
+            .map(|bytes| format!(", which are kept in up to {} on the disk", console::size(bytes)));
         console::note(format_args!(
             "       with the states of the teacher's layer {}{}",
             teacher.config.num_hidden_layers,

@@ -21,7 +21,8 @@ fn sample(datasets: &[Dataset]) -> Result<Vec<Lesson>> {
     for dataset in datasets.iter().filter(|dataset| shards::is_masked(dataset)) {
         let mut settings = Settings::new(SAMPLE_TOKENS.div_ceil(dataset.max_seq_length()));
         (settings.num_workers, settings.prefetch_factor) = (1, 1);
-        let mut batches = Loader::new(vec![dataset.clone()], settings)?.map_rows(|rows| lessons_of(&rows));
+        let mut batches =
+            Loader::new(vec![dataset.clone()], settings)?.map_rows(|rows| lessons_of(&rows));
         lessons.extend(batches.next().expect("the stream is endless")?);
     }
     if lessons.is_empty() {
@@ -38,7 +39,8 @@ pub(super) fn lessons_of(Rows { rows, places, .. }: &Rows) -> Vec<Lesson> {
 impl Pretraining {
     /// Loads any teacher, up to the layer that is taught, unless it has been loaded.
     pub(super) fn load_teacher(&mut self, job: &Job) -> Result<()> {
-        let Some((teacher, layer)) = self.inputs.teacher.as_ref().zip(self.config.teacher_layer) else {
+        let Some((teacher, layer)) = self.inputs.teacher.as_ref().zip(self.config.teacher_layer)
+        else {
             return Ok(());
         };
         if self.train.teaching.is_some() {
@@ -47,7 +49,12 @@ impl Pretraining {
         let checkpoint = &teacher.checkpoint;
         let config = Config { num_hidden_layers: layer, ..checkpoint.config.clone() };
         let backend = job.hardware.verified(&config, Purpose::Teacher)?;
-        let identity = json!((&job.run.manifest.inputs, layer, backend.name(), format!("{:?}", backend.precision())));
+        let identity = json!((
+            &job.run.manifest.inputs,
+            layer,
+            backend.name(),
+            format!("{:?}", backend.precision())
+        ));
         let model = Model::load_first_layers(&checkpoint.repository, Some(layer), &[], backend)?;
         let tokenizers = [&self.inputs.tokenizer, &checkpoint.tokenizer];
         let mut teaching = Teaching::new(model, tokenizers, &sample(&self.inputs.train)?)?;

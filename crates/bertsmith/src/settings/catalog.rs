@@ -33,7 +33,7 @@ const fn variable(name: &'static str, value_name: &'static str, help: &'static s
     Variable { name, value_name, help }
 }
 
-pub(crate) const VARIABLES: [Variable; 17] = [
+pub(crate) const VARIABLES: [Variable; 18] = [
     variable("corpus", "PATH", "A file or folder of text, CSV, JSON Lines or Parquet"),
     variable("out", "DIR", "Where everything is written and remembered [default: work]"),
     variable("recipe", "RECIPE", "A recipe's name, or a recipe file [default: default]"),
@@ -210,7 +210,8 @@ fn choose(name: &str, owners: &[Table], scope: &[Table]) -> Result<Table> {
     };
     // On one line with pretraining, these are meant for that, and the later commands follow from it.
     let follows = |table: Table| {
-        table == Table::Compare || ["model-name-or-path", "teacher", "tokenizer", "device"].contains(&name)
+        table == Table::Compare
+            || ["model-name-or-path", "teacher", "tokenizer", "device"].contains(&name)
     };
     let later = candidates.iter().copied().filter(|&table| table > Table::Train);
     let later = later.filter(|&table| in_pretraining.is_none() || !follows(table));

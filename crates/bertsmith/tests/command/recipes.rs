@@ -10,12 +10,15 @@ fn run(sandbox: &Sandbox, arguments: &[&str]) -> Ran {
 fn a_student_has_its_teachers_vocabulary_unless_one_is_asked_for() {
     let sandbox = crate::trained();
     let student = "bertsmith corpus=b.txt teacher=work/model max-steps=2 device=cpu prep train";
-    let sizes = [("same", ""), ("own", "vocab-size=120"), ("kept", "keep-layers=1")].map(|(out, more)| {
-        let shards = "max-seq-length=24 validation-fraction=0.25";
-        sandbox.run(&format!("{student} {shards} out={out} {more}")).exits(0, &["teacher's layer 1"]);
-        let config = sandbox.json(&format!("{out}/model/config.json"));
-        ["vocab_size", "hidden_size"].map(|key| config[key].as_u64().unwrap())
-    });
+    let sizes =
+        [("same", ""), ("own", "vocab-size=120"), ("kept", "keep-layers=1")].map(|(out, more)| {
+            let shards = "max-seq-length=24 validation-fraction=0.25";
+            sandbox
+                .run(&format!("{student} {shards} out={out} {more}"))
+                .exits(0, &["teacher's layer 1"]);
+            let config = sandbox.json(&format!("{out}/model/config.json"));
+            ["vocab_size", "hidden_size"].map(|key| config[key].as_u64().unwrap())
+        });
     assert_eq!(sizes, [[150, 128], [120, 128], [150, 16]]);
 }
 

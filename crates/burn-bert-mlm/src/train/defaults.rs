@@ -49,7 +49,10 @@ pub(super) fn config(
         no_shuffle: false,
         optimizer: match (is_new, is_taught) {
             (true, false) => for_new_model(flags.optimizer.optim, model, step_tokens),
-            (true, true) => OptimizerConfig { weight_decay: 0.1, ..for_new_model(flags.optimizer.optim, model, step_tokens) },
+            (true, true) => OptimizerConfig {
+                weight_decay: 0.1,
+                ..for_new_model(flags.optimizer.optim, model, step_tokens)
+            },
             (false, true) => for_taught_layers(model),
             (false, false) => OptimizerConfig::TRANSFORMERS,
         },

@@ -15,7 +15,16 @@ pub(crate) const EXAMPLE: &str = "Example:\n  burn-bert-mlm train --train-data w
     --eval-data work/shards/validation --output-dir work/model";
 
 /// The flags that describe a new model.
-const SHAPE_FLAGS: [&str; 8] = ["model_type", "model_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings", "init"];
+const SHAPE_FLAGS: [&str; 8] = [
+    "model_type",
+    "model_size",
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "max_position_embeddings",
+    "init",
+];
 
 #[derive(Args)]
 pub(crate) struct Flags {

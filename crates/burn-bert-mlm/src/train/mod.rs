@@ -41,7 +41,8 @@ pub(crate) fn run(
         tokenizer: flags.model.tokenizer.clone(),
     };
     let input_paths = paths.all();
-    let inputs = Inputs::open(paths, resolve::keep_layers(flags, stored.as_ref()), dir, stored.as_ref())?;
+    let inputs =
+        Inputs::open(paths, resolve::keep_layers(flags, stored.as_ref()), dir, stored.as_ref())?;
 
     let Resolved { model, config, task_state } =
         resolve::config(flags, &inputs, stored.as_ref(), ranks, hardware)?;

@@ -72,8 +72,9 @@ pub(super) fn config(
             (Some(auto.size), Some(auto))
         }
     };
-    let swap_vocabulary =
-        flags.model.swap_vocabulary || inputs.is_teacher_swapped() || stored.is_some_and(|stored| stored.task.swap_vocabulary);
+    let swap_vocabulary = flags.model.swap_vocabulary
+        || inputs.is_teacher_swapped()
+        || stored.is_some_and(|stored| stored.task.swap_vocabulary);
     let dropout = flags.model.dropout.or(stored.and_then(|stored| given_dropout(stored, inputs)));
     let model = inputs.model_config(
         || new_model(&flags.model, size, inputs, stored),
@@ -81,7 +82,8 @@ pub(super) fn config(
         dropout,
     )?;
 
-    let default_rows = defaults::batch_size(inputs.pretrained.is_none() || inputs.teacher.is_some(), auto);
+    let default_rows =
+        defaults::batch_size(inputs.pretrained.is_none() || inputs.teacher.is_some(), auto);
     let split = batch_split(
         &flags.data,
         stored.map(|stored| stored.config),

@@ -5,7 +5,8 @@ use testkit::tasks::finetune;
 use testkit::tokenizers::byte_level;
 use testkit::{Sandbox, assert_close, corpus};
 
-const TRAIN: &str = "burn-bert-mlm train --device cpu --per-device-train-batch-size 8 --logging-steps 1";
+const TRAIN: &str =
+    "burn-bert-mlm train --device cpu --per-device-train-batch-size 8 --logging-steps 1";
 const STUDENT: &str = "--teacher teacher --hidden-size 16 --train-data shards";
 const LOSS: &str = "train_1_teacher_loss";
 
@@ -46,27 +47,34 @@ fn a_student_of_either_family_learns_and_is_exported_without_its_projection() {
 fn a_run_is_the_same_when_it_is_resumed_and_when_the_disk_cannot_keep_the_states() {
     let sandbox = with_teacher();
     let line = |dir: &str, steps| {
-        format!("{TRAIN} {STUDENT} --lr-scheduler-type constant --output-dir {dir} --max-steps {steps}")
+        format!(
+            "{TRAIN} {STUDENT} --lr-scheduler-type constant --output-dir {dir} --max-steps {steps}"
+        )
     };
     sandbox.run(&line("whole", 50)).exits(0, &["kept in up to"]);
     assert!(!sandbox.run(&line("resumed", 5)).ok().stderr.contains("kept in"));
     sandbox.run(&line("resumed", 50)).ok();
-    let fault = Fault { operation: "write", path: ".teacher-states", errno: NO_SPACE, ..Fault::default() };
+    let fault =
+        Fault { operation: "write", path: ".teacher-states", errno: NO_SPACE, ..Fault::default() };
     sandbox.faulty(fault, &line("full", 50)).unwrap().exits(0, &["cannot be kept"]);
     for dir in ["resumed", "full"] {
         assert!(weights(&sandbox, dir) == weights(&sandbox, "whole"), "{dir}");
     }
     let without = format!("{TRAIN} --train-data shards --output-dir whole --max-steps 60");
     sandbox.run(&without).fails(&["teacher"]);
-    sandbox.run(&format!("{} --teacher-layer 2", line("whole", 60))).fails(&["teacher-layer was 3"]);
+    sandbox
+        .run(&format!("{} --teacher-layer 2", line("whole", 60)))
+        .fails(&["teacher-layer was 3"]);
 }
 
 #[test]
 fn ranks_follow_one_rank() {
     let sandbox = with_teacher();
     let [alone, together] = [(1, 8), (2, 4)].map(|(ranks, rows)| {
-        let flags = format!("--ranks {ranks} --per-device-train-batch-size {rows} --output-dir {ranks}");
-        let line = format!("burn-bert-mlm train {STUDENT} {flags} --max-steps 30 --logging-steps 1");
+        let flags =
+            format!("--ranks {ranks} --per-device-train-batch-size {rows} --output-dir {ranks}");
+        let line =
+            format!("burn-bert-mlm train {STUDENT} {flags} --max-steps 30 --logging-steps 1");
         sandbox.run(&format!("{line} --device cpu --precision f32")).ok();
         sandbox.column(&ranks.to_string(), LOSS)
     });
@@ -102,7 +110,9 @@ fn a_teacher_that_cannot_read_the_text_is_reported_before_training() {
     let sandbox = with_teacher();
     sandbox.write("other.txt", "сова живёт в старом сарае у реки\n".repeat(40));
     sandbox.run("vocab-train other.txt --output-dir other --vocab-size 60").ok();
-    sandbox.run("shard-writer other.txt --tokenizer other --output-dir shards --max-seq-length 24").ok();
+    sandbox
+        .run("shard-writer other.txt --tokenizer other --output-dir shards --max-seq-length 24")
+        .ok();
     let line = format!("{TRAIN} {STUDENT} --output-dir out --max-steps 1");
     let stderr = sandbox.run(&line).ok().stderr;
     assert!(stderr.find("cannot read them").unwrap() < stderr.find("step 1").unwrap(), "{stderr}");
@@ -112,11 +122,15 @@ fn a_teacher_that_cannot_read_the_text_is_reported_before_training() {
 fn a_classifier_or_a_tagger_teaches_its_labels_without_a_training_file() {
     for (task, extension) in [("animals", "csv"), ("entities", "conll")] {
         let sandbox = Sandbox::with_tasks();
-        let of_teacher = sandbox.run(&format!("{} --seeds 1 --learning-rate 3e-3 --output-dir teacher --json", finetune(task))).ok().json();
-        let line = format!(
-            "burn-bert-mlm finetune --model-name-or-path encoder --teacher teacher --unlabelled-file \
-             text.txt --seeds 1 --learning-rate 3e-3 --output-dir out --json"
-        );
+        let of_teacher = sandbox
+            .run(&format!(
+                "{} --seeds 1 --learning-rate 3e-3 --output-dir teacher --json",
+                finetune(task)
+            ))
+            .ok()
+            .json();
+        let line = "burn-bert-mlm finetune --model-name-or-path encoder --teacher teacher \
+                    --unlabelled-file text.txt --seeds 1 --learning-rate 3e-3 --output-dir out --json";
         let held_out = format!("--validation-file tasks/{task}/dev.{extension}");
         let report = sandbox.run(&format!("{line} {held_out}")).ok().json();
         let score = |report: &serde_json::Value, key: &str| report[key].as_f64().unwrap();
@@ -125,7 +139,9 @@ fn a_classifier_or_a_tagger_teaches_its_labels_without_a_training_file() {
         let labels = |dir: &str| sandbox.json(&format!("{dir}/config.json"))["id2label"].clone();
         assert_eq!(labels("out"), labels("teacher"));
         sandbox.run(&format!("{line} {held_out}")).exits(0, &["up to date"]);
-        sandbox.run(&format!("{line} --overwrite-output-dir")).exits(0, &["agrees with its teacher"]);
+        sandbox
+            .run(&format!("{line} --overwrite-output-dir"))
+            .exits(0, &["agrees with its teacher"]);
     }
 }
 
@@ -134,7 +150,10 @@ fn without_a_teacher_a_first_model_and_the_linear_baseline_label_the_texts() {
     let sandbox = Sandbox::with_tasks();
     let all = sandbox.read("tasks/animals/train.csv");
     sandbox.write("tasks/animals/train.csv", Vec::from_iter(all.lines().take(41)).join("\n"));
-    let line = format!("{} --seeds 1 --learning-rate 3e-3 --unlabelled-file text.txt --output-dir out --json", finetune("animals"));
+    let line = format!(
+        "{} --seeds 1 --learning-rate 3e-3 --unlabelled-file text.txt --output-dir out --json",
+        finetune("animals")
+    );
     let report = sandbox.run(&line).exits(0, &["of the vote"]).json();
     let first = sandbox.json("out/teacher/finetune.json");
     assert_eq!(first["counts"]["train"]["rows"], 40);
