@@ -32,6 +32,7 @@ mod pipeline;
 pub mod recovery;
 mod results_file;
 mod sequences;
+pub mod texts;
 
 pub use crate::batches::{advise_in_a_long_job, run_in_batches};
 pub use crate::checkpoint::{

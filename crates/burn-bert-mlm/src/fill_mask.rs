@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use bert_infer::texts::{Text, Texts};
 use bert_infer::{Loaded, MicroBatch, require_finite};
 use bert_model::{Head, Tokens};
 use bert_tasks::pretraining::shards;
@@ -15,7 +16,6 @@ use toolkit::console::escape;
 use toolkit::{Outcome, Result, parse};
 
 use crate::shared_flags::ModelFlags;
-use crate::texts::{Text, Texts};
 
 const EXAMPLES: usize = 4;
 const EXAMPLE_TOKENS: usize = 24;

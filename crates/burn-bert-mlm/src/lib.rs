@@ -16,7 +16,6 @@ mod predict;
 mod score;
 mod shared_flags;
 mod table;
-mod texts;
 mod train;
 
 use bert_infer::recovery::Recovery;

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 
+use bert_infer::texts::no_text;
 use bert_model::Unit;
 use bert_tasks::finetuning::Journal;
 use bert_tasks::labelled::cells;
@@ -12,7 +13,6 @@ use corpus_reader::rows::{Cell, Content, Row, RowFile, RowSource};
 use toolkit::{Error, Given, Result, console};
 
 use super::Flags;
-use crate::texts::no_text;
 
 /// A chunk ends at this much text, or at so many rows, for each pair of threads. Each then has dozens of batches.
 const CHUNK_BYTES: usize = 1 << 18;

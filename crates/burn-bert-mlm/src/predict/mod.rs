@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bert_infer::texts::Texts;
 use bert_infer::{Hardware, MIN_LENGTH, read_ahead, write_behind};
 use bert_model::{StockHead, Unit};
 use bert_tasks::finetuning::Journal;
@@ -29,7 +30,6 @@ use self::input::Input;
 use self::output::Writer;
 use self::tagging::{Tagged, Tagger};
 use crate::shared_flags::ModelFlags;
-use crate::texts::Texts;
 
 #[derive(Args)]
 pub(crate) struct Flags {

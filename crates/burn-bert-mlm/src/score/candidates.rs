@@ -1,6 +1,8 @@
 //! `score --candidates`: the likeliest way to write a text that has alternatives in braces.
 
 use bert_infer::Loaded;
+use bert_infer::texts;
+use bert_infer::texts::Texts;
 use bert_tasks::mlm::likelihood::Pll;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -8,8 +10,6 @@ use toolkit::console::escape;
 use toolkit::{Error, Outcome, Result};
 
 use crate::table::points;
-use crate::texts;
-use crate::texts::Texts;
 
 /// For one text. Each group of braces multiplies their number.
 const MAX_CANDIDATES: usize = 1024;

@@ -6,6 +6,7 @@ pub(crate) mod pairs;
 use std::path::PathBuf;
 
 use bert_infer::Loaded;
+use bert_infer::texts::{Text, Texts};
 use bert_tasks::mlm::likelihood::Pll;
 use clap::Args;
 use corpus_reader::rows::RowReading;
@@ -16,7 +17,6 @@ use toolkit::{Given, Outcome, Result};
 
 use self::pairs::{PairColumns, Pairs};
 use crate::shared_flags::ModelFlags;
-use crate::texts::{Text, Texts};
 
 #[derive(Args)]
 pub(crate) struct Flags {

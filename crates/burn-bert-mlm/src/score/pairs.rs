@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bert_infer::Loaded;
+use bert_infer::texts;
 use bert_tasks::labelled::columns;
 use bert_tasks::mlm::likelihood::Pll;
 use clap::Args;
@@ -14,7 +15,6 @@ use toolkit::console::{self, count};
 use toolkit::{Error, Result};
 
 use crate::table::{points, table};
-use crate::texts;
 
 /// BLiMP's and MultiBLiMP's are among them.
 const PAIR_NAMES: [[&str; 2]; 8] = [

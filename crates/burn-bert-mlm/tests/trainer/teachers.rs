@@ -114,8 +114,8 @@ fn a_teacher_that_cannot_read_the_text_is_reported_before_training() {
         .run("shard-writer other.txt --tokenizer other --output-dir shards --max-seq-length 24")
         .ok();
     let line = format!("{TRAIN} {STUDENT} --output-dir out --max-steps 1");
-    let stderr = sandbox.run(&line).ok().stderr;
-    assert!(stderr.find("cannot read them").unwrap() < stderr.find("step 1").unwrap(), "{stderr}");
+    sandbox.run(&format!("{line} --dry-run")).exits(0, &["cannot read them"]);
+    sandbox.run(&line).exits(0, &["cannot read them"]);
 }
 
 #[test]

@@ -1,30 +1,31 @@
-//! The texts that `fill-mask`, `score` and `predict` are given.
+//! The texts that a command is given, as arguments or on standard input.
 
 use std::io::{BufRead, IsTerminal, Read};
 
-use bert_infer::Loaded;
 use clap::Args;
 use tokenizer::{Encoded, Loss};
 use toolkit::console::{self, count};
 use toolkit::{At, Error, Result};
 
+use crate::Loaded;
+
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
-pub(crate) struct Texts {
+pub struct Texts {
     /// The texts; with none, or "-", each line of standard input
     #[arg(value_name = "TEXT")]
-    pub(crate) texts: Vec<String>,
+    pub texts: Vec<String>,
 }
 
 #[derive(Default)]
-pub(crate) struct Text {
+pub struct Text {
     /// From 1: its line, or its place among the arguments.
-    pub(crate) line: usize,
-    pub(crate) text: String,
+    pub line: usize,
+    pub text: String,
     /// With `[CLS]` and `[SEP]`.
-    pub(crate) ids: Vec<u32>,
-    pub(crate) loss: Loss,
+    pub ids: Vec<u32>,
+    pub loss: Loss,
 }
 
 impl Text {
@@ -35,16 +36,16 @@ impl Text {
     }
 
     /// An error that says where the text is and how it starts.
-    pub(crate) fn error(&self, cause: impl std::fmt::Display) -> Error {
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         Error::new(format!("{} {cause}", self.label()))
     }
 
-    pub(crate) fn is_blank(&self) -> bool {
+    pub fn is_blank(&self) -> bool {
         self.text.trim().is_empty()
     }
 
     /// Fails if the text has no token, or more than the model has positions.
-    pub(crate) fn require_scorable(&self, loaded: &Loaded) -> Result<()> {
+    pub fn require_scorable(&self, loaded: &Loaded) -> Result<()> {
         if self.ids.len() == 2 {
             return Err(self.error("has no token to score").help("leave it out"));
         }
@@ -52,7 +53,7 @@ impl Text {
     }
 
     /// Fails if the text is longer than the model's positions.
-    pub(crate) fn require_fit(&self, Loaded { model, .. }: &Loaded) -> Result<()> {
+    pub fn require_fit(&self, Loaded { model, .. }: &Loaded) -> Result<()> {
         let length = self.ids.len();
         let positions = model.config.max_length();
         if length <= positions {
@@ -64,12 +65,12 @@ impl Text {
 }
 
 impl Texts {
-    pub(crate) fn are_on_standard_input(&self) -> bool {
+    pub fn are_on_standard_input(&self) -> bool {
         self.texts == ["-"] || (self.texts.is_empty() && !std::io::stdin().is_terminal())
     }
 
     /// Every text, and every line as it arrives, even a blank one.
-    pub(crate) fn stream(&self) -> Box<dyn Iterator<Item = Result<String>> + Send> {
+    pub fn stream(&self) -> Box<dyn Iterator<Item = Result<String>> + Send> {
         if self.are_on_standard_input() {
             return Box::new(standard_input());
         }
@@ -77,19 +78,19 @@ impl Texts {
     }
 
     /// All of them at once.
-    pub(crate) fn read(&self) -> Result<Vec<String>> {
+    pub fn read(&self) -> Result<Vec<String>> {
         let texts: Vec<_> = self.stream().collect::<Result<_>>()?;
         if texts.iter().all(|text| text.trim().is_empty()) { Err(no_text()) } else { Ok(texts) }
     }
 
     /// The same as tokens, however many.
-    pub(crate) fn encode_all(&self, loaded: &Loaded) -> Result<Vec<Text>> {
+    pub fn encode_all(&self, loaded: &Loaded) -> Result<Vec<Text>> {
         encode(self.read()?.into_iter().zip(1..), loaded)
     }
 
     /// The texts without the blank lines of standard input, and how many of those came before the
     /// last text.
-    pub(crate) fn encode(&self, loaded: &Loaded) -> Result<(Vec<Text>, usize)> {
+    pub fn encode(&self, loaded: &Loaded) -> Result<(Vec<Text>, usize)> {
         let mut texts = self.encode_all(loaded)?;
         texts.retain(|text| !(text.is_blank() && self.are_on_standard_input()));
         let skipped = texts.last().map_or(0, |last| last.line) - texts.len();
@@ -98,7 +99,7 @@ impl Texts {
 }
 
 /// Each text comes with its line.
-pub(crate) fn encode(
+pub fn encode(
     texts: impl Iterator<Item = (String, usize)>,
     Loaded { tokenizer, .. }: &Loaded,
 ) -> Result<Vec<Text>> {
@@ -112,7 +113,7 @@ pub(crate) fn encode(
     Ok(texts)
 }
 
-pub(crate) fn no_text() -> Error {
+pub fn no_text() -> Error {
     Error::new("there is no text").help("give texts as arguments, or one a line on standard input")
 }
 
