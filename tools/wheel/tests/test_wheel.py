@@ -69,6 +69,14 @@ def test_it_is_small_and_needs_only_the_c_library(plain):
     assert set(re.findall(r"lib(\w+)\.so.* =>", needed)) <= {"c", "m", "gcc_s", "dl", "pthread"}
 
 
+def test_it_has_the_recipes_samples_and_manual(plain):
+    """Beside the checkout that built it, `bertsmith` would find a missing folder there."""
+    for folder in ("docs", "schemas", "tools/recipes", "fixtures/formats", "fixtures/mixture"):
+        roots = (ROOT / folder, plain.bin.parent / "share/bertsmith" / folder)
+        own, installed = ({path.relative_to(root) for path in root.rglob("*")} for root in roots)
+        assert own and installed == own
+
+
 def test_the_main_job_gives_a_model_that_transformers_loads(plain, tmp_path):
     from transformers import pipeline
 
