@@ -34,7 +34,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup component add clippy && rustup target add aarch64-unknown-linux-gnu
-      - run: tools/just check-arm check-packages
+      - run: tools/just check-arm check-packages test-without-features
   draft:
     if: github.ref_type == 'tag'
     needs: [build, check]
