@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use bert_kernels::Backend;
 use bert_model::{CONFIG_FILE, Config, HEADS_FILE, Head, Model, WeightFiles};
-use tokenizer::stored::Files;
+use serde_json::Value;
+use tokenizer::stored::{Files, TOKENIZER_CONFIG};
 use tokenizer::{ModelInputs, Tokenizer};
 use toolkit::{Commits, Digest, Error, Repository, Result, files};
 
@@ -45,6 +46,15 @@ impl Checkpoint {
         })?;
         require_rows_for(&tokenizer, &config, name)?;
         Ok(Self { repository, config, tokenizer: Arc::new(tokenizer) })
+    }
+
+    /// The length to which `pipeline` truncates, if that is within the model's positions.
+    pub fn stored_max_length(&self) -> Result<Option<usize>> {
+        let Some(path) = self.repository.get(TOKENIZER_CONFIG)? else { return Ok(None) };
+        let stored = files::read_json::<Value>(&path)?["model_max_length"].as_u64();
+        Ok(stored
+            .map(|length| length as usize)
+            .filter(|&length| length <= self.config.max_length()))
     }
 
     /// Loads the encoder, and allocates the weights of `heads`.

@@ -9,16 +9,16 @@ use bert_tasks::finetuning::{
 use bert_tasks::labelled::scores::{Metric, Scores};
 use clap::Args;
 use toolkit::console::{self, count};
-use toolkit::{At, Commits, Outcome, Result};
+use toolkit::{At, Commits, Error, Outcome, Result};
 
 use crate::shared_flags::ModelFlags;
 use crate::table::{points, table};
 
 /// Where a job without a teacher puts the first model that it trains, which then teaches.
-const OWN_TEACHER: &str = "teacher";
+const OWN_TEACHER: &str = "first-model";
 
 #[derive(Args)]
-#[command(mut_arg("train_file", |flag| flag.required(false).required_unless_present("teacher")))]
+#[command(mut_arg("train_file", |flag| flag.required(false)))]
 pub(crate) struct Flags {
     /// Where to write the best model, the scores, and each run's log
     #[arg(long, value_name = "DIR")]
@@ -33,7 +33,7 @@ pub(crate) struct Flags {
     unlabelled_file: Option<PathBuf>,
 
     /// A finetuned model that labels --unlabelled-file: a folder or a Hub id
-    #[arg(long, value_name = "MODEL", requires = "unlabelled_file")]
+    #[arg(long, value_name = "MODEL")]
     teacher: Option<PathBuf>,
 
     #[command(flatten)]
@@ -45,14 +45,24 @@ pub(crate) struct Flags {
 
 pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
     let dir = &flags.output_dir;
+    // clap's rules for such pairs of flags do not see a recipe's values.
+    if flags.task.train_file.is_none() && flags.teacher.is_none() {
+        return Err(Error::new("finetune needs a --train-file, or else a --teacher"));
+    }
     let report = match (&flags.unlabelled_file, &flags.teacher) {
-        (None, _) => sweep(flags, dir, None, hardware)?,
+        (None, None) => sweep(flags, dir, None, hardware)?,
+        (None, Some(_)) => return Err(Error::new("--teacher needs an --unlabelled-file to label")),
         (Some(unlabelled), Some(teacher)) => {
             sweep(flags, dir, Some((teacher, unlabelled)), hardware)?
         }
         (Some(unlabelled), None) => {
             std::fs::metadata(unlabelled).at(unlabelled)?;
             let teacher = &dir.join(OWN_TEACHER);
+            if !flags.overwrite_output_dir && !teacher.exists() && Journal::find(dir)?.is_some() {
+                return Err(Error::at(dir, "holds another job").help(
+                    "choose another --output-dir; to delete it and start again, add --overwrite-output-dir",
+                ));
+            }
             let first = sweep(flags, teacher, None, hardware)?;
             let second = sweep(flags, dir, Some((teacher, unlabelled)), hardware)?;
             if second.validation.mean < first.validation.mean {

@@ -1,7 +1,7 @@
 //! A task's files, read and checked.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use bert_infer::commits_of;
@@ -30,6 +30,8 @@ pub struct Data {
     pub(super) taught: Option<Taught>,
     /// If the teacher comes from the Hub.
     pub(super) teachers_commits: Commits,
+    /// The teacher and the file that it labels.
+    pub(super) teachers_inputs: Vec<PathBuf>,
     linear_baseline: OnceLock<linear::Baseline>,
 }
 
@@ -78,7 +80,9 @@ impl Data {
             (Self::read_or_take(flags, stored, Some((file, teacher.task())))?, None)
         };
         teacher.teach(&mut data, more)?;
-        data.teachers_commits = commits_of([&teacher.checkpoint().repository]);
+        let repository = &teacher.checkpoint().repository;
+        data.teachers_commits = commits_of([repository]);
+        data.teachers_inputs = vec![repository.name().into(), unlabelled.into()];
         Ok(data)
     }
 
@@ -126,7 +130,8 @@ impl Data {
         wanted.like = Some(&train).filter(|_| has_own_labels);
         let check = |mut file: RecordFile| -> Result<HeldOutFile> {
             let unseen_labels = task.check_held_out(&mut file)?;
-            Ok(HeldOutFile { also_in_training: count_repeats(&file, &train), unseen_labels, file })
+            let also_in_training = if has_own_labels { count_repeats(&file, &train) } else { 0 };
+            Ok(HeldOutFile { also_in_training, unseen_labels, file })
         };
         let read = |path| {
             let mut file = RecordFile::read(path, &wanted, &flags.reading)?;
@@ -144,6 +149,13 @@ impl Data {
         if let Some(test) = &test {
             count_repeats(&test.file, &validation.file);
         }
+        if !has_own_labels {
+            train.remove_texts_of([&validation].into_iter().chain(&test).map(|own| &own.file));
+            if train.records.is_empty() {
+                let cause = "has no text but those that are held out";
+                return Err(Error::at(&train.path, cause).help("give other texts to label"));
+            }
+        }
         let task_type = meaning.task;
         Ok(Self {
             task_type,
@@ -155,6 +167,7 @@ impl Data {
             balances,
             taught: None,
             teachers_commits: Commits::new(),
+            teachers_inputs: Vec::new(),
             linear_baseline: OnceLock::new(),
         })
     }

@@ -16,7 +16,7 @@ use crate::labelled::meaning::LabelFlags;
 pub struct TaskFlags {
     /// The labelled rows to train on
     #[arg(long, value_name = "FILE", required = true)]
-    pub(crate) train_file: Option<PathBuf>,
+    pub train_file: Option<PathBuf>,
 
     /// The rows that choose the learning rate and the run to export [default: a part of the training
     /// file]

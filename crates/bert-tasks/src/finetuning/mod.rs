@@ -95,6 +95,7 @@ impl<'a> Sweep<'a> {
         let Self { start, data, flags, mut journal } = self;
         journal.precision = Some(Precision::of(&*hardware.backend(Purpose::NewRun)));
         let files = flags.train_file.iter().chain(&flags.validation_file).chain(&flags.test_file);
+        let files = files.chain(&data.teachers_inputs);
         let inputs = files.map(AsRef::as_ref).chain([start.checkpoint.repository.name()]);
         let mut folder = Folder::claim(destination.dir, inputs)?;
         let stored = if destination.overwrite { None } else { Journal::find(destination.dir)? };

@@ -1,6 +1,5 @@
 //! A finetuned model that labels texts, which a student then trains on as if people had labelled them.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use bert_infer::{Checkpoint, Hardware, Purpose, Sequences, argmax, digest_of, max_length};
@@ -79,14 +78,14 @@ impl<'a> Teacher<'a> {
         let backend = self.hardware.verified(config, Purpose::Teacher)?;
         let inputs =
             [digest_of(repository)?, tokenizer.digest(), file.digest()].map(|digest| digest.blake3);
-        let key = format!("{:?}", (inputs, backend.precision(), file.form as u8));
+        let length = max_length(self.checkpoint.stored_max_length()?, config)?;
+        let key = format!("{:?}", (inputs, length, backend.precision(), file.form as u8));
         let entry = CacheEntry::new("teachers", &key);
         if let Some(known) = entry.read().and_then(|bytes| postcard::from_bytes(&bytes).ok()) {
             return Ok(known);
         }
         let texts = file.records.iter().map(|record| &record.texts[..]);
-        let sequences =
-            Sequences::new(texts, file.spacing(), tokenizer, max_length(None, config)?)?;
+        let sequences = Sequences::new(texts, file.spacing(), tokenizer, length)?;
         if let Some(warning) = sequences.unknown.warning() {
             console::warn(format_args!("{}, read by the teacher: {warning}", file.path.display()));
         }
@@ -121,6 +120,20 @@ impl<'a> Teacher<'a> {
         })
     }
 
+    /// Brings its `values` to the scale of the labels in `train`, for whose rows it gives `for_train`.
+    fn rescale(&self, values: &mut Outputs, train: &RecordFile, for_train: &Outputs) -> Result<()> {
+        let scores = Vec::from_iter(for_train.iter().map(|outputs| f64::from(outputs[0])));
+        let (slope, shift) =
+            regression::fit_line(&regression::values(train), &scores).map_err(|cause| {
+                Error::at(self.checkpoint.repository.name(), cause)
+                    .help("`finetune` the teacher on the labels first")
+            })?;
+        for value in values.iter_mut().flatten() {
+            *value = (slope * f64::from(*value) + shift) as f32;
+        }
+        Ok(())
+    }
+
     /// Scores the teacher, and adds any `unlabelled` rows to those of `data`, with its labels.
     pub(super) fn teach(&self, data: &mut Data, mut unlabelled: Option<RecordFile>) -> Result<()> {
         let KeptHead { task, map, .. } = self.head_for(data)?;
@@ -137,10 +150,11 @@ impl<'a> Teacher<'a> {
         let mut best = is_scored.then(|| score(&own));
         if let Some(file) = &mut unlabelled {
             let held_out = [&data.validation].into_iter().chain(&data.test).map(|own| &own.file);
-            let known = held_out.chain([&data.train]).flat_map(|file| &file.records);
-            let known: HashSet<_> = known.map(|record| record.text_key()).collect();
-            file.records.retain(|record| !known.contains(&record.text_key()));
+            file.remove_texts_of(held_out.chain([&data.train]));
             let mut outputs = mapped(file)?;
+            if !self.is_own && task.classes().is_none() {
+                self.rescale(&mut outputs, &data.train, &mapped(&data.train)?)?;
+            }
             if self.is_own && task.classes().is_some() {
                 let margins = linear::outputs(&data.train, &*task, &[validation, file]);
                 let (for_validation, for_unlabelled) = margins.split_at(own.len());

@@ -1,5 +1,6 @@
 //! A file of texts that a model is to label.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use bert_infer::Spacing;
@@ -69,5 +70,15 @@ impl RecordFile {
             return Err(Error::at(path, "holds no text").help("check the path"));
         }
         Ok(file)
+    }
+
+    /// Drops the rows whose texts are in `others`. Spaces do not count, since a tagger's files may cut words otherwise.
+    pub(crate) fn remove_texts_of<'a>(&mut self, others: impl Iterator<Item = &'a Self>) {
+        let key = |record: &Record| {
+            let letters = record.texts.iter().flat_map(|text| text.split_whitespace());
+            blake3::hash(String::from_iter(letters).to_lowercase().as_bytes())
+        };
+        let known: HashSet<_> = others.flat_map(|file| &file.records).map(key).collect();
+        self.records.retain(|record| !known.contains(&key(record)));
     }
 }

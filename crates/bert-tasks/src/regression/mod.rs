@@ -133,18 +133,13 @@ impl LabelledTask for Regression {
             ..Sequences::default()
         };
         let scores = sample.predict(model, objective.head(), |outputs| f64::from(outputs[0]))?;
-        let correlation = pearson(&expected, &scores).unwrap_or(0.0);
-        let slope = if correlation.abs() >= MIN_CORRELATION {
-            correlation * deviation(&expected) / deviation(&scores)
-        } else {
+        let (slope, shift) = fit_line(&expected, &scores).unwrap_or_else(|cause| {
             console::warn(format_args!(
-                "{}: its scores hardly follow the labels (Pearson {correlation:.2}), so its last \
-                 layer starts anew",
+                "{}: {cause}, so its last layer starts anew",
                 origin.display()
             ));
-            0.0
-        };
-        let shift = mean(&expected) - slope * mean(&scores);
+            (0.0, mean(&expected))
+        });
         model.rescale_outputs(objective.head(), slope as f32, &[shift as f32]);
         Ok(())
     }
@@ -157,12 +152,22 @@ impl LabelledTask for Regression {
     }
 }
 
+/// The slope and shift that bring a model's `scores` closest to the `expected` values, or why there are none.
+pub(crate) fn fit_line(expected: &[f64], scores: &[f64]) -> Result<(f64, f64), String> {
+    let correlation = pearson(expected, scores).unwrap_or(0.0);
+    if correlation.abs() < MIN_CORRELATION {
+        return Err(format!("its scores hardly follow the labels (Pearson {correlation:.2})"));
+    }
+    let slope = correlation * deviation(expected) / deviation(scores);
+    Ok((slope, mean(expected) - slope * mean(scores)))
+}
+
 /// A label that [`check_values`] has passed.
 fn value(label: &str) -> f32 {
     number(label).expect("the labels were checked")
 }
 
-fn values(file: &RecordFile) -> Vec<f64> {
+pub(crate) fn values(file: &RecordFile) -> Vec<f64> {
     file.labels().map(|(label, _)| f64::from(value(label))).collect()
 }
 

@@ -4,9 +4,7 @@ use bert_infer::{Checkpoint, Hardware, Purpose, Sequences};
 use bert_model::{Model, Output, StockHead};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
-use tokenizer::stored::TOKENIZER_CONFIG;
-use toolkit::{Result, files};
+use toolkit::Result;
 
 use super::Prediction;
 use super::chunks::Chunk;
@@ -26,14 +24,6 @@ pub(super) struct Classifier {
 /// Whether a text may have any number of the head's labels. A reranker's one score is no such label.
 pub(super) fn is_multi_label(head: &StockHead) -> bool {
     head.output == Output::Sigmoid && head.labels.len() > 1
-}
-
-/// The length to which `pipeline` truncates, if that is within the model's positions.
-pub(super) fn stored_max_length(checkpoint: &Checkpoint) -> Result<Option<usize>> {
-    let Some(path) = checkpoint.repository.get(TOKENIZER_CONFIG)? else { return Ok(None) };
-    let stored = files::read_json::<Value>(&path)?["model_max_length"].as_u64();
-    let positions = checkpoint.config.max_length();
-    Ok(stored.map(|length| length as usize).filter(|&length| length <= positions))
 }
 
 impl Classifier {

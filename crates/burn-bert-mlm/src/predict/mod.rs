@@ -25,7 +25,7 @@ use toolkit::console::{self, count};
 use toolkit::{At, Commits, Error, Given, Outcome, Progress, Result, parse};
 
 use self::chunks::{Chunk, LostText, chunks};
-use self::classifier::{Classifier, Scored, stored_max_length};
+use self::classifier::{Classifier, Scored};
 use self::input::Input;
 use self::output::Writer;
 use self::tagging::{Tagged, Tagger};
@@ -132,7 +132,7 @@ pub(crate) fn run(flags: &Flags, given: &Given, hardware: &Hardware) -> Result<O
     let tagger = (head.unit == Unit::Token)
         .then(|| Tagger::new(&checkpoint, &head, has_offsets).map(Arc::new))
         .transpose()?;
-    let length = flags.max_seq_length.or(stored_max_length(&checkpoint)?);
+    let length = flags.max_seq_length.or(checkpoint.stored_max_length()?);
     let length = bert_infer::max_length(length, &checkpoint.config)?;
     let chunks = read_ahead(chunks(input, checkpoint.tokenizer.clone(), tagger.clone(), length));
     let classifier = Classifier::load(&checkpoint, head, hardware)?;

@@ -1,7 +1,7 @@
 //! Learning from a teacher: its states in `train`, and its labels in `finetune`.
 
 use testkit::faults::{Fault, NO_SPACE};
-use testkit::tasks::finetune;
+use testkit::tasks::{facts, finetune};
 use testkit::tokenizers::byte_level;
 use testkit::{Sandbox, assert_close, corpus};
 
@@ -155,11 +155,59 @@ fn without_a_teacher_a_first_model_and_the_linear_baseline_label_the_texts() {
         finetune("animals")
     );
     let report = sandbox.run(&line).exits(0, &["of the vote"]).json();
-    let first = sandbox.json("out/teacher/finetune.json");
+    let first = sandbox.json("out/first-model/finetune.json");
     assert_eq!(first["counts"]["train"]["rows"], 40);
     assert!(report["counts"]["train"]["rows"].as_u64().unwrap() > 80, "{report}");
     assert!(report["teacher"].as_f64() >= report["linear_baseline"].as_f64(), "{report}");
+    let again = line.replace("--output-dir out", "--output-dir out/first-model");
+    sandbox.run(&again).fails(&["holds another job"]);
+    assert!(!sandbox.path("out/first-model/first-model").exists());
     let other = format!("{} --unlabelled-file text.txt --output-dir other", finetune("entities"));
     sandbox.run(&format!("{other} --teacher out")).fails(&["and the task is tagging"]);
+    sandbox.write("taught.toml", "[burn-bert-mlm]\nteacher = 'out'\n");
+    let without_texts = format!("{} --config taught.toml --output-dir other", finetune("animals"));
+    sandbox.run(&without_texts).fails(&["needs an --unlabelled-file"]);
     sandbox.run(&format!("{other} --teacher encoder")).fails(&["is no classifier"]);
+}
+
+const ONE_RUN: &str = "--seeds 1 --learning-rate 3e-3 --precision f32 --json";
+
+#[test]
+fn held_out_texts_are_not_taught_however_their_words_are_cut_and_the_teacher_is_not_replaced() {
+    let sandbox = Sandbox::with_tasks();
+    sandbox.run(&format!("{} {ONE_RUN} --output-dir teacher", finetune("entities"))).ok();
+    let held_out = facts()[1].iter().map(|fact| format!("{}\n", fact.text)).collect::<String>();
+    sandbox.write("all.txt", sandbox.read("text.txt") + &held_out.to_uppercase());
+    let dev = sandbox.read("tasks/entities/dev.conll").replace("too\tO\n.\tO", "too.\tO");
+    sandbox.write("dev.conll", dev);
+    let line = format!(
+        "burn-bert-mlm finetune --model-name-or-path encoder --teacher teacher {ONE_RUN} \
+         --unlabelled-file all.txt --validation-file dev.conll --overwrite-output-dir --max-steps 1"
+    );
+    for labelled in ["", "--train-file tasks/entities/train.conll"] {
+        let report = sandbox.run(&format!("{line} {labelled} --output-dir out")).ok().json();
+        assert_eq!(report["counts"]["train"]["rows"], 86, "{labelled}");
+    }
+    let before = weights(&sandbox, "teacher");
+    sandbox.run(&format!("{line} --output-dir teacher")).fails(&["is an input"]);
+    assert!(weights(&sandbox, "teacher") == before);
+}
+
+#[test]
+fn a_regressors_values_are_taught_on_the_scale_of_the_labels() {
+    let sandbox = Sandbox::with_tasks();
+    sandbox.run(&format!("{} {ONE_RUN} --output-dir teacher", finetune("sizes"))).ok();
+    // The teacher has learnt these values times 1,000.
+    for (name, rows) in [("train", 13), ("dev", usize::MAX)] {
+        let path = format!("tasks/sizes/{name}.csv");
+        let table = sandbox.read(&path).replace("000.5", ".5");
+        sandbox.write(&path, Vec::from_iter(table.lines().take(rows)).join("\n"));
+    }
+    let flags = "--teacher teacher --unlabelled-file text.txt --output-dir out";
+    sandbox.run(&format!("{} {ONE_RUN} {flags}", finetune("sizes"))).ok();
+    let answers =
+        sandbox.run("burn-bert-mlm predict --model-name-or-path out --input text.txt --json").ok();
+    for answer in answers.json().as_array().unwrap() {
+        assert!((5.0..7.0).contains(&answer["score"].as_f64().unwrap()), "{answer}");
+    }
 }
