@@ -118,6 +118,8 @@ fn reduce(
             lanes[lane] = combine(lanes[lane], term(a[lane], b[lane]));
         }
     }
+    // If the compiler saw how the lanes are combined, it would keep them in registers of two.
+    let lanes = std::hint::black_box(lanes);
     let mut eight = [start; 8];
     for chunk in lanes.as_chunks::<8>().0 {
         for lane in 0..8 {
@@ -147,11 +149,6 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
 #[inline(always)]
 pub(crate) fn max(row: &[f32]) -> f32 {
     reduce(row, row, f32::MIN, |a, _| a, |a, b| if a > b { a } else { b })
-}
-
-#[inline(always)]
-pub(crate) fn min(row: &[f32]) -> f32 {
-    reduce(row, row, f32::MAX, |a, _| a, |a, b| if a < b { a } else { b })
 }
 
 /// Subtracts a row's mean from it, and returns `1 / √(variance + epsilon)`.

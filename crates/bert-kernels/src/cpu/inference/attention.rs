@@ -141,19 +141,31 @@ impl Head<'_> {
             false => exponentiate::<false>(scores, largest, scale, kernel.format, strips),
         };
 
+        let mut inverses = [0.0; ROWS];
+        for (inverse, total) in inverses.iter_mut().zip(&totals).take(rows) {
+            *inverse = fold(total, |a, b| a + b).recip();
+        }
+
         let lines = kernel.format.lines(first_key)..kernel.format.lines(end);
         for (index, values) in self.values.iter().enumerate() {
             multiply(&weights.strips[..lines.len()], &values.squares[lines.clone()], context);
-            for (row, (sums, total)) in context.0.iter().zip(&totals).enumerate().take(rows) {
-                row_by_row();
-                let (mut means, inverse) = ([0.0; SIDE], fold(total, |a, b| a + b).recip());
-                for at in 0..SIDE {
-                    means[at] = f32::from_bits(sums[at]) * inverse;
-                }
-                let column = self.column + index * SIDE;
-                // SAFETY: the caller guarantees the rows, and the columns are this head's.
-                unsafe { out.write(first_row + row, column, means, 0..values.columns) };
-            }
+            let (rows, column) = (first_row..first_row + rows, self.column + index * SIDE);
+            // SAFETY: the caller guarantees the rows, and the columns are this head's.
+            unsafe {
+                out.write(
+                    rows,
+                    column,
+                    0..values.columns,
+                    #[inline(always)]
+                    |row| {
+                        let mut means = [0.0; SIDE];
+                        for at in 0..SIDE {
+                            means[at] = f32::from_bits(context.0[row][at]) * inverses[row];
+                        }
+                        means
+                    },
+                )
+            };
         }
     }
 }

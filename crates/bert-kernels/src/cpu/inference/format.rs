@@ -1,6 +1,7 @@
 //! The number formats of a factor. In each, a row is cut into lines of 16 words of 32 bits, and one
 //! instruction multiplies the values in two words and adds up the products.
 
+use super::functions::extremes;
 use crate::cpu::math;
 use crate::cpu::matmul::square::{PAIRS, row_by_row};
 
@@ -129,14 +130,15 @@ impl Quantization {
     /// For a row of weights.
     #[inline(always)]
     pub(super) fn symmetric(row: &[f32]) -> Self {
-        Self::with_scale(math::max(row).max(-math::min(row)) / LARGEST)
+        let (least, most) = extremes(row);
+        Self::with_scale(most.max(-least) / LARGEST)
     }
 
     /// For a token's activations, which often lie to one side of zero. Zero stays exact, and the
     /// integers are within ±127 of `middle`.
     #[inline(always)]
     pub(super) fn asymmetric(row: &[f32], middle: i32) -> Self {
-        let (least, most) = (math::min(row).min(0.0), math::max(row).max(0.0));
+        let (least, most) = extremes(row);
         // Rounding the zero point up may use one more step.
         let scaled = Self::with_scale((most - least) / (2.0 * LARGEST - 1.0));
         let zero_point = ((-least * scaled.inverse).ceil() - LARGEST) as i32;

@@ -4,7 +4,7 @@
 //! The polynomials are minimax fits. `FUSED` says whether the processor has a fused multiply-add.
 
 use crate::cpu::math::{self, ROUNDER};
-use crate::cpu::matmul::square::SIDE;
+use crate::cpu::matmul::square::{SIDE, row_by_row};
 use crate::{Activation, Isa};
 
 #[inline(always)]
@@ -35,22 +35,29 @@ pub(super) fn exp2<const FUSED: bool>(x: f32) -> f32 {
     f32::from_bits(power.to_bits().wrapping_add(shifted.to_bits() << 23))
 }
 
-/// `x Φ(x) = max(x, 0) - |x| Φ(-|x|)`, within 1e-6.
+/// Each value becomes `x Φ(x) = max(x, 0) - |x| Φ(-|x|)`, within 1e-6.
 #[inline(always)]
-fn gelu<const FUSED: bool>(x: f32) -> f32 {
+fn gelu<const FUSED: bool>(values: &mut [f32]) {
     const LOG2_OF_THE_TAIL: [f32; 6] =
         [-0.000_491_614_2, 0.007_223_901, -0.052_209_493, -0.459_531_75, -1.151_022_8, -1.0];
-    let tail = exp2::<FUSED>(polynomial::<FUSED>(x.abs(), LOG2_OF_THE_TAIL));
-    mul_add::<FUSED>(-x.abs(), tail, if x > 0.0 { x } else { 0.0 })
+    // Each instruction waits for the one before it, and the processor overlaps two short loops better than a long one.
+    let mut exponents = [0.0; 256];
+    for values in values.chunks_mut(exponents.len()) {
+        for (exponent, x) in exponents.iter_mut().zip(&*values) {
+            *exponent = polynomial::<FUSED>(x.abs(), LOG2_OF_THE_TAIL);
+        }
+        for (x, &exponent) in values.iter_mut().zip(&exponents) {
+            let positive = if *x > 0.0 { *x } else { 0.0 };
+            *x = mul_add::<FUSED>(-x.abs(), exp2::<FUSED>(exponent), positive);
+        }
+    }
 }
 
 /// Replaces each value by its activation.
 #[inline(always)]
 pub(super) fn activate(isa: Isa, activation: Activation, values: &mut [f32]) {
     if activation == Activation::Gelu && isa.has_fma() {
-        for value in values {
-            *value = gelu::<true>(*value);
-        }
+        gelu::<true>(values);
     } else {
         math::apply(activation, values);
     }
@@ -67,18 +74,45 @@ pub(super) fn fold(values: &[f32; SIDE], combine: impl Fn(f32, f32) -> f32) -> f
         }
         half
     }
-    let [a, b, c, d] = halve(&halve::<8>(&halve::<16>(values, &combine), &combine), &combine);
+    // Otherwise the compiler takes the registers apart from the start.
+    let sixteen = std::hint::black_box(halve::<16>(values, &combine));
+    let [a, b, c, d] = std::hint::black_box(halve(&halve::<8>(&sixteen, &combine), &combine));
     combine(combine(a, c), combine(b, d))
+}
+
+/// The least and the largest of a row's values and zero.
+#[inline(always)]
+pub(super) fn extremes(row: &[f32]) -> (f32, f32) {
+    let lower = |a: f32, b: f32| if a < b { a } else { b };
+    let higher = |a: f32, b: f32| if a > b { a } else { b };
+    let (chunks, rest) = row.as_chunks::<SIDE>();
+    let (mut least, mut most) = ([0.0; SIDE], [0.0; SIDE]);
+    for chunk in chunks {
+        row_by_row();
+        for at in 0..SIDE {
+            (least[at], most[at]) = (lower(least[at], chunk[at]), higher(most[at], chunk[at]));
+        }
+    }
+    let mut both = (fold(&least, lower), fold(&most, higher));
+    for &value in rest {
+        both = (lower(both.0, value), higher(both.1, value));
+    }
+    both
 }
 
 #[test]
 fn they_follow_the_longer_forms_and_pass_nan_on() {
+    let gelu = |x: f32| {
+        let mut values = [x];
+        gelu::<true>(&mut values);
+        values[0]
+    };
     for x in (-70_000..10_000).map(|step| step as f32 / 1000.0) {
         for found in [exp2::<true>(x), exp2::<false>(x)] {
             assert!((found / x.exp2() - 1.0).abs() < 3e-7, "{x}");
         }
-        assert!((gelu::<true>(x) - math::gelu(x).0).abs() < 1.5e-6, "{x}");
+        assert!((gelu(x) - math::gelu(x).0).abs() < 1.5e-6, "{x}");
     }
-    assert!(exp2::<true>(f32::NAN).is_nan() && gelu::<true>(f32::NAN).is_nan());
-    assert!(gelu::<true>(1e9) == 1e9 && gelu::<true>(-1e9).abs() < 1e-12);
+    assert!(exp2::<true>(f32::NAN).is_nan() && gelu(f32::NAN).is_nan());
+    assert!(gelu(1e9) == 1e9 && gelu(-1e9).abs() < 1e-12);
 }

@@ -4,8 +4,9 @@
 
 use std::ops::Range;
 
+use super::kernel::ROWS;
 use crate::cpu::isa::prefetch;
-use crate::cpu::matmul::square::SIDE;
+use crate::cpu::matmul::square::{SIDE, row_by_row};
 
 pub(super) struct Output {
     values: Vec<f32>,
@@ -31,25 +32,31 @@ impl Output {
         prefetch(first.wrapping_add(SIDE - 1));
     }
 
-    /// Writes `values[part]` into `row`, from `column` on.
+    /// Writes `values(index)[part]` into each of `rows`, from `column` on. The index counts those rows from 0.
     ///
     /// # Safety
     /// No other thread may write to these places.
     #[inline(always)]
     pub(super) unsafe fn write(
         &self,
-        row: usize,
+        rows: Range<usize>,
         column: usize,
-        values: [f32; SIDE],
         part: Range<usize>,
+        values: impl Fn(usize) -> [f32; SIDE],
     ) {
-        assert!(row < self.rows && column + part.len() <= self.columns);
-        // SAFETY: the places are within the buffer, as was just checked, and the caller's alone.
-        unsafe {
-            let to = self.start.add(row * self.columns + column);
-            match part.len() {
-                SIDE => to.cast::<[f32; SIDE]>().write(values),
-                _ => write_part(to, values, part),
+        assert!(rows.len() <= ROWS && rows.end <= self.rows && column + part.len() <= self.columns);
+        let (start, columns) = (self.start, self.columns);
+        let to = |index: usize| start.wrapping_add((rows.start + index) * columns + column);
+        if part.len() == SIDE {
+            for index in 0..rows.len() {
+                row_by_row();
+                // SAFETY: the places are within the buffer, as was just checked, and the caller's alone.
+                unsafe { to(index).cast::<[f32; SIDE]>().write(values(index)) };
+            }
+        } else {
+            for index in 0..rows.len() {
+                // SAFETY: as above.
+                unsafe { write_part(to(index), values(index), part.clone()) };
             }
         }
     }

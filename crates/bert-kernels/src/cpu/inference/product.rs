@@ -16,7 +16,7 @@ use super::kernel::{Kernel, Operands, PREFETCH_BYTES, ROWS, Sums};
 use super::output::Output;
 use crate::Isa;
 use crate::cpu::isa::vectorized;
-use crate::cpu::matmul::square::{SIDE, Square, row_by_row};
+use crate::cpu::matmul::square::{SIDE, Square};
 
 /// The most tiles that pass by a panel at once. More would not stay in the caches for the next panel.
 const MAX_TILES: usize = 64;
@@ -139,23 +139,44 @@ impl Block<'_> {
                 out.expect(row, column);
             }
             kernel.run(operands, &mut sums);
-            for (row, sums) in sums.0.iter().enumerate().take(tile.rows) {
-                row_by_row();
-                let mut values = bias;
-                if kernel.format == Format::Int8 {
-                    let own = tile.quantizations[row];
-                    for at in 0..SIDE {
-                        let offset = own.zero_point.wrapping_mul(panel.sums[at]);
-                        let sum = sums[at].cast_signed().wrapping_sub(offset);
-                        values[at] += sum as f32 * own.scale * panel.scales[at];
-                    }
-                } else {
-                    for at in 0..SIDE {
-                        values[at] += f32::from_bits(sums[at]);
-                    }
-                }
+            let rows = first_row..first_row + tile.rows;
+            if kernel.format == Format::Int8 {
+                let (column_sums, scales) = (panel.sums, panel.scales);
                 // SAFETY: the caller guarantees the block.
-                unsafe { out.write(first_row + row, column, values, part.clone()) };
+                unsafe {
+                    out.write(
+                        rows,
+                        column,
+                        part.clone(),
+                        #[inline(always)]
+                        |row| {
+                            let (own, mut values) = (tile.quantizations[row], bias);
+                            for at in 0..SIDE {
+                                let offset = own.zero_point.wrapping_mul(column_sums[at]);
+                                let sum = sums.0[row][at].cast_signed().wrapping_sub(offset);
+                                values[at] += sum as f32 * own.scale * scales[at];
+                            }
+                            values
+                        },
+                    )
+                };
+            } else {
+                // SAFETY: as above.
+                unsafe {
+                    out.write(
+                        rows,
+                        column,
+                        part.clone(),
+                        #[inline(always)]
+                        |row| {
+                            let mut values = bias;
+                            for at in 0..SIDE {
+                                values[at] += f32::from_bits(sums.0[row][at]);
+                            }
+                            values
+                        },
+                    )
+                };
             }
         }
     }
