@@ -16,7 +16,7 @@ use super::Flags;
 
 /// A chunk ends at this much text, or at so many rows, for each pair of threads. Each then has dozens of batches.
 const CHUNK_BYTES: usize = 1 << 18;
-const CHUNK_ROWS: usize = 4096;
+const CHUNK_ROWS: usize = 1024;
 /// How many rows of a pipe are read ahead.
 const ROWS_AHEAD: usize = 256;
 

@@ -64,6 +64,7 @@ fn memory_does_not_grow_with_the_input() {
         assert_eq!(sandbox.read("all.jsonl").lines().count(), 86 * copies);
         sandbox.read("peak.txt").split_whitespace().nth(1).unwrap().parse().unwrap()
     };
+    // Even the small input has more chunks than are read, answered and written at one time.
     let (small, large) = (peak_kb(100), peak_kb(500));
     assert!(large < small + 20_000, "{small} kB, and then {large} kB");
 }
