@@ -10,7 +10,7 @@ all: $(DRIVER) $(OUT)/nvrtc/libnvrtc.so.13 $(OUT)/cublas/libcublas.so.13 $(OUT)/
 
 $(DRIVER): driver.cpp machine.cpp memory.cpp ptx.cpp threads.cpp $(HEADERS) threads.h
 	mkdir -p $(@D)
-	$(CXX) $(CXXFLAGS) -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic-functions $(filter %.cpp,$^) -o $@
+	$(CXX) $(CXXFLAGS) -march=native -ffp-contract=off -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic-functions $(filter %.cpp,$^) -o $@
 	ln -sf libcuda.so.1 $(@D)/libcuda.so
 
 $(OUT)/nvrtc/libnvrtc.so.13: nvrtc.cpp translate.cpp translate.h $(HEADERS)

@@ -249,12 +249,16 @@ const Instruction* parse(const std::string& text, const char* constraints, const
 }  // namespace
 
 void run_ptx(const char* text, const char* constraints, const Operand* operands) {
-    static std::unordered_map<const char*, const Instruction*> known;
-    const Instruction*& instruction = known[text];
-    if (!instruction) {
+    // A kernel spends much of its time here, and the table is faster than the map behind it.
+    static std::pair<const char*, const Instruction*> recent[4096];
+    auto& [recent_text, instruction] = recent[reinterpret_cast<uintptr_t>(text) / 8 % std::size(recent)];
+    if (recent_text != text) {
+        static std::unordered_map<const char*, const Instruction*> known;
         std::string why;
-        instruction = parse(text, constraints, operands, why);
-        if (!instruction) trap(why);
+        if (!known[text]) known[text] = parse(text, constraints, operands, why);
+        if (!known[text]) trap(why);
+        recent_text = text;
+        instruction = known[text];
     }
     // Inputs are copies on the stack. An output may lie in shared or device memory.
     for (const Operand* operand = operands; operand->place; operand++) check_output(*operand);

@@ -5,7 +5,6 @@
 
 #include "threads.h"
 
-#include <setjmp.h>
 #include <ucontext.h>
 
 namespace stand_in {
@@ -18,6 +17,12 @@ namespace {
 constexpr size_t CELL = 2;
 constexpr uint16_t SEVERAL = 0xffff;
 
+// Where a fiber goes on. The compiler's own jumps take a fraction of the time of the C library's.
+using Place = void* [5];
+
+// It may not be in the function that saves the place.
+[[noreturn, gnu::noinline]] void jump(Place place) { __builtin_longjmp(place, 1); }
+
 enum class State { ready, at_barrier, at_instruction, finished };
 
 struct Copy {
@@ -28,7 +33,7 @@ struct Copy {
 };
 
 struct Thread {
-    jmp_buf place;
+    Place place;
     bool has_stack = false;
     Index index;
     State state;
@@ -47,7 +52,7 @@ struct Cell {
 };
 
 Thread threads[MAX_THREADS];
-jmp_buf scheduler, launcher;
+Place scheduler, launcher;
 std::vector<Cell> cells;
 uint64_t phase = 0, first_phase_of_block = 0;
 
@@ -60,7 +65,7 @@ const bool computes = mode() == Mode::compute;
 
 void yield(State state) {
     threads[current].state = state;
-    if (!_setjmp(threads[current].place)) _longjmp(scheduler, 1);
+    if (!__builtin_setjmp(threads[current].place)) jump(scheduler);
 }
 
 void fiber() {
@@ -71,10 +76,7 @@ void fiber() {
 }
 
 // swapcontext would cost a system call at each switch, so a context only gives a fiber its stack.
-void resume(unsigned thread) {
-    current = thread;
-    if (_setjmp(scheduler)) return;
-    if (threads[current].has_stack) _longjmp(threads[current].place, 1);
+[[gnu::noinline]] void start_fiber() {
     threads[current].has_stack = true;
     ucontext_t context;
     getcontext(&context);
@@ -83,6 +85,13 @@ void resume(unsigned thread) {
     context.uc_link = nullptr;
     makecontext(&context, fiber, 0);
     setcontext(&context);
+}
+
+void resume(unsigned thread) {
+    current = thread;
+    if (__builtin_setjmp(scheduler)) return;
+    if (threads[current].has_stack) jump(threads[current].place);
+    start_fiber();
 }
 
 // Runs a warp until each of its lanes has finished or waits at a barrier.
@@ -180,13 +189,13 @@ void run_kernel(const Kernel& own, Index grid_size, Index block_size, size_t dyn
     parameters = own_parameters;
     shared_size = kernel->shared_end - kernel->shared_start + dynamic_shared_bytes;
     cells.assign(shared_size / CELL + 1, {});
-    if (!_setjmp(launcher)) run_grid();
+    if (!__builtin_setjmp(launcher)) run_grid();
 }
 
 // The fibers are left where they stand. After a fault no kernel runs again.
 void trap(const std::string& what) {
     fault(what);
-    _longjmp(launcher, 1);
+    jump(launcher);
 }
 
 Index thread_index() { return threads[current].index; }

@@ -202,16 +202,21 @@ fn picking_rows_gives_the_values_and_gradients_worked_out_by_hand() {
     }
 }
 
+/// The last has a large vocabulary. On the CPU it also has the targets for several blocks, which on a card would
+/// still be one.
+fn decoder_sizes() -> impl Iterator<Item = Sizes> {
+    let targets = if contenders().iter().all(|backend| backend.is_gpu()) { 21 } else { 301 };
+    SIZES.into_iter().chain([[targets, 5, 70_001]]).map(sized)
+}
+
 #[test]
 fn decoder_with_cross_entropy() {
-    // The last size takes the CPU several blocks.
-    assert_twins(&["decoder"], SIZES.into_iter().chain([[301, 5, 70_001]]).map(sized));
+    assert_twins(&["decoder"], decoder_sizes());
 }
 
 #[test]
 fn decoder_with_a_sampled_softmax() {
-    let sizes = SIZES.into_iter().chain([[301, 5, 70_001]]).map(sized);
-    assert_twins(&["sampled decoder"], sizes);
+    assert_twins(&["sampled decoder"], decoder_sizes());
 }
 
 #[test]
