@@ -8,7 +8,7 @@ use crate::init::Init;
 use crate::init::components::principal_directions;
 
 /// How much larger than random ones these embeddings start, so that they outlast the first updates.
-const GAIN: f32 = 8.0;
+const GAIN: f32 = 16.0;
 
 impl Model {
     /// Gives each token the direction that the `teacher`'s tokens in `sources` have for it. `init` is how this

@@ -23,12 +23,15 @@ impl Teacher {
         Ok(Self { checkpoint, is_embedding_model: modules.is_some() })
     }
 
-    /// The layer whose states are taught, from 1. A masked language model's last layers serve its own head, and
-    /// its middle ones other tasks.
+    /// The layer whose states are taught, from 1. A model's last layers serve its own objective, more of
+    /// them in a masked language model, and the earlier ones other tasks.
     pub fn layer(&self, given: Option<usize>) -> Result<usize> {
         let layers = self.checkpoint.config.num_hidden_layers;
-        let by_default =
-            if self.is_embedding_model || layers <= 4 { layers } else { layers * 2 / 3 };
+        let by_default = match layers {
+            ..=4 => layers,
+            _ if self.is_embedding_model => layers * 5 / 6,
+            _ => layers * 2 / 3,
+        };
         let layer = given.unwrap_or(by_default);
         if layer > layers {
             return Err(Error::at(

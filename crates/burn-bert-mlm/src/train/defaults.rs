@@ -20,7 +20,9 @@ pub(super) const DROPOUT: f64 = 0.1;
 const EPOCHS_WITHOUT_DROPOUT: f64 = 4.0;
 /// A batch that `--model-size auto` has made larger than this is taken in several passes.
 const PASS_TOKENS: usize = 16_384;
-const TEACHER_WEIGHT: f64 = 20.0;
+const TEACHER_WEIGHT: f64 = 100.0;
+/// A student imitates its teacher better with more and smaller heads than a tiny model's two.
+pub(super) const MIN_STUDENT_HEADS: usize = 4;
 
 /// A new model's family, unless that is BERT.
 pub(super) fn model_type(inputs: &Inputs) -> Option<ModelType> {
@@ -49,10 +51,7 @@ pub(super) fn config(
         no_shuffle: false,
         optimizer: match (is_new, is_taught) {
             (true, false) => for_new_model(flags.optimizer.optim, model, step_tokens),
-            (true, true) => OptimizerConfig {
-                weight_decay: 0.1,
-                ..for_new_model(flags.optimizer.optim, model, step_tokens)
-            },
+            (true, true) => for_student(for_new_model(flags.optimizer.optim, model, step_tokens)),
             (false, true) => for_taught_layers(model),
             (false, false) => OptimizerConfig::TRANSFORMERS,
         },
@@ -101,6 +100,11 @@ fn for_new_model(
         warmup_ratio: 0.06,
         ..OptimizerConfig::TRANSFORMERS
     }
+}
+
+/// The `untaught` model's rate and decay would erase much of what the teacher's embeddings bring.
+fn for_student(untaught: OptimizerConfig) -> OptimizerConfig {
+    OptimizerConfig { learning_rate: untaught.learning_rate / 3.0, weight_decay: 0.1, ..untaught }
 }
 
 /// A pretrained model that has a teacher must move further than `Trainer`'s rate would take it.

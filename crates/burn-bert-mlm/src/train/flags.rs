@@ -111,7 +111,7 @@ pub(super) struct TrainedModelFlags {
     #[arg(long, value_name = "N")]
     pub(super) num_hidden_layers: Option<usize>,
 
-    /// The heads of a new model [default: --model-size's]
+    /// The heads of a new model [default: --model-size's; with a teacher at least 4]
     #[arg(long, value_name = "N")]
     pub(super) num_attention_heads: Option<usize>,
 
@@ -154,11 +154,11 @@ pub(super) struct TeacherFlags {
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1024), conflicts_with_all = SHAPE_FLAGS)]
     pub(super) keep_layers: Option<usize>,
 
-    /// The layer whose states are taught, from 1 [default: an embedding model's last; else two thirds up]
+    /// The layer whose states are taught, from 1 [default: five sixths up in an embedding model, else two thirds]
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1024))]
     pub(super) teacher_layer: Option<usize>,
 
-    /// The weight of the teacher's loss, beside 1 for masked tokens [default: 20]
+    /// The weight of the teacher's loss, beside 1 for masked tokens [default: 100]
     #[arg(long, value_name = "F", value_parser = within(0.0, 1e6))]
     pub(super) teacher_weight: Option<f64>,
 }

@@ -144,7 +144,10 @@ fn new_model(
         .model_type
         .or(stored.map_or(defaults::model_type(inputs), |stored| stored.task.model_type))
         .unwrap_or(ModelType::Bert);
-    let sized = size.unwrap_or(Size::Tiny).config(model_type);
+    let mut sized = size.unwrap_or(Size::Tiny).config(model_type);
+    if inputs.teacher.is_some() && flags.hidden_size.is_none() {
+        sized.num_attention_heads = sized.num_attention_heads.max(defaults::MIN_STUDENT_HEADS);
+    }
     let for_width = flags.hidden_size.map(|width| model_type.intermediate_size(width));
     let stored = stored.map(|stored| stored.config.model);
     let base = stored.filter(|_| size.is_none()).unwrap_or(ModelShape {
