@@ -12,7 +12,8 @@ from bench.harness import GOOGLE_TINY, MINILM, table
 from bench.quality import FEW_SHOT_TASK, HELD_OUT_TASK, TOKENS_IN_STEP, task_cells, write_tasks
 
 TASKS = [HELD_OUT_TASK, FEW_SHOT_TASK, "tags"]
-TWO_MILLION = f"max-steps={2_000_000 // TOKENS_IN_STEP}"
+TWO_MILLION_STEPS = 2_000_000 // TOKENS_IN_STEP
+TWO_MILLION = f"max-steps={TWO_MILLION_STEPS}"
 # Each has its flags, and whether it has the teacher's vocabulary or its own.
 RUNS = {
     "No teacher, 2 M tokens": (f"model-type=modernbert {TWO_MILLION}", True),
@@ -41,14 +42,19 @@ def scores(model: Path | str, tasks: Path, names: list[str]) -> list[str]:
     return [*task_cells({"tasks": results}, names), f"{100 * mean:.1f}"]
 
 
-def teachers(work: Path) -> None:
-    """`BERTSMITH_TRIALS` gives other runs, as for `quality`, and leaves out the held-out task."""
+def prepare_both(work: Path) -> tuple[Shards, Shards]:
+    """The English corpus with a vocabulary of its own, and with MiniLM's."""
     own = prepare_english(work)
     sides = (
         full_rows(work / f"split/{side}.txt", MINILM, work / f"minilm-{side}")
         for side in Shards._fields
     )
-    shards = {False: own, True: Shards(*sides)}
+    return own, Shards(*sides)
+
+
+def teachers(work: Path) -> None:
+    """`BERTSMITH_TRIALS` gives other runs, as for `quality`, and leaves out the held-out task."""
+    shards = prepare_both(work)
     write_tasks(work / "tasks", None, with_held_out=True)
     trials = os.environ.get("BERTSMITH_TRIALS")
     runs = {f"`{flags.strip()}`": (flags, True) for flags in trials.split(";")} if trials else RUNS
