@@ -104,6 +104,7 @@ impl Head<'_> {
     /// # Safety
     /// No other thread may write these rows of this head.
     #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "constant indices let it be vectorized")]
     unsafe fn attend(&self, first_row: usize, tokens: &[u32], scratch: &mut Scratch, out: &Output) {
         let Scratch { queries, scores, weights, context } = scratch;
         let kernel = &self.multiplier.kernel;

@@ -122,6 +122,7 @@ impl Block<'_> {
     /// # Safety
     /// No other thread may write this block of `out`, which holds these `columns` of the product.
     #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "constant indices let it be vectorized")]
     unsafe fn compute(&self, kernel: &Kernel, bias: &[f32], columns: &Range<usize>, out: &Output) {
         let (first, panel) = self.panel;
         let part = columns.start.saturating_sub(first)..panel.columns.min(columns.end - first);
