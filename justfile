@@ -105,7 +105,7 @@ status: build
 compare *others: build
     @{{ run }} compare "$@"
 
-# Make the model a classifier, regressor or tagger, from labelled files
+# Make the model a classifier, regressor, tagger, embedding model or reranker
 [no-cd, no-exit-message]
 finetune *files: build
     @{{ run }} finetune "$@"
@@ -114,6 +114,11 @@ finetune *files: build
 [no-cd, no-exit-message]
 predict *texts: build
     @{{ run }} predict "$@"
+
+# Give each text's vector under the embedding model
+[no-cd, no-exit-message]
+embed *texts: build
+    @{{ run }} embed "$@"
 
 # Suggest tokens for each [MASK]
 [no-cd, no-exit-message]

@@ -38,6 +38,19 @@ def records(kind, side, count):
         }[kind]
 
 
+def triplets(count):
+    """Queries, each with a passage that holds it and two others. No text occurs twice."""
+    lines = [" ".join(line.split()[:7]) for line in fixture_lines("corpus.txt", 400)]
+    lines = list(dict.fromkeys(line for line in lines if len(line.split()) == 7))
+    for index in range(count):
+        query, more, *others = lines[4 * index : 4 * index + 4]
+        yield {"query": query, "positive": f"{more} {query}", "negatives": others}
+
+
+def write_rows(path, rows):
+    return write_lines(path, map(json.dumps, rows))
+
+
 def write(folder, kind, train, validation):
     """Returns the flags that name the two files, and their records."""
     flags, sides = {}, []

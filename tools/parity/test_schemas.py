@@ -49,6 +49,9 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
 
     add_report("burn-bert-mlm finetune", output_dir=tagger, max_steps=1, **files, **model)
     add_report("burn-bert-mlm predict", "a b", model_name_or_path=tagger)
+    add_report("burn-bert-mlm embed", "a b", **model)
+    alone = {"task": "embedding", "train_file": text, "output_dir": tmp_path / "embedder"}
+    add_report("burn-bert-mlm finetune", max_steps=1, **alone, **model)
     add_report("burn-bert-mlm compare", tmp_path / "model", **measures)
     add_report("burn-bert-mlm check-device", **SMALL_STEP)
     add_report("burn-bert-mlm fill-mask", "a [MASK]", **model)
@@ -69,7 +72,7 @@ def test_every_manifest_report_and_recipe(shards, text, vocab, tmp_path):
     outputs += [
         (p.stem, json.loads(p.read_text()))
         for p in stored
-        if not p.stem.startswith(("config", "tokenizer", "special_tokens"))
+        if not p.stem.startswith(("config", "tokenizer", "special_tokens", "modules", "sentence"))
     ]
     validators = {path.name.split(".")[0]: validator(path) for path in (ROOT / "schemas").iterdir()}
     for name, output in outputs:

@@ -27,12 +27,14 @@
 mod batches;
 mod checkpoint;
 mod device;
+mod embedder;
 mod micro_batch;
 mod pipeline;
 pub mod recovery;
 mod results_file;
 mod sequences;
 pub mod texts;
+pub mod vector_files;
 
 pub use crate::batches::{advise_in_a_long_job, run_in_batches};
 pub use crate::checkpoint::{
@@ -44,6 +46,7 @@ pub use crate::device::pass_size::{PassSize, TooLarge};
 pub use crate::device::precision::{Precision, PrecisionChoice, Purpose};
 pub use crate::device::verify::is_within_tolerance;
 pub use crate::device::{DeviceChoice, Hardware};
+pub use crate::embedder::{Embedder, Role};
 pub use crate::micro_batch::{HeadTargets, MicroBatch, not_finite, require_finite};
 pub use crate::pipeline::{read_ahead, write_behind};
 pub use crate::results_file::ResultsFile;

@@ -65,7 +65,7 @@ impl<'a> ResultsFile<'a> {
                 return Ok(Occupant::Results);
             }
         }
-        Err(Error::at(path, "is in the way, and is not as `predict` writes its results")
+        Err(Error::at(path, "is in the way, and is not as this command writes its results")
             .help("move it, or choose another --output"))
     }
 
@@ -79,6 +79,11 @@ impl<'a> ResultsFile<'a> {
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.new.as_mut().map_or(Ok(()), |new| new.append(bytes))
+    }
+
+    /// Replaces the first bytes that were appended, such as a header that counts what follows.
+    pub fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.new.as_mut().map_or(Ok(()), |new| new.rewrite_start(bytes))
     }
 
     pub fn finish(mut self) -> Result<()> {

@@ -7,8 +7,8 @@ use burn_tensor::{DType, Device, Tensor};
 
 use crate::flat::Tensors;
 use crate::{
-    Activation, Activations, Attention, Collectives, Dropout, Flat, Indices, Layout, Linear,
-    Lookup, Loss, Norm, Root, Sample, Score, Sequences, Update, Weight, twins,
+    Activation, Activations, Attention, Collectives, Dropout, Flat, Gradients, Indices, Layout,
+    Linear, Lookup, Loss, Norm, Root, Sample, Score, Sequences, Update, Weight, twins,
 };
 
 /// Computes an encoder's operations on one device, in one precision. A default method is the
@@ -217,6 +217,13 @@ pub trait Backend: Send + Sync {
     /// can be written in plain burn operations. This waits for the device.
     fn logits(&self, x: Activations, layer: &Linear) -> Tensor<2> {
         twins::to_cpu(twins::affine(x.into_tensor(), layer, self.precision()))
+    }
+
+    /// `x` as it is, in f32 and on the CPU, for a head without a last layer. A tracked pass has `gradients`. This
+    /// waits for the device.
+    fn outputs(&self, x: Activations, _gradients: Option<&Gradients>) -> Tensor<2> {
+        let x = x.into_tensor();
+        twins::to_cpu(if x.dtype() == DType::F32 { x } else { x.cast(DType::F32) })
     }
 
     /// The cross-entropy of each target's logits, `x × weightᵀ + bias`. The loss that is

@@ -95,8 +95,8 @@ fn whole_layer(
 
 /// A head on tokens and one on whole sequences, which between them use every operation.
 fn two_heads() -> [Head; 2] {
-    let classifier = Some(Classifier::stock(Unit::Sequence, 1, Export::regression("score")));
-    [Head::LANGUAGE_MODEL, Head { name: "score", classifier }]
+    let classifier = Classifier::stock(Unit::Sequence, 1, Export::regression("score"));
+    [Head::LANGUAGE_MODEL, Head::classifying("score", classifier)]
 }
 
 /// Unlike a new model, it has no bias of zero and no attention that is nearly uniform, which would

@@ -1,6 +1,6 @@
 //! The layers on top of an encoder, which turn the states of some tokens into logits.
 
-use bert_kernels::{Activations, Backend, Loss, Sample, Score, Tensor};
+use bert_kernels::{Activations, Backend, Gradients, Loss, Sample, Score, Tensor};
 use toolkit::random::key;
 
 use crate::config::Config;
@@ -18,8 +18,16 @@ use crate::stock::{Export, StockHead, Unit};
 pub struct Head {
     /// The name in logs and reports.
     pub name: &'static str,
-    /// `None` for the language model's head, whose outputs are the vocabulary.
-    pub classifier: Option<Classifier>,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    /// Its outputs are the vocabulary.
+    LanguageModel,
+    Classifier(Classifier),
+    /// Its outputs are a sequence's pooled state, and it has no weights.
+    Embedding(Pooling),
 }
 
 /// The family's pooler and dropout, and then a linear layer.
@@ -61,11 +69,32 @@ impl Classifier {
 
 impl Head {
     /// The head that every pretrained checkpoint has, and that fills masks.
-    pub const LANGUAGE_MODEL: Self = Self { name: "mlm", classifier: None };
+    pub const LANGUAGE_MODEL: Self = Self { name: "mlm", kind: Kind::LanguageModel };
+
+    /// A head that ends in a linear layer.
+    pub fn classifying(name: &'static str, classifier: Classifier) -> Self {
+        Self { name, kind: Kind::Classifier(classifier) }
+    }
+
+    /// The head of an embedding model, which is exported as the bare encoder.
+    pub fn embedding(pooling: Pooling) -> Self {
+        Self { name: "embedding", kind: Kind::Embedding(pooling) }
+    }
+
+    fn classifier(&self) -> Option<&Classifier> {
+        match &self.kind {
+            Kind::Classifier(classifier) => Some(classifier),
+            Kind::LanguageModel | Kind::Embedding(_) => None,
+        }
+    }
+
+    pub(crate) fn is_embedding(&self) -> bool {
+        matches!(self.kind, Kind::Embedding(_))
+    }
 
     /// Whether its outputs are the vocabulary. Its last matrix is then the embedding table.
     pub fn is_language_model(&self) -> bool {
-        self.classifier.is_none()
+        matches!(self.kind, Kind::LanguageModel)
     }
 
     /// What messages call it.
@@ -75,12 +104,12 @@ impl Head {
 
     /// Whether a pretraining checkpoint of Transformers has no place for its last layer.
     pub(crate) fn is_stored_apart(&self) -> bool {
-        self.classifier.as_ref().is_some_and(|own| own.export.is_some() || own.is_bare)
+        self.classifier().is_some_and(|own| own.export.is_some() || own.is_bare)
     }
 
     /// The class that it is exported as, if it is a model of its own.
     pub fn export(&self) -> Option<&Export> {
-        self.classifier.as_ref()?.export.as_ref()
+        self.classifier()?.export.as_ref()
     }
 }
 
@@ -96,7 +125,7 @@ impl StockHead {
             random_stream: None,
             export: None,
         };
-        Head { name: "classification", classifier: Some(classifier) }
+        Head::classifying("classification", classifier)
     }
 }
 
@@ -105,7 +134,7 @@ pub(crate) struct HeadLayers {
     pub(crate) head: Head,
     /// All that comes before the last layer.
     readout: Readout,
-    last: Linear,
+    last: Option<Linear>,
     dropout_site: Option<usize>,
 }
 
@@ -116,10 +145,18 @@ impl HeadLayers {
         encoder: &dyn Encoder,
         parameters: &mut Parameters,
     ) -> Self {
-        let Some(classifier) = &head.classifier else {
-            let (transform, last) = encoder.vocabulary_decoder(config, parameters);
-            let readout = Readout { projection: Some(transform), ..Readout::PLAIN };
-            return Self { head: head.clone(), readout, last, dropout_site: None };
+        let plain =
+            Self { head: head.clone(), readout: Readout::PLAIN, last: None, dropout_site: None };
+        let classifier = match &head.kind {
+            Kind::Classifier(classifier) => classifier,
+            &Kind::Embedding(pooling) => {
+                return Self { readout: Readout { pooling, ..Readout::PLAIN }, ..plain };
+            }
+            Kind::LanguageModel => {
+                let (transform, last) = encoder.vocabulary_decoder(config, parameters);
+                let readout = Readout { projection: Some(transform), ..Readout::PLAIN };
+                return Self { readout, last: Some(last), ..plain };
+            }
         };
         let readout = match classifier.is_bare {
             true => Readout::PLAIN,
@@ -129,7 +166,12 @@ impl HeadLayers {
         Self {
             head: head.clone(),
             readout,
-            last: Linear::classifier(parameters, module, config.hidden_size, classifier.outputs),
+            last: Some(Linear::classifier(
+                parameters,
+                module,
+                config.hidden_size,
+                classifier.outputs,
+            )),
             dropout_site: classifier.has_dropout.then(|| encoder.dropout_sites()),
         }
     }
@@ -146,12 +188,16 @@ impl HeadLayers {
 
     /// The weights of the final classification layer.
     pub(crate) fn classifier_slots(&self) -> Vec<Slot> {
-        if self.head.is_language_model() { Vec::new() } else { self.last.slots() }
+        self.last
+            .filter(|_| !self.head.is_language_model())
+            .iter()
+            .flat_map(Linear::slots)
+            .collect()
     }
 
     /// In a language model's head, the bias with a value for each token of the vocabulary.
     pub(crate) fn decoder_bias(&self) -> Option<Slot> {
-        self.last.bias.filter(|_| self.head.is_language_model())
+        self.last?.bias.filter(|_| self.head.is_language_model())
     }
 
     /// In a language model's head, the gain and then any bias of the norm before the decoder.
@@ -172,7 +218,7 @@ impl HeadLayers {
 
     /// The stream of random numbers for the weight with this index among [`HeadLayers::slots`].
     pub(crate) fn random_stream(&self, index: usize) -> Option<u64> {
-        let stream = self.head.classifier.as_ref()?.random_stream?;
+        let stream = self.head.classifier()?.random_stream?;
         Some(key(&[INIT_STREAM, stream, index as u64]))
     }
 
@@ -184,7 +230,8 @@ impl HeadLayers {
         tokens: &[u32],
     ) -> HeadOutput<'a> {
         let features = self.readout.forward(pass, states, tokens, self.dropout_site);
-        HeadOutput { backend: pass.backend, features, last: self.last.weights(pass) }
+        let last = self.last.map(|last| last.weights(pass));
+        HeadOutput { backend: pass.backend, gradients: pass.gradients(), features, last }
     }
 }
 
@@ -192,20 +239,27 @@ impl HeadLayers {
 /// the logits, `[N, V]`, are never all in memory.
 pub struct HeadOutput<'a> {
     backend: &'a dyn Backend,
+    gradients: Option<&'a Gradients>,
     features: Activations,
-    last: bert_kernels::Linear,
+    last: Option<bert_kernels::Linear>,
 }
 
+const NO_CLASSES: &str = "an embedding has no classes";
+
 impl HeadOutput<'_> {
-    /// The logits, `[N, outputs]`, on the CPU. A loss on them is differentiated by autodiff.
+    /// The logits or the embeddings, `[N, outputs]`, on the CPU. A loss on them is differentiated by autodiff.
     pub fn logits(self) -> Tensor<2> {
-        self.backend.logits(self.features, &self.last)
+        match &self.last {
+            Some(last) => self.backend.logits(self.features, last),
+            None => self.backend.outputs(self.features, self.gradients),
+        }
     }
 
     /// The cross-entropy of each target with its class, over all outputs or a `sample` of them. What is
     /// differentiated is `scale` times their sum.
     pub fn cross_entropy(self, classes: Vec<u32>, sample: Option<&Sample>, scale: f32) -> Loss {
-        let Self { backend, features, last } = self;
+        let Self { backend, features, last, .. } = self;
+        let last = last.expect(NO_CLASSES);
         let classes = backend.indices(classes);
         match sample {
             Some(sample) => backend.sampled_decoder_loss(features, &last, &classes, sample, scale),
@@ -215,6 +269,7 @@ impl HeadOutput<'_> {
 
     /// Each target's cross-entropy, and whether its class is the likeliest.
     pub fn scores(self, classes: Vec<u32>) -> Vec<Score> {
-        self.backend.decoder_scores(self.features, &self.last, &self.backend.indices(classes))
+        let last = self.last.expect(NO_CLASSES);
+        self.backend.decoder_scores(self.features, &last, &self.backend.indices(classes))
     }
 }

@@ -29,6 +29,7 @@
 mod batch;
 pub mod check;
 mod config;
+pub mod embedding;
 mod encoders;
 mod families;
 mod files;
@@ -45,11 +46,13 @@ mod synthetic;
 
 pub use crate::batch::{Batch, Tokens};
 pub use crate::config::{Config, SpecialIds};
+pub use crate::families::Pooling;
 pub use crate::files::sentence_modules::SentenceModules;
 pub use crate::files::weight_files::WeightFiles;
 pub use crate::files::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE, tensor_file};
 pub use crate::heads::{Classifier, Head, HeadOutput};
 pub use crate::init::Init;
+pub use crate::init::components::principal_directions;
 pub use crate::model::{Model, Targets};
 pub use crate::parameters::{Parameter, Role, Slot};
 pub use crate::stock::{Export, Output, OutputMap, StockHead, Unit, no_and_yes};

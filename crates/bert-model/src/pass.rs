@@ -101,14 +101,17 @@ pub(crate) struct Pass<'a> {
     pub(crate) mode: Mode<'a>,
 }
 
-impl Pass<'_> {
-    /// The weights in `count` slots from `first` on, one below the other.
-    pub(crate) fn weight(&self, first: Slot, count: usize) -> Weight {
-        let gradients = match self.mode {
+impl<'a> Pass<'a> {
+    pub(crate) fn gradients(&self) -> Option<&'a Gradients> {
+        match self.mode {
             Mode::Tracked(gradients) => Some(gradients),
             Mode::Inference | Mode::Untracked => None,
-        };
-        self.weights.weight(first..first + count, gradients)
+        }
+    }
+
+    /// The weights in `count` slots from `first` on, one below the other.
+    pub(crate) fn weight(&self, first: Slot, count: usize) -> Weight {
+        self.weights.weight(first..first + count, self.gradients())
     }
 
     /// Dropout for the tokens with these `keys`, unless there is none. Each place in the network

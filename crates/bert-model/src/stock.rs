@@ -51,6 +51,9 @@ impl Export {
     pub(crate) fn config_json(&self, config: &Config) -> Map<String, Value> {
         let mut keys = config.to_json(self.class_suffix);
         keys.retain(|key, _| !Self::KEYS.contains(&key.as_str()));
+        if self.settings.is_empty() {
+            keys.retain(|key, _| !["id2label", "label2id"].contains(&key.as_str()));
+        }
         keys.extend(self.settings.iter().map(|(key, value)| ((*key).into(), value.clone())));
         keys
     }
@@ -60,6 +63,11 @@ impl Export {
         let mut export = Self::with_labels(SEQUENCE_CLASS, labels);
         export.settings.push(("problem_type", json!(problem_type)));
         export
+    }
+
+    /// The encoder alone, as in `BertModel`.
+    pub(crate) fn encoder() -> Self {
+        Self { class_suffix: "Model", settings: Vec::new() }
     }
 
     /// A classifier of tokens.

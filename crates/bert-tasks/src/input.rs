@@ -1,18 +1,17 @@
-//! The texts to answer, in chunks: arguments, lines of standard input, or the rows of `--input`.
+//! The texts that `predict` and `embed` are given, in chunks: arguments, lines of standard input, or the rows of `--input`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use bert_infer::texts::no_text;
+use crate::finetuning::Journal;
+use crate::labelled::cells;
+use crate::labelled::columns::Wanted;
+use crate::labelled::meaning::markers::language_marker;
+use bert_infer::texts::{Texts, no_text};
 use bert_model::Unit;
-use bert_tasks::finetuning::Journal;
-use bert_tasks::labelled::cells;
-use bert_tasks::labelled::columns::Wanted;
-use bert_tasks::labelled::meaning::markers::language_marker;
-use corpus_reader::rows::{Cell, Content, Row, RowFile, RowSource};
+use clap::Args;
+use corpus_reader::rows::{Cell, Content, Row, RowFile, RowReading, RowSource};
 use toolkit::{Error, Given, Result, console};
-
-use super::Flags;
 
 /// A chunk ends at this much text, or at so many rows, for each pair of threads. Each then has dozens of batches.
 const CHUNK_BYTES: usize = 1 << 18;
@@ -20,27 +19,46 @@ const CHUNK_ROWS: usize = 1024;
 /// How many rows of a pipe are read ahead.
 const ROWS_AHEAD: usize = 256;
 
+#[derive(Args)]
+pub struct InputFlags {
+    /// Instead of TEXT: a text on each line, a table, .xlsx, JSON Lines, Parquet or CoNLL; "-" is
+    /// standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "texts")]
+    pub input: Option<PathBuf>,
+
+    /// The column of the text or the words, or two for a pair; an index counts from 0 [default: those
+    /// that the model was trained on, or else by the usual names]
+    #[arg(long, value_name = "NAME[,NAME]", value_delimiter = ',')]
+    pub text_column: Vec<String>,
+
+    #[command(flatten)]
+    texts: Texts,
+
+    #[command(flatten)]
+    reading: RowReading,
+}
+
 /// One line, row or sentence.
 #[derive(Default)]
-pub(super) struct Item {
-    pub(super) place: u64,
+pub struct Item {
+    pub place: u64,
     /// The text, the pair, or the words.
-    pub(super) texts: Vec<String>,
-    pub(super) has_words: bool,
+    pub texts: Vec<String>,
+    pub has_words: bool,
     /// A cell for each of [`Layout::others`].
-    pub(super) others: Vec<Cell>,
-    pub(super) source: RowSource,
+    pub others: Vec<Cell>,
+    pub source: RowSource,
     /// In CoNLL, the line of each word.
-    pub(super) word_places: Vec<u64>,
+    pub word_places: Vec<u64>,
 }
 
 /// The input's columns, by name.
 #[derive(Clone)]
-pub(super) struct Layout {
-    pub(super) texts: Vec<String>,
-    pub(super) others: Vec<String>,
+pub struct Layout {
+    pub texts: Vec<String>,
+    pub others: Vec<String>,
     /// All of them in their order, if it is CoNLL.
-    pub(super) conll: Option<Vec<String>>,
+    pub conll: Option<Vec<String>>,
 }
 
 type Items = Box<dyn Iterator<Item = Result<Item>> + Send>;
@@ -51,8 +69,8 @@ enum Source {
     Pipe(Receiver<Result<Item>>),
 }
 
-pub(super) struct Input {
-    pub(super) layout: Layout,
+pub struct Input {
+    pub layout: Layout,
     source: Source,
     thread_pairs: usize,
     /// The error to end with. It is dropped at the first row that counts.
@@ -64,8 +82,8 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn open(
-        flags: &Flags,
+    pub fn open(
+        flags: &InputFlags,
         given: &Given,
         unit: Unit,
         job: Option<&Journal>,
@@ -131,7 +149,7 @@ impl Input {
             };
             let has_words = found.has_words.unwrap_or(matches!(cells[0], Cell::List(_)));
             if has_words && unit == Unit::Sequence {
-                return Err(error("the model labels whole texts, but the input has lists of words"));
+                return Err(error("the model reads whole texts, but the input has lists of words"));
             }
             let mut texts = cells::texts(cells, has_words).map_err(error)?;
                 if let Some(marker) = language_marker(&texts).filter(|_| has_words) {
@@ -171,7 +189,7 @@ impl Input {
     }
 
     /// The next rows, or `None` at the end.
-    pub(super) fn next_chunk(&mut self) -> Result<Option<Vec<Item>>> {
+    pub fn next_chunk(&mut self) -> Result<Option<Vec<Item>>> {
         let (mut chunk, mut bytes) = (Vec::new(), 0);
         while self.failure.is_none()
             && bytes < self.thread_pairs * CHUNK_BYTES
@@ -200,7 +218,7 @@ impl Input {
 }
 
 impl Item {
-    pub(super) fn is_blank(&self) -> bool {
+    pub fn is_blank(&self) -> bool {
         self.texts.iter().all(|text| text.trim().is_empty())
     }
 

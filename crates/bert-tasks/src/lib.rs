@@ -2,7 +2,7 @@
 //! its export.
 //!
 //! `pretraining/` trains `mlm/`, `pairs/` and `distillation/` on shards. `finetuning/` trains any of [`TASKS`] on the
-//! files that `labelled/` reads. Both hand the loop of `bert-train` one `Task`.
+//! files that `labelled/` reads, and the embedding models and rerankers of `search/`. Both hand the loop of `bert-train` one `Task`.
 //!
 //! This crate is internal to bertsmith.
 
@@ -11,6 +11,7 @@
 mod classification;
 mod distillation;
 pub mod finetuning;
+pub mod input;
 pub mod labelled;
 pub mod losses;
 pub mod mlm;
@@ -18,8 +19,9 @@ mod multi_label;
 mod pairs;
 pub mod pretraining;
 mod regression;
+mod search;
 pub mod tagging;
 
-/// The tasks of `finetune`, in the order in which its help lists them.
+/// The tasks of `finetune` on labels, in the order in which its help lists them.
 pub static TASKS: &[labelled::TaskType] =
     &[classification::TASK, multi_label::TASK, regression::TASK, tagging::TASK];

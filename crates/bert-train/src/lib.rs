@@ -31,6 +31,7 @@ mod steering;
 mod task;
 mod totals;
 mod trainer;
+mod whole_step;
 
 pub use crate::checkpoint::resume::require_same_run;
 pub use crate::checkpoint::store::remove_run;
@@ -59,3 +60,4 @@ pub use crate::task::{ExtraFiles, Task};
 pub use crate::totals::{Sums, TaskResult};
 pub use crate::trainer::saving::Fitted;
 pub use crate::trainer::timing::Timing;
+pub use crate::whole_step::WholeStep;

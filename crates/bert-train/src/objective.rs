@@ -63,6 +63,10 @@ pub trait Objective: Send + Sync {
         self.head().name
     }
 
+    /// Sees all micro-batches of a step before the first of them is run. `index` is this objective's among their
+    /// targets.
+    fn before_step(&self, _model: &Model, _passes: &[MicroBatch<Label>], _index: usize) {}
+
     /// The loss of each target. The backward pass differentiates `scale` times their sum.
     fn loss(&self, output: HeadOutput, labels: &[Label], scale: f32) -> Loss;
 

@@ -41,10 +41,18 @@ impl<'a> Chain<'a> {
         let recipe = chain.own("recipe").unwrap_or("default".into());
         chain.recipe_file =
             if is_recipe_name(&recipe) { installation::recipe(&recipe)? } else { recipe.into() };
-        for table in Table::PRETRAINING {
+        for table in Table::PRETRAINING.into_iter().chain([Table::Finetune]) {
             chain.recipe.insert(table, Recipe::read(&chain.recipe_file, table.name())?);
         }
         Ok(chain)
+    }
+
+    /// Whether the recipe pretrains nothing, since it names the model and the task of `finetune`. The corpus is
+    /// then that command's training file.
+    pub(crate) fn only_finetunes(&self) -> bool {
+        ["task", "model-name-or-path"]
+            .iter()
+            .all(|key| !self.recipe[&Table::Finetune].value(key).is_empty())
     }
 
     /// One of `bertsmith`'s own settings.
@@ -83,6 +91,9 @@ impl<'a> Chain<'a> {
         if name == "threads" && self.settings.get(Table::Own, name).is_some() {
             return self.values(Table::Own, name);
         }
+        if (table, name) == (Table::Finetune, "train-file") && self.only_finetunes() {
+            return self.values(Table::Own, "corpus");
+        }
         let is_inherited = table.inherited_keys().contains(&name);
         if is_inherited && self.catalog.find(Table::Train, name).is_some() {
             return self.values(Table::Train, name);
@@ -107,16 +118,18 @@ impl<'a> Chain<'a> {
     pub(crate) fn tool(&self, table: Table) -> Tool {
         let mut tool = table.tool();
         let mut unset = Vec::new();
+        // The trainer would read a recipe's table for pretraining, so that of `finetune` goes as flags.
+        let recipe = self.recipe.get(&table).filter(|_| table <= Table::Train);
         for Flag { name, .. } in self.catalog.flags(table) {
             let values = self.values(table, name);
-            let in_recipe = self.recipe.get(&table).map_or(&[][..], |recipe| recipe.value(name));
+            let in_recipe = recipe.map_or(&[][..], |recipe| recipe.value(name));
             if values.is_empty() && !in_recipe.is_empty() {
                 unset.push(name);
             } else if values != in_recipe || self.settings.get(table, name).is_some() {
                 tool = self.pass_on(tool, table, name);
             }
         }
-        let recipe = self.recipe.contains_key(&table).then_some(&self.recipe_file);
+        let recipe = recipe.map(|_| &self.recipe_file);
         let tool = tool.flags("config", recipe).flags("unset", unset);
         tool.switch("json", self.is_on("json")).switch("quiet", self.is_on("quiet"))
     }

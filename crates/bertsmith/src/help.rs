@@ -17,7 +17,8 @@ const EXAMPLES: &str = "Examples:
   bertsmith learning-rate=1e-3 train                      change a setting, and train
   bertsmith train                                         resume, after Ctrl-C or a crash
   bertsmith finetune train.csv                            a classifier, from labelled rows
-  bertsmith predict 'A new text.'                         use the classifier";
+  bertsmith predict 'A new text.'                         use the classifier
+  bertsmith recipe=search corpus=documents/ train         an embedding model for your documents";
 
 const RULES: &str =
     "Any flag of any tool is a setting too: key=value, tool.key=value, or the flag itself.
@@ -99,7 +100,9 @@ fn variables_of(command: Command) -> &'static [&'static str] {
             &["out", "recipe", "hours", "model", "gpu", "threads", "from", "overwrite", "mpi"]
         }
         Command::Finetune => &["out", "model", "gpu", "threads", "overwrite"],
-        Command::Predict | Command::FillMask => &["out", "model", "gpu", "threads"],
+        Command::Predict | Command::Embed | Command::FillMask => {
+            &["out", "model", "gpu", "threads"]
+        }
         Command::Compare => &["out", "gpu", "threads"],
         Command::Status => &["out"],
         Command::ShowRecipe => &["out", "recipe"],

@@ -57,12 +57,13 @@ fn run() -> Step {
     });
     let words = words.collect::<Result<Vec<_>, _>>()?;
     let catalog = Catalog::ask_tools()?;
-    let line = Line::parse(&words, &catalog)?;
+    let line = Line::parse(&words, &catalog, false)?;
     if let Some(answer) = help::answer(&line, &catalog)? {
         console::print(answer.trim_end())?;
         return Ok(());
     }
-    plan::carry_out(&line, &catalog)
+    let only_finetunes = plan::only_finetunes(&line, &catalog)?;
+    plan::carry_out(&Line::parse(&words, &catalog, only_finetunes)?, &catalog)
 }
 
 /// The schema of a recipe's `[[sources]]`.

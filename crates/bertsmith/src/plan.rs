@@ -22,12 +22,23 @@ struct Plan<'a> {
     file: SettingsFile,
 }
 
+impl<'a> Plan<'a> {
+    fn new(line: &'a Line, catalog: &'a Catalog) -> Result<Self> {
+        let folder = Folder::new(line.value("out").unwrap_or(folder::DEFAULT));
+        let file = SettingsFile::read(&folder.settings_file(), catalog)?;
+        let settings = settings_for(line, &file, &folder, catalog)?;
+        Ok(Self { line, chain: Chain::new(catalog, folder, settings)?, file })
+    }
+}
+
+/// Whether the recipe that the line gives, or that its folder remembers, pretrains nothing.
+pub(crate) fn only_finetunes(line: &Line, catalog: &Catalog) -> Result<bool> {
+    Ok(Plan::new(line, catalog)?.chain.only_finetunes())
+}
+
 pub(crate) fn carry_out(line: &Line, catalog: &Catalog) -> Step {
     console::configure(line.value("quiet").is_some());
-    let folder = Folder::new(line.value("out").unwrap_or(folder::DEFAULT));
-    let file = SettingsFile::read(&folder.settings_file(), catalog)?;
-    let settings = settings_for(line, &file, &folder, catalog)?;
-    Plan { line, chain: Chain::new(catalog, folder, settings)?, file }.run()
+    Plan::new(line, catalog)?.run()
 }
 
 /// The folder's settings, or those of `from=`, with the command line's changes.
@@ -117,6 +128,7 @@ impl Plan<'_> {
             Command::Compare => compare::run(chain, arguments),
             Command::Finetune => self.finetune(),
             Command::Predict => finetune::predict(chain, arguments),
+            Command::Embed => finetune::embed(chain, arguments),
             Command::FillMask => finetune::fill_mask(chain, arguments),
             Command::ShowRecipe => {
                 console::print(files::read_text(&chain.recipe_file, 1 << 20)?.trim_end())?;
@@ -390,7 +402,9 @@ impl Plan<'_> {
         let is_job_kept = finetune::output_dir(chain).is_dir() && !chain.is_on("overwrite");
         let result = finetune::finetune(chain);
         let is_refused = matches!(result, Err(Stop::Exited(2) | Stop::Failed(_)));
-        let is_of_job = |key: &Key| key.table == Table::Finetune;
+        let is_corpus =
+            |key: &Key| chain.only_finetunes() && *key == Key::new(Table::Own, "corpus");
+        let is_of_job = |key: &Key| key.table == Table::Finetune || is_corpus(key);
         if is_job_kept && is_refused && self.changes().any(is_of_job) {
             let now = SettingsFile::read(&chain.folder.settings_file(), chain.catalog)?;
             let others = now.settings.0.iter().filter(|(key, _)| !is_of_job(key));

@@ -1,10 +1,11 @@
-//! `finetune`: a sweep on labelled files, and its scores for the terminal.
+//! `finetune`: a sweep on a task's files, and its scores for the terminal.
 
 use std::path::{Path, PathBuf};
 
 use bert_infer::Hardware;
 use bert_tasks::finetuning::{
-    Best, Data, Destination, Hashed, Journal, Report, Run, Start, Sweep, TaskFlags, Teacher,
+    Best, Data, Destination, Goal, Hashed, Journal, Report, Run, SearchData, Start, Sweep,
+    TaskData, TaskFlags, Teacher,
 };
 use bert_tasks::labelled::scores::{Metric, Scores};
 use clap::Args;
@@ -28,11 +29,13 @@ pub(crate) struct Flags {
     #[arg(long)]
     overwrite_output_dir: bool,
 
-    /// More texts to train on, which --teacher labels. Without one, a first model and the linear baseline do
+    /// More texts to train on, which --teacher labels. Without one, a first model and the linear baseline do.
+    /// An embedding model learns from them as they are
     #[arg(long, value_name = "FILE")]
     unlabelled_file: Option<PathBuf>,
 
-    /// A finetuned model that labels --unlabelled-file: a folder or a Hub id
+    /// A finetuned model that labels --unlabelled-file, or an embedding model whose vectors are learnt: a
+    /// folder or a Hub id
     #[arg(long, value_name = "MODEL")]
     teacher: Option<PathBuf>,
 
@@ -49,7 +52,11 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
     if flags.task.train_file.is_none() && flags.teacher.is_none() {
         return Err(Error::new("finetune needs a --train-file, or else a --teacher"));
     }
+    let earlier = if flags.overwrite_output_dir { None } else { Journal::find(dir)? };
     let report = match (&flags.unlabelled_file, &flags.teacher) {
+        _ if Goal::of(&flags.task, earlier.as_ref()).is_some() => {
+            sweep(flags, dir, None, hardware)?
+        }
         (None, None) => sweep(flags, dir, None, hardware)?,
         (None, Some(_)) => return Err(Error::new("--teacher needs an --unlabelled-file to label")),
         (Some(unlabelled), Some(teacher)) => {
@@ -58,7 +65,7 @@ pub(crate) fn run(flags: &Flags, hardware: &Hardware) -> Result<Outcome> {
         (Some(unlabelled), None) => {
             std::fs::metadata(unlabelled).at(unlabelled)?;
             let teacher = &dir.join(OWN_TEACHER);
-            if !flags.overwrite_output_dir && !teacher.exists() && Journal::find(dir)?.is_some() {
+            if earlier.is_some() && !teacher.exists() {
                 return Err(Error::at(dir, "holds another job").help(
                     "choose another --output-dir; to delete it and start again, add --overwrite-output-dir",
                 ));
@@ -90,17 +97,25 @@ fn sweep(
     let overwrite = flags.overwrite_output_dir;
     let earlier = if overwrite { None } else { Journal::find(dir)? };
     let pinned = earlier.as_ref().map_or_else(Commits::new, |journal| journal.hub_commits.clone());
-    let data = match taught {
-        Some((teacher, unlabelled)) => {
-            // The teacher may take long, so a mistyped model must show first.
-            flags.model.open(&pinned)?;
-            let teacher = Teacher::open(teacher, &pinned, flags.teacher.is_none(), hardware)?;
-            Data::read_and_label(&flags.task, earlier.as_ref(), &teacher, unlabelled)?
+    // Reading may take long, so a mistyped model must show first.
+    let mut checkpoint = flags.model.open(&pinned)?;
+    let data: Box<dyn TaskData> = match (Goal::of(&flags.task, earlier.as_ref()), taught) {
+        (Some(goal), _) => {
+            let teacher = flags.teacher.as_deref().map(|name| (name, &pinned));
+            Box::new(SearchData::read(
+                goal,
+                &flags.task,
+                teacher,
+                flags.unlabelled_file.as_deref(),
+            )?)
         }
-        None => Data::read(&flags.task, earlier.as_ref())?,
+        (None, Some((teacher, unlabelled))) => {
+            let teacher = Teacher::open(teacher, &pinned, flags.teacher.is_none(), hardware)?;
+            Box::new(Data::read_and_label(&flags.task, earlier.as_ref(), &teacher, unlabelled)?)
+        }
+        (None, None) => Box::new(Data::read(&flags.task, earlier.as_ref())?),
     };
     data.summarize("task");
-    let mut checkpoint = flags.model.open(&pinned)?;
     if let Some(earlier) = &earlier {
         flags.model.use_recorded_tokenizer(&mut checkpoint, &earlier.manifest.inputs)?;
     }
@@ -112,7 +127,7 @@ fn sweep(
         exports_model: true,
         if_all_diverge: "give a lower --learning-rate, with --overwrite-output-dir",
     };
-    Sweep::new(start, &data, &flags.task)?.run(&destination, hardware)
+    Sweep::new(start, &*data, &flags.task)?.run(&destination, hardware)
 }
 
 /// The conclusion comes last, where a terminal leaves it in view.
@@ -131,16 +146,17 @@ fn text(report: &Report, dir: &Path) -> String {
         text += &format!("  test: {}\n", figures(test, report.metric));
     }
     let seeds = report.seeds();
-    let guess = if report.metric.is_share { "majority" } else { "mean" };
     for (file, summary) in [("validation", Some(report.validation)), ("test", report.test)] {
         let Some(summary) = summary else { continue };
+        let baselines = summary.baselines.named(report.metric).into_iter().zip([" has", ""]);
+        let baselines = baselines
+            .map(|((name, score), verb)| format!("{name}{verb} {}", report.metric.show(score)));
         text += &format!(
-            "{file} {}: {} over {seeds} seed(s) at {:e}; the linear baseline has {}, and the {guess} baseline {}\n",
+            "{file} {}: {} over {seeds} seed(s) at {:e}; {}\n",
             report.metric.name,
             report.show(summary),
             report.learning_rate,
-            report.metric.show(summary.linear_baseline),
-            report.metric.show(summary.baseline),
+            Vec::from_iter(baselines).join(", and "),
         );
     }
     if let Some(score) = report.teacher {
@@ -184,6 +200,10 @@ fn figures(scores: &Scores, metric: Metric) -> String {
         ("recall", scores.recall),
         ("accuracy", scores.accuracy),
         ("macro F1", scores.macro_f1),
+        ("nDCG@10", scores.ranking.map(|ranking| ranking.ndcg_at_10)),
+        ("MRR@10", scores.ranking.map(|ranking| ranking.mrr_at_10)),
+        ("recall@10", scores.ranking.map(|ranking| ranking.recall_at_10)),
+        ("recall@100", scores.ranking.map(|ranking| ranking.recall_at_100)),
     ];
     let others = [
         ("Pearson", scores.pearson),

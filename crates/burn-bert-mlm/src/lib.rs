@@ -9,6 +9,7 @@ pub mod allocator;
 mod check_device;
 mod check_model;
 mod compare;
+mod embed;
 mod eval;
 mod fill_mask;
 mod finetune;
@@ -54,7 +55,7 @@ enum Command {
         after_help = "Example:\n  burn-bert-mlm score --model-name-or-path work/model < sentences.txt"
     )]
     Score(score::Flags),
-    /// Train a classifier, regressor or tagger at several rates and seeds, and export the best
+    /// Train a classifier, regressor, tagger, embedding model or reranker, and export the best run
     #[command(after_help = "Example:\n  burn-bert-mlm finetune --model-name-or-path work/model \
                             --train-file train.csv --output-dir intents")]
     Finetune(Box<finetune::Flags>),
@@ -62,6 +63,12 @@ enum Command {
     #[command(after_help = "Example:\n  burn-bert-mlm predict --model-name-or-path intents \
                             'My card has not arrived.'")]
     Predict(predict::Flags),
+    /// Give each text's vector under an embedding model
+    #[command(
+        after_help = "Example:\n  burn-bert-mlm embed --model-name-or-path sentence-transformers/all-MiniLM-L6-v2 \
+                            --input passages.jsonl --output vectors.npy"
+    )]
+    Embed(embed::Flags),
     /// Measure several models on held-out text, minimal pairs and tasks, beside random weights
     #[command(after_help = "Example:\n  burn-bert-mlm compare work/model \
                             google-bert/bert-base-uncased --text work/split/validation.txt --tasks tasks")]
@@ -95,7 +102,7 @@ impl Command {
                  true or a lower max-seq-length",
             ),
             Self::Eval(_) => (false, "lower --per-device-eval-batch-size"),
-            Self::Predict(_) => (false, "lower --max-seq-length"),
+            Self::Predict(_) | Self::Embed(_) => (false, "lower --max-seq-length"),
             Self::CheckDevice(_) => {
                 (false, "lower --per-device-train-batch-size or --max-seq-length")
             }
@@ -127,6 +134,9 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         Command::Predict(flags) => {
             flags.model.hardware.infer(|hardware| predict::run(&flags, given, hardware))
         }
+        Command::Embed(flags) => {
+            flags.model.hardware.infer(|hardware| embed::run(&flags, given, hardware))
+        }
         Command::Compare(flags) => flags.hardware.run(|hardware| compare::run(&flags, hardware)),
         Command::CheckModel(flags) => check_model::run(&flags),
         Command::CheckDevice(flags) => {
@@ -150,6 +160,7 @@ pub fn schemas() -> Vec<(&'static str, Schema)> {
         ("burn-bert-mlm-score-pairs", schema_for!(score::pairs::Report)),
         ("burn-bert-mlm-score-candidates", schema_for!(Vec<score::candidates::Choice>)),
         ("burn-bert-mlm-predict", schema_for!(Vec<predict::Prediction>)),
+        ("burn-bert-mlm-embed", schema_for!(Vec<bert_infer::vector_files::Embedded>)),
         ("burn-bert-mlm-compare", schema_for!(Vec<compare::Entry>)),
         ("compare", schema_for!(compare::Stored)),
         ("finetune", schema_for!(finetuning::Journal)),

@@ -263,6 +263,16 @@ impl NewFile {
         self.write_all(bytes).map_err(|error| write_error(&self.path, error))
     }
 
+    /// Replaces the first bytes that were written.
+    pub fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.write_out()?;
+        std::os::unix::fs::FileExt::write_all_at(self.file.get_ref(), bytes, 0)
+            .map_err(|error| write_error(&self.path, error))?;
+        File::open(temporary_name(&self.path))
+            .and_then(|file| self.hasher.reset().update_reader(file).map(drop))
+            .map_err(|error| read_error(&self.path, error))
+    }
+
     /// Empties the buffer, so that the file can be read under its [`temporary_name`].
     pub fn write_out(&mut self) -> Result<()> {
         self.flush().map_err(|error| write_error(&self.path, error))

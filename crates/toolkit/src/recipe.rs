@@ -16,7 +16,7 @@ use toml::{Spanned, Value};
 use crate::flags::conflict;
 use crate::{At, Error, Result, files};
 
-const TOOLS: [&str; 7] = [
+const TOOLS: [&str; 8] = [
     "corpus-clean",
     "corpus-split",
     "vocab-train",
@@ -24,6 +24,7 @@ const TOOLS: [&str; 7] = [
     "shard-writer",
     "hdf5-loader",
     "burn-bert-mlm",
+    "finetune",
 ];
 const SOURCES: &str = "sources";
 const MAX_BYTES: u64 = 1 << 20;

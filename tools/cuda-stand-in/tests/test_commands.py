@@ -217,3 +217,23 @@ def test_finetuning_and_predicting(tmp_path, kind, precision):
 
     expected = figures("cpu", "f32")
     assert figures("cuda", precision) == pytest.approx(expected, rel=3 * TOLERANCES[precision])
+
+
+@pytest.mark.parametrize("precision", ["f32", "fp16"])
+def test_an_embedding_model_in_two_passes_with_dropout(vocab, tmp_path, precision):
+    random_model(vocab, tmp_path / "start")
+    rows = labelled.write_rows(tmp_path / "rows.jsonl", labelled.triplets(4))
+    flags = {"task": "embedding", "train_file": rows, "validation_file": rows, "max_steps": 2}
+    flags |= {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2, "dropout": 0.1}
+    flags |= {"learning_rate": 1e-4, "logging_steps": 1, "model_name_or_path": tmp_path / "start"}
+
+    def figures(device, precision):
+        using, folder = {"device": device, "precision": precision}, tmp_path / device
+        done = command("burn-bert-mlm finetune", output_dir=folder, **flags, **using)
+        assert done.returncode == 0 and "falling back" not in done.stderr, done.stderr
+        (row,) = report("burn-bert-mlm embed", "The owl.", model_name_or_path=folder, **using)
+        return losses_and_norms(folder / "trials/rate-1e-4-seed-42"), row["embedding"]
+
+    (expected, vector), (found, own) = figures("cpu", "f32"), figures("cuda", precision)
+    assert found == pytest.approx(expected, rel=3 * TOLERANCES[precision])
+    assert own == pytest.approx(vector, abs=TOLERANCES[precision])

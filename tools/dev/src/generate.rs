@@ -87,6 +87,7 @@ fn recipe_schema(tools: &[Command]) -> Value {
         (tool.get_name().to_owned(), object(keys.collect()))
     };
     let mut schema = object(tools.iter().map(table).collect());
+    schema["properties"]["finetune"] = json!({ "$ref": "#/properties/burn-bert-mlm" });
     schema["properties"]["sources"] = bertsmith::sources_schema().into();
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     schema["title"] = "Recipe".into();

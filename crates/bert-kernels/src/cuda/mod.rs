@@ -158,6 +158,10 @@ impl Backend for Cuda {
         self.logits_on_cpu(x, layer)
     }
 
+    fn outputs(&self, x: Activations, gradients: Option<&crate::Gradients>) -> Tensor<2> {
+        self.rows_on_cpu(x, gradients)
+    }
+
     fn decoder_loss(&self, x: Activations, decoder: &Linear, labels: &Indices, scale: f32) -> Loss {
         decoder::loss(self, x, decoder, labels, None, scale)
     }

@@ -1,12 +1,12 @@
 //! Embeddings, picking and averaging rows, dropout and conversions: `kernels/rows.cu`.
 
-use burn_tensor::{DType, Tensor};
+use burn_tensor::{DType, Device, Tensor};
 
 use super::launch::{Grid, Kernel, Matmul, arguments, c_type, vector_size};
-use super::storage::{Gradient, exact};
+use super::storage::{Gradient, exact, loss_scale_of};
 use super::{Cuda, Matrix};
 use crate::autodiff::{Earlier, record, source};
-use crate::{Activations, Dropout, Indices, Lookup, twins};
+use crate::{Activations, Backend, Dropout, Gradients, Indices, Lookup, tensor, values};
 
 /// The most rows that one thread adds up on the first level.
 const PIECE: usize = 64;
@@ -139,16 +139,44 @@ impl Cuda {
         record([x], |[x], _| {
             let dtype = x.exact().dtype();
             let x = self.convert(x.exact().clone().into(), DType::F32);
-            let (weights, shape) = twins::averaging(lengths);
-            let weights = self.card.upload(weights, shape);
-            let y = self.matmul(Matmul::new(&weights, &x), DType::F32);
+            let runs = lengths.len();
+            let run_of_token =
+                (0..).zip(lengths).flat_map(|(run, &length)| std::iter::repeat_n(run, length));
+            let run_of_token = self.indices(run_of_token.collect());
+            let sums = Gradient {
+                matrix: self.card.empty([runs, x.columns], DType::F32),
+                accumulates: false,
+            };
+            self.index_add(&x, &run_of_token, &sums);
+            // A diagonal matrix divides each run's sum by its length.
+            let mut shares = vec![0.0; runs * runs];
+            for (share, &length) in shares.iter_mut().step_by(runs + 1).zip(lengths) {
+                *share = 1.0 / length as f32;
+            }
+            let shares = self.card.upload(shares, [runs, runs]);
+            let y = self.matmul(Matmul::new(&shares, &sums.matrix), DType::F32);
             let cuda = self.clone();
             let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
-                let dx = cuda.matmul(Matmul::new(weights.t(), &Matrix::from(dy)), DType::F32);
-                [cuda.total(cuda.convert(dx, dtype), earlier)]
+                let by_run = cuda.matmul(Matmul::new(&shares, &Matrix::from(dy)), DType::F32);
+                [cuda
+                    .total(cuda.gather(&cuda.convert(by_run, dtype), &run_of_token, None), earlier)]
             };
             (self.card.tensor(y).into(), Box::new(backward))
         })
+    }
+
+    pub(super) fn rows_on_cpu(&self, x: Activations, gradients: Option<&Gradients>) -> Tensor<2> {
+        let moved = record([x], |[x], _| {
+            let dtype = x.exact().dtype();
+            let x = self.convert(x.exact().clone().into(), DType::F32);
+            let (cuda, loss_scale) = (self.clone(), gradients.and_then(loss_scale_of).cloned());
+            let backward = move |dy: Tensor<2>, [earlier]: &mut Earlier<1>| {
+                let dy = cuda.scaled(cuda.card.upload(values(&dy), dy.dims()), loss_scale.as_ref());
+                [cuda.total(cuda.convert(dy, dtype), earlier)]
+            };
+            (tensor(self.card.read(&x), x.shape(), &Device::flex()).into(), Box::new(backward))
+        });
+        moved.into_tensor()
     }
 
     pub(super) fn sum_embeddings(&self, lookups: &[Lookup]) -> Activations {

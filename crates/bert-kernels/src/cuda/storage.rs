@@ -65,7 +65,11 @@ pub(super) fn rounded(weight: &Weight, shape: [usize; 2]) -> Matrix {
 
 /// The two numbers of the loss scale that a weight's gradient is under, if there is one.
 pub(super) fn loss_scale(weight: &Weight) -> Option<&Matrix> {
-    Some(&Buffers::of(weight.gradients.as_ref()?.loss_scale.as_ref()?).values)
+    loss_scale_of(weight.gradients.as_ref()?)
+}
+
+pub(super) fn loss_scale_of(gradients: &crate::Gradients) -> Option<&Matrix> {
+    Some(&Buffers::of(gradients.loss_scale.as_ref()?).values)
 }
 
 impl Cuda {

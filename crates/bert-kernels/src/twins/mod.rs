@@ -58,8 +58,8 @@ pub(crate) fn pick_rows(x: Activations, rows: &Indices) -> Activations {
     x.select(0, rows).into()
 }
 
-/// The matrix `[runs, T]` whose product with `x` has the mean of each run of rows, and its shape.
-pub(crate) fn averaging(lengths: &[usize]) -> (Vec<f32>, [usize; 2]) {
+/// The mean of each run of rows, from `[T, H]` to `[runs, H]`.
+pub(crate) fn mean_rows(x: Tensor<2>, lengths: &[usize]) -> Tensor<2> {
     let tokens = lengths.iter().sum();
     let mut weights = vec![0.0; lengths.len() * tokens];
     let mut start = 0;
@@ -67,13 +67,7 @@ pub(crate) fn averaging(lengths: &[usize]) -> (Vec<f32>, [usize; 2]) {
         row[start..start + length].fill(1.0 / length as f32);
         start += length;
     }
-    (weights, [lengths.len(), tokens])
-}
-
-/// The mean of each run of rows, from `[T, H]` to `[runs, H]`.
-pub(crate) fn mean_rows(x: Tensor<2>, lengths: &[usize]) -> Tensor<2> {
-    let (weights, shape) = averaging(lengths);
-    tensor(weights, shape, &x.device()).matmul(x.cast(DType::F32))
+    tensor(weights, [lengths.len(), tokens], &x.device()).matmul(x.cast(DType::F32))
 }
 
 /// `y = x × mask / (1 - rate)`, where the mask is 0 or 1. `x` and `y` are `[T, H]`.

@@ -84,7 +84,7 @@ pub(crate) struct DenseAndNorm(pub(crate) &'static str, pub(crate) &'static str)
 /// The state that stands for a target. The names are those of ModernBERT's `classifier_pooling`.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Pooling {
+pub enum Pooling {
     /// The state of the target's token, which for a sequence is the first.
     Cls,
     /// The mean state of the target's sequence.

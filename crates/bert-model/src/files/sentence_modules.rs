@@ -1,5 +1,6 @@
 //! The files with which sentence-transformers makes an embedding model of an encoder: pooling, Dense
-//! and Normalize modules, prompts and the length. Training does not use them, and passes them on.
+//! and Normalize modules, prompts and the length. `train` passes them on as they are, and
+//! `embedding/` reads what they mean.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
@@ -12,11 +13,11 @@ use super::weight_files::PYTORCH_FILE;
 use super::{CONFIG_FILE, WEIGHTS_FILE};
 use crate::config::Config;
 
-const MODULES_FILE: &str = "modules.json";
+pub(crate) const MODULES_FILE: &str = "modules.json";
 /// The prompts and the similarity function.
-const PROMPTS_FILE: &str = "config_sentence_transformers.json";
+pub(crate) const PROMPTS_FILE: &str = "config_sentence_transformers.json";
 /// The length and the lowercasing.
-const ENCODER_FILE: &str = "sentence_bert_config.json";
+pub(crate) const ENCODER_FILE: &str = "sentence_bert_config.json";
 /// Early releases named that file after the family. The first that is there counts.
 const ENCODER_FILES: [&str; 5] = [
     ENCODER_FILE,
@@ -25,22 +26,22 @@ const ENCODER_FILES: [&str; 5] = [
     "sentence_camembert_config.json",
     "sentence_xlm-roberta_config.json",
 ];
-const LENGTH_KEY: &str = "max_seq_length";
+pub(crate) const LENGTH_KEY: &str = "max_seq_length";
 const MAX_FILE_BYTES: u64 = 2 << 30;
 
 /// An entry of `modules.json`.
 #[derive(Serialize, Deserialize)]
-struct Module {
+pub(crate) struct Module {
     /// Its folder. The encoder's is usually empty.
-    path: String,
+    pub(crate) path: String,
     #[serde(rename = "type")]
-    class: String,
+    pub(crate) class: String,
     #[serde(flatten)]
     other: Map<String, Value>,
 }
 
 /// A model's modules, of which the first is the encoder. Empty if it lists none.
-fn listed_modules(repository: &Repository) -> Result<Vec<Module>> {
+pub(crate) fn listed_modules(repository: &Repository) -> Result<Vec<Module>> {
     let Some(path) = repository.get(MODULES_FILE)? else { return Ok(Vec::new()) };
     let help = "correct it, or remove it to use the encoder alone";
     let modules: Vec<Module> = files::read_json(&path).map_err(|error| error.help(help))?;
@@ -65,7 +66,7 @@ pub(crate) fn encoder_subfolder(repository: &Repository) -> Result<Option<String
 /// What a sentence-transformers model has beside its encoder and its tokenizer.
 pub struct SentenceModules {
     /// By their paths in a saved model.
-    files: BTreeMap<String, Vec<u8>>,
+    pub(crate) files: BTreeMap<String, Vec<u8>>,
 }
 
 impl SentenceModules {
@@ -118,6 +119,14 @@ impl SentenceModules {
         self.files.keys().filter_map(|path| path.split('/').next()).collect()
     }
 
+    /// The hash of their files.
+    pub fn digest(&self) -> Digest {
+        let parts = Vec::from_iter(
+            self.files.iter().map(|(path, bytes)| (path.as_str(), Digest::of(bytes))),
+        );
+        Digest::combined(parts.iter().map(|(path, digest)| (*path, digest)))
+    }
+
     /// Deletes their files from `dir`, among the `saved` paths, and the folders that this empties.
     pub fn remove<'a>(dir: &Path, saved: impl Iterator<Item = &'a String>) -> Result<()> {
         for path in saved.filter(|path| Self::includes(path)) {
@@ -141,11 +150,11 @@ impl SentenceModules {
     }
 }
 
-fn json_bytes(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn json_bytes(value: &impl Serialize) -> Vec<u8> {
     (console::json(value) + "\n").into_bytes()
 }
 
-fn find(repository: &Repository, folder: &str, name: &str) -> Result<Option<PathBuf>> {
+pub(crate) fn find(repository: &Repository, folder: &str, name: &str) -> Result<Option<PathBuf>> {
     let parts = folder.split('/').filter(|part| !["", "."].contains(part));
     repository.get(&Vec::from_iter(parts.chain([name])).join("/"))
 }
@@ -185,7 +194,7 @@ fn module_files(repository: &Repository, module: &Module) -> Result<Vec<(&'stati
 
 /// The keys of [`ENCODER_FILE`]. Newer releases keep the length in the tokenizer's config instead,
 /// where a saved model has the number of positions, so that length is added here.
-fn encoder_settings(
+pub(crate) fn encoder_settings(
     repository: &Repository,
     folder: &str,
     config: &Config,

@@ -38,7 +38,7 @@ fn orthonormalize_rows(matrix: &mut Array2<f32>) {
 
 /// The directions of `vectors` from their mean, in the `width` dimensions that keep most of them, as rows of
 /// length 1. If they have no more dimensions than that, they keep their own.
-pub(crate) fn principal_directions(mut vectors: Array2<f32>, width: usize) -> Array2<f32> {
+pub fn principal_directions(mut vectors: Array2<f32>, width: usize) -> Array2<f32> {
     vectors -= &vectors.mean_axis(Axis(0)).expect("there is a vector");
     normalize_rows(&mut vectors);
     if vectors.ncols() <= width {

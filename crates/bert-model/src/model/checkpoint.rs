@@ -17,6 +17,7 @@ use crate::files::weight_files::WeightFiles;
 use crate::files::{CONFIG_FILE, HEADS_FILE, WEIGHTS_FILE};
 use crate::heads::Head;
 use crate::parameters::{Parameter, Slot};
+use crate::stock::Export;
 
 const FORMAT: (&str, &str) = ("format", "pt");
 
@@ -203,9 +204,14 @@ impl Model {
         Ok(written)
     }
 
-    /// Writes the encoder and `head` as the stock class that the head is exported as.
+    /// Writes the encoder and `head` as the stock class that the head is exported as. An embedding model
+    /// gets its modules of sentence-transformers.
     pub fn export(&self, dir: &Path, head: &Head) -> Result<BTreeMap<String, Digest>> {
-        let export = head.export().expect("only a head with a class of its own is exported");
+        let bare = head.is_embedding().then(Export::encoder);
+        let export = head
+            .export()
+            .or(bare.as_ref())
+            .expect("only a head with a class of its own is exported");
         let layers = self.network.layers_of(head);
         let parameters = self.parameters_for(&[head]);
         let table = self.whole_table().map(|table| Stored::matrix(&table, self.config.hidden_size));
@@ -214,7 +220,19 @@ impl Model {
             let whole = table.as_ref().filter(|_| parameter.slot == self.table_slot());
             (name, whole.map_or(Source::Live(parameter, &self.weights), Source::Stored))
         });
-        write_files(dir, tensors.collect(), &export.config_json(&self.config))
+        let mut tensors = Vec::from_iter(tensors);
+        if head.is_embedding() {
+            // The bare encoder's class has the pooler, and no prefix in its names.
+            let prefix = self.config.family.tensor_names.base_model;
+            let carried = self.tensors(Vec::new(), &self.carried).into_iter();
+            tensors.extend(carried.filter(|(name, _)| name.starts_with(prefix)));
+            tensors.iter_mut().for_each(|(name, _)| drop(name.drain(..prefix.len())));
+        }
+        let mut written = write_files(dir, tensors, &export.config_json(&self.config))?;
+        if let Some(modules) = self.sentence_modules.as_ref().filter(|_| head.is_embedding()) {
+            written.extend(modules.write(dir)?);
+        }
+        Ok(written)
     }
 
     fn tensors<'a>(

@@ -20,8 +20,17 @@ pub struct Targets<'a> {
 impl Model {
     /// The logits of `targets`, `[N, outputs]` in row-major order, without dropout.
     pub fn logits(&self, batch: &Batch, targets: Targets) -> Vec<f32> {
+        self.logits_in(Mode::Inference, batch, targets)
+    }
+
+    /// The same with the dropout that [`Model::backward`] has for this batch.
+    pub fn logits_with_dropout(&self, batch: &Batch, targets: Targets) -> Vec<f32> {
+        self.logits_in(Mode::Untracked, batch, targets)
+    }
+
+    fn logits_in(&self, mode: Mode, batch: &Batch, targets: Targets) -> Vec<f32> {
         let read = |_, output: HeadOutput| bert_kernels::values(&output.logits());
-        self.forward(batch, &[targets], read).pop().flatten().unwrap_or_default()
+        self.forward_in(mode, batch, &[targets], read).pop().flatten().unwrap_or_default()
     }
 
     /// The last layer's state of every token, `[T, H]` in row-major order, without dropout.
@@ -39,8 +48,18 @@ impl Model {
         targets: &[Targets],
         read: impl FnMut(usize, HeadOutput) -> T,
     ) -> Vec<Option<T>> {
+        self.forward_in(Mode::Inference, batch, targets, read)
+    }
+
+    fn forward_in<T>(
+        &self,
+        mode: Mode,
+        batch: &Batch,
+        targets: &[Targets],
+        read: impl FnMut(usize, HeadOutput) -> T,
+    ) -> Vec<Option<T>> {
         let Some(inputs) = self.inputs(batch, targets) else { return nothing_for(targets) };
-        let pass = self.pass(&inputs, Mode::Inference);
+        let pass = self.pass(&inputs, mode);
         self.run_heads(&pass, self.run_encoder(&pass), targets, read)
     }
 

@@ -78,8 +78,8 @@ impl LabelledTask for Classification {
     fn objective(&self) -> Arc<dyn Objective> {
         let Classes(labels) = &self.classes;
         let export = Export::sequence(labels, "single_label_classification");
-        let classifier = Some(Classifier::stock(Unit::Sequence, labels.len(), export));
-        Arc::new(CrossEntropy(Head { name: "classification", classifier }))
+        let classifier = Classifier::stock(Unit::Sequence, labels.len(), export);
+        Arc::new(CrossEntropy(Head::classifying("classification", classifier)))
     }
 
     fn training_labels(&self, train: &RecordFile) -> Vec<Label> {

@@ -36,7 +36,7 @@ impl TeachersStates {
             random_stream: Some(3),
             export: None,
         };
-        Self { head: Head { name: "teacher", classifier: Some(classifier) }, weight: weight as f32 }
+        Self { head: Head::classifying("teacher", classifier), weight: weight as f32 }
     }
 }
 

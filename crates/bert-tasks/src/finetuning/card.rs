@@ -10,29 +10,57 @@ use super::report::Report;
 use crate::labelled::{LabelForm, LabelShape};
 use crate::regression;
 
+/// The header's line for a starting model from the Hub.
+pub(crate) fn base_model(start: &Checkpoint) -> String {
+    start
+        .repository
+        .hub_commit()
+        .map(|(id, _)| format!("base_model: {}\n", json!(id)))
+        .unwrap_or_default()
+}
+
+/// A table with a row for each held-out file.
+pub(crate) fn scores(report: &Report) -> String {
+    let metric = report.metric;
+    let heading = |(name, _): (&str, f64)| {
+        let name = name.trim_start_matches("the ");
+        name[..1].to_uppercase() + &name[1..]
+    };
+    let names = Vec::from_iter(report.validation.baselines.named(metric).into_iter().map(heading));
+    let mut text = format!(
+        "## Scores ({})\n\n| File | This model | Mean of {} seed(s) | {} |\n{}|\n",
+        metric.name,
+        report.seeds(),
+        names.join(" | "),
+        "|---".repeat(3 + names.len()),
+    );
+    for (file, summary) in [("Validation", Some(report.validation)), ("Test", report.test)] {
+        let Some(summary) = summary else { continue };
+        let baselines =
+            summary.baselines.named(metric).into_iter().map(|(_, score)| metric.show(score));
+        let baselines = Vec::from_iter(baselines).join(" | ");
+        text += &format!(
+            "| {file} | {} | {} | {baselines} |\n",
+            metric.show(summary.score),
+            report.show(summary)
+        );
+    }
+    text
+}
+
 pub(super) fn text(report: &Report, data: &Data, start: &Checkpoint) -> String {
-    let base_model =
-        start.repository.hub_commit().map(|(id, _)| format!("base_model: {}\n", json!(id)));
-    let files = [("Validation", Some(report.validation)), ("Test", report.test)];
-    let rows = files.into_iter().filter_map(|(file, summary)| {
-        let [score, linear, guessing] =
-            [summary?.score, summary?.linear_baseline, summary?.baseline]
-                .map(|score| report.metric.show(score));
-        Some(format!("| {file} | {score} | {} | {linear} | {guessing} |\n", report.show(summary?)))
-    });
     let is_tagger = data.train.has_words();
     format!(
         "---\nlibrary_name: transformers\npipeline_tag: {pipeline}\n{base_model}tags:\n- {model_type}\n---\n\n\
          # A model for {task}\n\n\
          A stock `{class}`, finetuned with bertsmith on {train} rows at a learning rate of {rate:e}.\n\n{taught}\
-         ## Scores ({metric})\n\n\
-         | File | This model | Mean of {seeds} seed(s) | Linear baseline | Guessing |\n|---|---|---|---|---|\n{rows}\n\
+         {scores}\n\
          This model was chosen by its score on the {validation} validation rows, so that figure is a little too \
          good. The linear baseline is a model without pretraining, on n-grams or on a window of words.\n\n\
          ## Use\n\n\
          This gives what `bertsmith predict` gives. Set `MODEL` to this folder.\n\n```python\n{snippet}```\n",
         pipeline = if is_tagger { "token-classification" } else { "text-classification" },
-        base_model = base_model.unwrap_or_default(),
+        base_model = base_model(start),
         model_type = start.config.model_type(),
         task = data.task.describe(),
         class = start.config.class_name(if is_tagger {
@@ -43,9 +71,7 @@ pub(super) fn text(report: &Report, data: &Data, start: &Checkpoint) -> String {
         taught = data.taught.as_ref().map_or("", |taught| &taught.credit),
         train = count(data.train.records.len()),
         rate = report.exported.trial.learning_rate,
-        metric = report.metric.name,
-        seeds = report.seeds(),
-        rows = String::from_iter(rows),
+        scores = scores(report),
         validation = count(data.validation.file.records.len()),
         snippet = if is_tagger { tagging_snippet(data, start) } else { classifying_snippet(data) },
     )

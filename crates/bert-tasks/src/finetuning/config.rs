@@ -2,6 +2,7 @@
 //! its runs gets a `RunConfig` from this.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use bert_model::Config;
 use schemars::JsonSchema;
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::data::Data;
 use super::flags::TrainingFlags;
+use crate::search::SearchFlags;
 
 const BATCH_SIZE: usize = 32;
 /// On few rows, a run of a few epochs ends before the new head has learnt anything.
@@ -54,13 +56,37 @@ pub struct SweepConfig {
     /// Whether a run keeps its best epoch, and not its last. It does on few rows, if no flag gives the length.
     #[serde(default)]
     pub(crate) keeps_best_epoch: bool,
+    /// Null for all of the model's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) keep_layers: Option<usize>,
+    #[serde(flatten)]
+    pub(crate) search: SearchFlags,
+}
+
+/// What a task does where no flag says otherwise, and what its files settle.
+pub struct Defaults {
+    pub(crate) task: &'static str,
+    pub(crate) pairs: bool,
+    pub(crate) learning_rates: Vec<f64>,
+    pub(crate) seeds: u64,
+    pub(crate) batch_size: usize,
+    /// A run takes the fewest of these epochs that give it `min_steps` on so many `rows`.
+    pub(crate) epochs: RangeInclusive<f64>,
+    pub(crate) min_steps: f64,
+    pub(crate) rows: usize,
+    /// Whether a run that takes more than the fewest epochs keeps its best one.
+    pub(crate) may_keep_best_epoch: bool,
+    pub(crate) max_seq_length: usize,
+    pub(crate) literal_labels: bool,
+    pub(crate) no_balancing: bool,
+    pub(crate) search: SearchFlags,
 }
 
 fn yes() -> bool {
     true
 }
 
-fn learning_rates(config: &Config) -> [f64; 3] {
+pub(crate) fn learning_rates(config: &Config) -> [f64; 3] {
     match config.hidden_size {
         ..=128 => [3e-4, 1e-3, 3e-3],
         129..=256 => [1e-4, 3e-4, 1e-3],
@@ -70,26 +96,35 @@ fn learning_rates(config: &Config) -> [f64; 3] {
     }
 }
 
-fn usual_epochs(config: &Config) -> f64 {
-    if config.hidden_size <= 256 { 5.0 } else { 3.0 }
-}
+impl Defaults {
+    pub(super) fn for_labels(data: &Data, config: &Config, max_seq_length: usize) -> Self {
+        let usual_epochs = if config.hidden_size <= 256 { 5.0 } else { 3.0 };
+        Self {
+            task: data.task_type.name,
+            pairs: data.has_pairs(),
+            learning_rates: learning_rates(config).into(),
+            seeds: 3,
+            batch_size: BATCH_SIZE,
+            epochs: usual_epochs..=MAX_EPOCHS,
+            min_steps: MIN_STEPS.max(data.task.min_steps() as f64),
+            rows: data.train.records.len(),
+            may_keep_best_epoch: true,
+            max_seq_length,
+            literal_labels: data.train.is_literal,
+            no_balancing: !data.balances,
+            search: SearchFlags::default(),
+        }
+    }
 
-fn epochs(config: &Config, data: &Data, batch_size: usize) -> f64 {
-    let epoch_steps = data.train.records.len().div_ceil(batch_size) as f64;
-    let min_steps = MIN_STEPS.max(data.task.min_steps() as f64);
-    (min_steps / epoch_steps).ceil().clamp(usual_epochs(config), MAX_EPOCHS)
+    fn epochs(&self, batch_size: usize) -> f64 {
+        let epoch_steps = self.rows.div_ceil(batch_size) as f64;
+        (self.min_steps / epoch_steps).ceil().clamp(*self.epochs.start(), *self.epochs.end())
+    }
 }
 
 impl SweepConfig {
-    /// What `flags` leave out comes from the `stored` sweep, or else from the defaults.
-    /// `default_length` is that of `--max-seq-length`.
-    pub fn new(
-        flags: &TrainingFlags,
-        stored: Option<&Self>,
-        data: &Data,
-        config: &Config,
-        default_length: usize,
-    ) -> Self {
+    /// What `flags` leave out comes from the `stored` sweep, or else from the `defaults`.
+    pub fn new(flags: &TrainingFlags, stored: Option<&Self>, defaults: &Defaults) -> Self {
         let accumulation = flags.gradient_accumulation_steps;
         let are_defaults = [
             ("learning_rate", flags.learning_rate.is_empty()),
@@ -107,22 +142,24 @@ impl SweepConfig {
         let mut learning_rate = flags.learning_rate.clone();
         if learning_rate.is_empty() {
             learning_rate =
-                stored.map_or(learning_rates(config).into(), |stored| stored.learning_rate.clone());
+                stored.map_or(&defaults.learning_rates, |stored| &stored.learning_rate).clone();
         }
         learning_rate.sort_by(f64::total_cmp);
         learning_rate.dedup();
         let global_batch_size = match (flags.per_device_train_batch_size, accumulation, stored) {
             (None, None, Some(stored)) => stored.global_batch_size,
-            (rows, accumulation, _) => rows.unwrap_or(BATCH_SIZE) * accumulation.unwrap_or(1),
+            (rows, accumulation, _) => {
+                rows.unwrap_or(defaults.batch_size) * accumulation.unwrap_or(1)
+            }
         };
         let stored_length = stored.filter(|_| flags.num_train_epochs.is_none());
-        let default_epochs = epochs(config, data, global_batch_size);
+        let default_epochs = defaults.epochs(global_batch_size);
         let has_default_length = flags.num_train_epochs.is_none() && flags.max_steps.is_none();
         Self {
-            task: data.task_type.name.into(),
-            pairs: data.has_pairs(),
+            task: defaults.task.into(),
+            pairs: defaults.pairs,
             learning_rate,
-            seeds: flags.seeds.or(stored.map(|stored| stored.seeds)).unwrap_or(3),
+            seeds: flags.seeds.or(stored.map(|stored| stored.seeds)).unwrap_or(defaults.seeds),
             seed: flags.seed.or(stored.map(|stored| stored.seed)).unwrap_or(42),
             num_train_epochs: (flags
                 .num_train_epochs
@@ -131,7 +168,7 @@ impl SweepConfig {
             max_steps: flags.max_steps.or(stored_length.and_then(|stored| stored.max_steps)),
             global_batch_size,
             max_seq_length: (flags.max_seq_length.or(stored.map(|stored| stored.max_seq_length)))
-                .unwrap_or(default_length),
+                .unwrap_or(defaults.max_seq_length),
             weight_decay: flags
                 .weight_decay
                 .or(stored.map(|stored| stored.weight_decay))
@@ -148,12 +185,16 @@ impl SweepConfig {
                 .map(|&(key, _)| key.into())
                 .collect(),
             adapts_head: stored.is_none_or(|stored| stored.adapts_head),
-            literal_labels: data.train.is_literal,
-            no_balancing: !data.balances,
-            keeps_best_epoch: stored
-                .map_or(has_default_length && default_epochs > usual_epochs(config), |stored| {
-                    stored.keeps_best_epoch
-                }),
+            literal_labels: defaults.literal_labels,
+            no_balancing: defaults.no_balancing,
+            keeps_best_epoch: stored.map_or(
+                defaults.may_keep_best_epoch
+                    && has_default_length
+                    && default_epochs > *defaults.epochs.start(),
+                |stored| stored.keeps_best_epoch,
+            ),
+            keep_layers: flags.keep_layers.or(stored.and_then(|stored| stored.keep_layers)),
+            search: flags.search.or(stored.map_or(&defaults.search, |stored| &stored.search)),
         }
     }
 

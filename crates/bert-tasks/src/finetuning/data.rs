@@ -4,17 +4,23 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use bert_infer::commits_of;
+use bert_infer::{Checkpoint, commits_of};
 use corpus_reader::rows::Content;
 use toolkit::console::{self, count};
-use toolkit::{Commits, Error, Result};
+use toolkit::{Commits, Digest, Error, Result};
 
+use super::config::Defaults;
+use super::encoded::{Encoded, default_length};
 use super::flags::TaskFlags;
-use super::journal::Journal;
+use super::journal::{Columns, Journal};
+use super::report::{Baselines, Report};
+use super::task::{Prepared, TaskData};
 use super::teacher::{Taught, Teacher};
-use super::{hold_out, linear};
+use super::trial::Shared;
+use super::{card, hold_out, linear};
 use crate::labelled::columns::Wanted;
 use crate::labelled::meaning::Meaning;
+use crate::labelled::scores::Metric;
 use crate::labelled::{LabelShape, LabelledTask, RecordFile, TaskType};
 
 pub struct Data {
@@ -44,12 +50,6 @@ pub struct HeldOutFile {
 }
 
 impl Data {
-    /// Whether its labels were read and weighed as those of a `stored` job were.
-    pub fn is_as_in(&self, stored: &Journal) -> bool {
-        let settings = &stored.manifest.settings;
-        self.train.is_literal == settings.literal_labels && self.balances != settings.no_balancing
-    }
-
     /// A `stored` job's files are read as they were when it started.
     pub fn read(flags: &TaskFlags, stored: Option<&Journal>) -> Result<Self> {
         Self::read_or_take(flags, stored, None)
@@ -92,8 +92,9 @@ impl Data {
         stored: Option<&Journal>,
         labelled: Option<(RecordFile, TaskType)>,
     ) -> Result<Self> {
+        flags.training.search.require_only(&[], "a task on labels")?;
         let (labelled, task_type) = labelled.unzip();
-        let task_type = task_type.or(flags.task);
+        let task_type = task_type.or(flags.task_on_labels());
         let settings = stored.map(|stored| &stored.manifest.settings);
         let is_literal =
             flags.labels.literal_labels || settings.is_some_and(|stored| stored.literal_labels);
@@ -180,9 +181,57 @@ impl Data {
     pub(super) fn linear_baseline(&self) -> linear::Baseline {
         *self.linear_baseline.get_or_init(|| linear::Baseline::train(self))
     }
+}
 
-    /// Says how the training file was understood.
-    pub fn summarize(&self, name: &str) {
+impl TaskData for Data {
+    fn metric(&self) -> Metric {
+        self.task.metric()
+    }
+
+    fn digests(&self) -> Vec<(&'static str, Digest)> {
+        let files = [("train-file", &self.train), ("validation-file", &self.validation.file)];
+        let test = self.test.as_ref().map(|test| ("test-file", &test.file));
+        files.into_iter().chain(test).map(|(name, file)| (name, file.digest())).collect()
+    }
+
+    fn other_inputs(&self) -> (&[PathBuf], &Commits) {
+        (&self.teachers_inputs, &self.teachers_commits)
+    }
+
+    fn columns(&self) -> Option<Columns> {
+        Some(Columns::of(self))
+    }
+
+    fn defaults(&self, checkpoint: &Checkpoint) -> Result<Defaults> {
+        Ok(Defaults::for_labels(self, &checkpoint.config, default_length(&self.train, checkpoint)?))
+    }
+
+    fn is_as_in(&self, stored: &Journal) -> bool {
+        let settings = &stored.manifest.settings;
+        self.train.is_literal == settings.literal_labels && self.balances != settings.no_balancing
+    }
+
+    fn prepare<'a>(&'a self, shared: &Shared) -> Result<Box<dyn Prepared + 'a>> {
+        Ok(Box::new(Encoded::new(self, shared.start, &shared.settings)?))
+    }
+
+    fn baselines(&self, _: &Journal) -> ([Baselines; 2], Option<f64>) {
+        let linear = self.linear_baseline();
+        let files =
+            [(Some(&self.validation), Some(linear.validation)), (self.test.as_ref(), linear.test)];
+        let baselines = files.map(|(held_out, linear_baseline)| Baselines {
+            baseline: held_out.map(|held_out| self.task.baseline(&self.train, &held_out.file)),
+            linear_baseline,
+            ..Baselines::default()
+        });
+        (baselines, self.taught.as_ref().and_then(|taught| taught.score))
+    }
+
+    fn card(&self, report: &Report, start: &Checkpoint) -> String {
+        card::text(report, self, start)
+    }
+
+    fn summarize(&self, name: &str) {
         let (texts, labels) = self.train.columns.split_at(self.train.text_count);
         let labels = match labels {
             [only] => format!("column {only}"),

@@ -25,6 +25,19 @@ pub struct Counts {
     test: Option<FileCounts>,
 }
 
+impl Counts {
+    /// With only the rows of each file, and those of the training file that are too long.
+    pub(crate) fn of_rows(
+        [train, too_long]: [usize; 2],
+        validation: usize,
+        test: Option<usize>,
+    ) -> Self {
+        let counts = |rows: usize| FileCounts { rows: rows as u64, ..FileCounts::default() };
+        let train = FileCounts { too_long: too_long as u64, ..counts(train) };
+        Self { train, validation: counts(validation), test: test.map(counts) }
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 struct FileCounts {
     /// Texts, pairs or sentences.

@@ -1,62 +1,47 @@
 //! The training file as a stream of examples, shuffled anew in each epoch.
 
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bert_infer::MicroBatch;
-use bert_model::Tokens;
-use bert_train::{Examples, LocalBatch, Objective, Position, Stream, dropout_random};
+use bert_train::{Examples, LocalBatch, Objective, Position, RunConfig, Stream};
+use toolkit::Result;
 use toolkit::random::Random;
-
-use crate::labelled::TrainingRow;
 
 /// Keeps the order's random numbers apart from others with the same seed.
 const ORDER_STREAM: u64 = u64::from_le_bytes(*b"ordering");
 
+/// Makes the batch of the rows with these indices. The number is the first row's index in the stream, which seeds
+/// all that is random in the step.
+type Step = dyn Fn(&[usize], u64) -> Result<LocalBatch>;
+
 #[derive(Clone)]
-pub(super) struct ShuffledRows {
-    pub rows: Arc<[TrainingRow]>,
+pub(crate) struct ShuffledRows {
+    rows: usize,
     pub(crate) objective: Arc<dyn Objective>,
-    pub seed: u64,
-    pub shuffle: bool,
-    pub step_rows: usize,
-    pub(crate) micro_batch_rows: usize,
+    seed: u64,
+    shuffle: bool,
+    step_rows: usize,
+    step: Rc<Step>,
 }
 
 impl ShuffledRows {
+    pub(crate) fn new(
+        rows: usize,
+        config: &RunConfig,
+        objective: Arc<dyn Objective>,
+        step: impl Fn(&[usize], u64) -> Result<LocalBatch> + 'static,
+    ) -> Self {
+        let (seed, shuffle, step_rows) =
+            (config.seed, !config.no_shuffle, config.global_batch_size);
+        Self { rows, objective, seed, shuffle, step_rows, step: Rc::new(step) }
+    }
+
     fn order(&self, epoch: u64) -> Vec<usize> {
-        let mut order = Vec::from_iter(0..self.rows.len());
+        let mut order = Vec::from_iter(0..self.rows);
         if self.shuffle {
             Random::new(&[self.seed, ORDER_STREAM, epoch]).shuffle(&mut order);
         }
         order
-    }
-
-    /// The batch of the rows at `indices`. `position` is the first row's index in the stream, which
-    /// seeds dropout.
-    fn step(&self, indices: &[usize], position: u64) -> LocalBatch {
-        let mut positions = position..;
-        let micro_batches = indices.chunks(self.micro_batch_rows).map(|indices| {
-            let mut pass = MicroBatch::new(1);
-            for (&index, position) in indices.iter().zip(&mut positions) {
-                let TrainingRow { sequence, labels } = &self.rows[index];
-                let tokens = Tokens { type_ids: &sequence.type_ids, ..Tokens::of(&sequence.ids) };
-                let start =
-                    pass.batch.push_with_dropout(&tokens, dropout_random(self.seed, position));
-                for (&at, label) in sequence.targets.iter().zip(labels) {
-                    pass.targets[0].push(start + at as u32, label.clone());
-                }
-            }
-            pass
-        });
-        let micro_batches = micro_batches.collect();
-        LocalBatch {
-            source: Some(0),
-            objectives: self.objectives(),
-            rows: indices.len(),
-            micro_batches,
-            teaching: Duration::ZERO,
-        }
     }
 }
 
@@ -71,10 +56,10 @@ impl Examples for ShuffledRows {
             if start == 0 {
                 order = examples.order(position / examples.epoch_rows());
             }
-            let step =
-                examples.step(&order[start..order.len().min(start + examples.step_rows)], position);
-            position += step.rows as u64;
-            Ok(step)
+            let indices = &order[start..order.len().min(start + examples.step_rows)];
+            let step = (examples.step)(indices, position);
+            position += indices.len() as u64;
+            step
         }))
     }
 
@@ -83,10 +68,10 @@ impl Examples for ShuffledRows {
     }
 
     fn epoch_rows(&self) -> u64 {
-        self.rows.len() as u64
+        self.rows as u64
     }
 
     fn epoch_steps(&self) -> u64 {
-        self.rows.len().div_ceil(self.step_rows) as u64
+        self.rows.div_ceil(self.step_rows) as u64
     }
 }

@@ -1,6 +1,7 @@
 //! The flags that describe a task and its training, for `finetune` and for a `task.toml` of `compare`.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use bert_infer::MIN_LENGTH;
 use clap::builder::PossibleValue;
@@ -10,11 +11,13 @@ use toolkit::parse::within;
 
 use crate::labelled::TaskType;
 use crate::labelled::meaning::LabelFlags;
+use crate::search::{Goal, SearchFlags};
 
 // All that does not depend on the model.
 #[derive(Args)]
 pub struct TaskFlags {
-    /// The labelled rows to train on
+    /// The labelled rows to train on; for embedding and reranking also pairs, texts alone, or a folder of
+    /// documents or in BEIR's layout
     #[arg(long, value_name = "FILE", required = true)]
     pub train_file: Option<PathBuf>,
 
@@ -29,7 +32,7 @@ pub struct TaskFlags {
 
     /// What to predict [default: by the training file]
     #[arg(long, value_enum)]
-    pub task: Option<TaskType>,
+    pub task: Option<TaskChoice>,
 
     /// The column of the text or the words, or two for a pair; an index counts from 0 [default: by
     /// the usual names]
@@ -51,13 +54,36 @@ pub struct TaskFlags {
     pub reading: RowReading,
 }
 
-impl ValueEnum for TaskType {
+/// A value of `--task`.
+#[derive(Clone, Copy)]
+pub enum TaskChoice {
+    Labels(TaskType),
+    Search(Goal),
+}
+
+impl TaskFlags {
+    pub(super) fn task_on_labels(&self) -> Option<TaskType> {
+        match self.task? {
+            TaskChoice::Labels(task) => Some(task),
+            TaskChoice::Search(_) => None,
+        }
+    }
+}
+
+impl ValueEnum for TaskChoice {
     fn value_variants<'a>() -> &'a [Self] {
-        crate::TASKS
+        static ALL: LazyLock<Vec<TaskChoice>> = LazyLock::new(|| {
+            let on_labels = crate::TASKS.iter().copied().map(TaskChoice::Labels);
+            on_labels.chain(Goal::ALL.map(TaskChoice::Search)).collect()
+        });
+        &ALL
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name).help(self.about))
+        Some(match self {
+            Self::Labels(task) => PossibleValue::new(task.name).help(task.about),
+            Self::Search(goal) => PossibleValue::new(goal.name()).help(goal.about()),
+        })
     }
 }
 
@@ -65,12 +91,12 @@ impl ValueEnum for TaskType {
 #[derive(Args)]
 #[command(next_help_heading = "Training")]
 pub struct TrainingFlags {
-    /// The peak rates to try [default: three, by the model's width]
+    /// The peak rates to try [default: three, by the model's width; for embedding and reranking one]
     #[arg(long, value_name = "F,...", value_delimiter = ',')]
     #[arg(value_parser = within(0.0, f64::from(f32::MAX)))]
     pub learning_rate: Vec<f64>,
 
-    /// Runs at each rate [default: 3]
+    /// Runs at each rate [default: 3; for embedding and reranking 1]
     #[arg(long, value_name = "N", value_parser = within(1_u64, 1000))]
     pub seeds: Option<u64>,
 
@@ -95,6 +121,10 @@ pub struct TrainingFlags {
     /// Passes whose gradients make one step [default: 1]
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
     pub gradient_accumulation_steps: Option<usize>,
+
+    /// Start from only the first N layers of the model
+    #[arg(long, value_name = "N", value_parser = within(1_usize, 1024))]
+    pub keep_layers: Option<usize>,
 
     /// Compute each layer twice, to keep less in memory
     #[arg(long)]
@@ -132,4 +162,7 @@ pub struct TrainingFlags {
     /// Steps between a run's checkpoints, which are deleted when it ends
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = within(1_u64, 1 << 40))]
     pub save_steps: u64,
+
+    #[command(flatten)]
+    pub(crate) search: SearchFlags,
 }

@@ -8,10 +8,10 @@ use toolkit::{Error, Result};
 use crate::labelled::{Record, RecordFile, TaskType};
 use crate::regression;
 
-const MIN_TEXTS: usize = 10;
+pub(crate) const MIN_TEXTS: usize = 10;
 
 /// A fifth of few rows, and a tenth of many, up to 10,000.
-fn size(rows: usize) -> usize {
+pub(crate) fn size(rows: usize) -> usize {
     (rows / 5).min((rows / 10).clamp(1000, 10_000))
 }
 

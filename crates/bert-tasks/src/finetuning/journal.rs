@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bert_infer::{Precision, save_tokenizer};
-use bert_model::{CONFIG_FILE, Head, Model, WEIGHTS_FILE};
+use bert_model::{CONFIG_FILE, Head, Model, SentenceModules, WEIGHTS_FILE};
 use bert_train::{MODEL_FILES, card, remove_run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,10 +37,29 @@ pub struct Journal {
     /// What `predict` needs to know of the training file. Null in a job of release 0.2.0.
     #[serde(default)]
     pub columns: Option<Columns>,
+    /// For embedding and reranking, what the runs are judged against.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rivals: Option<Rivals>,
     /// Those that have ended.
     pub runs: Vec<Run>,
     /// The run whose weights are in the folder.
     pub best: Option<Best>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Rivals {
+    /// The starting model's figures. Null for a reranker whose head is new.
+    pub(crate) before: Option<HeldOutScores>,
+    /// Null for scored pairs.
+    pub(crate) bm25: Option<HeldOutScores>,
+    /// On the validation file.
+    pub(crate) teacher: Option<f64>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct HeldOutScores {
+    pub(crate) validation: Scores,
+    pub(crate) test: Option<Scores>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -79,7 +98,8 @@ pub struct Run {
 pub struct Best {
     #[serde(flatten)]
     pub trial: Trial,
-    /// The step whose weights were kept, if that is not the last.
+    /// The step whose weights were kept, if that is not the last. At 0 they are the starting model's, which no
+    /// run has beaten.
     #[serde(default)]
     pub step: Option<u64>,
     pub validation: Scores,
@@ -91,7 +111,7 @@ impl Journal {
         settings: SweepConfig,
         inputs: Vec<Input>,
         hub_commits: Commits,
-        columns: Columns,
+        columns: Option<Columns>,
     ) -> Self {
         let manifest = Manifest {
             format_version: Format::FINETUNED.version,
@@ -104,7 +124,8 @@ impl Journal {
             manifest,
             hub_commits,
             precision: None,
-            columns: Some(columns),
+            columns,
+            rivals: None,
             runs: Vec::new(),
             best: None,
         }
@@ -177,13 +198,25 @@ impl Folder {
     pub(super) fn claim<'a>(
         dir: &Path,
         inputs: impl IntoIterator<Item = &'a Path>,
+        modules: Option<&SentenceModules>,
     ) -> Result<Self> {
         let mut output = OutputDir::claim(dir, Format::FINETUNED)?;
         // A job that was copied here without its hidden ledger is known by its journal.
-        if let Some(journal) = files::find_json::<Journal>(&dir.join(PROGRESS))? {
-            journal.manifest.outputs.keys().for_each(|name| output.adopt(name));
-            output.adopt(PROGRESS);
+        for name in [PROGRESS, Format::FINETUNED.manifest] {
+            if let Some(journal) = files::find_json::<Journal>(&dir.join(name))? {
+                let paths = journal.manifest.outputs.keys();
+                let folders = paths.clone().filter_map(|path| Some(path.split_once('/')?.0));
+                folders
+                    .filter(|folder| SentenceModules::is_folder(folder))
+                    .for_each(|folder| output.adopt(folder));
+                paths.filter(|path| !path.contains('/')).for_each(|file| output.adopt(file));
+                output.adopt(name);
+            }
         }
+        modules
+            .iter()
+            .flat_map(|modules| modules.names())
+            .try_for_each(|name| output.require_free(name))?;
         if output.owned().contains(PROGRESS) || output.owned().contains(Format::FINETUNED.manifest)
         {
             output.adopt(TRIALS);
@@ -212,7 +245,11 @@ impl Folder {
         // The old record goes first, so that no kill leaves it beside new files.
         self.0.remove_where(|name| name == PROGRESS)?;
         self.0.invalidate()?;
-        self.0.remove_where(|name| MODEL_FILES.contains(&name))?;
+        self.0
+            .remove_where(|name| MODEL_FILES.contains(&name) || SentenceModules::includes(name))?;
+        for name in self.0.owned().clone().iter().filter(|name| SentenceModules::is_folder(name)) {
+            self.0.remove_folder(name, |file| SentenceModules::FOLDER_FILES.contains(&file))?;
+        }
         if !card::is_edited(&self.0.path().join(card::FILE))? {
             self.0.adopt(card::FILE);
             self.0.remove_where(|name| name == card::FILE)?;
@@ -245,7 +282,11 @@ impl Folder {
         journal: &mut Journal,
     ) -> Result<()> {
         let tokenizer_files = tokenizer.files(None).into_iter().map(|(name, _)| name);
-        for name in [CONFIG_FILE, WEIGHTS_FILE].into_iter().chain(tokenizer_files) {
+        let modules = model.sentence_modules.iter().flat_map(|modules| modules.names());
+        for name in modules
+            .chain([CONFIG_FILE, WEIGHTS_FILE])
+            .chain(tokenizer_files.map(|name| -> &str { name }))
+        {
             self.0.reserve(name)?;
         }
         let Manifest { outputs, settings, .. } = &mut journal.manifest;

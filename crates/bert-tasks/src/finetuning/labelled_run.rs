@@ -1,175 +1,124 @@
-//! One run of a sweep, at one rate and with one seed, as the loop's [`Task`].
+//! One run on labelled rows, as the loop's [`Task`].
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bert_infer::Hardware;
+use bert_infer::MicroBatch;
 use bert_kernels::Backend;
-use bert_model::{Config, Head, Init, Model};
-use bert_train::{
-    BatchSplit, Every, Examples, Execution, ExtraFiles, Job, Length, ModelShape, OptimizerConfig,
-    Ranks, RunConfig, State, SteeringRequest, Task, TaskKeys,
-};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use toolkit::{Digest, Input, Repository, Result};
+use bert_model::{Config, Head, Model, Tokens};
+use bert_train::{Examples, ExtraFiles, Job, LocalBatch, RunConfig, Task, dropout_random};
+use toolkit::{Digest, Result};
 
-use super::config::SweepConfig;
-use super::encoded::Encoded;
+use super::encoded::{Counts, Encoded};
 use super::epochs::{self, Epochs};
 use super::examples::ShuffledRows;
-use super::flags::TrainingFlags;
-use super::journal::Best;
+use super::journal::{Best, Rivals};
 use super::selection::Selection;
-use super::start::Start;
-use crate::labelled::Answer;
+use super::task::{Concluded, Prepared, TrialTask};
+use super::trial::{Shared, Trial};
+use crate::labelled::{Answer, TrainingRow};
 
-const RECORDS_IN_LOG: u64 = 20;
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Trial {
-    pub learning_rate: f64,
-    pub seed: u64,
-}
-
-impl Trial {
-    /// The name of its folder.
-    pub fn name(self) -> String {
-        format!("rate-{:e}-seed-{}", self.learning_rate, self.seed)
-    }
-}
-
-/// What all runs of a sweep share.
-pub(super) struct Shared<'a> {
-    pub start: &'a Start<'a>,
-    pub encoded: &'a Encoded<'a>,
-    pub settings: SweepConfig,
-    pub flags: &'a TrainingFlags,
-    pub inputs: Vec<Input>,
-    /// The model's config, with the sweep's dropout.
-    pub config: Config,
-    pub hardware: &'a Hardware,
-    pub backend: Arc<dyn Backend>,
-    pub ranks: Ranks,
-    pub overwrite: bool,
-}
-
-impl Shared<'_> {
-    fn epoch_steps(&self) -> u64 {
-        self.encoded.rows.len().div_ceil(self.settings.global_batch_size) as u64
-    }
-
-    pub(super) fn steps(&self) -> u64 {
-        let by_epochs = (self.settings.num_train_epochs * self.epoch_steps() as f64).ceil() as u64;
-        self.settings.max_steps.unwrap_or(by_epochs)
-    }
-
+impl Encoded<'_> {
     /// The steps before the last that a run may keep.
-    fn steps_to_score(&self) -> BTreeSet<u64> {
-        if !self.settings.keeps_best_epoch {
+    fn steps_to_score(&self, shared: &Shared) -> BTreeSet<u64> {
+        if !shared.settings.keeps_best_epoch {
             return BTreeSet::new();
         }
-        let Encoded { rows, data, .. } = self.encoded;
-        let epochs = self.settings.num_train_epochs as u64;
+        let (epochs, rows) = (shared.settings.num_train_epochs as u64, self.rows.len());
         epochs::steps_to_score(
             epochs,
-            self.epoch_steps(),
-            rows.len(),
-            data.validation.file.records.len(),
+            shared.epoch_steps(rows),
+            rows,
+            self.data.validation.file.records.len(),
         )
     }
 
-    /// What the loop needs for one run.
-    pub(super) fn job(&self, trial: Trial, output_dir: PathBuf) -> (Job<'_>, Finetuning<'_>) {
-        let config = self.run_config(trial);
-        let rows = ShuffledRows {
-            rows: self.encoded.rows.clone(),
-            objective: self.encoded.task.objective(),
-            seed: config.seed,
-            shuffle: !config.no_shuffle,
-            step_rows: config.global_batch_size,
-            micro_batch_rows: config.micro_batch_size(),
-        };
-        let job = Job {
-            run: State::new(config, self.inputs.clone(), Length::MaxSteps(self.steps())),
-            tokenizer: self.start.checkpoint.tokenizer.clone(),
-            output_dir,
-            overwrite: self.overwrite,
-            input_paths: Vec::new(),
-            steering: SteeringRequest::default(),
-            ranks: &self.ranks,
-            hardware: self.hardware,
-            backend: Some(self.backend.clone()),
-        };
-        (
-            job,
-            Finetuning {
-                shared: self,
-                rows,
-                steps_to_score: self.steps_to_score(),
-                epochs: Epochs::default(),
-            },
-        )
-    }
-
-    fn run_config(&self, trial: Trial) -> RunConfig {
-        let Self { settings, flags, .. } = self;
-        let gradient_accumulation_steps = flags.gradient_accumulation_steps.unwrap_or(1);
-        let rows = settings.global_batch_size.div_ceil(gradient_accumulation_steps);
-        let logging_steps = flags.logging_steps.unwrap_or(self.steps().div_ceil(RECORDS_IN_LOG));
-        RunConfig {
-            model: ModelShape::of(&self.config),
-            dropout_after_epochs: None,
-            seed: trial.seed,
-            global_batch_size: settings.global_batch_size,
-            no_shuffle: settings.no_shuffle,
-            optimizer: OptimizerConfig {
-                learning_rate: trial.learning_rate,
-                weight_decay: settings.weight_decay,
-                warmup_ratio: settings.warmup_ratio,
-                ..OptimizerConfig::TRANSFORMERS
-            },
-            execution: Execution {
-                batch_split: Some(BatchSplit {
-                    per_device_train_batch_size: rows,
-                    gradient_accumulation_steps,
-                    micro_batch_size: rows,
-                }),
-                gradient_checkpointing: flags.gradient_checkpointing,
-                logging_steps: Some(Every::Steps(logging_steps)),
-                save_steps: Some(Every::Steps(flags.save_steps)),
-                save_total_limit: Some(1),
-                ..Execution::default()
-            },
-            task: TaskKeys::default(),
-        }
+    fn examples(&self, config: &RunConfig) -> ShuffledRows {
+        let (rows, objective) = (self.rows.clone(), self.task.objective());
+        let (seed, micro_batch_rows) = (config.seed, config.micro_batch_size());
+        ShuffledRows::new(rows.len(), config, objective.clone(), move |indices, position| {
+            let mut positions = position..;
+            let micro_batches = indices.chunks(micro_batch_rows).map(|indices| {
+                let mut pass = MicroBatch::new(1);
+                for (&index, position) in indices.iter().zip(&mut positions) {
+                    let TrainingRow { sequence, labels } = &rows[index];
+                    let tokens =
+                        Tokens { type_ids: &sequence.type_ids, ..Tokens::of(&sequence.ids) };
+                    let start =
+                        pass.batch.push_with_dropout(&tokens, dropout_random(seed, position));
+                    for (&at, label) in sequence.targets.iter().zip(labels) {
+                        pass.targets[0].push(start + at as u32, label.clone());
+                    }
+                }
+                pass
+            });
+            Ok(LocalBatch {
+                source: Some(0),
+                objectives: vec![objective.clone()],
+                rows: indices.len(),
+                micro_batches: micro_batches.collect(),
+                teaching: Duration::ZERO,
+            })
+        })
     }
 }
 
-pub(super) struct Finetuning<'a> {
+impl Prepared for Encoded<'_> {
+    fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn counts(&self) -> Counts {
+        self.counts.clone()
+    }
+
+    /// The linear baseline takes seconds, and so is not stored.
+    fn rivals(&self, _: &Shared) -> Result<Option<Rivals>> {
+        self.data.linear_baseline();
+        Ok(None)
+    }
+
+    fn task<'a>(&'a self, shared: &'a Shared, config: &RunConfig) -> Box<dyn TrialTask + 'a> {
+        Box::new(Finetuning {
+            shared,
+            encoded: self,
+            rows: self.examples(config),
+            steps_to_score: self.steps_to_score(shared),
+            epochs: Epochs::default(),
+        })
+    }
+}
+
+struct Finetuning<'a> {
     shared: &'a Shared<'a>,
+    encoded: &'a Encoded<'a>,
     rows: ShuffledRows,
     steps_to_score: BTreeSet<u64>,
     epochs: Epochs,
 }
 
 impl Finetuning<'_> {
-    pub(super) fn head(&self) -> &Head {
-        self.rows.objective.head()
-    }
-
-    /// The model with the sweep's dropout, and only the embeddings that its rows use.
-    fn for_training(&self, mut model: Model) -> Model {
-        model.config = self.shared.config.clone();
-        model.narrow_vocabulary(self.shared.encoded.vocabulary.clone());
+    /// The model with only the embeddings that its rows use.
+    fn narrowed(&self, mut model: Model) -> Model {
+        model.narrow_vocabulary(self.encoded.vocabulary.clone());
         model
     }
 
-    /// Makes the trained `model` the one to export, with the weights of its best epoch and its tuned
-    /// biases. Returns the run's score, and that model's figures.
-    pub(super) fn conclude(&self, model: &mut Model, trial: Trial) -> Result<(f64, Best)> {
-        let Shared { encoded, hardware, .. } = self.shared;
+    fn validation_answers(&self, model: &Model) -> Result<Vec<Answer>> {
+        self.shared.hardware.scoring(model, |model| self.encoded.validation_answers(model))
+    }
+}
+
+impl TrialTask for Finetuning<'_> {
+    fn head(&self) -> &Head {
+        self.rows.objective.head()
+    }
+
+    /// The model gets the weights of its best epoch, and its tuned biases.
+    fn conclude(&self, model: &mut Model, trial: Trial, _: Option<&Rivals>) -> Result<Concluded> {
+        let (encoded, hardware) = (self.encoded, self.shared.hardware);
         let (task, file) = (&*encoded.task, &encoded.data.validation.file);
         let mut earlier = None;
         if !self.epochs.answers.is_empty() {
@@ -194,12 +143,12 @@ impl Finetuning<'_> {
             Some(_) => hardware.scoring(model, |model| encoded.test_scores(model))?,
             None => None,
         };
-        Ok((selection.score, Best { trial, step, validation, test }))
-    }
-
-    fn validation_answers(&self, model: &Model) -> Result<Vec<Answer>> {
-        let Shared { encoded, hardware, .. } = self.shared;
-        hardware.scoring(model, |model| encoded.validation_answers(model))
+        let test_score = test.as_ref().map(|test| test.score);
+        Ok(Concluded {
+            score: selection.score,
+            test_score,
+            exported: Best { trial, step, validation, test },
+        })
     }
 }
 
@@ -209,29 +158,19 @@ impl Task for Finetuning<'_> {
     }
 
     fn model_config(&self) -> Config {
-        Config { vocab_size: self.shared.encoded.vocabulary.len(), ..self.shared.config.clone() }
+        Config { vocab_size: self.encoded.vocabulary.len(), ..self.shared.config.clone() }
     }
 
     fn new_model(&mut self, job: &Job, backend: Arc<dyn Backend>) -> Result<Model> {
-        let Shared { start, encoded, config, .. } = self.shared;
-        let repository = &start.checkpoint.repository;
-        let seed = job.config().seed;
-        let heads = std::slice::from_ref(self.head());
-        let mut model = if start.has_random_weights {
-            Model::new(config.clone(), heads, Init::Normal, seed, backend)
-        } else {
-            Model::load(repository, heads, backend)?
-        };
-        encoded.add_head(&mut model, self.head(), seed, repository.name())?;
-        Ok(self.for_training(model))
+        let (seed, origin) = (job.config().seed, self.shared.start.checkpoint.repository.name());
+        let mut model = self.shared.first_model(self.head(), seed, backend)?;
+        self.encoded.add_head(&mut model, self.head(), seed, origin)?;
+        Ok(self.narrowed(model))
     }
 
     fn load_model(&mut self, _: &Job, dir: &Path, backend: Arc<dyn Backend>) -> Result<Model> {
-        let mut model =
-            Model::load(&Repository::open(dir)?, std::slice::from_ref(self.head()), backend)?;
-        model.require_head(self.head(), dir)?;
         self.epochs = Epochs::load(dir)?;
-        Ok(self.for_training(model))
+        Ok(self.narrowed(self.shared.saved_model(dir, self.head(), backend)?))
     }
 
     fn save_model(&self, model: &Model, dir: &Path) -> Result<BTreeMap<String, Digest>> {
@@ -251,7 +190,7 @@ impl Task for Finetuning<'_> {
     }
 
     fn inspect(&mut self, model: &Model, step: u64) {
-        let encoded = self.shared.encoded;
+        let encoded = self.encoded;
         // Outputs that are not finite make no candidate, and the loop reports the divergence.
         let Ok(answers) = self.validation_answers(model) else { return };
         let candidates = self.epochs.candidates(&answers);

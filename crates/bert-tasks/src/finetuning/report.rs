@@ -5,9 +5,9 @@ use serde::Serialize;
 use toolkit::console;
 use toolkit::{Error, Result};
 
-use super::data::Data;
 use super::encoded::Counts;
 use super::journal::{Best, Journal, Run};
+use super::task::TaskData;
 use crate::labelled::scores::{Metric, Scores, deviation, mean};
 
 /// What to try where an encoder does not beat the linear baseline.
@@ -16,7 +16,8 @@ pub const IF_LINEAR_WINS: &str = "Try a larger model that knows the language, mo
 
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct Report {
-    /// What `score`, `mean` and the baselines measure: `accuracy`, `f1` of spans, `micro_f1` or `pearson`.
+    /// What `score`, `mean` and the baselines measure: `accuracy`, `f1` of spans, `micro_f1`, `pearson`,
+    /// `spearman` or `ndcg_at_10`.
     pub metric: Metric,
     /// On the validation file.
     #[serde(flatten)]
@@ -37,15 +38,44 @@ pub struct Report {
 #[derive(Clone, Copy, Serialize, JsonSchema)]
 pub struct Summary {
     /// The exported model's.
-    pub(super) score: f64,
+    pub(crate) score: f64,
     /// Over the seeds at `learning_rate`.
     pub mean: f64,
     /// Their sample standard deviation, or 0 with one seed.
     pub deviation: f64,
+    #[serde(flatten)]
+    pub baselines: Baselines,
+}
+
+/// What a model is judged against. A task on labels has the first two, and embedding and reranking the others.
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
+pub struct Baselines {
     /// The score of always answering with the training file's commonest label, or its mean.
-    pub baseline: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<f64>,
     /// The score of a linear model on n-grams or, for tags, on a window of words.
-    pub linear_baseline: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub linear_baseline: Option<f64>,
+    /// The score of the starting model, unless that is a reranker whose head is new.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<f64>,
+    /// The score of searching by words, unless the task has scored pairs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bm25: Option<f64>,
+}
+
+impl Baselines {
+    /// Those that the task has, each with its name in a sentence.
+    pub fn named(self, metric: Metric) -> Vec<(&'static str, f64)> {
+        let guessing = if metric.is_share { "the majority baseline" } else { "the mean baseline" };
+        let all = [
+            ("the linear baseline", self.linear_baseline),
+            (guessing, self.baseline),
+            ("the starting model", self.before),
+            ("BM25", self.bm25),
+        ];
+        all.into_iter().filter_map(|(name, score)| Some((name, score?))).collect()
+    }
 }
 
 fn scores_at(rate: f64, runs: &[Run], score: fn(&Run) -> Option<f64>) -> Vec<f64> {
@@ -53,7 +83,7 @@ fn scores_at(rate: f64, runs: &[Run], score: fn(&Run) -> Option<f64>) -> Vec<f64
 }
 
 impl Report {
-    pub fn new(journal: &Journal, data: &Data, if_all_diverge: &str) -> Result<Self> {
+    pub fn new(journal: &Journal, data: &dyn TaskData, if_all_diverge: &str) -> Result<Self> {
         let runs = &journal.runs;
         let exported = journal.best.clone().ok_or_else(|| {
             Error::new("every run diverged: its loss is not finite").help(if_all_diverge)
@@ -67,31 +97,25 @@ impl Report {
         let best_rate =
             rates.reduce(|best, rate| if merit(rate) > merit(best) { rate } else { best });
         let learning_rate = best_rate.expect("there is a rate");
-        let summary = |exported: &Scores, score, file, linear_baseline| {
+        let summary = |exported: &Scores, score, baselines| {
             let scores = scores_at(learning_rate, runs, score);
             Summary {
                 score: exported.score,
                 mean: mean(&scores),
                 deviation: deviation(&scores),
-                baseline: data.task.baseline(&data.train, file),
-                linear_baseline,
+                baselines,
             }
         };
-        let linear = data.linear_baseline();
-        let test = exported.test.as_ref().zip(data.test.as_ref()).zip(linear.test);
+        let ([on_validation, on_test], teacher) = data.baselines(journal);
         Ok(Self {
-            metric: data.task.metric(),
-            validation: summary(
-                &exported.validation,
-                |run| run.score,
-                &data.validation.file,
-                linear.validation,
-            ),
-            teacher: data.taught.as_ref().and_then(|taught| taught.score),
+            metric: data.metric(),
+            validation: summary(&exported.validation, |run| run.score, on_validation),
+            teacher,
             learning_rate,
-            test: test.map(|((scores, test), linear)| {
-                summary(scores, |run| run.test_score, &test.file, linear)
-            }),
+            test: exported
+                .test
+                .as_ref()
+                .map(|scores| summary(scores, |run| run.test_score, on_test)),
             runs: runs.clone(),
             exported,
             counts: journal.manifest.counts.clone(),
@@ -122,25 +146,46 @@ impl Report {
         (first != last).then_some(self.learning_rate)
     }
 
-    /// Whether the mean over the seeds is above the linear model's score.
-    pub fn beats_linear_baseline(&self) -> bool {
-        self.validation.mean > self.validation.linear_baseline
+    /// A baseline's score on the validation file, if the mean over the seeds is not above it.
+    fn unbeaten(&self, baseline: Option<f64>) -> Option<String> {
+        baseline.filter(|&score| self.validation.mean <= score).map(|score| self.metric.show(score))
+    }
+
+    pub fn loses_to_linear_baseline(&self) -> bool {
+        self.unbeaten(self.validation.baselines.linear_baseline).is_some()
     }
 
     /// Says what a reader should not miss in the figures.
     pub fn advise(&self) {
         let [first, last] = self.first_and_last_rate();
-        if self.validation.mean <= self.validation.baseline {
+        let (baselines, ours) = (self.validation.baselines, self.metric.show(self.validation.mean));
+        if self.unbeaten(baselines.baseline).is_some() {
             return console::warn(
                 "the model does no better than guessing; check the labels, or train for longer",
             );
         }
-        if !self.beats_linear_baseline() {
-            let [ours, linear] = [self.validation.mean, self.validation.linear_baseline]
-                .map(|score| self.metric.show(score));
+        if let Some(linear) = self.unbeaten(baselines.linear_baseline) {
             console::warn(format_args!(
                 "the model does not beat a linear model that needs no pretraining: {ours} against \
                  {linear}. {IF_LINEAR_WINS}"
+            ));
+        }
+        if let Some(before) = self.unbeaten(baselines.before) {
+            let kept = if self.exported.step == Some(0) {
+                ", so the starting model is exported as it was"
+            } else {
+                ""
+            };
+            console::warn(format_args!(
+                "training has not made the model better: {ours} against {before}{kept}. Try a lower \
+                 --learning-rate, or more data"
+            ));
+        }
+        if let Some(bm25) = baselines.bm25.filter(|&bm25| self.validation.score <= bm25) {
+            let [ours, bm25] = [self.validation.score, bm25].map(|score| self.metric.show(score));
+            console::warn(format_args!(
+                "the model does not beat BM25, a search by words that needs no model: {ours} against \
+                 {bm25}. Train on real queries if you have any, or use the model beside BM25"
             ));
         }
         if self.best_rate().is_some_and(|best| best == first || best == last) {

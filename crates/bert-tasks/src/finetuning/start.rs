@@ -1,8 +1,11 @@
 //! The model that a job starts from. Each run reads its weights anew, so they must stay the same.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bert_infer::{Checkpoint, digest_of};
+use bert_kernels::Backend;
+use bert_model::{Config, Head, Init, Model};
 use toolkit::advice::same_command;
 use toolkit::{Digest, Error, InUse, Result};
 
@@ -29,6 +32,26 @@ pub struct Start<'a> {
 }
 
 impl Start<'_> {
+    /// The encoder with the layers of `config`, and with room for `head`. `seed` decides random weights.
+    pub(crate) fn load(
+        &self,
+        config: &Config,
+        head: &Head,
+        seed: u64,
+        backend: Arc<dyn Backend>,
+    ) -> Result<Model> {
+        let heads = std::slice::from_ref(head);
+        if self.has_random_weights {
+            return Ok(Model::new(config.clone(), heads, Init::Normal, seed, backend));
+        }
+        Model::load_first_layers(
+            &self.checkpoint.repository,
+            Some(config.num_hidden_layers),
+            heads,
+            backend,
+        )
+    }
+
     /// Comes after the weights are read, and fails unless they were those that were hashed.
     pub fn require_unchanged(&self) -> Result<()> {
         let repository = &self.checkpoint.repository;

@@ -23,7 +23,7 @@ pub(super) fn words(cell: &str) -> Vec<String> {
 }
 
 /// The items of a flat list, as JSON, Python or NumPy writes it.
-pub(super) fn list(cell: &str) -> Option<Vec<String>> {
+pub(crate) fn list(cell: &str) -> Option<Vec<String>> {
     let mut rest = cell.trim().strip_prefix('[')?.strip_suffix(']')?;
     let is_gap = |c: char| c == ',' || c.is_whitespace();
     let mut items = Vec::new();
@@ -64,7 +64,7 @@ fn string(text: &str, quote: char) -> Option<(String, &str)> {
 }
 
 /// The value of `true`, `yes`, `1` and their opposites, in any letter case.
-pub(super) fn truth(cell: &str) -> Option<bool> {
+pub(crate) fn truth(cell: &str) -> Option<bool> {
     match cell.to_lowercase().as_str() {
         "true" | "yes" => Some(true),
         "false" | "no" => Some(false),

@@ -19,7 +19,7 @@ const PAIR_NAMES: [[&str; 2]; 11] = [
     ["query", "document"],
 ];
 /// In each list the first name goes before the others, of which a file may have only one.
-const TEXT_NAMES: [&str; 10] = [
+pub(crate) const TEXT_NAMES: [&str; 10] = [
     "text",
     "sentence",
     "content",
@@ -31,7 +31,7 @@ const TEXT_NAMES: [&str; 10] = [
     "question",
     "query",
 ];
-const LABEL_NAMES: [&str; 11] = [
+pub(crate) const LABEL_NAMES: [&str; 11] = [
     "label",
     "labels",
     "gold_label",
@@ -52,14 +52,14 @@ const RARER_PAIR_NAMES: [[&str; 2]; 4] = [
     ["#1 string", "#2 string"],
 ];
 /// These are looked for only if none of the names above is there.
-const RARER_TEXT_NAMES: [&str; 7] =
+pub(crate) const RARER_TEXT_NAMES: [&str; 7] =
     ["body", "comment_text", "comment", "description", "abstract", "tweet_text", "review_text"];
-const RARER_LABEL_NAMES: [&str; 9] =
+pub(crate) const RARER_LABEL_NAMES: [&str; 9] =
     ["tags", "categories", "topics", "topic", "emotion", "quality", "entities", "spans", "ner"];
 pub(crate) const WORD_NAMES: [&str; 2] = ["tokens", "words"];
 const TAG_NAMES: [&str; 6] = ["ner_tags", "tags", "labels", "label", "upos", "pos_tags"];
 /// Such a column is never taken for want of another. pandas leaves its index unnamed.
-const ID_NAMES: [&str; 5] = ["", "id", "idx", "index", "unnamed: 0"];
+const ID_NAMES: [&str; 6] = ["", "id", "_id", "idx", "index", "unnamed: 0"];
 
 /// What the flags say about the columns.
 pub struct Wanted<'a> {
@@ -147,7 +147,12 @@ fn usual(file: &RowFile, names: &[&str], flag: &str) -> Result<Option<usize>> {
     Ok(found.first().copied())
 }
 
-fn usual_or(file: &RowFile, names: &[&str], rarer: &[&str], flag: &str) -> Result<Option<usize>> {
+pub(crate) fn usual_or(
+    file: &RowFile,
+    names: &[&str],
+    rarer: &[&str],
+    flag: &str,
+) -> Result<Option<usize>> {
     usual(file, names, flag)?.map_or_else(|| usual(file, rarer, flag), |found| Ok(Some(found)))
 }
 

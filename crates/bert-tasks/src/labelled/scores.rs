@@ -45,8 +45,21 @@ pub struct Scores {
     pub pearson: Option<f64>,
     pub spearman: Option<f64>,
     pub mean_squared_error: Option<f64>,
+    /// For retrieval and reranking.
+    #[serde(flatten)]
+    pub ranking: Option<RankingScores>,
     /// For each label, or each type of span, that is in the file or was predicted.
     pub labels: BTreeMap<String, LabelScores>,
+}
+
+/// Means over the queries, as trec_eval counts them.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct RankingScores {
+    pub ndcg_at_10: f64,
+    pub mrr_at_10: f64,
+    pub recall_at_1: f64,
+    pub recall_at_10: f64,
+    pub recall_at_100: f64,
 }
 
 /// A share of nothing is 0.

@@ -71,10 +71,10 @@ impl LabelledTask for MultiLabel {
     fn objective(&self) -> Arc<dyn Objective> {
         let Classes(labels) = &self.classes;
         let export = Export::sequence(labels, "multi_label_classification");
-        let classifier = Some(Classifier::stock(Unit::Sequence, labels.len(), export));
+        let classifier = Classifier::stock(Unit::Sequence, labels.len(), export);
         let weights = self.log_odds().map(|all| all.into_iter().map(positive_weight).collect());
         Arc::new(
-            Elementwise::binary_cross_entropy(Head { name: "multi_label", classifier })
+            Elementwise::binary_cross_entropy(Head::classifying("multi_label", classifier))
                 .with_positive_weights(weights),
         )
     }

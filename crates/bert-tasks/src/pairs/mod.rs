@@ -19,7 +19,7 @@ pub(crate) fn next_sentence() -> Elementwise {
         export: None,
     };
     // The cross-entropy of two classes is the binary one of their logits' difference.
-    Elementwise::binary_cross_entropy(Head { name: "next_sentence", classifier: Some(classifier) })
+    Elementwise::binary_cross_entropy(Head::classifying("next_sentence", classifier))
         .of(|logits| logits.clone().narrow(1, 1, 1) - logits.narrow(1, 0, 1))
 }
 
@@ -49,5 +49,5 @@ fn scoring_head(name: &'static str, random_stream: u64, export: Export) -> Head 
         random_stream: Some(random_stream),
         ..Classifier::stock(Unit::Sequence, 1, export)
     };
-    Head { name, classifier: Some(classifier) }
+    Head::classifying(name, classifier)
 }

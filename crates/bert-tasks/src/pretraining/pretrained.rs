@@ -171,8 +171,7 @@ pub fn mlm_on_embedding_model(name: &Path) -> Error {
     let cause = "is a sentence-transformers embedding model, and masked language modelling makes \
                  its embeddings worse even while the perplexity falls";
     Error::at(name, cause).help(
-        "for better search, train a reranker from it on pairs (`shard-writer --task relevance`, \
-         then `train`), or train its embeddings on pairs with sentence-transformers; for a \
+        "for better search, use `finetune --task embedding`, or `recipe=search` in the chain; for a \
          classifier, `finetune` it as it is. To go ahead anyway, add \
          --allow-mlm-on-embedding-model",
     )

@@ -71,8 +71,8 @@ impl LabelledTask for Regression {
 
     fn objective(&self) -> Arc<dyn Objective> {
         let stock = Classifier::stock(Unit::Sequence, 1, Export::regression(&self.name));
-        let classifier = Some(Classifier { random_stream: Some(3), ..stock });
-        Arc::new(Elementwise::squared_error(Head { name: "regression", classifier }))
+        let classifier = Classifier { random_stream: Some(3), ..stock };
+        Arc::new(Elementwise::squared_error(Head::classifying("regression", classifier)))
     }
 
     fn training_labels(&self, train: &RecordFile) -> Vec<Label> {

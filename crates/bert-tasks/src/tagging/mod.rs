@@ -77,8 +77,8 @@ impl LabelledTask for Tagging {
 
     fn objective(&self) -> Arc<dyn Objective> {
         let Classes(tags) = &self.tags;
-        let classifier = Some(Classifier::stock(Unit::Token, tags.len(), Export::token(tags)));
-        Arc::new(CrossEntropy(Head { name: "tagging", classifier }))
+        let classifier = Classifier::stock(Unit::Token, tags.len(), Export::token(tags));
+        Arc::new(CrossEntropy(Head::classifying("tagging", classifier)))
     }
 
     fn training_labels(&self, train: &RecordFile) -> Vec<Label> {

@@ -43,6 +43,9 @@ pub(crate) fn accumulate(
     let run = |pass, gradients| {
         backward(model, pass, &local.objectives, &counts.targets, checkpointing, gradients)
     };
+    for (index, objective) in local.objectives.iter().enumerate() {
+        objective.before_step(model, &local.micro_batches, index);
+    }
     gradients.clear();
     let (earlier, last) = local.micro_batches.split_at(local.micro_batches.len().saturating_sub(1));
     let mut losses = Vec::from_iter(earlier.iter().map(|pass| run(pass, gradients)));

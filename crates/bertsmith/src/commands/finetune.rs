@@ -1,4 +1,4 @@
-//! `finetune`, `predict` and `fill-mask`, on the folder's model unless `model=` names another.
+//! `finetune`, `predict`, `embed` and `fill-mask`, on the folder's model unless `model=` names another.
 
 use std::path::PathBuf;
 
@@ -23,6 +23,11 @@ pub(crate) fn output_dir(chain: &Chain) -> PathBuf {
 pub(crate) fn check_inputs(chain: &Chain) -> Result<()> {
     if ["train-file", "teacher"].iter().any(|key| chain.value(Table::Finetune, key).is_some()) {
         return Ok(());
+    }
+    if chain.only_finetunes() {
+        return Err(
+            Error::new("this recipe needs documents").help("name their folder with corpus=")
+        );
     }
     Err(Error::new("finetune needs a file of labelled rows")
         .help(format!("name it, as in `{}`", chain.command("finetune train.csv"))))
@@ -59,8 +64,26 @@ pub(crate) fn finetune(chain: &Chain) -> Step {
     let tool = with_model(chain, Table::Finetune, || finished_model(chain))?;
     let tool = tool.flag("output-dir", output_dir(chain));
     tool.switch("overwrite-output-dir", chain.is_on("overwrite")).run()?;
-    console::note(format_args!("to use it: {}", chain.command("predict 'A text.'")));
+    console::note(format_args!("to use it: {}", chain.command(way_to_use(chain))));
     Ok(())
+}
+
+fn has_embedding_model(chain: &Chain) -> bool {
+    output_dir(chain).join("modules.json").is_file()
+}
+
+/// The command that runs the finetuned model.
+pub(crate) fn way_to_use(chain: &Chain) -> &'static str {
+    if has_embedding_model(chain) { "embed 'A text.'" } else { "predict 'A text.'" }
+}
+
+/// With the finetuned model if that is an embedding model, and else with the pretrained one.
+pub(crate) fn embed(chain: &Chain, texts: &[String]) -> Step {
+    let tool = with_model(chain, Table::Embed, || match has_embedding_model(chain) {
+        true => Ok(output_dir(chain)),
+        false => finished_model(chain),
+    })?;
+    tool.inputs(texts).run()
 }
 
 pub(crate) fn predict(chain: &Chain, texts: &[String]) -> Step {

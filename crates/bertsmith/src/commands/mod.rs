@@ -18,13 +18,14 @@ pub(crate) enum Command {
     Compare,
     Finetune,
     Predict,
+    Embed,
     FillMask,
     ShowRecipe,
     Check,
 }
 
 impl Command {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Prep,
         Self::DryRun,
         Self::Train,
@@ -32,6 +33,7 @@ impl Command {
         Self::Compare,
         Self::Finetune,
         Self::Predict,
+        Self::Embed,
         Self::FillMask,
         Self::ShowRecipe,
         Self::Check,
@@ -50,6 +52,7 @@ impl Command {
             Self::Compare => "compare",
             Self::Finetune => "finetune",
             Self::Predict => "predict",
+            Self::Embed => "embed",
             Self::FillMask => "fill-mask",
             Self::ShowRecipe => "show-recipe",
             Self::Check => "check",
@@ -64,9 +67,10 @@ impl Command {
             Self::Status => "Say what the folder holds, how far a run is, and what to do next",
             Self::Compare => "Score the model beside its base, any others, and random weights",
             Self::Finetune => {
-                "Make the model a classifier, regressor or tagger, from labelled files"
+                "Make the model a classifier, regressor, tagger, embedding model or reranker"
             }
             Self::Predict => "Run the finetuned model on texts or a file",
+            Self::Embed => "Give each text's vector under the embedding model",
             Self::FillMask => "Suggest tokens for each [MASK]",
             Self::ShowRecipe => "Print the recipe's file, to start one of your own from it",
             Self::Check => "Run each tool alone on small fixtures, to test the installation",
@@ -78,14 +82,14 @@ impl Command {
         match self {
             Self::Compare => Some("[MODEL]..."),
             Self::Finetune => Some("[TRAIN_FILE [VALIDATION_FILE [TEST_FILE]]]"),
-            Self::Predict | Self::FillMask => Some("[TEXT]..."),
+            Self::Predict | Self::Embed | Self::FillMask => Some("[TEXT]..."),
             _ => None,
         }
     }
 
     /// Whether every word after it is a text, even one that names a command.
     pub(crate) fn takes_texts(self) -> bool {
-        matches!(self, Self::Predict | Self::FillMask)
+        matches!(self, Self::Predict | Self::Embed | Self::FillMask)
     }
 
     /// Whether the folder remembers the settings that are given with it.
@@ -100,6 +104,7 @@ impl Command {
             Self::Compare => &[Table::Compare],
             Self::Finetune => &[Table::Finetune],
             Self::Predict => &[Table::Predict],
+            Self::Embed => &[Table::Embed],
             Self::FillMask => &[Table::FillMask],
             Self::Status | Self::ShowRecipe | Self::Check => &[],
         }
@@ -125,10 +130,15 @@ impl Command {
                 "out=mine finetune train.csv",
                 "out=mine finetune tickets.xlsx text-column=body label-column=queue",
                 "model=google-bert/bert-base-uncased finetune train.csv dev.csv",
+                "out=mine finetune pairs.csv task=embedding",
             ],
             Self::Predict => &[
                 "out=mine predict 'My card has not arrived.'",
                 "out=mine predict input=new.csv output=answers.csv",
+            ],
+            Self::Embed => &[
+                "out=mine embed input=passages.jsonl output=vectors.npy",
+                "out=mine embed prompt-name=query 'Where do owls live?'",
             ],
             Self::FillMask => &["out=mine fill-mask 'The owl lives in the [MASK].'"],
             Self::ShowRecipe => &["recipe=auto show-recipe > mine.toml"],

@@ -155,13 +155,14 @@ impl Status {
         let words = match (self.prep, self.train, self.finetune) {
             (Live, ..) | (_, Live, _) | (.., Live) => return None,
             (.., Unfinished) => "finetune",
+            (.., Missing) if chain.only_finetunes() => "finetune",
             (Missing, Missing, Missing) if chain.own("corpus").is_none() => {
                 "corpus=PATH prep train"
             }
             (Missing | Unfinished, Missing | Unfinished, Missing) => "prep train",
             (Finished, Missing, _) | (_, Unfinished, _) => "train",
             (.., Finished) if self.is_finetuned_outdated => "overwrite=1 finetune",
-            (.., Finished) => "predict 'A text.'",
+            (.., Finished) => finetune::way_to_use(chain),
             (_, Finished, Missing) => "finetune train.csv",
         };
         Some(chain.command(words))

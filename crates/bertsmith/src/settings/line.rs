@@ -19,7 +19,8 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub(crate) fn parse(words: &[String], catalog: &Catalog) -> Result<Self> {
+    /// Under a recipe that `only_finetunes`, `train` means `finetune`, and `prep` has nothing to do.
+    pub(crate) fn parse(words: &[String], catalog: &Catalog, only_finetunes: bool) -> Result<Self> {
         let mut line = Self { wants_help: words.is_empty(), ..Self::default() };
         // Which tool a setting belongs to depends on the commands, which may come after it.
         let mut typed: Vec<(&str, &str)> = Vec::new();
@@ -51,7 +52,13 @@ impl Line {
         if line.commands.is_empty() && typed.is_empty() {
             return Ok(line);
         }
-        line.resolve(&typed, catalog)?;
+        if only_finetunes {
+            if line.has(Command::Train) && !line.has(Command::Finetune) {
+                line.commands.insert(0, (Command::Finetune, Vec::new()));
+            }
+            line.commands.retain(|(command, _)| ![Command::Prep, Command::Train].contains(command));
+        }
+        line.resolve(&typed, catalog, only_finetunes)?;
         Ok(line)
     }
 
@@ -101,8 +108,14 @@ impl Line {
         Ok(())
     }
 
-    fn resolve(&mut self, typed: &[(&str, &str)], catalog: &Catalog) -> Result<()> {
-        let scope = self.scope();
+    fn resolve(
+        &mut self,
+        typed: &[(&str, &str)],
+        catalog: &Catalog,
+        only_finetunes: bool,
+    ) -> Result<()> {
+        let mut scope = self.scope();
+        scope.extend((only_finetunes && scope.is_empty()).then_some(Table::Finetune));
         let takes_texts = self.commands.iter().any(|(command, _)| command.takes_texts());
         let with_way_out = |error: Error| {
             error.map_help(|help| {

@@ -41,7 +41,7 @@ impl Key {
                 &["out", "from", "overwrite", "mpi", "dry-run", "check-config", "json", "quiet"]
             }
             Table::Train => &["finish-in", "recovery-learning-rate"],
-            Table::Predict | Table::FillMask => return true,
+            Table::Predict | Table::Embed | Table::FillMask => return true,
             _ => &[],
         };
         names.contains(&self.name.as_str())

@@ -29,6 +29,7 @@ pub(crate) enum Table {
     Compare,
     Finetune,
     Predict,
+    Embed,
     FillMask,
 }
 
@@ -37,8 +38,8 @@ impl Table {
     pub(crate) const PRETRAINING: [Self; 6] =
         [Self::Clean, Self::Split, Self::Vocabulary, Self::Check, Self::Shards, Self::Train];
     /// The trainer's subcommands that use a trained model.
-    pub(crate) const LATER: [Self; 4] =
-        [Self::Compare, Self::Finetune, Self::Predict, Self::FillMask];
+    pub(crate) const LATER: [Self; 5] =
+        [Self::Compare, Self::Finetune, Self::Predict, Self::Embed, Self::FillMask];
 
     pub(crate) fn of_tools() -> impl Iterator<Item = Self> {
         Self::PRETRAINING.into_iter().chain(Self::LATER)
@@ -57,6 +58,7 @@ impl Table {
             Self::Compare => "compare",
             Self::Finetune => "finetune",
             Self::Predict => "predict",
+            Self::Embed => "embed",
             Self::FillMask => "fill-mask",
         }
     }
@@ -87,7 +89,7 @@ impl Table {
                 &["output-dir", "overwrite-output-dir", "train-data", "eval-data", "dry-run"]
             }
             Self::Finetune => &["overwrite-output-dir"],
-            Self::Own | Self::Predict | Self::FillMask => &[],
+            Self::Own | Self::Predict | Self::Embed | Self::FillMask => &[],
         }
     }
 
@@ -104,7 +106,7 @@ impl Table {
                 "precision",
                 "threads",
             ],
-            Self::Finetune | Self::Predict | Self::FillMask => &["device"],
+            Self::Finetune | Self::Predict | Self::Embed | Self::FillMask => &["device"],
             _ => &[],
         }
     }

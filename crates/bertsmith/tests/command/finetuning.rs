@@ -71,3 +71,16 @@ fn another_labelled_file_keeps_the_finetuned_model_and_does_not_inherit_its_colu
     sandbox.run("bertsmith finetune").exits(0, &["up to date"]);
     sandbox.run(&format!("{other} overwrite=1")).ok();
 }
+
+#[test]
+fn the_recipe_search_goes_from_a_folder_of_documents_to_an_embedding_model() {
+    let sandbox = testkit::Sandbox::with_tasks();
+    sandbox.write("documents/long.md", testkit::corpus(300));
+    sandbox.write("documents/more/short.txt", "The owl lives\nin the forest.\n");
+    let line = "bertsmith recipe=search corpus=documents model=encoder max-steps=2 prep train";
+    sandbox.run(line).exits(0, &["crops of passages", "BM25", "embed 'A text.'"]);
+    sandbox.run("bertsmith train").exits(0, &["up to date"]);
+    let vectors = sandbox.run("bertsmith embed owl --json").ok().json();
+    assert_eq!(vectors[0]["embedding"].as_array().unwrap().len(), 32);
+    sandbox.run("bertsmith out=other recipe=search train").fails(&["corpus="]);
+}

@@ -53,6 +53,10 @@ fn every_recipe_trains_on_and_holds_out_some_of_each_file() {
     }
     for recipe in testkit::repository("tools/recipes").read_dir().unwrap() {
         let recipe = recipe.unwrap().path();
+        // It splits no corpus.
+        if recipe.ends_with("search.toml") {
+            continue;
+        }
         let recipe = recipe.file_stem().unwrap().display();
         let settings = "corpus=corpus mixture=0 tokenizer=vocab trim=off";
         sandbox.run(&format!("bertsmith recipe={recipe} out={recipe} {settings} prep")).ok();

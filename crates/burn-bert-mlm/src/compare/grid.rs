@@ -1,5 +1,7 @@
 //! The results as a grid, with a row for each model and a column for each measure.
 
+use bert_tasks::finetuning::Baselines;
+
 use super::{Entry, Results};
 use crate::table::{points, table};
 
@@ -18,7 +20,7 @@ pub(super) struct Measure {
 
 pub(super) struct Row {
     pub(super) name: String,
-    /// The model's place on the command line. `None` for random weights and the linear baseline.
+    /// The model's place on the command line. `None` for random weights and the baselines.
     pub(super) model: Option<usize>,
     /// One for each measure.
     pub(super) figures: Vec<Option<Figure>>,
@@ -49,8 +51,8 @@ impl Grid {
             measures.push(Measure { name: "pairs".into(), unit: "accuracy", baseline });
         }
         measures.extend(entries[0].results.tasks.iter().map(|(name, report)| {
-            let baseline = report.validation.baseline;
-            let baseline = Some(Figure::exact(baseline, report.metric.show(baseline)));
+            let baseline = report.validation.baselines.baseline;
+            let baseline = baseline.map(|score| Figure::exact(score, report.metric.show(score)));
             Measure { name: name.clone(), unit: report.metric.name, baseline }
         }));
         let figures = |results: &Results| {
@@ -72,25 +74,32 @@ impl Grid {
                 .chain(tasks)
                 .collect()
         };
+        // A row of one of the baselines, if any task has it.
+        let baseline = |name: &str, results: &Results, pick: fn(Baselines) -> Option<f64>| {
+            let by_task = results.tasks.values().map(|report| {
+                pick(report.validation.baselines)
+                    .map(|score| Figure::exact(score, report.metric.show(score)))
+            });
+            let before_tasks = std::iter::repeat_n(None, measures.len() - results.tasks.len());
+            let figures = Vec::from_iter(before_tasks.chain(by_task));
+            figures.iter().any(Option::is_some).then(|| Row {
+                name: name.into(),
+                model: None,
+                figures,
+            })
+        };
         let mut rows = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
             let name = entry.model.clone();
             rows.push(Row { name, model: Some(index), figures: figures(&entry.results) });
+            rows.extend(baseline("  before finetuning", &entry.results, |all| all.before));
             if entries.get(index + 1).is_none_or(|next| next.shape != entry.shape) {
                 let name = "  random weights".into();
                 rows.push(Row { name, model: None, figures: figures(&entry.random_weights) });
             }
         }
-        let tasks = &entries[0].results.tasks;
-        if !tasks.is_empty() {
-            let linear = tasks.values().map(|report| {
-                let score = report.validation.linear_baseline;
-                Some(Figure::exact(score, report.metric.show(score)))
-            });
-            let figures =
-                std::iter::repeat_n(None, measures.len() - tasks.len()).chain(linear).collect();
-            rows.push(Row { name: "linear baseline".into(), model: None, figures });
-        }
+        rows.extend(baseline("linear baseline", &entries[0].results, |all| all.linear_baseline));
+        rows.extend(baseline("BM25", &entries[0].results, |all| all.bm25));
         Self { measures, rows }
     }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use bert_infer::{Checkpoint, Hardware, Purpose};
 use bert_model::{Head, Init, Model};
 use bert_tasks::finetuning;
-use bert_tasks::finetuning::{Data, Destination, Hashed, Journal, Start, Sweep};
+use bert_tasks::finetuning::{Destination, Hashed, Journal, Start, Sweep};
 use bert_tasks::mlm::bits_per_byte::Passages;
 use bert_tasks::mlm::likelihood::Pll;
 use bert_tasks::pretraining::shards;
@@ -58,7 +58,7 @@ pub(crate) struct Flags {
     pair_columns: PairColumns,
 
     /// A folder with a folder for each task: a file named train*, perhaps validation* or dev*, and a
-    /// task.toml of `finetune`'s keys where they are needed
+    /// task.toml of `finetune`'s keys where they are needed; or a folder in BEIR's layout
     #[arg(long, value_name = "DIR")]
     tasks: Option<PathBuf>,
 
@@ -182,7 +182,7 @@ fn best_rates(entry: &Entry) -> Option<String> {
 /// A line with the tasks on which no model beats the linear baseline, if there are any.
 fn losses_to_linear_baseline(entries: &[Entry]) -> Option<String> {
     let is_lost = |task: &&String| {
-        !entries.iter().any(|entry| entry.results.tasks[*task].beats_linear_baseline())
+        entries.iter().all(|entry| entry.results.tasks[*task].loses_to_linear_baseline())
     };
     let lost = Vec::from_iter(entries[0].results.tasks.keys().filter(is_lost).map(String::as_str));
     let line = format!(
@@ -249,7 +249,7 @@ fn measure_all(
             let start = start_of(key);
             console::note(format_args!("{start}: {}", task.name));
             let report = tasks::with_keys_in(&task.dir, || {
-                let sweep = Sweep::new(start, &task.data, &task.flags)?;
+                let sweep = Sweep::new(start, &*task.data, &task.flags)?;
                 let dir = work.join(&sweep.digest().blake3[..16]);
                 let destination = Destination {
                     dir: &dir,
@@ -259,8 +259,8 @@ fn measure_all(
                 };
                 match Journal::find(&dir)?.filter(|stored| !task.data.is_as_in(stored)) {
                     Some(stored) => {
-                        let data = Data::read(&task.flags, Some(&stored))?;
-                        Sweep::new(start, &data, &task.flags)?.run(&destination, hardware)
+                        let data = finetuning::read_task(&task.flags, Some(&stored))?;
+                        Sweep::new(start, &*data, &task.flags)?.run(&destination, hardware)
                     }
                     None => sweep.run(&destination, hardware),
                 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use bert_tasks::finetuning::{Data, TaskFlags};
+use bert_tasks::finetuning::{self, TaskData, TaskFlags, is_beir_folder};
 use clap::{Args, Command};
 use toolkit::{Error, Recipe, Result, advice, console, files};
 
@@ -13,7 +13,7 @@ pub(super) struct TaskFolder {
     pub(super) name: String,
     pub(super) dir: PathBuf,
     pub(super) flags: TaskFlags,
-    pub(super) data: Data,
+    pub(super) data: Box<dyn TaskData>,
 }
 
 fn name_of(path: &Path) -> String {
@@ -61,8 +61,16 @@ fn read_task(dir: &Path, shared_flags: &[OsString]) -> Result<Option<TaskFolder>
         ("validation-file", &["validation", "valid", "dev"]),
         ("test-file", &[]),
     ];
+    let is_beir = is_beir_folder(dir)? && keys.value("train-file").is_empty();
+    if is_beir && keys.value("task").is_empty() {
+        arguments.push("--task=embedding".into());
+    }
     for (key, starts) in wanted {
-        match find_file(dir, &keys, key, starts)? {
+        let found = match key {
+            "train-file" if is_beir => Some(dir.into()),
+            _ => find_file(dir, &keys, key, if is_beir { &[] } else { starts })?,
+        };
+        match found {
             Some(file) => {
                 let mut argument = OsString::from(format!("--{key}="));
                 argument.push(file);
@@ -73,7 +81,7 @@ fn read_task(dir: &Path, shared_flags: &[OsString]) -> Result<Option<TaskFolder>
         }
     }
     let flags = keys.parse(&arguments)?;
-    let data = with_keys_in(dir, || Data::read(&flags, None))?;
+    let data = with_keys_in(dir, || finetuning::read_task(&flags, None))?;
     Ok(Some(TaskFolder { name: name_of(dir), dir: dir.into(), data, flags }))
 }
 
@@ -84,7 +92,8 @@ pub(super) fn read(dir: &Path, shared_flags: &[OsString]) -> Result<Vec<TaskFold
         return Err(Error::at(dir, "is not a folder").help("--tasks holds a folder for each task"));
     }
     let mut tasks = Vec::new();
-    for folder in files::list(dir)? {
+    let has_subfolders = !is_beir_folder(dir)?;
+    for folder in files::list(dir)?.into_iter().filter(|_| has_subfolders) {
         if !folder.is_dir() || name_of(&folder).starts_with('.') {
             continue;
         }

@@ -7,8 +7,8 @@ use tokenizer::{Tokenizer, with_spaces};
 use toolkit::Result;
 use toolkit::console::{self, count};
 
-use super::input::{Input, Item};
 use super::tagging::{Sentence, Tagger};
+use bert_tasks::input::{Input, Item};
 
 pub(super) struct Chunk {
     pub(super) items: Vec<Item>,
@@ -47,22 +47,22 @@ pub(super) fn chunks(
 
 /// What the model could not read, of all chunks so far.
 #[derive(Default)]
-pub(super) struct LostText {
+pub(crate) struct LostText {
     unknown: UnknownTokens,
     /// The lines of the texts that were cut: the first, and their number.
     cut: Option<(u64, u64)>,
 }
 
 impl LostText {
-    pub(super) fn add(&mut self, Chunk { items, sentences, sequences }: &Chunk) {
+    /// A sentence of words is read in parts, and loses nothing.
+    pub(crate) fn add(&mut self, items: &[Item], sequences: &Sequences, has_words: bool) {
         self.unknown.add(sequences.unknown);
-        // A sentence is read in parts, and loses nothing.
-        if let Some(&first) = sequences.too_long.first().filter(|_| sentences.is_empty()) {
+        if let Some(&first) = sequences.too_long.first().filter(|_| !has_words) {
             self.cut.get_or_insert((items[first].place, 0)).1 += sequences.too_long.len() as u64;
         }
     }
 
-    pub(super) fn warn(&self, max_length: usize) {
+    pub(crate) fn warn(&self, max_length: usize) {
         if let Some((first, texts)) = self.cut {
             console::warn(format_args!(
                 "{} text(s), from line {first} on, have over {max_length} tokens, and are cut",

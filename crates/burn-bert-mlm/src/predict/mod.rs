@@ -1,9 +1,8 @@
 //! `predict`: a finetuned model's answer for each text, as Transformers' `pipeline` gives it. It reads,
 //! answers and writes a few rows at a time, so that memory does not depend on the input's size.
 
-mod chunks;
+pub(crate) mod chunks;
 mod classifier;
-mod input;
 mod output;
 mod table;
 mod tagging;
@@ -12,12 +11,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bert_infer::texts::Texts;
 use bert_infer::{Hardware, MIN_LENGTH, read_ahead, write_behind};
 use bert_model::{StockHead, Unit};
 use bert_tasks::finetuning::Journal;
 use clap::Args;
-use corpus_reader::rows::RowReading;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -26,23 +23,13 @@ use toolkit::{At, Commits, Error, Given, Outcome, Progress, Result, parse};
 
 use self::chunks::{Chunk, LostText, chunks};
 use self::classifier::{Classifier, Scored};
-use self::input::Input;
 use self::output::Writer;
 use self::tagging::{Tagged, Tagger};
 use crate::shared_flags::ModelFlags;
+use bert_tasks::input::{Input, InputFlags};
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// Instead of TEXT: a text on each line, a table, .xlsx, JSON Lines, Parquet or CoNLL; "-" is
-    /// standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "texts")]
-    input: Option<PathBuf>,
-
-    /// The column of the text or the words, or two for a pair; an index counts from 0 [default: those
-    /// that the model was trained on, or else by the usual names]
-    #[arg(long, value_name = "NAME[,NAME]", value_delimiter = ',')]
-    text_column: Vec<String>,
-
     /// Write the results, with the input's other columns, to a .csv, .tsv, .jsonl or .conllu file; it
     /// replaces only earlier results that are unchanged
     #[arg(long, value_name = "FILE")]
@@ -58,10 +45,7 @@ pub(crate) struct Flags {
     max_seq_length: Option<usize>,
 
     #[command(flatten)]
-    texts: Texts,
-
-    #[command(flatten)]
-    reading: RowReading,
+    source: InputFlags,
 
     #[command(flatten)]
     pub(crate) model: ModelFlags,
@@ -105,10 +89,10 @@ pub(crate) fn run(flags: &Flags, given: &Given, hardware: &Hardware) -> Result<O
     let name = checkpoint.repository.name();
     let head = StockHead::of(&checkpoint.config).at(name)?.ok_or_else(|| {
         Error::at(name, "is no classifier of texts or tokens")
-            .help("`finetune` makes one; a masked language model has `fill-mask` and `score`")
+            .help("`finetune` makes one; a masked language model has `fill-mask` and `score`, and an embedding model `embed`")
     })?;
     let job = Journal::find(checkpoint.repository.folder().name()).ok().flatten();
-    let input = Input::open(flags, given, head.unit, job.as_ref())?;
+    let input = Input::open(&flags.source, given, head.unit, job.as_ref())?;
     let has_pairs = input.layout.texts.len() == 2;
     match head.unit {
         Unit::Token if has_pairs => return Err(Error::at(name, "tags words, and takes no pairs")),
@@ -140,7 +124,7 @@ pub(crate) fn run(flags: &Flags, given: &Given, hardware: &Hardware) -> Result<O
     let mut lost = LostText::default();
     let answer = |chunk: Result<Chunk>| {
         let chunk = chunk?;
-        lost.add(&chunk);
+        lost.add(&chunk.items, &chunk.sequences, tagger.is_some());
         let predictions = match &tagger {
             Some(tagger) => tagger.tag(&chunk, &classifier)?,
             None => classifier.classify(&chunk, flags.top_k)?,

@@ -14,10 +14,10 @@ use toolkit::console::{self, count, escape};
 use toolkit::{Error, Result};
 
 use super::classifier::{Scored, is_multi_label};
-use super::input::{Item, Layout};
 use super::table::{Table, joined};
 use super::tagging::Tagged;
 use super::{Flags, Prediction};
+use bert_tasks::input::{Item, Layout};
 
 /// The header of each kind of table that we write for plain texts.
 const HEADERS: [&str; 3] =
@@ -92,7 +92,8 @@ impl<'a> Writer<'a> {
             let is_ours = move |first: &str| {
                 (!line.is_empty() && first == line) || is_usual_first_line(first)
             };
-            let mut file = ResultsFile::new(path, flags.input.as_deref(), Box::new(is_ours))?;
+            let mut file =
+                ResultsFile::new(path, flags.source.input.as_deref(), Box::new(is_ours))?;
             file.append(&header)?;
             Ok((file, format))
         };

@@ -8,8 +8,8 @@ use csv::QuoteStyle;
 
 use super::Prediction;
 use super::classifier::{Scored, is_multi_label};
-use super::input::{Item, Layout};
 use super::tagging::Tagged;
+use bert_tasks::input::{Item, Layout};
 
 /// What a row says of the model's answer.
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ use toolkit::Result;
 use super::Prediction;
 use super::chunks::Chunk;
 use super::classifier::{Classifier, Scored};
-use super::input::Item;
+use bert_tasks::input::Item;
 
 /// A word, or a span of words.
 #[derive(Serialize, JsonSchema)]

@@ -59,13 +59,13 @@ fn assert_has_modules(sandbox: &Sandbox, dir: &str) {
 }
 
 #[test]
-fn mlm_on_an_embedding_model_is_refused_but_the_advised_routes_work() {
+fn mlm_on_an_embedding_model_is_refused_but_pairs_are_not() {
     let sandbox = with_embedding_model();
     sandbox.add_pairs("relevance", "pairs", 9);
     for more in ["", "--dry-run", "--train-data pairs"] {
         sandbox.run(&format!("{TRAIN} {ON_TEXT} {more}")).fails(&[
             "embedding model",
-            "--task relevance",
+            "--task embedding",
             ALLOW,
         ]);
     }

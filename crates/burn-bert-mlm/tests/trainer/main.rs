@@ -19,6 +19,7 @@ mod predicting;
 mod ranks;
 mod replacing;
 mod safety;
+mod search;
 mod spreadsheets;
 mod steering;
 mod teachers;

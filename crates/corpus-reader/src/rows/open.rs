@@ -7,7 +7,7 @@ use toolkit::{Error, Result};
 
 use super::Skipping;
 use crate::lines::Lines;
-use crate::reading::{Format, delimiter, encoding};
+use crate::reading::{Format, Unit, delimiter, encoding};
 use crate::records::conll::{self, Conll};
 use crate::records::fasttext::{FastText, LABEL_MARKER};
 use crate::records::jsonl::{self, JsonLines};
@@ -18,7 +18,7 @@ use crate::source::Source;
 use crate::{ReadCounts, Reading};
 
 /// How to read a file of rows.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Reading")]
 pub struct RowReading {
     /// What the files are, whatever they are called [default: by their extensions]
@@ -56,6 +56,22 @@ impl From<&Reading> for RowReading {
 }
 
 impl RowReading {
+    /// For a folder of documents, in which each file of plain text is one. `text_column` is that of its tables.
+    pub fn for_documents(&self, text_column: Option<&str>) -> Reading {
+        let Self { delimiter, no_quoting, ref encoding, skip_invalid, .. } = *self;
+        let (encoding, usual) = (encoding.clone(), Reading::default());
+        let text_column = text_column.map_or(usual.text_column, Into::into);
+        Reading {
+            input_format: None,
+            text_column,
+            delimiter,
+            no_quoting,
+            document: Unit::File,
+            encoding,
+            skip_invalid,
+        }
+    }
+
     /// For rows that turn out to be malformed only once the whole file is read.
     pub fn skipping(&self) -> Skipping {
         Skipping { is_on: self.skip_invalid, ..Skipping::default() }
