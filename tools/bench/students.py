@@ -63,6 +63,9 @@ def students(work: Path) -> None:
             f"{times['teacher'].seconds / times['student'].seconds:.0f}×",
         ]
 
-    starts = {"Taught by MiniLM": work / "taught", "Google's tiny BERT": GOOGLE_TINY}
+    starts: dict[str, Path | str] = {
+        "Taught by MiniLM": work / "taught",
+        "Google's tiny BERT": GOOGLE_TINY,
+    }
     header = ["Start", "Teacher's accuracy", "Student's", "Kept", "Speed of predict"]
     table("Students of an SST-2 classifier", header, (row(*start) for start in starts.items()))

@@ -9,6 +9,8 @@ use crate::init::components::principal_directions;
 
 /// How much larger than random ones these embeddings start, so that they outlast the first updates.
 const GAIN: f32 = 16.0;
+/// The same for a vocabulary that is not the teacher's. Its embeddings are rougher, and must move more.
+const GAIN_FOR_OTHER_TOKENS: f32 = 8.0;
 
 impl Model {
     /// Gives each token the direction that the `teacher`'s tokens in `sources` have for it. `init` is how this
@@ -35,6 +37,7 @@ impl Model {
         if tables.is_empty() {
             tables.push(encoder.token_embeddings());
         }
-        self.scale_tables(&tables, GAIN);
+        let are_teachers_tokens = sources.iter().all(|pieces| pieces.len() == 1);
+        self.scale_tables(&tables, if are_teachers_tokens { GAIN } else { GAIN_FOR_OTHER_TOKENS });
     }
 }

@@ -104,7 +104,7 @@ fn for_new_model(
 
 /// The `untaught` model's rate and decay would erase much of what the teacher's embeddings bring.
 fn for_student(untaught: OptimizerConfig) -> OptimizerConfig {
-    OptimizerConfig { learning_rate: untaught.learning_rate / 3.0, weight_decay: 0.1, ..untaught }
+    OptimizerConfig { learning_rate: untaught.learning_rate / 3.0, weight_decay: 0.01, ..untaught }
 }
 
 /// A pretrained model that has a teacher must move further than `Trainer`'s rate would take it.

@@ -33,7 +33,8 @@ fn a_student_of_either_family_learns_and_is_exported_without_its_projection() {
     let sandbox = with_teacher();
     sandbox.write("teacher/README.md", "---\nlanguage: en\nlicense: \"cc-by-4.0\"\n---\n");
     for family in ["bert", "modernbert"] {
-        let flags = format!("--model-type {family} --output-dir {family} --max-steps 150");
+        let run = "--max-steps 150 --learning-rate 1.3e-3";
+        let flags = format!("--model-type {family} --output-dir {family} {run}");
         sandbox.run(&format!("{TRAIN} {STUDENT} {flags}")).exits(0, &["teacher's layer 3"]);
         assert_learns(&sandbox, family);
         let names = Vec::from_iter(sandbox.files(family).into_keys());
