@@ -105,7 +105,7 @@ pub struct TrainingFlags {
     pub seed: Option<u64>,
 
     /// Passes over the data [default: 5 up to a width of 256, else 3; for few rows more, of which
-    /// the best is kept]
+    /// the best is kept; for embedding and reranking 1 to 10]
     #[arg(long, value_name = "F", value_parser = within(1e-9, 1e6))]
     pub num_train_epochs: Option<f64>,
 
@@ -114,7 +114,7 @@ pub struct TrainingFlags {
     #[arg(conflicts_with = "num_train_epochs")]
     pub max_steps: Option<u64>,
 
-    /// Rows in one pass through the model [default: 32]
+    /// Rows in one pass through the model [default: 32; for reranking 8]
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
     pub per_device_train_batch_size: Option<usize>,
 
@@ -131,7 +131,8 @@ pub struct TrainingFlags {
     pub gradient_checkpointing: bool,
 
     /// The most tokens in a sequence; a longer text is cut, and a longer sentence of words is read
-    /// in parts [default: the model's positions; with RoPE the longest row, up to 2048]
+    /// in parts [default: the model's positions; with RoPE the longest row, up to 2048; for
+    /// embedding the model's own length, and for reranking at most 512]
     #[arg(long, value_name = "N", value_parser = within(MIN_LENGTH, 1 << 23))]
     pub max_seq_length: Option<usize>,
 

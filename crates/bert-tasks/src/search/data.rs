@@ -273,7 +273,8 @@ impl SearchData {
     /// Fails if the job could not learn from the file at `path`, or would ignore one of the `flags`.
     fn check(&self, path: &Path, flags: &SearchFlags) -> Result<()> {
         let refusal = |cause, help| Err(Error::at(path, cause).help(help));
-        let prompts = ["query-prompt", "document-prompt"];
+        let prompts =
+            &["query-prompt", "document-prompt"][..if self.is_symmetric() { 1 } else { 2 }];
         let useful = match (self.goal, &self.labelled) {
             (Goal::Reranking, Some(Material::Judged(_))) => vec!["hard-negatives", "rerank-depth"],
             (Goal::Reranking, _) => {
@@ -298,9 +299,9 @@ impl SearchData {
                 );
             }
             (_, Some(Material::Judged(_))) => {
-                [&prompts[..], &["matryoshka-dims", "hard-negatives"]].concat()
+                [prompts, &["matryoshka-dims", "hard-negatives"]].concat()
             }
-            _ => [&prompts[..], &["matryoshka-dims"]].concat(),
+            _ => [prompts, &["matryoshka-dims"]].concat(),
         };
         if self.rows() < 2 {
             return refusal("has too few rows to learn from", "check the columns");
@@ -310,6 +311,12 @@ impl SearchData {
                 .help("raise --hard-negatives"));
         }
         flags.require_only(&useful, &self.method())
+    }
+
+    /// Whether all its texts are of one kind, and so get the prompt of queries.
+    pub(super) fn is_symmetric(&self) -> bool {
+        self.is_parallel
+            || matches!(self.labelled, Some(Material::Classes(_) | Material::Scored(_)))
     }
 
     /// About the number of rows in an epoch.

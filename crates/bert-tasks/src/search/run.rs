@@ -10,7 +10,8 @@ use bert_infer::{Embedder, MicroBatch, Purpose, Role, Sequence};
 use bert_kernels::Backend;
 use bert_model::embedding::Pipeline;
 use bert_model::{
-    Classifier, Config, Export, Head, Init, Model, OutputMap, StockHead, Tokens, Unit,
+    Classifier, Config, Export, Head, Init, Model, OutputMap, SentenceModules, StockHead, Tokens,
+    Unit,
 };
 use bert_train::{Examples, Job, Label, LocalBatch, RunConfig, Task, WholeStep, dropout_random};
 use ndarray::ArrayView2;
@@ -35,7 +36,8 @@ const LESSON_STREAM: u64 = u64::from_le_bytes(*b"lessons ");
 const MAX_PASS_BYTES: usize = 2 << 30;
 
 enum Kind {
-    Embedder(Embedder),
+    /// With the modules to export.
+    Embedder(Embedder, Arc<SentenceModules>),
     /// With how the starting model's head gives a score, if it has such a head.
     Reranker(Reranker, Option<OutputMap>),
 }
@@ -49,7 +51,7 @@ pub(super) struct Search<'a> {
 }
 
 /// The starting model's, with the job's length and prompts.
-fn embedder(data: &SearchData, shared: &Shared) -> Result<Embedder> {
+fn embedder(shared: &Shared) -> Result<Embedder> {
     let (checkpoint, flags) = (shared.start.checkpoint, &shared.settings.search);
     let mut embedder = Embedder::new(checkpoint, Some(shared.settings.max_seq_length))?;
     if !embedder.has_modules {
@@ -69,10 +71,7 @@ fn embedder(data: &SearchData, shared: &Shared) -> Result<Embedder> {
         given.clone().map_or_else(|| embedder.prompt_for(role).map(Into::into), Ok)
     };
     let query = prompt(&flags.query_prompt, Role::Query)?;
-    // Texts of a class, and translations, are all of one kind.
-    let is_symmetric = data.is_parallel || matches!(data.labelled, Some(Material::Classes(_)));
-    let document =
-        if is_symmetric { query.clone() } else { prompt(&flags.document_prompt, Role::Document)? };
+    let document = prompt(&flags.document_prompt, Role::Document)?;
     embedder.set_prompt(Role::Query, &query);
     embedder.set_prompt(Role::Document, &document);
     Ok(embedder)
@@ -115,7 +114,12 @@ impl<'a> Search<'a> {
                     (Rc::new(lessons), tally, reranker.head.clone(), Kind::Reranker(reranker, kept))
                 }
                 (_, labelled) => {
-                    let embedder = embedder(data, shared)?;
+                    let mut embedder = embedder(shared)?;
+                    let modules = Arc::new(embedder.pipeline.modules());
+                    if data.is_symmetric() {
+                        let prompt = embedder.prompt_for(Role::Query)?.to_owned();
+                        embedder.set_prompt(Role::Document, &prompt);
+                    }
                     let mut reader = Reader::new(&embedder);
                     let lessons: Rc<dyn Lessons> = match (&data.teacher, labelled) {
                         (Some(teacher), _) => {
@@ -126,7 +130,7 @@ impl<'a> Search<'a> {
                         }
                         (None, _) => Rc::new(Contrastive::new(data, &mut reader, shared)?),
                     };
-                    (lessons, reader.tally, embedder.head(), Kind::Embedder(embedder))
+                    (lessons, reader.tally, embedder.head(), Kind::Embedder(embedder, modules))
                 }
             };
         if lessons.rows() == 0 {
@@ -176,7 +180,7 @@ impl<'a> Search<'a> {
     fn scores(&self, model: &Model, shared: &Shared) -> Result<HeldOutScores> {
         let scores = shared.hardware.scoring(model, |model| {
             self.on_held_out(|held_out| match &self.kind {
-                Kind::Embedder(embedder) => {
+                Kind::Embedder(embedder, _) => {
                     scoring::of_embedder(held_out, embedder, model).map(Some)
                 }
                 Kind::Reranker(reranker, _) => {
@@ -190,7 +194,7 @@ impl<'a> Search<'a> {
     fn examples(&self, shared: &Shared, config: &RunConfig) -> ShuffledRows {
         let (lessons, head, seed) = (self.lessons.clone(), self.head.clone(), config.seed);
         let pipeline = match &self.kind {
-            Kind::Embedder(embedder) => Some(Arc::new(embedder.pipeline.clone())),
+            Kind::Embedder(embedder, _) => Some(Arc::new(embedder.pipeline.clone())),
             Kind::Reranker(..) => None,
         };
         let Config { hidden_size, intermediate_size, num_hidden_layers, .. } = shared.config;
@@ -363,8 +367,8 @@ impl TrialTask for Run<'_> {
             *model = search.first_model(shared, shared.settings.seed, shared.backend.clone())?;
             shared.start.require_unchanged()?;
         }
-        if let Kind::Embedder(embedder) = &search.kind {
-            model.sentence_modules = Some(Arc::new(embedder.pipeline.modules()));
+        if let Kind::Embedder(_, modules) = &search.kind {
+            model.sentence_modules = Some(modules.clone());
         }
         let step = better.is_some().then_some(0);
         let HeldOutScores { validation, test } = better.unwrap_or(trained);

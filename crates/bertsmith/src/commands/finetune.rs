@@ -74,7 +74,12 @@ fn has_embedding_model(chain: &Chain) -> bool {
 
 /// The command that runs the finetuned model.
 pub(crate) fn way_to_use(chain: &Chain) -> &'static str {
-    if has_embedding_model(chain) { "embed 'A text.'" } else { "predict 'A text.'" }
+    let job = folder::manifest(&output_dir(chain), Format::FINETUNED).unwrap_or_default();
+    match job["settings"]["pairs"].as_bool() {
+        _ if has_embedding_model(chain) => "embed 'A text.'",
+        Some(true) => "predict input=pairs.csv",
+        _ => "predict 'A text.'",
+    }
 }
 
 /// With the finetuned model if that is an embedding model, and else with the pretrained one.
