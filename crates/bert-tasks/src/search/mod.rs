@@ -2,7 +2,7 @@
 //!
 //! `read/` turns a user's files into [`Material`], and `data.rs` parts that into what is trained on and what is
 //! held out. `lessons/` has a file for each loss, which makes a step's sequences. `scoring/` ranks passages with
-//! BM25 or a model, and measures the result. `run.rs` joins them for `finetuning/`.
+//! BM25 or a model, and measures the result. `task.rs` and `run.rs` join them for `finetuning/`.
 
 mod card;
 mod collection;
@@ -14,6 +14,7 @@ mod passages;
 mod read;
 mod run;
 mod scoring;
+mod task;
 
 use self::collection::Collection;
 pub use self::data::SearchData;
