@@ -224,6 +224,10 @@ def test_a_plain_encoder_on_a_beir_folder_has_the_scores_of_trec_eval(vocab, tmp
         return {key: np.mean([own[key] for own in results]) for key in next(iter(results))}
 
     assert report["bm25"] == pytest.approx(measured(bm25)["ndcg_cut_10"])
+    # In the rotations of an order, each passage has each place once.
+    rotations = [np.roll(np.arange(len(corpus)) + 1, by) for by in range(len(corpus))]
+    by_chance = [measured(lambda *_, own=own: own)["ndcg_cut_10"] for own in rotations]
+    assert report["baseline"] == pytest.approx(np.mean(by_chance))
     model = SentenceTransformer(str(tmp_path / "ours"))
     vectors = model.encode_document(passages)
 

@@ -220,7 +220,8 @@ impl TaskData for Data {
         let files =
             [(Some(&self.validation), Some(linear.validation)), (self.test.as_ref(), linear.test)];
         let baselines = files.map(|(held_out, linear_baseline)| Baselines {
-            baseline: held_out.map(|held_out| self.task.baseline(&self.train, &held_out.file)),
+            baseline: held_out
+                .map_or(0.0, |held_out| self.task.baseline(&self.train, &held_out.file)),
             linear_baseline,
             ..Baselines::default()
         });

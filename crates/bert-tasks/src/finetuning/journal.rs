@@ -50,6 +50,8 @@ pub struct Journal {
 pub struct Rivals {
     /// The starting model's figures. Null for a reranker whose head is new.
     pub(crate) before: Option<HeldOutScores>,
+    /// The mean score of a random order.
+    pub(crate) guessing: Option<HeldOutScores>,
     /// Null for scored pairs.
     pub(crate) bm25: Option<HeldOutScores>,
     /// On the validation file.

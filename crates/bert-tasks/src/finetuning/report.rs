@@ -47,12 +47,13 @@ pub struct Summary {
     pub baselines: Baselines,
 }
 
-/// What a model is judged against. A task on labels has the first two, and embedding and reranking the others.
+/// What a model is judged against. Beside guessing, a task on labels has the linear model, and embedding and
+/// reranking have the others.
 #[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct Baselines {
-    /// The score of always answering with the training file's commonest label, or its mean.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub baseline: Option<f64>,
+    /// The score of always answering with the training file's commonest label, or its mean. For
+    /// embedding and reranking, the mean score of a random order.
+    pub baseline: f64,
     /// The score of a linear model on n-grams or, for tags, on a window of words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub linear_baseline: Option<f64>,
@@ -65,12 +66,13 @@ pub struct Baselines {
 }
 
 impl Baselines {
-    /// Those that the task has, each with its name in a sentence.
+    /// Those that the task has, each with its name in a sentence. A random order is left out, since it is
+    /// no rival for a search.
     pub fn named(self, metric: Metric) -> Vec<(&'static str, f64)> {
         let guessing = if metric.is_share { "the majority baseline" } else { "the mean baseline" };
         let all = [
             ("the linear baseline", self.linear_baseline),
-            (guessing, self.baseline),
+            (guessing, self.linear_baseline.map(|_| self.baseline)),
             ("the starting model", self.before),
             ("BM25", self.bm25),
         ];
@@ -159,7 +161,7 @@ impl Report {
     pub fn advise(&self) {
         let [first, last] = self.first_and_last_rate();
         let (baselines, ours) = (self.validation.baselines, self.metric.show(self.validation.mean));
-        if self.unbeaten(baselines.baseline).is_some() {
+        if self.unbeaten(Some(baselines.baseline)).is_some() {
             return console::warn(
                 "the model does no better than guessing; check the labels, or train for longer",
             );

@@ -297,6 +297,7 @@ impl Prepared for Search<'_> {
         });
         Ok(Some(Rivals {
             before,
+            guessing: self.on_held_out(|held_out| scoring::of_guessing(held_out).map(Some))?,
             bm25: self.on_held_out(scoring::of_bm25)?,
             teacher: teacher.transpose()?,
         }))

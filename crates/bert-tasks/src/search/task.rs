@@ -123,16 +123,18 @@ impl TaskData for SearchData {
 
     fn baselines(&self, journal: &Journal) -> ([Baselines; 2], Option<f64>) {
         let Some(rivals) = &journal.rivals else { return Default::default() };
-        let [before, bm25] = [&rivals.before, &rivals.bm25].map(|rival| {
-            let test = rival.as_ref().and_then(|scores| scores.test.as_ref());
-            [rival.as_ref().map(|scores| &scores.validation), test]
-                .map(|scores| Some(scores?.score))
-        });
+        let [guessing, before, bm25] =
+            [&rivals.guessing, &rivals.before, &rivals.bm25].map(|rival| {
+                let test = rival.as_ref().and_then(|scores| scores.test.as_ref());
+                [rival.as_ref().map(|scores| &scores.validation), test]
+                    .map(|scores| Some(scores?.score))
+            });
         (
             [0, 1].map(|file| Baselines {
+                baseline: guessing[file].unwrap_or_default(),
                 before: before[file],
                 bm25: bm25[file],
-                ..Baselines::default()
+                linear_baseline: None,
             }),
             rivals.teacher,
         )

@@ -51,8 +51,8 @@ impl Grid {
             measures.push(Measure { name: "pairs".into(), unit: "accuracy", baseline });
         }
         measures.extend(entries[0].results.tasks.iter().map(|(name, report)| {
-            let baseline = report.validation.baselines.baseline;
-            let baseline = baseline.map(|score| Figure::exact(score, report.metric.show(score)));
+            let score = report.validation.baselines.baseline;
+            let baseline = Some(Figure::exact(score, report.metric.show(score)));
             Measure { name: name.clone(), unit: report.metric.name, baseline }
         }));
         let figures = |results: &Results| {

@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use toolkit::Result;
+
 use super::ranking::Hit;
 use crate::labelled::scores::{RankingScores, Scores, mean};
-use crate::search::collection::Query;
+use crate::search::collection::{Collection, Query};
 
 /// Of the first ten `grades`.
 fn discounted_gain(grades: &[f32]) -> f64 {
@@ -14,6 +16,31 @@ fn discounted_gain(grades: &[f32]) -> f64 {
         .iter()
         .zip(2..12)
         .fold(0.0, |sum, (&grade, rank)| sum + f64::from(grade) / f64::from(rank).log2())
+}
+
+/// The grades of the best possible ranking.
+fn ideal(query: &Query) -> Arc<[f32]> {
+    let mut grades = Vec::from_iter(query.grades.values().copied().filter(|&grade| grade > 0.0));
+    grades.sort_by(|a, b| b.total_cmp(a));
+    grades.into()
+}
+
+/// The mean nDCG@10 over all orders of the passages, in which each place has the corpus's mean grade.
+pub(super) fn ndcg_by_chance(Collection { queries, passages }: &Collection) -> Result<f64> {
+    let judged =
+        HashSet::<&String>::from_iter(queries.iter().flat_map(|query| query.grades.keys()));
+    let (mut in_corpus, mut count) = (HashSet::<&String>::new(), 0);
+    passages.for_each_chunk(|chunk| {
+        in_corpus.extend(chunk.iter().filter_map(|passage| judged.get(&passage.id).copied()));
+        count += chunk.len();
+        Ok(())
+    })?;
+    let gain_of_ones = discounted_gain(&[1.0; 10][..count.min(10)]);
+    Ok(mean(&Vec::from_iter(queries.iter().map(|query| {
+        let grades = query.grades.iter().filter(|(id, _)| in_corpus.contains(id));
+        let total = grades.fold(0.0, |sum, (_, &grade)| sum + f64::from(grade.max(0.0)));
+        total / count.max(1) as f64 * gain_of_ones / discounted_gain(&ideal(query))
+    }))))
 }
 
 /// Each of `queries` has a relevant passage, and a ranking.
@@ -25,12 +52,7 @@ pub(super) fn scores(queries: &[Query], rankings: &[Vec<Hit>]) -> Scores {
         let mut seen = HashSet::new();
         let hits = hits.iter().filter(|hit| seen.insert(&hit.passage.id));
         let found = Vec::from_iter(hits.map(|hit| query.grade_of(&hit.passage)));
-        let ideal = ideals.entry(Arc::as_ptr(&query.grades)).or_insert_with(|| {
-            let mut grades =
-                Vec::from_iter(query.grades.values().copied().filter(|&grade| grade > 0.0));
-            grades.sort_by(|a, b| b.total_cmp(a));
-            Arc::<[f32]>::from(grades)
-        });
+        let ideal = ideals.entry(Arc::as_ptr(&query.grades)).or_insert_with(|| ideal(query));
         (found, ideal.clone())
     });
     let by_query = Vec::from_iter(by_query);

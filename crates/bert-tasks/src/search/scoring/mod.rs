@@ -18,6 +18,12 @@ use crate::labelled::scores::Scores;
 /// The most passages that a metric looks at.
 const DEPTH: usize = 100;
 
+/// The mean score of a random order. Its correlation with any scores is 0.
+pub(super) fn of_guessing(held_out: &HeldOut) -> Result<Scores> {
+    let HeldOut::Retrieval(collection) = held_out else { return Ok(Scores::default()) };
+    Ok(Scores { score: metrics::ndcg_by_chance(collection)?, ..Scores::default() })
+}
+
 /// `None` for scored pairs.
 pub(super) fn of_bm25(held_out: &HeldOut) -> Result<Option<Scores>> {
     let HeldOut::Retrieval(Collection { queries, passages }) = held_out else { return Ok(None) };
