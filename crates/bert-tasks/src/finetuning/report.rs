@@ -161,7 +161,8 @@ impl Report {
     pub fn advise(&self) {
         let [first, last] = self.first_and_last_rate();
         let (baselines, ours) = (self.validation.baselines, self.metric.show(self.validation.mean));
-        if self.unbeaten(Some(baselines.baseline)).is_some() {
+        // Where the starting model has a score, the comparison with it says more.
+        if baselines.before.is_none() && self.unbeaten(Some(baselines.baseline)).is_some() {
             return console::warn(
                 "the model does no better than guessing; check the labels, or train for longer",
             );
