@@ -8,9 +8,11 @@ mod download;
 mod environment;
 mod failure;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use self::client::{Client, Found};
@@ -30,6 +32,8 @@ pub(crate) struct Model {
     cache: PathBuf,
     /// `None` offline, when only the cache is used.
     client: Option<Client>,
+    /// The files that the Hub has said are absent. A mirror names no commit, so its answers are not cached on the disk.
+    absent: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Model {
@@ -68,7 +72,7 @@ impl Model {
                 return Err(Error::at(id, cause).help(failure.help()));
             }
         };
-        Ok(Self { id: id.into(), commit, cache, client })
+        Ok(Self { id: id.into(), commit, cache, client, absent: Arc::default() })
     }
 
     fn snapshot(&self, file: &str) -> PathBuf {
@@ -94,14 +98,23 @@ impl Model {
             }
             Found::Absent(_) => {}
         }
+        self.absent().insert(file.into());
         None
+    }
+
+    fn absent(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.absent.lock().expect("no thread panics while it holds this lock")
+    }
+
+    fn is_known_to_lack(&self, file: &str) -> Result<bool> {
+        Ok(self.absent().contains(file) || files::exists(&self.absence(file))?)
     }
 
     /// Whether [`Model::get`] answers without the network.
     pub(crate) fn is_local(&self, file: &str) -> Result<bool> {
         Ok(self.client.is_none()
             || files::exists(&self.snapshot(file))?
-            || files::exists(&self.absence(file))?)
+            || self.is_known_to_lack(file)?)
     }
 
     pub(crate) fn get(&self, file: &str) -> Result<Option<PathBuf>> {
@@ -109,7 +122,7 @@ impl Model {
         if files::exists(&snapshot)? {
             return Ok(Some(snapshot));
         }
-        if files::exists(&self.absence(file))? {
+        if self.is_known_to_lack(file)? {
             return Ok(None);
         }
         // Without this mark, a file whose download failed would count as absent offline.

@@ -97,6 +97,10 @@ fn a_cached_model_takes_one_request_unless_only_a_proxy_has_said_that_a_file_is_
         let before = count();
         check(&sandbox, &server, CHECK, &[]).ok();
         assert_eq!(count() - before == 1, names_commit);
+        let requests = server.requests();
+        let files =
+            std::collections::BTreeSet::from_iter(requests[before + 1..].iter().map(Request::file));
+        assert_eq!(files.len(), count() - before - 1, "a file was asked for twice");
     }
 }
 
