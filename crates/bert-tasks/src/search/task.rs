@@ -99,6 +99,10 @@ impl TaskData for SearchData {
             });
         }
         let Embedder { pipeline, has_modules, .. } = Embedder::new(checkpoint, None)?;
+        // At a higher rate an embedding model forgets more than a domain teaches it.
+        if has_modules && self.teacher.is_none() {
+            defaults.learning_rates = vec![low / 2.0];
+        }
         let may_extend = config.has_rope() && !has_modules;
         defaults.max_seq_length =
             pipeline.max_length.max(if may_extend { MIN_PASSAGE_LENGTH } else { 0 });

@@ -20,7 +20,9 @@ use crate::search::{Material, SearchData, passages};
 
 /// How often a crop stays in its passage. Without it a model learns what a passage is about, and with it to match
 /// rare words.
-const KEEPS_CROP: f64 = 0.5;
+const KEEPS_CROP: f64 = 0.8;
+/// The queries that a step cuts from each passage. They are short, so they cost little beside it.
+const CROPS: usize = 4;
 
 struct Text {
     ids: Vec<u32>,
@@ -36,7 +38,7 @@ enum Row {
         /// The keys of all that suits the anchor.
         related: Rc<HashSet<u64>>,
     },
-    /// A passage, whose anchor is a run of its own words.
+    /// A passage, whose anchors are runs of its own words.
     Crop(Rc<Text>),
 }
 
@@ -142,8 +144,8 @@ impl Contrastive {
         })
     }
 
-    /// A query that is cut from a passage's `ids`, and that passage with or without it.
-    fn crop(&self, ids: &[u32], random: &mut Random) -> [Vec<u32>; 2] {
+    /// Queries that are cut from a passage's `ids`, and that passage without some of them.
+    fn crop(&self, ids: &[u32], random: &mut Random) -> ([Vec<u32>; CROPS], Vec<u32>) {
         let [query_start, passage_start] = &self.starts;
         let last = ids.len() - 1;
         let first = passage_start.len().min(last);
@@ -151,13 +153,20 @@ impl Contrastive {
             at == first || !matches!(self.tokenizer.boundary(ids[at]), Boundary::Continues)
         };
         let edges = Vec::from_iter((first..last).filter(starts_word).chain([last]));
-        let words = passages::crop(edges.len() - 1, random);
-        let start = edges[words.start];
-        let end =
-            edges[words.end].min(start + self.max_length.saturating_sub(query_start.len() + 1));
-        let query = [query_start, &ids[start..end], &ids[last..]].concat();
-        let keeps = random.unit() < KEEPS_CROP || edges.len() <= 2;
-        [query, if keeps { ids.into() } else { [&ids[..start], &ids[end..]].concat() }]
+        let mut is_kept = vec![true; ids.len()];
+        let queries = std::array::from_fn(|_| {
+            let words = passages::crop(edges.len() - 1, random);
+            let start = edges[words.start];
+            let end =
+                edges[words.end].min(start + self.max_length.saturating_sub(query_start.len() + 1));
+            if random.unit() >= KEEPS_CROP {
+                is_kept[start..end].fill(false);
+            }
+            [query_start, &ids[start..end], &ids[last..]].concat()
+        });
+        let has_words = is_kept[first..last].contains(&true);
+        let rest = ids.iter().zip(is_kept).filter(|(_, is_kept)| *is_kept || !has_words);
+        (queries, rest.map(|(&id, _)| id).collect())
     }
 }
 
@@ -169,11 +178,13 @@ impl Lessons for Contrastive {
     fn step(&self, indices: &[usize], random: &mut Random) -> Result<(Vec<Sequence>, StepLoss)> {
         let (mut anchors, mut candidates, mut hard) = (Vec::new(), Vec::new(), Vec::new());
         let whole = |text: &Rc<Text>| (text.ids.clone(), text.key);
+        // For each anchor, the place of its positive among the candidates, and so of its row in the step.
+        let mut places = Vec::new();
         for &index in indices {
             match &self.rows[index] {
                 Row::Crop(passage) => {
-                    let [query, rest] = self.crop(&passage.ids, random);
-                    anchors.push(query);
+                    let (queries, rest) = self.crop(&passage.ids, random);
+                    anchors.extend(queries);
                     candidates.push((rest, passage.key));
                 }
                 Row::Pair { anchor, positives, negatives, .. } => {
@@ -186,13 +197,14 @@ impl Lessons for Contrastive {
                     );
                 }
             }
+            places.resize(anchors.len(), candidates.len() - 1);
         }
         candidates.append(&mut hard);
         let is_left_out =
             Array2::from_shape_fn((anchors.len(), candidates.len()), |(anchor, candidate)| {
                 let key = candidates[candidate].1;
-                candidate != anchor
-                    && match &self.rows[indices[anchor]] {
+                candidate != places[anchor]
+                    && match &self.rows[indices[places[anchor]]] {
                         Row::Crop(passage) => passage.key == key,
                         Row::Pair { related, .. } => related.contains(&key),
                     }
@@ -201,13 +213,14 @@ impl Lessons for Contrastive {
             anchors.into_iter().chain(candidates.into_iter().map(|(ids, _)| ids)).map(sequence);
         Ok((
             sequences.collect(),
-            on_cosines(&self.dimensions, move |vectors| loss(vectors, &is_left_out)),
+            on_cosines(&self.dimensions, move |vectors| loss(vectors, &places, &is_left_out)),
         ))
     }
 }
 
-/// `vectors` are the anchors, and then the candidates. Each anchor's positive has that anchor's place among them.
-fn loss(vectors: ArrayView2<f32>, is_left_out: &Array2<bool>) -> Differentiated {
+/// `vectors` are the anchors, and then the candidates. `places` says which of those is each anchor's
+/// positive. Each row of the step counts alike, however many anchors it has.
+fn loss(vectors: ArrayView2<f32>, places: &[usize], is_left_out: &Array2<bool>) -> Differentiated {
     let (anchors, candidates) = vectors.split_at(Axis(0), is_left_out.nrows());
     let mut logits = matmul(anchors, candidates.t());
     logits.zip_mut_with(is_left_out, |logit, &is_left_out| {
@@ -217,10 +230,28 @@ fn loss(vectors: ArrayView2<f32>, is_left_out: &Array2<bool>) -> Differentiated 
         .as_slice_mut()
         .expect("a product is in row-major order")
         .chunks_mut(candidates.nrows());
-    let total: f32 = rows.enumerate().map(|(anchor, row)| cross_entropy(row, anchor)).sum();
-    let count = anchors.nrows() as f32;
-    logits *= SCALE / count;
+    let by_row = Vec::from_iter(places.chunk_by(usize::eq));
+    let count = by_row.len() as f32;
+    let shares =
+        by_row.iter().flat_map(|own| own.iter().map(|&place| (place, 1.0 / own.len() as f32)));
+    let mut total = 0.0;
+    for (logits, (place, share)) in rows.zip(shares) {
+        total += share * cross_entropy(logits, place);
+        logits.iter_mut().for_each(|slope| *slope *= share * SCALE / count);
+    }
     let mut gradient = matmul(logits.view(), candidates);
     gradient.append(Axis(0), matmul(logits.t(), anchors).view()).expect("they have one width");
     (total / count, gradient)
+}
+
+#[test]
+fn a_row_counts_once_however_many_anchors_it_has() {
+    let vectors = ndarray::array![[0.6, 0.8], [0.8, 0.6], [0.7, 0.7], [0.8, 0.7]];
+    let (once, slopes) = loss(vectors.view(), &[0, 1], &Array2::default((2, 2)));
+    let repeated = vectors.select(Axis(0), &[0, 0, 1, 2, 3]);
+    let (twice, halved) = loss(repeated.view(), &[0, 0, 1], &Array2::default((3, 2)));
+    assert!(once > 0.1 && (once - twice).abs() < 1e-6);
+    let mut summed = halved.select(Axis(0), &[0, 2, 3, 4]);
+    summed.row_mut(0).scaled_add(1.0, &halved.row(1));
+    assert!((summed - slopes).abs().sum() < 1e-4);
 }
