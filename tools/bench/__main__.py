@@ -48,6 +48,8 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "students": students.students,
     "search": search.quality,
     "search-speed": search.speed,
+    "parallel": search.parallel,
+    "search-scale": search.scale,
     "race": race.race,
     "finetune": downstream.finetune,
     "baseline": labels.baseline,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from bench.commands import Measured, ours
+from bench.commands import Measured, ours, peer
 
 ROUNDS = int(os.environ.get("BERTSMITH_ROUNDS", "3"))
 GOOGLE = "google-bert/bert-base-uncased"
@@ -43,6 +43,11 @@ def alternate(contenders: Mapping[str, Callable[[], Measured]]) -> dict[str, Res
         for name, contender in contenders.items():
             results[name].rounds.append(contender())
     return results
+
+
+def local_model(name: str) -> str:
+    """A published model's folder in the cache, so that no time goes into asking the Hub."""
+    return str(peer("wide.snapshot", name).report)
 
 
 def timed_into(folder: Path, command: str, source: Path, **flags: object) -> Measured:

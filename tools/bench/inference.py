@@ -116,7 +116,8 @@ CLASSIFIERS = [
 
 def write(path: Path, rows: Iterable[Row]) -> Path:
     path.parent.mkdir(exist_ok=True)
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with path.open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
     return path
 
 

@@ -17,6 +17,7 @@ from bench.harness import (
     MODERNBERT,
     OTHER_TOKENIZERS,
     alternate,
+    local_model,
     table,
     timed_into,
 )
@@ -136,10 +137,6 @@ def training(work: Path) -> Iterator[Contest]:
         )
         trainer = theirs("downstream.finetune", GOOGLE_TINY, train, held_out, 1e-3, 0, 2)
         yield "`finetune`", f"{rows:,} rows", finetune, "`Trainer`", trainer
-
-
-def local_model(name: str) -> str:
-    return str(peer("wide.snapshot", name).report)
 
 
 def inference(work: Path) -> Iterator[Contest]:
