@@ -105,6 +105,13 @@ impl<'a> Teacher<'a> {
         file.label_order = names.unwrap_or_default().into();
         file.columns.push(if is_regression { self.head.labels[0].clone() } else { "label".into() });
         write_labels(file, &outputs, names, task);
+        if names.is_some() && file.label_counts().len() < 2 {
+            return Err(Error::at(
+                &file.path,
+                "gets fewer than two different labels from the teacher",
+            )
+            .help("give more texts, and such as the teacher was trained on"));
+        }
         Ok(())
     }
 
