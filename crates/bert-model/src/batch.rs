@@ -41,6 +41,16 @@ impl Batch {
         self.skips_dropout = true;
     }
 
+    /// Cuts each longer sequence into equal pieces of at most `most` tokens. Every token keeps its index.
+    pub fn cut_sequences(&mut self, most: usize) {
+        let pieces = self.sequences.iter().flat_map(|&length| {
+            let count = length.div_ceil(most);
+            (0..count).map(move |piece| (length + piece) / count)
+        });
+        self.sequences = pieces.collect();
+        self.positions = self.sequences.iter().flat_map(|&length| 0..length as u32).collect();
+    }
+
     /// Appends a row for a pass without dropout, and returns the index of its first token.
     pub fn push(&mut self, row: &Tokens) -> u32 {
         self.push_with_dropout(row, Random::new(&[]))
@@ -111,4 +121,13 @@ impl Batch {
     pub(crate) fn dropout_keys_of(&self, tokens: &[u32]) -> Vec<u32> {
         tokens.iter().map(|&at| self.dropout_keys[at as usize]).collect()
     }
+}
+
+#[test]
+fn cut_sequences_have_equal_pieces_whose_positions_start_again() {
+    let mut batch = Batch::default();
+    batch.push(&Tokens { sequences: &[7, 2, 3], ..Tokens::of(&[1; 12]) });
+    batch.cut_sequences(3);
+    assert_eq!(batch.sequences, [2, 2, 3, 2, 3]);
+    assert_eq!(batch.positions, [0, 1, 0, 1, 0, 1, 2, 0, 1, 0, 1, 2]);
 }

@@ -97,6 +97,14 @@ impl Head {
         matches!(self.kind, Kind::LanguageModel)
     }
 
+    /// Whether each of its targets is a token, and not a whole sequence.
+    pub fn labels_tokens(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::LanguageModel | Kind::Classifier(Classifier { unit: Unit::Token, .. })
+        )
+    }
+
     /// What messages call it.
     pub fn description(&self) -> &'static str {
         if self.is_language_model() { "masked language model (MLM)" } else { self.name }

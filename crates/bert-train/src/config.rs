@@ -39,6 +39,9 @@ pub struct RunConfig<T = TaskKeys> {
     /// The epochs that are trained without dropout first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dropout_after_epochs: Option<f64>,
+    /// The length that sequences are cut to early in the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_seq_length: Option<usize>,
     pub seed: u64,
     /// The most rows in a step: the batch size times the accumulation steps and the ranks.
     pub global_batch_size: usize,

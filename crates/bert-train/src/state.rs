@@ -194,6 +194,19 @@ impl State {
         self.effective_length().position(self.global_step, self.seconds.unwrap_or(0.0))
     }
 
+    /// The most tokens that a sequence of the next step may have, while sequences are still growing. Short ones are
+    /// cheaper, and a model that knows them soon learns long ones. Every eighth step has whole rows, so that a
+    /// model which is exported early reads those too.
+    pub(crate) fn longest_sequence(&self) -> Option<usize> {
+        let (first, (done, total)) = (self.config().first_seq_length?, self.progress());
+        match done / total {
+            _ if self.global_step % 8 == 7 => None,
+            ..0.7 => Some(first),
+            ..0.85 => Some(2 * first),
+            _ => None,
+        }
+    }
+
     pub fn has_reached_its_length(&self) -> bool {
         let (done, total) = self.progress();
         self.global_step > 0 && done >= total

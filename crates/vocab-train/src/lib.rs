@@ -93,11 +93,11 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
             .help("BERT has 30522 tokens, and auto chooses by the corpus"));
     }
     let is_auto = settings.vocab_size == Some(Size::Auto);
-    if !is_auto {
-        given.warn_if_any("max-time train-on", "--vocab-size is not auto");
-    } else if cli.trim.is_some() || cli.extend.is_some() {
-        return Err(Error::new("--vocab-size auto is for a new vocabulary")
-            .help("with --extend or --trim, give a number"));
+    if !is_auto || cli.trim.is_some() {
+        given.warn_if_any("max-time train-on", "no size is chosen for a new vocabulary");
+    } else if cli.extend.is_some() {
+        return Err(Error::new("--vocab-size auto is for a new or a trimmed vocabulary")
+            .help("with --extend, give a number"));
     }
     let corpus = Corpus::open(&cli.inputs, &settings.reading, Some(output_dir))?;
     corpus.warn_of_idle_flags(given);
@@ -143,8 +143,12 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         require_words(&words)?;
     }
     let alphabet = Alphabet::of(&words);
-    let choose =
-        || settings.budget.choose(words.total, alphabet.ranked().len() + listed.words.counts.len());
+    let choose = || match &base {
+        Some(trimmed) => trimmed.tokens().len().min(size::LARGEST),
+        None => {
+            settings.budget.choose(words.total, alphabet.ranked().len() + listed.words.counts.len())
+        }
+    };
     let size = is_auto.then(choose).or(settings.tokens());
     let sources = Sources { listed: &listed, words: &words, alphabet: &alphabet, size };
     let mut trimming = None;

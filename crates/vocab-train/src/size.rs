@@ -9,7 +9,7 @@ use toolkit::console::{self, count};
 /// The words of text that the model will see, for each token of its vocabulary.
 const WORDS_PER_TOKEN: f64 = 100.0;
 const SMALLEST: usize = 256;
-const LARGEST: usize = 32_768;
+pub(crate) const LARGEST: usize = 32_768;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

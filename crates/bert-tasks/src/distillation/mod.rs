@@ -4,6 +4,7 @@
 //! hidden, and a row's labels are the same in every epoch and can be kept.
 
 mod cache;
+mod reading;
 mod states;
 mod teacher;
 
@@ -13,6 +14,8 @@ use bert_train::{Label, Objective, Prediction};
 use rayon::prelude::*;
 
 pub(crate) use self::cache::Cache;
+pub(crate) use self::reading::Familiarity;
+pub use self::reading::Reading;
 pub(crate) use self::states::{Lesson, Teaching};
 pub use self::teacher::Teacher;
 pub(crate) use self::teacher::credit;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use bert_infer::{MicroBatch, UnknownTokens, not_finite, run_in_batches};
+use bert_infer::{MicroBatch, not_finite, run_in_batches};
 use bert_model::{Model, Tokens};
 use bert_train::Label;
 use rayon::prelude::*;
@@ -11,13 +11,12 @@ use shard_format::Row;
 use tokenizer::{Aligned, Aligner, Tokenizer};
 use toolkit::Result;
 
+use super::Reading;
 use super::cache::Cache;
 
 /// A label is a whole number of steps, in a byte, which reaches six deviations to either side. It is rounded so
 /// whether or not it is cached.
 const STEPS_PER_DEVIATION: f32 = 127.0 / 6.0;
-/// With more pieces to a word, a tokenizer is spelling out a language that it was not made for.
-const MAX_PIECES_PER_WORD: f64 = 1.9;
 
 /// A row as the teacher reads it: without its masks.
 pub(crate) struct Lesson {
@@ -58,7 +57,7 @@ impl Teaching {
         let mut teaching = Self { model, aligner, means, deviations, doubt: None, cache: None };
         let sample = Vec::from_iter(sample.iter().map(|lesson| &lesson.row));
         let aligned = teaching.align(&sample)?;
-        teaching.doubt = doubt(&aligned, teacher);
+        teaching.doubt = Reading::of(aligned.iter().map(|(aligned, _)| aligned), teacher).doubt();
         let states = teaching.states(&aligned)?;
         let width = teaching.width();
         let mean = |of: &dyn Fn(usize) -> f64| {
@@ -190,25 +189,4 @@ impl Teaching {
         };
         Ok(known.par_iter().flatten().flat_map_iter(|row| row.chunks(width).map(label)).collect())
     }
-}
-
-/// Why the teacher is of little use for a text like `sample`, if its tokenizer shows that.
-fn doubt(sample: &[(Aligned, &[u32])], teacher: &Tokenizer) -> Option<String> {
-    let mut unknown = UnknownTokens::default();
-    let (mut words, mut pieces) = (0, 0);
-    for (aligned, _) in sample {
-        unknown.add(UnknownTokens::among(&aligned.ids, teacher));
-        words += aligned.words;
-        pieces += aligned.word_pieces;
-    }
-    let pieces_per_word = pieces as f64 / words.max(1) as f64;
-    unknown.warning().map(|warning| format!("the teacher: {warning}")).or_else(|| {
-        (pieces_per_word > MAX_PIECES_PER_WORD).then(|| {
-            format!(
-                "the teacher cuts this text's words into {pieces_per_word:.1} pieces each, so it may not \
-                 know the language, and then a new student gains little from it; choose a teacher \
-                 that does, or try --keep-layers with a multilingual one"
-            )
-        })
-    })
 }

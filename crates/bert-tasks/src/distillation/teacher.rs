@@ -56,7 +56,7 @@ pub(crate) fn credit(teacher: &Repository) -> String {
         Some(licence) => format!("The teacher's licence is `{licence}`, and its terms may apply to this model too."),
         None => "The teacher's card names no licence, so find out its terms before you share this model.".into(),
     };
-    format!("It was taught by {name}. {terms}\n\n")
+    format!("Its teacher was {name}. {terms}\n\n")
 }
 
 /// The `license` in the header of a model card, if that is a plain identifier such as `apache-2.0`.

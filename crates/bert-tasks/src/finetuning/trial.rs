@@ -112,6 +112,7 @@ impl Shared<'_> {
         RunConfig {
             model: ModelShape::of(&self.config),
             dropout_after_epochs: None,
+            first_seq_length: None,
             seed: trial.seed,
             global_batch_size: settings.global_batch_size,
             no_shuffle: settings.no_shuffle,

@@ -18,7 +18,7 @@ pub struct PretrainingConfig {
     /// How many of its model's first layers the run started from, if not from all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keep_layers: Option<usize>,
-    /// Only with a teacher, as the next is.
+    /// Only if a teacher's states are taught, as the next is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub teacher_layer: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,7 +40,7 @@ pub struct PretrainingConfig {
 /// These stand among the top keys of `trainer_state.json`.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub struct PretrainingState {
-    /// What `--model-size auto` chose.
+    /// What was planned for the run's length, if a flag alone cannot tell it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auto: Option<AutoSize>,
     /// Whether `--dropout` set the rate. Only then does the saved `config.json` get it.

@@ -28,14 +28,22 @@ impl ModelType {
 }
 
 #[derive(ValueEnum, Clone, Copy, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Size {
     /// 128/2/2
     Tiny,
+    /// 128/6/2
+    DeepTiny,
     /// 256/4/4
     Mini,
+    /// 256/7/4
+    DeepMini,
     /// 512/4/8
     Small,
+    /// 384/10/6
+    DeepSmall,
+    /// 512/19/8
+    DeepMedium,
     /// 768/12/12; ModernBERT has 22 layers
     Base,
     /// 1024/24/16; ModernBERT has 28 layers
@@ -57,9 +65,20 @@ pub enum SizeOrAuto {
 
 impl ValueEnum for SizeOrAuto {
     fn value_variants<'a>() -> &'a [Self] {
-        use Size::{Base, Large, Mini, Small, Tiny};
+        use Size::{Base, DeepMedium, DeepMini, DeepSmall, DeepTiny, Large, Mini, Small, Tiny};
         use SizeOrAuto::{Auto, Named};
-        &[Named(Tiny), Named(Mini), Named(Small), Named(Base), Named(Large), Auto]
+        &[
+            Named(Tiny),
+            Named(DeepTiny),
+            Named(Mini),
+            Named(DeepMini),
+            Named(Small),
+            Named(DeepSmall),
+            Named(DeepMedium),
+            Named(Base),
+            Named(Large),
+            Auto,
+        ]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
@@ -67,7 +86,7 @@ impl ValueEnum for SizeOrAuto {
             Self::Named(size) => size.to_possible_value(),
             Self::Auto => Some(
                 PossibleValue::new("auto")
-                    .help("One of those, and a batch size, for the data and the run's length"),
+                    .help("One of those or, with a teacher, some of its layers, for the data and the run's length"),
             ),
         }
     }
@@ -79,8 +98,12 @@ impl Size {
         let is_bert = model_type == ModelType::Bert;
         let (hidden_size, num_hidden_layers, num_attention_heads) = match self {
             Self::Tiny => (128, 2, 2),
+            Self::DeepTiny => (128, 6, 2),
             Self::Mini => (256, 4, 4),
+            Self::DeepMini => (256, 7, 4),
             Self::Small => (512, 4, 8),
+            Self::DeepSmall => (384, 10, 6),
+            Self::DeepMedium => (512, 19, 8),
             Self::Base => (768, if is_bert { 12 } else { 22 }, 12),
             Self::Large => (1024, if is_bert { 24 } else { 28 }, 16),
         };

@@ -3,15 +3,17 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use bert_infer::Purpose;
+use bert_infer::{Purpose, UnknownTokens};
 use bert_model::{Config, Model};
 use bert_train::{Examples, Job, Length};
 use hdf5_loader::{Dataset, Loader, Rows, Settings};
 use serde_json::json;
+use tokenizer::Aligner;
 use toolkit::{Digest, Error, Result};
 
-use super::{Pretraining, shards};
-use crate::distillation::{Cache, Lesson, Teaching};
+use super::pretrained::Pretrained;
+use super::{Inputs, Pretraining, shards};
+use crate::distillation::{Cache, Lesson, Reading, Teacher, Teaching};
 
 /// The sample that the teacher's states are standardized by has about so many tokens of each source.
 const SAMPLE_TOKENS: usize = 4096;
@@ -34,6 +36,30 @@ fn sample(datasets: &[Dataset]) -> Result<Vec<Lesson>> {
 
 pub(super) fn lessons_of(Rows { rows, places, .. }: &Rows) -> Vec<Lesson> {
     rows.iter().zip(*places).map(|(row, &place)| Lesson::new(row, place)).collect()
+}
+
+impl Inputs {
+    /// The `teacher`'s config with the data's vocabulary, and how it reads a sample of the data.
+    pub fn survey(&self, teacher: &Teacher) -> Result<(Config, Reading)> {
+        let theirs = &teacher.checkpoint.tokenizer;
+        let mut aligner = Aligner::new(self.tokenizer.clone(), theirs.clone());
+        let lessons = sample(&self.train)?;
+        let ids = Vec::from_iter(lessons.iter().flat_map(|lesson| &lesson.row.ids).copied());
+        if UnknownTokens::among(&ids, &self.tokenizer).warning().is_some() {
+            return Err(Error::new("many of the text's characters are not in the vocabulary, so no model could read it")
+                .help("choose a teacher for this script, or train a vocabulary, as `vocab-size=auto` does"));
+        }
+        let aligned = lessons.iter().map(|lesson| aligner.align(&lesson.row.ids));
+        let reading = Reading::of(&aligned.collect::<Result<Vec<_>>>()?, theirs);
+        Ok((Pretrained::of_teacher(teacher).swapped_config(&self.tokenizer)?, reading))
+    }
+
+    /// Makes the run start from so many of the teacher's layers, as if `--keep-layers` had asked for that.
+    pub fn keep_teachers_layers(&mut self, layers: usize) -> Result<()> {
+        let whole = self.teacher.as_ref().map(Pretrained::of_teacher);
+        self.pretrained = whole.map(|model| model.with_first_layers(Some(layers))).transpose()?;
+        Ok(())
+    }
 }
 
 impl Pretraining {

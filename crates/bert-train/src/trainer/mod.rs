@@ -172,12 +172,18 @@ impl Trainer<'_> {
         self.save_if_failed(batch)
     }
 
-    /// Turns dropout off until `--dropout-after-epochs`, and halves the micro-batches that do not
-    /// fit in a GPU's memory.
+    /// Turns dropout off until `--dropout-after-epochs`, cuts sequences while they grow, and halves the
+    /// micro-batches that do not fit in a GPU's memory.
     fn prepare(&mut self, mut batch: LocalBatch) -> Result<LocalBatch> {
         let LocalBatch { micro_batches, objectives, .. } = &mut batch;
         if self.is_before_dropout() {
             micro_batches.iter_mut().for_each(|pass| pass.batch.skip_dropout());
+        }
+        // A label for a whole sequence, such as a pair's, does not hold for a piece of it.
+        if let Some(most) = self.state.longest_sequence()
+            && objectives.iter().all(|objective| objective.head().labels_tokens())
+        {
+            micro_batches.iter_mut().for_each(|pass| pass.batch.cut_sequences(most));
         }
         while let Some(untried) =
             self.batch_limit.as_ref().and_then(|limit| limit.cut(micro_batches))

@@ -47,7 +47,7 @@ pub(crate) fn check_inputs(chain: &Chain) -> Step {
             .run_silently()?;
     }
     let teacher = chain.value(Table::Train, "teacher");
-    if teacher.is_some() && teacher == given_tokenizer(chain) {
+    if teacher.is_some() && teacher == given_tokenizer(chain).or(trimmed_tokenizer(chain)) {
         let check = Tool::new(Table::Train.program()).word("check-model");
         check.flags("model-name-or-path", teacher).run_silently()?;
     }
@@ -201,7 +201,7 @@ impl Prep<'_> {
             return Err(Error::new(cause).help("add one, or give tokenizer= or model=").into());
         }
         let mut tool = chain.tool(Table::Vocabulary).flags("trim", trimmed_tokenizer(chain));
-        if chain.value(Table::Vocabulary, "vocab-size").is_some_and(|size| size == "auto") {
+        if is_size_open(chain) && trimmed_tokenizer(chain).is_none() {
             let (time, device) = self.budget()?;
             tool = tool.flags("max-time", time).flag("train-on", device);
         }
@@ -231,6 +231,26 @@ impl Prep<'_> {
         ))
     }
 
+    /// Gives `tool` the rows of the shards in `dir`, if those must stay and no setting describes them. The recipe
+    /// `auto` of release 0.2.0 packed documents into rows of 128.
+    fn with_kept_rows(&self, mut tool: Tool, dir: &Path) -> Result<Tool> {
+        let is_auto = self.chain.own("recipe").is_some_and(|recipe| recipe == "auto");
+        if self.keep_all.is_none() || !is_auto {
+            return Ok(tool);
+        }
+        let stored = &manifest(dir, Format::SHARDS)?["settings"];
+        let earlier = [
+            ("max-seq-length", "128", stored["max_seq_length"] == 128),
+            ("packing", "documents", stored["packing"] == "documents"),
+        ];
+        for (key, value, is_stored) in earlier {
+            if is_stored && self.chain.setting(Table::Shards, key).is_none() {
+                tool = tool.flag(key, value);
+            }
+        }
+        Ok(tool)
+    }
+
     fn shards(&self) -> Step {
         let (chain, folder) = (self.chain, &self.chain.folder);
         let mut names = Vec::new();
@@ -246,6 +266,7 @@ impl Prep<'_> {
                     tool = tool.flag("task", task).inputs(source.pair_inputs(side)?);
                 } else {
                     tool = tool.inputs([folder.split(&source.name).join(format!("{side}.txt"))]);
+                    tool = self.with_kept_rows(tool, &folder.shards(&source.name, side))?;
                 }
                 tool.flag("tokenizer", self.tokenizer())
                     .flag("output-dir", folder.shards(&source.name, side))
@@ -287,9 +308,27 @@ fn model(chain: &Chain) -> Option<String> {
     chain.value(Table::Train, "model-name-or-path")
 }
 
+fn is_size_open(chain: &Chain) -> bool {
+    chain.value(Table::Vocabulary, "vocab-size").is_some_and(|size| size == "auto")
+}
+
+/// The teacher, if the recipe leaves the vocabulary's size open and nothing else describes a vocabulary.
+fn teacher_to_trim(chain: &Chain) -> Option<String> {
+    let others = [
+        model(chain),
+        chain.value(Table::Shards, "tokenizer"),
+        chain.value(Table::Vocabulary, "extend"),
+    ];
+    let is_wanted =
+        is_size_open(chain) && others.iter().all(Option::is_none) && !asks_for_vocabulary(chain);
+    chain.value(Table::Train, "teacher").filter(|_| is_wanted)
+}
+
 /// The tokenizer that is trimmed, if any. A recipe's is its model's, so `model=` replaces it.
 pub(crate) fn trimmed_tokenizer(chain: &Chain) -> Option<String> {
-    let trimmed = chain.value(Table::Vocabulary, "trim")?;
+    let Some(trimmed) = chain.value(Table::Vocabulary, "trim") else {
+        return teacher_to_trim(chain);
+    };
     let given = chain.setting(Table::Vocabulary, "trim");
     given.or(chain.setting(Table::Train, "model-name-or-path")).or(Some(trimmed))
 }

@@ -20,6 +20,8 @@ fn a_student_has_its_teachers_vocabulary_unless_one_is_asked_for() {
             ["vocab_size", "hidden_size"].map(|key| config[key].as_u64().unwrap())
         });
     assert_eq!(sizes, [[150, 128], [120, 128], [150, 16]]);
+    let auto = format!("{student} recipe=auto out=auto validation-fraction=0.25 max-seq-length=24");
+    sandbox.run(&auto).exits(0, &["tokens are dropped", "route: the teacher has"]);
 }
 
 #[test]
@@ -144,6 +146,8 @@ fn the_recipe_auto_needs_only_a_corpus_and_the_hours() {
     let budget = &sandbox.json("work/vocab/vocab_manifest.json")["settings"];
     assert!(budget["max_seconds"] == 2.0 && budget["train_on"] == "cpu");
     with(&["hours=0.0005", "train"]).exits(0, &["held-out loss"]);
+    assert_eq!(sandbox.json("work/model/config.json")["max_position_embeddings"], 512);
+    assert_eq!(sandbox.json("work/model/trainer_state.json")["settings"]["first_seq_length"], 128);
     let steps = || sandbox.json("work/model/trainer_state.json")["global_step"].as_u64().unwrap();
     let before = steps();
     with(&["hours=0.002", "finish=2", "recover=1e-4", "train"]).exits(0, &["changed to 1e-4"]);

@@ -72,3 +72,17 @@ fn a_run_on_a_sequential_split_keeps_it_and_resumes() {
     sandbox.run("bertsmith overwrite=1 prep train").ok();
     assert_eq!(method(), "hash");
 }
+
+/// That release's recipe `auto` packed documents into rows of 128, and today's does not.
+#[test]
+fn a_run_of_the_recipe_auto_keeps_its_rows_and_resumes() {
+    let sandbox = Sandbox::default();
+    sandbox.write("a.txt", testkit::corpus(300));
+    let line = "bertsmith corpus=a.txt recipe=auto gpu=none prep train";
+    sandbox.run(&format!("{line} max-seq-length=128 packing=documents max-steps=1")).ok();
+    for record in ["bertsmith.toml", ".prepared.json"] {
+        std::fs::remove_file(sandbox.path("work").join(record)).unwrap();
+    }
+    sandbox.run(&format!("{line} max-steps=2")).exits(0, &["rows of up to 128", "resuming from"]);
+    sandbox.run(&format!("{line} overwrite=1")).exits(0, &["rows of up to 512"]);
+}

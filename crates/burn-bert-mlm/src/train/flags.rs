@@ -142,6 +142,12 @@ pub(super) struct TrainedModelFlags {
     pub(super) gradient_checkpointing: bool,
 }
 
+impl TrainedModelFlags {
+    pub(super) fn is_size_auto(&self) -> bool {
+        matches!(self.model_size, Some(SizeOrAuto::Auto))
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Teacher")]
 pub(super) struct TeacherFlags {
@@ -179,9 +185,17 @@ pub(super) struct DataFlags {
     #[arg(long, value_name = "N", value_parser = softmax_samples)]
     pub(super) softmax_samples: Option<usize>,
 
-    /// Rows in one pass through the model, on each rank [default: 32; pretrained: 8]
+    /// Rows in one pass through the model, on each rank [default: 32, and more in a long run; pretrained: 8]
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
     pub(super) per_device_train_batch_size: Option<usize>,
+
+    /// Let a pretrained model's batch grow with the run's length, and --learning-rate with its root
+    #[arg(long)]
+    pub(super) auto_batch: bool,
+
+    /// In seven of eight steps, cut sequences to N tokens for 70% of the run, and to 2N until 85%
+    #[arg(long, value_name = "N", value_parser = within(1, shard_format::MAX_SEQ_LENGTH))]
+    pub(super) first_seq_length: Option<usize>,
 
     /// Rows in an evaluation batch [default: 8; on CUDA, enough for 8,192 tokens]
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
@@ -208,7 +222,7 @@ pub(super) struct DataFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Optimizer")]
 pub(super) struct OptimizerFlags {
-    /// The optimizer [default: adamw; muon for a new model up to size small, with large enough steps]
+    /// The optimizer [default: adamw; muon for a new model with large enough steps]
     #[arg(long, value_enum)]
     pub(super) optim: Option<OptimizerKind>,
 
@@ -216,7 +230,7 @@ pub(super) struct OptimizerFlags {
     #[arg(long, value_name = "F", value_parser = within(0.0, f64::from(f32::MAX)))]
     pub(super) learning_rate: Option<f64>,
 
-    /// Decay of all weights but biases and norms [default: 0.3; pretrained: 0]
+    /// Decay of all weights but biases and norms [default: 0.3, and less in a long run; pretrained: 0]
     #[arg(long, value_name = "F", value_parser = within(0.0, 1000.0))]
     pub(super) weight_decay: Option<f64>,
 

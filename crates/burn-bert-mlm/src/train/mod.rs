@@ -1,8 +1,8 @@
 //! `train`: builds a `Job` and a `Pretraining` task from the flags, and runs the loop on them.
 
-mod auto_size;
 mod defaults;
 mod flags;
+mod plan;
 mod report;
 mod resolve;
 
@@ -41,11 +41,11 @@ pub(crate) fn run(
         tokenizer: flags.model.tokenizer.clone(),
     };
     let input_paths = paths.all();
-    let inputs =
+    let mut inputs =
         Inputs::open(paths, resolve::keep_layers(flags, stored.as_ref()), dir, stored.as_ref())?;
 
     let Resolved { model, config, task_state } =
-        resolve::config(flags, &inputs, stored.as_ref(), ranks, hardware)?;
+        resolve::config(flags, &mut inputs, stored.as_ref(), ranks, hardware)?;
     let allows_mlm = flags.model.allow_mlm_on_embedding_model || stored.is_some();
     let mut task = Pretraining::new(inputs, model, &config, allows_mlm, ranks)?;
     resolve::check_flags(flags, given, &config)?;
@@ -87,7 +87,7 @@ pub(crate) fn run(
         warn_if_worse_than_guessing(&trained.state);
     } else if let (Some(_), Length::MaxSteps(_)) = (flags.length.max_time, length) {
         console::note(
-            "--model-size auto ended this run before its time, since more epochs would gain little; to go \
+            "this run ended before its time, since more epochs would gain little; to go \
              on anyway, give a larger --num-train-epochs in place of --max-time",
         );
     }

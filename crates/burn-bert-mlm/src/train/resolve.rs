@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bert_infer::Hardware;
 use bert_model::Config;
-use bert_tasks::pretraining::sizing::AutoSize;
+use bert_tasks::pretraining::sizing::{AutoSize, rules};
 use bert_tasks::pretraining::{
     Inputs, MaskingKind, ModelType, PretrainingConfig, PretrainingState, Size, SizeOrAuto,
     special_ids,
@@ -16,10 +16,11 @@ use bert_train::{
 };
 use toolkit::{Error, Given, Result, console};
 
+use super::defaults;
 use super::flags::{
     DataFlags, Flags, IntervalFlags, LengthFlags, OptimizerFlags, TrainedModelFlags,
 };
-use super::{auto_size, defaults};
+use super::plan::{Planned, plan};
 
 pub(super) struct Resolved {
     pub(super) model: Config,
@@ -53,24 +54,32 @@ pub(super) fn keep_layers(flags: &Flags, stored: Option<&State>) -> Option<usize
 
 pub(super) fn config(
     flags: &Flags,
-    inputs: &Inputs,
+    inputs: &mut Inputs,
     stored: Option<&State>,
     ranks: &Ranks,
     hardware: &Hardware,
 ) -> Result<Resolved> {
-    let keep_layers = keep_layers(flags, stored);
+    let mut keep_layers = keep_layers(flags, stored);
     let stored = stored.and_then(Stored::parse);
     let stored = stored.as_ref();
-    let config_of = |size| new_model(&flags.model, Some(size), inputs, stored);
     let chosen_before = stored.and_then(|stored| stored.task_state.auto);
-    let (size, auto) = match flags.model.model_size {
-        None => (None, chosen_before),
-        Some(SizeOrAuto::Named(size)) => (Some(size), None),
+    let mut planned = None;
+    if flags.model.is_size_auto() && chosen_before.is_none() && inputs.pretrained.is_none() {
+        let config_of = |size| new_model(&flags.model, Some(size), inputs, stored);
+        let choose = || plan(flags, Planned::Chosen(&config_of), inputs, ranks.count, hardware);
+        planned = Some(ranks.on_rank_0(choose)?);
+    }
+    if let Some(route) = planned.and_then(|plan| plan.route) {
+        keep_layers = Some(route.layers);
+        inputs.keep_teachers_layers(route.layers)?;
+    }
+    let inputs = &*inputs;
+    let size = match flags.model.model_size {
+        Some(SizeOrAuto::Named(size)) => Some(size),
         Some(SizeOrAuto::Auto) => {
-            let choose = || auto_size::choose(flags, &config_of, inputs, ranks.count, hardware);
-            let auto = chosen_before.map_or_else(|| ranks.on_rank_0(choose), Ok)?;
-            (Some(auto.size), Some(auto))
+            planned.map(|plan| plan.choice).or(chosen_before).and_then(|auto| auto.size)
         }
+        None => None,
     };
     let swap_vocabulary = flags.model.swap_vocabulary
         || inputs.is_teacher_swapped()
@@ -82,41 +91,67 @@ pub(super) fn config(
         dropout,
     )?;
 
-    let default_rows =
-        defaults::batch_size(inputs.pretrained.is_none() || inputs.teacher.is_some(), auto);
+    let is_new = inputs.pretrained.is_none();
+    if planned.is_none()
+        && stored.is_none()
+        && (is_new || inputs.teacher.is_some() || flags.data.auto_batch)
+    {
+        let for_model = || plan(flags, Planned::Given(&model), inputs, ranks.count, hardware);
+        planned = Some(ranks.on_rank_0(for_model)?);
+    }
+    let auto = planned.map(|plan| plan.choice).or(chosen_before);
+    let default_rows = auto.map_or(defaults::batch_size(flags, inputs), |auto| auto.batch_size);
     let split = batch_split(
         &flags.data,
         stored.map(|stored| stored.config),
         default_rows,
-        inputs,
+        |rows| rules::pass_rows(rows, inputs.longest_row(), hardware.is_gpu),
         ranks.count,
     );
     let global_batch_size =
         split.per_device_train_batch_size * split.gradient_accumulation_steps * ranks.count;
     let (base, base_task) = match stored {
         Some(stored) => (stored.config.clone(), stored.task.clone()),
-        None => defaults::config(flags, inputs, &model, global_batch_size, hardware),
+        None => defaults::config(flags, inputs, &model, global_batch_size, planned, hardware),
     };
-    let teacher = inputs.teacher.as_ref();
+    let teacher = inputs.teacher.as_ref().filter(|_| base_task.teacher_weight.is_some());
     let layer = flags.teacher.teacher_layer.or(base_task.teacher_layer);
     let task = PretrainingConfig {
         swap_vocabulary,
         keep_layers,
         teacher_layer: teacher.map(|teacher| teacher.layer(layer)).transpose()?,
         teacher_weight: teacher.and(flags.teacher.teacher_weight.or(base_task.teacher_weight)),
-        ..pretraining(flags, base_task, &model, inputs.pretrained.is_none())
+        ..pretraining(flags, base_task, &model, is_new)
     };
     let dropout_after_epochs = flags.model.dropout_after_epochs.or(base.dropout_after_epochs);
+    let grown = auto.filter(|auto| {
+        !is_new && inputs.teacher.is_none() && auto.batch_size > rules::PRETRAINED_ROWS
+    });
+    let mut optimizer = optimizer(&flags.optimizer, base.optimizer);
+    // A stored rate has grown already.
+    if let Some(grown) =
+        grown.filter(|_| stored.is_none() || flags.optimizer.learning_rate.is_some())
+    {
+        optimizer.learning_rate =
+            rules::rate_for_batch(optimizer.learning_rate, grown.batch_size, &model);
+    }
+    // A run that started with whole rows keeps them, whatever a later release's recipe says.
+    let first_seq_length =
+        base.first_seq_length.map(|own| flags.data.first_seq_length.unwrap_or(own));
     let config = RunConfig {
         model: ModelShape::of(&model),
         dropout_after_epochs: dropout_after_epochs.filter(|&epochs| epochs > 0.0),
+        first_seq_length: first_seq_length.filter(|&length| length < inputs.longest_row()),
         seed: flags.seed.unwrap_or(base.seed),
         global_batch_size,
         no_shuffle: flags.data.no_shuffle || base.no_shuffle,
-        optimizer: optimizer(&flags.optimizer, base.optimizer),
+        optimizer,
         execution: execution(flags, base.execution, split),
         task: TaskKeys::of(&task),
     };
+    let auto = auto
+        .filter(|auto| flags.model.is_size_auto() || auto.size.is_some() || auto.epochs.is_some())
+        .or(grown);
     let task_state =
         PretrainingState { auto, given_dropout: dropout.is_some(), embedding_scale: None };
     Ok(Resolved { model, config, task_state })
@@ -175,7 +210,7 @@ fn batch_split(
     flags: &DataFlags,
     stored: Option<&RunConfig>,
     default_rows: usize,
-    inputs: &Inputs,
+    pass_rows: impl Fn(usize) -> usize,
     ranks: usize,
 ) -> BatchSplit {
     let stored_split = stored.and_then(|stored| stored.execution.batch_split);
@@ -191,10 +226,7 @@ fn batch_split(
                 .gradient_accumulation_steps
                 .or(accumulation)
                 .unwrap_or(1),
-            micro_batch_size: micro_batch_size.unwrap_or(defaults::micro_batch_size(
-                per_device_train_batch_size,
-                inputs.longest_row(),
-            )),
+            micro_batch_size: micro_batch_size.unwrap_or(pass_rows(per_device_train_batch_size)),
         }
     };
     let Some(stored) = stored else { return split(None, None) };
@@ -231,7 +263,7 @@ fn pretraining(
         model_type: model
             .model_type
             .or(base.model_type)
-            .filter(|&family| family != ModelType::Bert),
+            .filter(|&family| is_new && family != ModelType::Bert),
         init: model.init.or(base.init).filter(|_| is_new),
         masking,
         mlm_probability: data
@@ -332,11 +364,25 @@ pub(super) fn check_flags(flags: &Flags, given: &Given, config: &RunConfig) -> R
     if eval_strategy.is_some_and(|when| when != EvalStrategy::Steps) {
         given.warn_if_any("eval-steps", "--eval-strategy is not steps");
     }
-    if config.task.parse::<PretrainingConfig>()?.masking == MaskingKind::Stored {
+    let task: PretrainingConfig = config.task.parse()?;
+    if task.masking == MaskingKind::Stored {
         given.warn_if_any("mlm-probability", "the stored masks are used");
     }
-    if flags.teacher.teacher.is_none() {
-        given.warn_if_any("teacher-layer teacher-weight", "there is no --teacher");
+    if task.teacher_weight.is_none() {
+        given.warn_if_any("teacher-layer teacher-weight", "no --teacher's states are taught");
+    }
+    if task.keep_layers.is_some() {
+        given.warn_if_any(
+            "model-type init max-position-embeddings",
+            "the model has the teacher's layers",
+        );
+    }
+    if config.first_seq_length.is_none() {
+        given
+            .warn_if_any("first-seq-length", "the rows are no longer, or the run began without it");
+    }
+    if task.init.is_some() || flags.teacher.teacher.is_some() {
+        given.warn_if_any("auto-batch", "this batch follows the run's length anyway");
     }
     if config.model.dropout == [0.0; 2] {
         given.warn_if_any("dropout-after-epochs", "the dropout rate is 0");

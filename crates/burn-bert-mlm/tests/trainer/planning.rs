@@ -1,5 +1,8 @@
 //! What is known of a run before it starts, and what is chosen for it.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use testkit::{Ran, Sandbox, assert_close};
 
 fn train(sandbox: &Sandbox, dir: &str, flags: &str) -> Ran {
@@ -32,7 +35,7 @@ fn a_dry_run_writes_nothing_and_foresees_the_steps_and_the_disk() {
 #[test]
 fn auto_says_why_and_a_resumed_run_keeps_its_choice() {
     let sandbox = Sandbox::with_shards(150, "--max-seq-length 24");
-    let words = ["size:  tiny", "mini has more weights than the text has tokens"];
+    let words = ["size:  tiny", "deep-tiny has over two weights for each token of the text"];
     train(&sandbox, "out", "--model-size auto --max-steps 2").exits(0, &words);
     train(&sandbox, "bad", "--model-size auto --hidden-size 64").fails(&["name a size"]);
 
@@ -51,12 +54,100 @@ fn auto_says_why_and_a_resumed_run_keeps_its_choice() {
 fn auto_does_not_spend_hours_on_a_page_of_text() {
     let sandbox = Sandbox::with_shards(10, "--max-seq-length 24");
     let flags = "--model-size auto --max-time 100h";
-    let advice = "Give more --num-train-epochs, as the only length";
-    train(&sandbox, "out", flags).exits(0, &["after 100 epochs", "100 steps", advice]);
+    let advice = "the run is too short for the model";
+    train(&sandbox, "out", flags).exits(0, &["after 500 epochs", "500 steps", advice]);
     train(&sandbox, "out", &flags.replace("100h", "200h"))
         .exits(0, &["up to date", "--num-train-epochs in place of --max-time"]);
-    train(&sandbox, "out", "--model-size auto --num-train-epochs 102")
-        .exits(0, &["resuming", "102 steps"]);
+    train(&sandbox, "out", "--model-size auto --num-train-epochs 502")
+        .exits(0, &["resuming", "502 steps"]);
+    for (dir, model, steps) in [
+        ("given", "--hidden-size 16", "500 steps"),
+        ("continued", "--model-name-or-path given --auto-batch", "100 steps"),
+    ] {
+        let flags = format!("{model} --max-time 100h");
+        train(&sandbox, dir, &flags).exits(0, &["ends early", steps]);
+        train(&sandbox, dir, &flags).exits(0, &["up to date"]);
+    }
+}
+
+#[test]
+fn the_batch_and_the_rate_follow_the_length_of_the_run() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 32");
+    train(&sandbox, "start", "--hidden-size 16 --max-steps 1").ok();
+    // Some 30 million tokens, for which a step has 4,096.
+    let long = "--num-train-epochs 10000";
+    let (new, pretrained) = ("--hidden-size 16 --optim muon", "--model-name-or-path start");
+    for (flags, rows, rate) in [
+        (new.into(), 32, "3.0e-3"),
+        (format!("{new} {long}"), 128, "6.0e-3"),
+        (format!("{pretrained} {long}"), 8, "5.0e-5"),
+        (format!("{pretrained} --auto-batch --learning-rate 2e-5"), 8, "2.0e-5"),
+        (
+            format!(
+                "{pretrained} --auto-batch {long} --per-device-train-batch-size 9 --learning-rate 3e-5"
+            ),
+            9,
+            "3.0e-5",
+        ),
+        (format!("{pretrained} --auto-batch {long}"), 128, "2.0e-4"),
+    ] {
+        let line = format!("burn-bert-mlm train --train-data shards --output-dir {rate} {flags}");
+        let mut run =
+            sandbox.command(&line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(run.stderr.take().unwrap()).lines().map(Result::unwrap);
+        let summary = lines.filter(|line| line.starts_with("data:") || line.starts_with("run:"));
+        let summary = String::from_iter(summary.take(2));
+        run.kill().and_then(|()| run.wait()).unwrap();
+        assert!(
+            summary.contains(&format!("; {rows} rows a step")) && summary.contains(rate),
+            "{flags}: {summary}"
+        );
+    }
+}
+
+#[test]
+fn a_grown_rate_does_not_grow_again_in_a_resumed_run() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 32");
+    train(&sandbox, "start", "--hidden-size 16 --max-steps 1").ok();
+    let flags = "--model-name-or-path start --auto-batch";
+    train(
+        &sandbox,
+        "out",
+        &format!("{flags} --max-steps 1 --per-device-train-batch-size 32 --learning-rate 4e-5"),
+    )
+    .ok();
+    // As if a long run had planned that batch, from a rate of 2e-5.
+    for state in ["out/trainer_state.json", "out/checkpoint-1/trainer_state.json"] {
+        sandbox.edit_json(state, |state| state["auto"] = serde_json::json!({ "batch_size": 32 }));
+    }
+    for more in ["--max-steps 2 --learning-rate 2e-5", "--max-steps 3"] {
+        train(&sandbox, "out", &format!("{flags} {more}"))
+            .exits(0, &["resuming", "rate of 4.0e-5"]);
+    }
+}
+
+#[test]
+fn sequences_grow_to_whole_rows_also_in_a_resumed_run() {
+    let sandbox = Sandbox::with_shards(150, "--max-seq-length 24 --packing concat");
+    // Without learning, a step's loss depends only on how its rows are cut.
+    let flags =
+        "--hidden-size 16 --max-steps 20 --logging-steps 1 --save-steps 15 --learning-rate 1e-30";
+    let losses = |first: usize| {
+        train(&sandbox, &first.to_string(), &format!("{flags} --first-seq-length {first}")).ok();
+        sandbox.column(&first.to_string(), "loss")
+    };
+    let [whole, six, twelve] = [24, 6, 12].map(losses);
+    let steps_unlike_whole =
+        |own: &[f64]| Vec::from_iter((0..20).filter(|&at| own[at] != whole[at]));
+    assert_eq!(steps_unlike_whole(&six), Vec::from_iter((0..17).filter(|step| step % 8 != 7)));
+    assert_eq!(steps_unlike_whole(&twelve), Vec::from_iter((0..14).filter(|step| step % 8 != 7)));
+
+    std::fs::remove_dir_all(sandbox.path("6/checkpoint-20")).unwrap();
+    std::fs::remove_file(sandbox.path("6/trainer_state.json")).unwrap();
+    train(&sandbox, "6", flags).exits(0, &["resuming from 6/checkpoint-15"]);
+    assert_eq!(sandbox.column("6", "loss"), six);
+    train(&sandbox, "6", &format!("{flags} --first-seq-length 8"))
+        .fails(&["first-seq-length was 6"]);
 }
 
 #[test]

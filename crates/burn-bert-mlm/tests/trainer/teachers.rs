@@ -120,6 +120,50 @@ fn a_teacher_that_cannot_read_the_text_is_reported_before_training() {
 }
 
 #[test]
+fn auto_takes_the_route_that_suits_the_teacher_and_the_length() {
+    let sandbox = Sandbox::with_shards(100, "--max-seq-length 24");
+    let shape = "--hidden-size 32 --num-hidden-layers 6 --max-steps 1";
+    sandbox.run(&format!("{TRAIN} --train-data shards {shape} --output-dir teacher")).ok();
+    for (text, tokenizer, steps, words, shape) in [
+        ("the the a", "teacher", 60, "first 3 of its 6 layers learn its states", [3, 32]),
+        ("the the a", "teacher", 1, "too short for its layers", [2, 128]),
+        ("eht lwo sevil", "teacher", 100, "all of its 6 layers go on with masked tokens", [6, 32]),
+        ("eht lwo sevil", "teacher", 40, "more would need a longer run", [2, 32]),
+        ("сова живёт", "other", 2, "does not know their characters", [2, 128]),
+    ] {
+        sandbox.write("a.txt", format!("{text}\n").repeat(200));
+        if tokenizer == "other" {
+            sandbox.run("vocab-train a.txt --output-dir other --vocab-size 60").ok();
+        }
+        let rows = "--output-dir rows --max-seq-length 24";
+        sandbox.run(&format!("shard-writer a.txt --tokenizer {tokenizer} {rows}")).ok();
+        let line = format!(
+            "{TRAIN} --train-data rows --teacher teacher --model-size auto --output-dir out"
+        );
+        let ran = sandbox
+            .run(&format!("{line} --max-steps {steps} --overwrite-output-dir"))
+            .exits(0, &[words]);
+        let config = sandbox.json("out/config.json");
+        assert_eq!([&config["num_hidden_layers"], &config["hidden_size"]], shape);
+        let is_taught = sandbox.read("out/metrics.csv").contains(LOSS);
+        assert_eq!(is_taught, !ran.stderr.contains("masked tokens alone"));
+        let resumed =
+            sandbox.run(&format!("{line} --max-steps {}", steps + 1)).exits(0, &["resuming"]);
+        assert_eq!(resumed.stderr.contains("the teacher's layer"), is_taught);
+    }
+    let line =
+        format!("{TRAIN} --train-data rows --teacher teacher --model-size auto --output-dir new");
+    sandbox
+        .run("shard-writer a.txt --tokenizer teacher --output-dir rows --max-seq-length 24")
+        .ok();
+    sandbox.run(&line).fails(&["not in the vocabulary"]);
+    sandbox
+        .run("shard-writer text.txt --tokenizer teacher --output-dir rows --max-seq-length 48")
+        .ok();
+    sandbox.run(&format!("{line} --max-steps 30")).exits(0, &["fewer positions", "size:  tiny"]);
+}
+
+#[test]
 fn a_classifier_or_a_tagger_teaches_its_labels_without_a_training_file() {
     for (task, extension) in [("animals", "csv"), ("entities", "conll")] {
         let sandbox = Sandbox::with_tasks();

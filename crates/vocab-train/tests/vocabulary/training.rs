@@ -129,7 +129,7 @@ fn auto_follows_the_words_that_a_run_sees_and_leaves_room_for_the_alphabet() {
     assert_eq!(size("b.txt", "the characters"), 2048);
     train(&sandbox, "b.txt --vocab-size auto").exits(0, &["up to date"]);
     sandbox
-        .run("vocab-train b.txt --vocab-size auto --trim out --output-dir cut")
+        .run("vocab-train b.txt --vocab-size auto --extend out --output-dir cut")
         .fails(&["a number"]);
     train(&sandbox, "b.txt --vocab-size 2000 --max-time 1h")
         .exits(0, &["--max-time has no effect"]);
