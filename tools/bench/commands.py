@@ -44,7 +44,9 @@ def argv(command: str, *arguments: object, **flags: object) -> list[str]:
     return [str(BIN / tool), *words, "--", *map(str, arguments)]
 
 
-def measure(command: list[str], environment: dict[str, str] | None = None) -> Measured:
+def measure(
+    command: list[str], environment: dict[str, str] | None = None, prints_json: bool = True
+) -> Measured:
     """Runs a process. Its peak memory includes this process's at the fork, so keep that small."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
@@ -58,11 +60,12 @@ def measure(command: list[str], environment: dict[str, str] | None = None) -> Me
         errors.seek(0)
         if process.returncode:
             raise CommandError(f"{command}\n{errors.read().decode()}{output.read(2000).decode()}")
-        return Measured(json.load(output), seconds, usage.ru_maxrss * 1024 / 1e6)
+        report = json.load(output) if prints_json else None
+        return Measured(report, seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
 def ours(command: str, *arguments: object, **flags: object) -> Measured:
-    return measure(argv(command, *arguments, **flags))
+    return measure(argv(command, *arguments, **flags), prints_json=flags.get("json") is not False)
 
 
 def run(command: str, *arguments: object, **flags: object) -> Any:

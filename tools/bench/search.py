@@ -113,7 +113,7 @@ def parallel(work: Path) -> None:
         output_dir=work / "ours",
     )
     theirs = peer("search.teach", teacher, layers, pairs, epochs, has_bf16(), work / "theirs")
-    models = [
+    models: list[tuple[str, Path | str, str]] = [
         ("The teacher", teacher, ""),
         ("Our student", work / "ours", f"{done.seconds:.0f}"),
         ("sentence-transformers' student", work / "theirs", f"{theirs.report['seconds']:.0f}"),
@@ -145,7 +145,9 @@ def scale(work: Path) -> None:
         qrels = "".join(f"{index}\t{index}\t1\n" for index in asked)
         (folder / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\n" + qrels)
         using = {"model_name_or_path": model, "precision": "bf16" if has_bf16() else "f32"}
-        embedded = ours("burn-bert-mlm embed", input=corpus, output=work / f"{size}.npy", **using)
+        # With --json it would print every vector too.
+        files = {"input": corpus, "output": work / f"{size}.npy", "json": False}
+        embedded = ours("burn-bert-mlm embed", **files, **using)
         searched = ours(
             "burn-bert-mlm finetune",
             task="embedding",
