@@ -4,8 +4,8 @@ use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::size::ModelType;
-use super::sizing::AutoSize;
+use super::size::{ModelType, Size};
+use super::sizing::Choice;
 
 /// These stand among the other keys of `settings`. They are named after their flags.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -40,15 +40,47 @@ pub struct PretrainingConfig {
 /// These stand among the top keys of `trainer_state.json`.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub struct PretrainingState {
-    /// What was planned for the run's length, if a flag alone cannot tell it again.
+    /// What `--model-size auto` chose for a new model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auto: Option<AutoSize>,
+    /// What was planned for any other model, if the flags alone cannot tell it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Choice>,
     /// Whether `--dropout` set the rate. Only then does the saved `config.json` get it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub given_dropout: bool,
     /// In a checkpoint: what its embeddings were multiplied by. Resuming undoes that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub embedding_scale: Option<f32>,
+}
+
+/// A plan that has chosen a new model's size.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct AutoSize {
+    size: Size,
+    /// The default of `--per-device-train-batch-size`.
+    batch_size: usize,
+    /// The run's length, if its time is far more than the text can use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    epochs: Option<f64>,
+}
+
+impl PretrainingState {
+    pub fn new(choice: Option<Choice>, given_dropout: bool) -> Self {
+        let auto = choice.and_then(|Choice { size, batch_size, epochs }| {
+            Some(AutoSize { size: size?, batch_size, epochs })
+        });
+        Self { auto, plan: choice.filter(|_| auto.is_none()), given_dropout, embedding_scale: None }
+    }
+
+    pub fn choice(&self) -> Option<Choice> {
+        let sized = self.auto.map(|AutoSize { size, batch_size, epochs }| Choice {
+            size: Some(size),
+            batch_size,
+            epochs,
+        });
+        sized.or(self.plan)
+    }
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]

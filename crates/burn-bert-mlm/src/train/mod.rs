@@ -50,7 +50,7 @@ pub(crate) fn run(
     let mut task = Pretraining::new(inputs, model, &config, allows_mlm, ranks)?;
     resolve::check_flags(flags, given, &config)?;
     let epoch_steps = task.examples().epoch_steps();
-    let length = resolve::length(&flags.length, stored.as_ref(), task_state.auto, epoch_steps);
+    let length = resolve::length(&flags.length, stored.as_ref(), task_state.choice(), epoch_steps);
 
     let _in_use = InUse::lock(input_paths.iter().map(PathBuf::as_path));
     let mut run = State::new(config, task.inputs.digests()?, length);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bert_infer::Hardware;
 use bert_model::Config;
-use bert_tasks::pretraining::sizing::{AutoSize, rules};
+use bert_tasks::pretraining::sizing::{Choice, rules};
 use bert_tasks::pretraining::{
     Inputs, MaskingKind, ModelType, PretrainingConfig, PretrainingState, Size, SizeOrAuto,
     special_ids,
@@ -62,7 +62,7 @@ pub(super) fn config(
     let mut keep_layers = keep_layers(flags, stored);
     let stored = stored.and_then(Stored::parse);
     let stored = stored.as_ref();
-    let chosen_before = stored.and_then(|stored| stored.task_state.auto);
+    let chosen_before = stored.and_then(|stored| stored.task_state.choice());
     let mut planned = None;
     if flags.model.is_size_auto() && chosen_before.is_none() && inputs.pretrained.is_none() {
         let config_of = |size| new_model(&flags.model, Some(size), inputs, stored);
@@ -152,8 +152,7 @@ pub(super) fn config(
     let auto = auto
         .filter(|auto| flags.model.is_size_auto() || auto.size.is_some() || auto.epochs.is_some())
         .or(grown);
-    let task_state =
-        PretrainingState { auto, given_dropout: dropout.is_some(), embedding_scale: None };
+    let task_state = PretrainingState::new(auto, dropout.is_some());
     Ok(Resolved { model, config, task_state })
 }
 
@@ -329,7 +328,7 @@ fn execution(
 pub(super) fn length(
     flags: &LengthFlags,
     stored: Option<&State>,
-    auto: Option<AutoSize>,
+    auto: Option<Choice>,
     epoch_steps: u64,
 ) -> Length {
     let of_epochs = |epochs: f64| Length::MaxSteps((epochs * epoch_steps as f64).ceil() as u64);

@@ -118,7 +118,7 @@ fn a_grown_rate_does_not_grow_again_in_a_resumed_run() {
     .ok();
     // As if a long run had planned that batch, from a rate of 2e-5.
     for state in ["out/trainer_state.json", "out/checkpoint-1/trainer_state.json"] {
-        sandbox.edit_json(state, |state| state["auto"] = serde_json::json!({ "batch_size": 32 }));
+        sandbox.edit_json(state, |state| state["plan"] = serde_json::json!({ "batch_size": 32 }));
     }
     for more in ["--max-steps 2 --learning-rate 2e-5", "--max-steps 3"] {
         train(&sandbox, "out", &format!("{flags} {more}"))

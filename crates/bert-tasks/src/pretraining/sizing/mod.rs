@@ -28,7 +28,7 @@ const SHORT_RUN_TOKENS: f64 = 4e6;
 
 /// What a plan has settled. A resumed run keeps it.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
-pub struct AutoSize {
+pub struct Choice {
     /// Only for a new model under `--model-size auto`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<Size>,
@@ -41,7 +41,7 @@ pub struct AutoSize {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Plan {
-    pub choice: AutoSize,
+    pub choice: Choice,
     /// Only if the run starts from its teacher's layers.
     pub route: Option<Route>,
     /// About what the run will see, and what its text has.
@@ -136,7 +136,7 @@ impl Planner<'_> {
         let ends_early = matches!(self.budget, Budget::Seconds(_)) && tokens > 2.0 * most;
         let tokens = if ends_early { most } else { tokens };
         let epochs = ends_early.then_some(self.most_epochs);
-        let choice = AutoSize { size: None, batch_size: self.batch_size(tokens), epochs };
+        let choice = Choice { size: None, batch_size: self.batch_size(tokens), epochs };
         Plan { choice, route: None, tokens, text_tokens: self.text_tokens }
     }
 
