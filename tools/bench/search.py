@@ -98,7 +98,7 @@ def translations(side: str) -> list[Row]:
 
 
 def parallel(work: Path) -> None:
-    """A student of the teacher's first layers learns Javanese from Indonesian."""
+    """A student of three of the teacher's layers learns Javanese from Indonesian."""
     pairs = write(work / "pairs.jsonl", translations("train"))
     held_out = write(work / "held-out.jsonl", translations("test"))
     teacher, layers, epochs = with_modules(MULTILINGUAL), 3, 2

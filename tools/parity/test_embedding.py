@@ -48,9 +48,14 @@ def finetune(folder, rows, **flags):
     return run("burn-bert-mlm finetune", **paths, **same_steps, **flags)
 
 
-def assert_same_steps(folder, model, loss_of):
+def assert_same_steps(folder, model, loss_of, embedding_rate_factor=1):
     """Trains `model` as `finetune` does. `loss_of` gets the slice of a step's rows."""
-    optimizer = torch.optim.AdamW(model.parameters(), RATE, weight_decay=0)
+    factors = {"word_embeddings": embedding_rate_factor}
+    groups = [
+        {"params": weight, "lr": RATE * factors.get(name.split(".")[-2], 1)}
+        for name, weight in model.named_parameters()
+    ]
+    optimizer = torch.optim.AdamW(groups, weight_decay=0)
     schedule, found, norms = get_scheduler("linear", optimizer, 1, STEPS), [], []
     for step in range(STEPS):
         loss = loss_of(slice(step % 3 * ROWS, (step % 3 + 1) * ROWS))
@@ -125,7 +130,7 @@ def test_ten_steps_of_each_loss(vocab, tmp_path, kind, passes):
         flags |= {"hard_negatives": 0, "matryoshka_dims": "7,20"}
         loss = losses.MatryoshkaLoss(model, loss, [51, 20, 7])
     elif kind == "triplets":
-        flags |= {"hard_negatives": 2}
+        flags |= {"hard_negatives": 2, "embedding_rate_factor": 5}
         columns += zip(*(row["negatives"] for row in rows), strict=True)
     elif kind == "scores":
         labels = torch.arange(len(rows)) % 3 / 2
@@ -149,7 +154,7 @@ def test_ten_steps_of_each_loss(vocab, tmp_path, kind, passes):
         return loss(inputs, labels[step])
 
     untrained = model.encode(TEXTS)
-    assert_same_steps(tmp_path, model, loss_of)
+    assert_same_steps(tmp_path, model, loss_of, flags.get("embedding_rate_factor", 1))
     is_worse = report["mean"] < report["before"]
     assert report["exported"]["step"] == (0 if is_worse else None)
     exported = SentenceTransformer(str(tmp_path / "ours")).encode(TEXTS)
@@ -159,6 +164,17 @@ def test_ten_steps_of_each_loss(vocab, tmp_path, kind, passes):
         vectors = [model.encode_query(texts) for texts in columns]
         correlation = spearmanr(model.similarity_pairwise(*vectors), labels).statistic
         assert report["metric"] == "spearman" and report["mean"] == pytest.approx(correlation)
+
+
+def test_an_embedding_model_keeps_layers_from_all_depths(tmp_path):
+    model = SentenceTransformer(MINILM)
+    model.save(str(tmp_path / "start"))
+    finetune(
+        tmp_path, list(labelled.triplets(ROWS)), keep_layers=3, max_steps=1, learning_rate=1e-12
+    )
+    encoder = model[0].auto_model.encoder
+    encoder.layer = torch.nn.ModuleList(encoder.layer[index] for index in (0, 2, 5))
+    np.testing.assert_allclose(embed(tmp_path / "ours", *TEXTS), model.encode(TEXTS), atol=1e-5)
 
 
 def test_ten_steps_of_a_reranker_that_keeps_its_head(vocab, tmp_path):

@@ -14,8 +14,6 @@ pub struct Update<'a> {
     pub second_moments: &'a Flat,
     /// The weights to change.
     pub slots: Vec<SlotUpdate>,
-    /// The learning rate of this step.
-    pub learning_rate: f64,
     /// The decay of AdamW's two moments.
     pub betas: (f64, f64),
     /// Added to the root of AdamW's second moment.
@@ -31,6 +29,8 @@ pub struct SlotUpdate {
     pub slot: usize,
     /// The optimizer.
     pub rule: Rule,
+    /// Its learning rate in this step.
+    pub learning_rate: f64,
     /// Decoupled decay, per unit of learning rate.
     pub weight_decay: f64,
 }
@@ -111,16 +111,19 @@ impl Update<'_> {
         self.slots.iter().map(|own| (own.slot, self.factors_of(own)))
     }
 
-    fn factors_of(&self, &SlotUpdate { slot, rule, weight_decay }: &SlotUpdate) -> Factors {
+    fn factors_of(
+        &self,
+        &SlotUpdate { slot, rule, learning_rate, weight_decay }: &SlotUpdate,
+    ) -> Factors {
         let (beta1, beta2) = self.betas;
-        let shrink = (1.0 - self.learning_rate * weight_decay) as f32;
+        let shrink = (1.0 - learning_rate * weight_decay) as f32;
         match rule {
             Rule::AdamW { step } => {
                 let correction = |beta: f64| 1.0 - beta.powf(step as f64);
                 Factors::AdamW(AdamW {
                     betas: [beta1 as f32, beta2 as f32],
                     one_minus_betas: [(1.0 - beta1) as f32, (1.0 - beta2) as f32],
-                    step_size: (self.learning_rate / correction(beta1)) as f32,
+                    step_size: (learning_rate / correction(beta1)) as f32,
                     unbias: correction(beta2).powf(-0.5) as f32,
                     shrink,
                     epsilon: self.epsilon as f32,
@@ -129,7 +132,7 @@ impl Update<'_> {
             Rule::OnOtherRank => Factors::OnOtherRank,
             Rule::Muon => {
                 let [rows, columns] = self.weights.layout().shape(slot);
-                let step_size = self.learning_rate * 0.2 * (rows.max(columns) as f64).sqrt();
+                let step_size = learning_rate * 0.2 * (rows.max(columns) as f64).sqrt();
                 Factors::Muon(Muon { step_size: step_size as f32, shrink })
             }
         }

@@ -93,7 +93,7 @@ impl SyntheticTraining {
             let slots = self.model.parameters().into_iter().map(|parameter| {
                 let uses_muon = self.uses_muon && parameter.role == Role::Linear;
                 let rule = if uses_muon { Rule::Muon } else { Rule::AdamW { step: self.steps } };
-                SlotUpdate { slot: parameter.slot, rule, weight_decay: 0.01 }
+                SlotUpdate { slot: parameter.slot, rule, learning_rate: 1e-4, weight_decay: 0.01 }
             });
             grad_norm = Some(self.model.backend().update(&Update {
                 weights: self.model.weights(),
@@ -101,7 +101,6 @@ impl SyntheticTraining {
                 first_moments: &self.moments[0],
                 second_moments: &self.moments[1],
                 slots: slots.collect(),
-                learning_rate: 1e-4,
                 betas: (0.9, 0.999),
                 epsilon: 1e-8,
                 max_grad_norm: 1.0,

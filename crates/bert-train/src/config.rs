@@ -104,6 +104,9 @@ pub struct OptimizerConfig {
     pub warmup_ratio: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub embeddings_only_steps: Option<u64>,
+    /// The token embeddings learn at this multiple of the rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub embedding_rate_factor: Option<f64>,
     pub max_grad_norm: f64,
 }
 
@@ -120,6 +123,7 @@ impl OptimizerConfig {
         warmup_steps: None,
         warmup_ratio: 0.0,
         embeddings_only_steps: None,
+        embedding_rate_factor: None,
         max_grad_norm: 1.0,
     };
 

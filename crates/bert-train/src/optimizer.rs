@@ -97,11 +97,12 @@ impl Optimizer {
     ) -> Tensor<2> {
         let settings = &manifest.settings.optimizer;
         let is_frozen = settings.embeddings_only_steps.is_some_and(|steps| *global_step <= steps);
-        let only = is_frozen.then(|| model.slots_by_token());
+        let by_token = model.slots_by_token();
         let mut slots = Vec::new();
         for &Weight { ref parameter, uses_muon, owner } in &self.trained {
             let slot = parameter.slot;
-            if !gradients.is_set(slot) || only.as_ref().is_some_and(|only| !only.contains(&slot)) {
+            let is_embedding = by_token.contains(&slot);
+            if !gradients.is_set(slot) || (is_frozen && !is_embedding) {
                 *steps_without_gradient.entry(parameter.name.clone()).or_default() += 1;
                 continue;
             }
@@ -113,6 +114,8 @@ impl Optimizer {
                     true if owner == self.rank => Rule::Muon,
                     true => Rule::OnOtherRank,
                 },
+                learning_rate: learning_rate
+                    * settings.embedding_rate_factor.filter(|_| is_embedding).unwrap_or(1.0),
                 weight_decay: if parameter.is_matrix() { settings.weight_decay } else { 0.0 },
             });
         }
@@ -122,7 +125,6 @@ impl Optimizer {
             first_moments: &self.first_moments,
             second_moments: &self.second_moments,
             slots,
-            learning_rate,
             betas: (settings.adam_beta1, settings.adam_beta2),
             epsilon: settings.adam_epsilon,
             max_grad_norm: settings.max_grad_norm,

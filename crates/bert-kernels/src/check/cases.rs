@@ -307,7 +307,12 @@ fn optimizer(trial: &Trial, rule: fn(u64) -> Rule) -> Results {
         }
         let slots = used.map(|slot| {
             let rule = if slot == 4 { Rule::AdamW { step: step + 5 } } else { rule(step) };
-            SlotUpdate { slot, rule, weight_decay: 0.1 * slot as f64 }
+            SlotUpdate {
+                slot,
+                rule,
+                learning_rate: 0.5 - 0.05 * slot as f64,
+                weight_decay: 0.1 * slot as f64,
+            }
         });
         let grad_norm = backend.update(&Update {
             weights: &weights,
@@ -315,7 +320,6 @@ fn optimizer(trial: &Trial, rule: fn(u64) -> Rule) -> Results {
             first_moments: &first_moments,
             second_moments: &second_moments,
             slots: slots.into(),
-            learning_rate: 0.5,
             betas: (0.9, 0.98),
             epsilon: 1e-3,
             max_grad_norm,

@@ -62,6 +62,15 @@ fn read_tied<T: PartialEq>(
     Ok(first)
 }
 
+/// The `name` of a weight in a model's layer, in the checkpoint that it has these `layers` from.
+fn renumbered(name: &str, layers: &[usize]) -> String {
+    let parts = name.split('.').map(|part| match part.parse::<usize>() {
+        Ok(index) => layers[index].to_string(),
+        Err(_) => part.to_owned(),
+    });
+    Vec::from_iter(parts).join(".")
+}
+
 impl Model {
     /// Loads a checkpoint's encoder, with room for `heads`. None of them is in use
     /// until it is [loaded](Model::load_head) or [added](Model::add_head).
@@ -70,27 +79,32 @@ impl Model {
         heads: &[Head],
         backend: Arc<dyn Backend>,
     ) -> Result<Self> {
-        Self::load_first_layers(repository, None, heads, backend)
+        Self::load_layers(repository, None, heads, backend)
     }
 
-    /// The same without the layers after the first so many.
-    pub fn load_first_layers(
+    /// The same with only the `layers` of these indices, which must rise.
+    pub fn load_layers(
         repository: &Repository,
-        layers: Option<usize>,
+        layers: Option<&[usize]>,
         heads: &[Head],
         backend: Arc<dyn Backend>,
     ) -> Result<Self> {
         let mut config = Config::load(repository)?;
-        let is_cut = layers.is_some_and(|layers| layers < config.num_hidden_layers);
-        config.num_hidden_layers = config.num_hidden_layers.min(layers.unwrap_or(usize::MAX));
+        let layers = layers.filter(|layers| layers.len() < config.num_hidden_layers);
+        config.num_hidden_layers = layers.map_or(config.num_hidden_layers, <[_]>::len);
         let files = WeightFiles::find(repository)?;
         let model = Self::zeros(config, heads, backend);
         let names = &model.config.family.tensor_names;
         let mut tensors = files.open(names)?;
-        let encoder =
-            model.parameters().into_iter().map(|weight| (weight, tensors.remove(&weight.name)));
-        let encoder = Vec::from_iter(encoder);
-        tensors.retain(|name, _| !(is_cut && name.starts_with(names.layers)));
+        let stored_name = |name: &str| match layers {
+            Some(layers) if name.starts_with(names.layers) => renumbered(name, layers),
+            _ => name.to_owned(),
+        };
+        let encoder = model.parameters().into_iter();
+        let encoder = Vec::from_iter(
+            encoder.map(|weight| (weight, tensors.remove(&stored_name(&weight.name)))),
+        );
+        tensors.retain(|name, _| !(layers.is_some() && name.starts_with(names.layers)));
         if let Some((name, copies)) =
             tensors.iter().find(|(name, _)| name.starts_with(names.layers))
         {
@@ -102,7 +116,7 @@ impl Model {
         }
         let load = |(weight, copies): &(&Parameter, Option<Vec<_>>)| {
             let copies = copies.as_ref().ok_or_else(|| {
-                Error::at(&files.paths()[0], format!("{} is missing", weight.name))
+                Error::at(&files.paths()[0], format!("{} is missing", stored_name(&weight.name)))
                     .help(format!("check that it belongs with its {CONFIG_FILE}"))
             })?;
             let values = read_tied(&weight.name, copies, |stored| stored.into_values(weight))?;

@@ -59,6 +59,9 @@ pub struct SweepConfig {
     /// Null for all of the model's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) keep_layers: Option<usize>,
+    /// Null for 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) embedding_rate_factor: Option<f64>,
     #[serde(flatten)]
     pub(crate) search: SearchFlags,
 }
@@ -68,6 +71,8 @@ pub struct Defaults {
     pub(crate) task: &'static str,
     pub(crate) pairs: bool,
     pub(crate) learning_rates: Vec<f64>,
+    pub(crate) embedding_rate_factor: Option<f64>,
+    pub(crate) dropout: Option<f64>,
     pub(crate) seeds: u64,
     pub(crate) batch_size: usize,
     /// A run takes the fewest of these epochs that give it `min_steps` on so many `rows`.
@@ -77,6 +82,8 @@ pub struct Defaults {
     /// Whether a run that takes more than the fewest epochs keeps its best one.
     pub(crate) may_keep_best_epoch: bool,
     pub(crate) max_seq_length: usize,
+    /// Whether `--keep-layers` takes layers from all depths, since the model's last one gives what is wanted.
+    pub(crate) spreads_layers: bool,
     pub(crate) literal_labels: bool,
     pub(crate) no_balancing: bool,
     pub(crate) search: SearchFlags,
@@ -103,6 +110,8 @@ impl Defaults {
             task: data.task_type.name,
             pairs: data.has_pairs(),
             learning_rates: learning_rates(config).into(),
+            embedding_rate_factor: None,
+            dropout: None,
             seeds: 3,
             batch_size: BATCH_SIZE,
             epochs: usual_epochs..=MAX_EPOCHS,
@@ -110,6 +119,7 @@ impl Defaults {
             rows: data.train.records.len(),
             may_keep_best_epoch: true,
             max_seq_length,
+            spreads_layers: false,
             literal_labels: data.train.is_literal,
             no_balancing: !data.balances,
             search: SearchFlags::default(),
@@ -177,7 +187,7 @@ impl SweepConfig {
                 .warmup_ratio
                 .or(stored.map(|stored| stored.warmup_ratio))
                 .unwrap_or(0.1),
-            dropout: flags.dropout.or(stored.and_then(|stored| stored.dropout)),
+            dropout: flags.dropout.or(stored.map_or(defaults.dropout, |stored| stored.dropout)),
             no_shuffle: flags.no_shuffle || stored.is_some_and(|stored| stored.no_shuffle),
             defaults: are_defaults
                 .iter()
@@ -194,6 +204,8 @@ impl SweepConfig {
                 |stored| stored.keeps_best_epoch,
             ),
             keep_layers: flags.keep_layers.or(stored.and_then(|stored| stored.keep_layers)),
+            embedding_rate_factor: flags.embedding_rate_factor.or(stored
+                .map_or(defaults.embedding_rate_factor, |stored| stored.embedding_rate_factor)),
             search: flags.search.or(stored.map_or(&defaults.search, |stored| &stored.search)),
         }
     }

@@ -96,6 +96,10 @@ pub struct TrainingFlags {
     #[arg(value_parser = within(0.0, f64::from(f32::MAX)))]
     pub learning_rate: Vec<f64>,
 
+    /// Train the token embeddings at this multiple of the rate [default: 1; for an embedding model on passages 20]
+    #[arg(long, value_name = "F", value_parser = within(0.0, 1e3))]
+    pub embedding_rate_factor: Option<f64>,
+
     /// Runs at each rate [default: 3; for embedding and reranking 1]
     #[arg(long, value_name = "N", value_parser = within(1_u64, 1000))]
     pub seeds: Option<u64>,
@@ -114,7 +118,7 @@ pub struct TrainingFlags {
     #[arg(conflicts_with = "num_train_epochs")]
     pub max_steps: Option<u64>,
 
-    /// Rows in one pass through the model [default: 32; for reranking 8]
+    /// Rows in one pass through the model [default: 32; for reranking 8; for an embedding model on passages 128]
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
     pub per_device_train_batch_size: Option<usize>,
 
@@ -122,7 +126,7 @@ pub struct TrainingFlags {
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1 << 16))]
     pub gradient_accumulation_steps: Option<usize>,
 
-    /// Start from only the first N layers of the model
+    /// Start from only N layers of the model: its first ones, or for an embedding model some from all depths
     #[arg(long, value_name = "N", value_parser = within(1_usize, 1024))]
     pub keep_layers: Option<usize>,
 
@@ -144,7 +148,7 @@ pub struct TrainingFlags {
     #[arg(long, value_name = "F", value_parser = within(0.0, 1.0))]
     pub warmup_ratio: Option<f64>,
 
-    /// The dropout rate [default: the model's]
+    /// The dropout rate [default: the model's; for an embedding model on passages 0]
     #[arg(long, value_name = "P", value_parser = within(0.0, 0.99))]
     pub dropout: Option<f64>,
 

@@ -85,6 +85,16 @@ fn config_for(settings: &SweepConfig, checkpoint: &Checkpoint) -> Result<Config>
     Ok(config)
 }
 
+/// The indices of the `kept` layers of a model: its first ones or, if they are to be `spread`, its first, its last and
+/// others at equal steps between them.
+fn kept_layers(whole: &Config, kept: usize, spread: bool) -> Vec<usize> {
+    // A ModernBERT's layer attends locally or globally by its place, so it cannot move.
+    if !spread || whole.has_rope() || kept == 1 {
+        return Vec::from_iter(0..kept);
+    }
+    Vec::from_iter((0..kept).map(|place| place * (whole.num_hidden_layers - 1) / (kept - 1)))
+}
+
 impl<'a> Sweep<'a> {
     pub fn new(start: Start<'a>, data: &'a dyn TaskData, flags: &'a TaskFlags) -> Result<Self> {
         let Checkpoint { repository, config, tokenizer } = start.checkpoint;
@@ -138,6 +148,11 @@ impl<'a> Sweep<'a> {
                 flags: &flags.training,
                 inputs: journal.manifest.inputs.clone(),
                 backend: hardware.verified(&config, Purpose::ResumedRun(journal.precision))?,
+                layers: kept_layers(
+                    &start.checkpoint.config,
+                    config.num_hidden_layers,
+                    defaults.spreads_layers,
+                ),
                 config,
                 hardware,
                 ranks: Ranks::alone(),

@@ -32,10 +32,12 @@ pub struct Start<'a> {
 }
 
 impl Start<'_> {
-    /// The encoder with the layers of `config`, and with room for `head`. `seed` decides random weights.
+    /// The encoder of `config`, from these `layers` of the checkpoint, and with room for `head`. `seed` decides
+    /// random weights.
     pub(crate) fn load(
         &self,
         config: &Config,
+        layers: &[usize],
         head: &Head,
         seed: u64,
         backend: Arc<dyn Backend>,
@@ -44,12 +46,7 @@ impl Start<'_> {
         if self.has_random_weights {
             return Ok(Model::new(config.clone(), heads, Init::Normal, seed, backend));
         }
-        Model::load_first_layers(
-            &self.checkpoint.repository,
-            Some(config.num_hidden_layers),
-            heads,
-            backend,
-        )
+        Model::load_layers(&self.checkpoint.repository, Some(layers), heads, backend)
     }
 
     /// Comes after the weights are read, and fails unless they were those that were hashed.

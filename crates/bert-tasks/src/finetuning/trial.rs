@@ -41,6 +41,8 @@ pub struct Shared<'a> {
     pub(crate) inputs: Vec<Input>,
     /// The model's config, with the sweep's dropout and layers.
     pub(crate) config: Config,
+    /// The indices of those layers in the starting model.
+    pub(crate) layers: Vec<usize>,
     pub(crate) hardware: &'a Hardware,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) ranks: Ranks,
@@ -66,7 +68,7 @@ impl Shared<'_> {
         seed: u64,
         backend: Arc<dyn Backend>,
     ) -> Result<Model> {
-        let mut model = self.start.load(&self.config, head, seed, backend)?;
+        let mut model = self.start.load(&self.config, &self.layers, head, seed, backend)?;
         model.config = self.config.clone();
         Ok(model)
     }
@@ -120,6 +122,7 @@ impl Shared<'_> {
                 learning_rate: trial.learning_rate,
                 weight_decay: settings.weight_decay,
                 warmup_ratio: settings.warmup_ratio,
+                embedding_rate_factor: settings.embedding_rate_factor,
                 ..OptimizerConfig::TRANSFORMERS
             },
             execution: Execution {

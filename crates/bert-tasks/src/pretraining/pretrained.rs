@@ -116,8 +116,8 @@ impl Pretrained {
     ) -> Result<Model> {
         let name = self.repository.name();
         let head = &Head::LANGUAGE_MODEL;
-        let layers = Some(config.num_hidden_layers);
-        let mut model = Model::load_first_layers(&self.repository, layers, heads, backend)?;
+        let layers = Vec::from_iter(0..config.num_hidden_layers);
+        let mut model = Model::load_layers(&self.repository, Some(&layers), heads, backend)?;
         let has_head = model.load_head(head, name)?;
         if !has_head {
             let consequence = if trains_mlm {

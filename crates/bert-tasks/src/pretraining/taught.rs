@@ -81,7 +81,12 @@ impl Pretraining {
             backend.name(),
             format!("{:?}", backend.precision())
         ));
-        let model = Model::load_first_layers(&checkpoint.repository, Some(layer), &[], backend)?;
+        let model = Model::load_layers(
+            &checkpoint.repository,
+            Some(&Vec::from_iter(0..layer)),
+            &[],
+            backend,
+        )?;
         let tokenizers = [&self.inputs.tokenizer, &checkpoint.tokenizer];
         let mut teaching = Teaching::new(model, tokenizers, &sample(&self.inputs.train)?)?;
         let sees_rows_again = match job.run.length {

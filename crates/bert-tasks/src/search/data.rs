@@ -10,7 +10,6 @@ use toolkit::{Commits, Digest, Error, Result};
 
 use super::collection::{Collection, digest_of, key};
 use super::hold_out::HeldOut;
-use super::lessons::crops_for_a_teacher;
 use super::read::{Read, beir, read};
 use super::{Goal, Material, ScoredPair, SearchFlags};
 use crate::distillation::Teacher;
@@ -114,7 +113,7 @@ fn own_held_out(
     let origin = match train {
         Material::Texts(_) => {
             format!(
-                "{MADE_UP} held-out passages; real queries in a --validation-file would judge it better"
+                "{MADE_UP} the passages; real queries in a --validation-file would judge it better"
             )
         }
         _ => "a part that is held out of the training file".into(),
@@ -315,12 +314,8 @@ impl SearchData {
             Some(Material::Classes(rows)) => rows.len(),
             Some(Material::Texts(_)) | None => 0,
         };
-        match self.teacher {
-            Some(_) => {
-                2 * labelled + self.texts.len() * (1 + crops_for_a_teacher(self.texts.len()))
-            }
-            None => labelled + self.texts.len(),
-        }
+        // A teacher gives both texts of a pair a vector.
+        labelled * (1 + usize::from(self.teacher.is_some())) + self.texts.len()
     }
 
     /// What is learnt, and with which loss.
@@ -328,7 +323,10 @@ impl SearchData {
         let pairs = match (self.goal, &self.labelled) {
             (Goal::Reranking, _) => return "reranking, by a softmax over each passage and its negatives".into(),
             _ if self.is_parallel => return "embedding, by giving both texts of a pair the teacher's vector of the first".into(),
-            _ if self.teacher.is_some() => return "embedding, by regression on the teacher's vectors".into(),
+            _ if self.teacher.is_some() => {
+                let crops = if self.texts.is_empty() { "" } else { ", and with in-batch negatives on crops of passages" };
+                return format!("embedding, by regression on the teacher's vectors{crops}");
+            }
             (_, Some(Material::Scored(_))) => return "embedding, by ranking the pairs' cosines as their scores (CoSENT)".into(),
             (_, Some(Material::Judged(_))) => Some("pairs"),
             (_, Some(Material::Classes(_))) => Some("texts of one class"),

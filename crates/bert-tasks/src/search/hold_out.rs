@@ -27,6 +27,11 @@ fn choose(keys: impl Iterator<Item = u64>, most: usize) -> BTreeSet<u64> {
     keys.into_iter().take(wanted).collect()
 }
 
+/// The query that is made up from a passage, and the rest of that passage.
+fn split(passage: &str) -> Option<[String; 2]> {
+    query_and_rest(passage, &mut Random::new(&[key(passage)]))
+}
+
 impl HeldOut {
     /// Queries that are made up from the passages with the `chosen` keys, each of which loses its query. They are
     /// searched among all `texts`.
@@ -35,7 +40,7 @@ impl HeldOut {
         let passages = texts.iter().map(|text| {
             let (passage, key) = (Passage::new(text.clone()), key(text));
             let is_asked = chosen.contains(&key) && asked.insert(key);
-            let parts = is_asked.then(|| query_and_rest(text, &mut Random::new(&[key])));
+            let parts = is_asked.then(|| split(text));
             let Some([text, rest]) = parts.flatten() else { return passage };
             queries.push(Query { text, grades: Arc::new([(passage.id.clone(), 1.0)].into()) });
             Passage { text: rest, ..passage }
@@ -79,7 +84,12 @@ impl HeldOut {
             Material::Texts(texts) => {
                 let chosen = choose(texts.iter().map(|text| key(text)), MAX_QUERIES);
                 let held_out = Self::made_up(texts, &chosen);
-                texts.retain(|text| !chosen.contains(&key(text)));
+                // Training reads the rest of each passage, since the user will search it too.
+                for text in texts.iter_mut().filter(|text| chosen.contains(&key(text))) {
+                    if let Some([_, rest]) = split(text) {
+                        *text = rest;
+                    }
+                }
                 held_out
             }
             Material::Judged(Collection { queries, passages }) => {
@@ -148,4 +158,16 @@ impl HeldOut {
             Self::Similarity(pairs) => Ok(digest_of(pairs)),
         }
     }
+}
+
+#[test]
+fn training_has_every_passage_but_no_sentence_that_is_asked_for() {
+    let passage = |at| format!("Owl {at} lives in a barn. Cat {at} sleeps on a roof.");
+    let mut train = Material::Texts((0..100).map(passage).collect());
+    let (HeldOut::Retrieval(held_out), Material::Texts(texts)) = (HeldOut::take(&mut train), train)
+    else {
+        panic!("texts give queries");
+    };
+    assert!(texts.len() == 100 && !held_out.queries.is_empty());
+    assert!(held_out.queries.iter().all(|query| !texts.concat().contains(&query.text)));
 }

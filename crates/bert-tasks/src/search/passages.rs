@@ -9,7 +9,9 @@ const MAX_BYTES: usize = 1200;
 /// A passage ends with the first sentence that takes it past this.
 const USUAL_BYTES: usize = 600;
 /// The fewest and the most words of a crop.
-pub(super) const CROP_WORDS: [usize; 2] = [5, 14];
+const CROP_WORDS: [usize; 2] = [2, 8];
+/// A shorter sentence makes no held-out query.
+const MIN_QUERY_WORDS: usize = 5;
 
 /// The passages of `document`, with single spaces. One that is short enough stays as it is.
 pub(super) fn cut(document: String) -> Vec<String> {
@@ -35,7 +37,7 @@ pub(super) fn cut(document: String) -> Vec<String> {
         .collect()
 }
 
-/// The places of a run of words among so many, as long as a query might be.
+/// The places of a run of words among so many, as many as a query's keywords.
 pub(super) fn crop(words: usize, random: &mut Random) -> std::ops::Range<usize> {
     let [fewest, most] = CROP_WORDS;
     let length = (fewest + random.below(most - fewest + 1)).min(words.div_ceil(2));
@@ -50,14 +52,18 @@ pub(super) fn crop_text<'a>(text: &'a str, random: &mut Random) -> Option<&'a st
     Some(&text[kept.first()?.start..kept.last()?.end])
 }
 
-/// One of a passage's sentences and the rest of it or, if it has only one, its two halves.
+/// One of a passage's sentences and the rest of it or, if it has only one, its two halves. The rest keeps a third of
+/// the sentence, since a real query shares some of its words with its passage.
 pub(super) fn query_and_rest(passage: &str, random: &mut Random) -> Option<[String; 2]> {
     let passage = Vec::from_iter(passage.split_whitespace()).join(" ");
     let mut sentences = Vec::from_iter(passage.split_sentence_bounds());
-    let is_long = |at: &usize| split_words(sentences[*at]).len() >= CROP_WORDS[0];
+    let is_long = |at: &usize| split_words(sentences[*at]).len() >= MIN_QUERY_WORDS;
     let long = Vec::from_iter((0..sentences.len()).filter(is_long));
     if long.len() > 1 {
-        let query = sentences.remove(*random.pick(&long));
+        let place = *random.pick(&long);
+        let (query, words) = (sentences[place], split_words(sentences[place]));
+        let kept = format!("{} ", &query[..words[words.len() / 3 - 1].end]);
+        sentences[place] = &kept;
         return Some([query, &sentences.concat()].map(|text| text.trim().into()));
     }
     let words = split_words(&passage);

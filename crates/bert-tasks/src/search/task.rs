@@ -69,6 +69,8 @@ impl TaskData for SearchData {
             task: self.goal.name(),
             pairs: self.goal == Goal::Reranking,
             learning_rates: vec![if self.teacher.is_some() { high } else { middle }],
+            embedding_rate_factor: None,
+            dropout: None,
             seeds: 1,
             batch_size: 32,
             epochs: 1.0..=10.0,
@@ -80,6 +82,7 @@ impl TaskData for SearchData {
             } else {
                 RERANKER_LENGTH.min(config.max_length())
             },
+            spreads_layers: false,
             literal_labels: false,
             no_balancing: false,
             search: SearchFlags::default(),
@@ -103,6 +106,18 @@ impl TaskData for SearchData {
         if has_modules && self.teacher.is_none() {
             defaults.learning_rates = vec![low / 2.0];
         }
+        if has_modules && !self.texts.is_empty() && !self.is_parallel {
+            // A domain's rare words are in few steps, so their embeddings must move further in each.
+            defaults.embedding_rate_factor = Some(20.0);
+            // Crops differ from step to step, so dropout only costs time.
+            defaults.dropout = Some(0.0);
+            (defaults.learning_rates, defaults.batch_size, defaults.min_steps) = match self.teacher
+            {
+                Some(_) => (vec![middle], 32, 200.0),
+                None => (vec![low], 128, 100.0),
+            };
+        }
+        defaults.spreads_layers = has_modules;
         let may_extend = config.has_rope() && !has_modules;
         defaults.max_seq_length =
             pipeline.max_length.max(if may_extend { MIN_PASSAGE_LENGTH } else { 0 });

@@ -176,7 +176,7 @@ pub(super) struct DataFlags {
     #[arg(long, value_enum)]
     pub(super) masking: Option<MaskingKind>,
 
-    /// The share of targets under dynamic masking [default: 0.3; pretrained: 0.15]
+    /// The share of targets under dynamic masking [default: 0.3; when continuing or imitating a model 0.15]
     #[arg(long, value_name = "F", value_parser = parse::rate)]
     pub(super) mlm_probability: Option<f64>,
 

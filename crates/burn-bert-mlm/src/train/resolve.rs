@@ -291,6 +291,7 @@ fn optimizer(flags: &OptimizerFlags, base: OptimizerConfig) -> OptimizerConfig {
         warmup_ratio: flags.warmup_ratio.unwrap_or(base.warmup_ratio),
         embeddings_only_steps: flags.embeddings_only_steps.or(base.embeddings_only_steps),
         max_grad_norm: flags.max_grad_norm.unwrap_or(base.max_grad_norm),
+        ..base
     }
 }
 

@@ -20,9 +20,9 @@ use crate::search::{Material, SearchData, passages};
 
 /// How often a crop stays in its passage. Without it a model learns what a passage is about, and with it to match
 /// rare words.
-const KEEPS_CROP: f64 = 0.8;
-/// The queries that a step cuts from each passage. They are short, so they cost little beside it.
-const CROPS: usize = 4;
+const KEEPS_CROP: f64 = 0.95;
+/// The queries that a step cuts from each passage. They are short, so all of them cost about as much as it does.
+const CROPS: usize = 16;
 
 struct Text {
     ids: Vec<u32>,
@@ -220,7 +220,11 @@ impl Lessons for Contrastive {
 
 /// `vectors` are the anchors, and then the candidates. `places` says which of those is each anchor's
 /// positive. Each row of the step counts alike, however many anchors it has.
-fn loss(vectors: ArrayView2<f32>, places: &[usize], is_left_out: &Array2<bool>) -> Differentiated {
+pub(super) fn loss(
+    vectors: ArrayView2<f32>,
+    places: &[usize],
+    is_left_out: &Array2<bool>,
+) -> Differentiated {
     let (anchors, candidates) = vectors.split_at(Axis(0), is_left_out.nrows());
     let mut logits = matmul(anchors, candidates.t());
     logits.zip_mut_with(is_left_out, |logit, &is_left_out| {

@@ -18,7 +18,7 @@ use toolkit::random::Random;
 pub(super) use self::contrastive::Contrastive;
 pub(super) use self::reranking::Reranking;
 pub(super) use self::scored::Scored;
-pub(super) use self::taught::{Taught, crops_for_a_teacher};
+pub(super) use self::taught::Taught;
 
 /// The factor from a cosine to a logit, as in sentence-transformers.
 const SCALE: f32 = 20.0;
