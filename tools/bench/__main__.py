@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import (
+    auto,
     cleaning,
     counts,
     downstream,
@@ -46,6 +47,8 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "quality": quality.quality,
     "teachers": teachers.teachers,
     "students": students.students,
+    "auto": auto.javanese,
+    "long-rows": auto.long_rows,
     "search": search.quality,
     "search-speed": search.speed,
     "parallel": search.parallel,
