@@ -2,6 +2,18 @@
 //
 // Work runs on the CPU at the moment it is queued. Streams are honoured by bookkeeping instead:
 // each access to device memory must be ordered after the last conflicting one, or it is a fault.
+//
+// These variables, each with the prefix STAND_IN_, describe the machine:
+//
+//   MODE                           `compute`; `traffic`, which only counts accesses; or `idle`
+//   ARCHITECTURE, DRIVER, MEMORY   The card, such as 86, 12080 and its bytes
+//   CARDS                          Their number; a process may use one
+//   TOOLKIT                        The version of NVRTC and cuBLAS; sm_70 needs 12090
+//   OVERCOMMIT                     With 1, allocations past the memory succeed, as on WSL2, and are traced
+//   NCCL_HANG                      With 1, collectives hang until ncclCommAbort, unless NCCL_P2P_DISABLE=1;
+//                                  with `always`, even then; with `abort`, that call hangs too; with `init`
+//                                  or `init-last`, joining hangs on every rank or on the last
+//   TRACE, CUBINS                  A file for each call and its bytes; a folder for the real compiler's output
 
 #pragma once
 

@@ -1,4 +1,8 @@
-"""Hatchling's build hook: compiles the programs of the wheel with Cargo."""
+"""Hatchling's build hook: compiles the programs of the wheel with Cargo.
+
+maturin would need all the tools in one crate. HDF5 is linked in, since a distribution's copy brings
+curl, Kerberos and two dozen other libraries.
+"""
 
 import json
 import shutil

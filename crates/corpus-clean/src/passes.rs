@@ -1,4 +1,9 @@
 //! The three passes over the documents. Between them, two sorts find what the whole corpus repeats.
+//!
+//! The documents wait in a temporary file, and the sorts are on the disk, so memory is bounded. One sorts pairs of a
+//! line's hash and a document, and the other pairs of a MinHash band and a document. Each result is sorted again by
+//! document, so that the next pass reads it in step with the text. Every decision that depends on another document
+//! is taken in order, so threads cannot change the result.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! The card's memory: what is free, and buffers that are kept for the next step.
 //!
 //! Each buffer is an allocation of its own, so one may be as large as the card, and none moves. All work
-//! is on one stream, so a buffer can be used again as soon as the host has dropped it.
+//! is on one stream, so a buffer can be used again as soon as the host has dropped it. CubeCL's own pool
+//! refuses a buffer of over a quarter of the memory, and does not ask what is free.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -2,7 +2,17 @@
 //!
 //! Tensors are burn-cuda's, but CubeCL generates no kernel: matrix products go to cuBLAS, and all
 //! else is the CUDA C++ in `kernels/`, which NVRTC compiles to the card's machine code when it is
-//! first used. So neither the toolkit's headers nor the driver's own compiler is needed.
+//! first used. So neither the toolkit's headers nor the driver's own compiler is needed. The backend therefore
+//! overrides every operation, and a loss that is written on `logits` is computed on the CPU.
+//!
+//! - Q, K and V come from one matmul. A bias is added by the kernel that reads the result next, and in ModernBERT
+//!   the matmul itself adds to the residual stream.
+//! - Fused attention includes RoPE, except for the keys in the forward pass, which each tile of queries would
+//!   rotate again. It leaves out the keys' bias, which cannot change the result and so gets a gradient of zero.
+//! - With several ranks the weights' gradients are not `deferred`, so that their all-reduce overlaps the pass.
+//! - From Hopper on, each kernel is launched while the one before it ends, and waits for it itself.
+//! - The host runs a few steps ahead. It waits at every step only to compute a loss on `logits`,
+//!   or to sum those of several ranks.
 
 #![allow(unsafe_code, reason = "calls into the driver, NVRTC, cuBLAS and NCCL")]
 

@@ -3,6 +3,9 @@
 //!
 //! In int8 each row of a weight has a scale, and each token's activations get a scale and a zero point as
 //! they are multiplied. The residual stream, the norms and the softmax are f32 in every precision.
+//!
+//! `rten-gemm` is as fast in f32 and int8, but has no bf16 and would quantize in passes of its own. `tract-linalg`
+//! is slower.
 
 mod attention;
 mod factors;

@@ -1,4 +1,8 @@
 //! The matrix product. In f32 it is our own on x86, and the `gemm` crate's on other processors.
+//!
+//! Ours also add the bias, apply the activation, and in bf16 pack their result for the next product while it is in
+//! the cache. A weight is packed once for each step, and any write to the weights drops the packed copies. The bf16
+//! kernel has a portable form that gives the same bits, so every machine tests it.
 
 #![allow(unsafe_code, reason = "products are written through pointers, into new or strided memory")]
 
