@@ -48,8 +48,8 @@ pub struct Cli {
 #[derive(Args, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Settings {
     /// The number of tokens, with the five special ones and any that --extend brings; auto
-    /// chooses for a new vocabulary, and trims to at most 32,768 [default with --trim, or with --extend and --add-words: as many as
-    /// those need]
+    /// chooses for a new vocabulary, and trims to at most 32,768, with new words if the language is foreign to
+    /// the tokenizer [default with --trim, or with --extend and --add-words: as many as those need]
     #[arg(long, value_name = "N|auto", value_parser = Size::parse)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) vocab_size: Option<Size>,

@@ -45,12 +45,24 @@ fn has_letter(text: &str) -> bool {
     text.contains(char::is_alphabetic)
 }
 
-pub(crate) fn wordpiece(
+pub(crate) fn is_possible(base: &Tokenizer) -> bool {
+    base.rules().is_some() || Extension::new(base).is_some()
+}
+
+/// `rules` are for a base that is WordPiece.
+pub(crate) fn extend(
     base: &Tokenizer,
     rules: &Rules,
     sources: &Sources,
     dir: &Path,
 ) -> Result<Tokenizer> {
+    match base.rules() {
+        Some(_) => wordpiece(base, rules, sources, dir),
+        None => bpe_or_unigram(base, sources, dir),
+    }
+}
+
+fn wordpiece(base: &Tokenizer, rules: &Rules, sources: &Sources, dir: &Path) -> Result<Tokenizer> {
     let mut known: HashSet<String> = base.tokens().iter().cloned().collect();
     let listed = sources.listed.words.ranked().into_iter().map(String::from);
     let mut more = Vec::from_iter(listed.filter(|word| known.insert(word.clone())));
@@ -87,13 +99,13 @@ pub(crate) fn require_bpe_or_unigram<'a>(
     })
 }
 
-fn is_written_without_spaces(letter: char) -> bool {
+pub(crate) fn is_written_without_spaces(letter: char) -> bool {
     use Script::*;
     matches!(letter.script(), Han | Hiragana | Katakana | Thai | Lao | Khmer | Myanmar | Tibetan)
 }
 
 /// A word gets its token in the form that follows a space, unless its script has no spaces.
-pub(crate) fn bpe_or_unigram(base: &Tokenizer, sources: &Sources, dir: &Path) -> Result<Tokenizer> {
+fn bpe_or_unigram(base: &Tokenizer, sources: &Sources, dir: &Path) -> Result<Tokenizer> {
     let with_characters = with_characters(base, sources, dir)?;
     let base = with_characters.as_ref().unwrap_or(base);
     let finder = WordFinder::new(base)?;

@@ -152,19 +152,22 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
     let size = is_auto.then(choose).or(settings.tokens());
     let sources = Sources { listed: &listed, words: &words, alphabet: &alphabet, size };
     let mut trimming = None;
+    let mut inherited_tokens = base.as_ref().map_or(0, |base| base.tokens().len());
     let tokenizer = match &base {
         None => train(&rules, &sources, output_dir)?,
         Some(base) if cli.trim.is_some() => {
-            let Trimmed { tokenizer, missing } =
-                trim::trim(base, &corpus, sources.size, threads, output_dir)?;
-            let dropped_tokens = (base.tokens().len() - tokenizer.tokens().len()) as u64;
+            let words = (is_auto && extend::is_possible(base)).then_some(words.total);
+            let Trimmed { tokenizer, missing, has_room } =
+                trim::trim(base, &corpus, sources.size, words, threads, output_dir)?;
+            inherited_tokens = tokenizer.tokens().len();
+            let dropped_tokens = (base.tokens().len() - inherited_tokens) as u64;
             trimming = Some(Trimming { dropped_tokens, used_tokens: missing });
-            tokenizer
+            match has_room {
+                true => extend::extend(&tokenizer, &rules, &sources, output_dir)?,
+                false => tokenizer,
+            }
         }
-        Some(base) if bert_rules.is_some() => {
-            extend::wordpiece(base, &rules, &sources, output_dir)?
-        }
-        Some(base) => extend::bpe_or_unigram(base, &sources, output_dir)?,
+        Some(base) => extend::extend(base, &rules, &sources, output_dir)?,
     };
     if bert_rules.is_some() && trimming.is_none() {
         warnings::warn_of_spelling(&words, tokenizer.tokens(), &rules, &settings, base.is_some());
@@ -181,7 +184,7 @@ pub fn run(cli: Cli, given: &Given) -> Result<Outcome> {
         characters,
         uncovered_characters,
         tokens: tokens as u64,
-        inherited_tokens: base.as_ref().map_or(0, |base| base.tokens().len().min(tokens) as u64),
+        inherited_tokens: inherited_tokens as u64,
         trimming,
     };
 

@@ -24,8 +24,10 @@ pub(crate) fn report(
         count(counts.words),
         count(counts.distinct_words),
     )];
+    let new = counts.tokens - counts.inherited_tokens;
     if let Some(Trimming { dropped_tokens, used_tokens }) = counts.trimming {
         let effect = match used_tokens {
+            _ if new > 0 => format!("{} new ones are for the corpus's own words", count(new)),
             0 => "the corpus is cut into the same pieces".into(),
             used => {
                 format!("{} of them are in the corpus, which now gets smaller pieces", count(used))
@@ -33,7 +35,6 @@ pub(crate) fn report(
         };
         lines.push(format!("{} tokens are dropped; {effect}", count(dropped_tokens)));
     } else if counts.inherited_tokens > 0 {
-        let new = counts.tokens - counts.inherited_tokens;
         lines.push(format!("{} tokens are new, and every old id is kept", count(new)));
     }
     if let Some(size) = settings.tokens().filter(|&size| counts.tokens < size as u64) {

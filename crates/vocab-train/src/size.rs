@@ -7,7 +7,7 @@ use tokenizer::stored::MAX_TOKENS;
 use toolkit::console::{self, count};
 
 /// The words of text that the model will see, for each token of its vocabulary.
-const WORDS_PER_TOKEN: f64 = 100.0;
+const WORDS_PER_TOKEN: f64 = 50.0;
 const SMALLEST: usize = 256;
 pub(crate) const LARGEST: usize = 32_768;
 

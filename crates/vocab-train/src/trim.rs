@@ -9,15 +9,24 @@ use tokenizer::{Kind, Tokenizer};
 use toolkit::{Error, Progress, Result, ordered_map};
 use unicode_script::{Script, UnicodeScript};
 
+use crate::extend::is_written_without_spaces;
+
 /// A script is the corpus's own if it has one in this many characters.
 const RAREST_SCRIPT: u64 = 1000;
 /// Punctuation, digits, accents, names and addresses turn up in any language.
 const SHARED_SCRIPTS: [Script; 3] = [Script::Common, Script::Inherited, Script::Latin];
 
+/// A vocabulary with more tokens to a word than this was made for another language.
+const FOREIGN_TOKENS_PER_WORD: f64 = 1.3;
+/// Of so many tokens in its trimmed form, one is left free for the corpus's own words.
+const TOKENS_PER_NEW_WORD: usize = 4;
+
 pub(crate) struct Trimmed {
     pub(crate) tokenizer: Tokenizer,
     /// The tokens that the corpus uses and that did not fit.
     pub(crate) missing: u64,
+    /// Whether a part of the size is left free for the corpus's own words.
+    pub(crate) has_room: bool,
 }
 
 /// How often the corpus uses each token.
@@ -56,6 +65,12 @@ impl Letters {
         let all: u64 = by_script.values().sum();
         by_script.retain(|_, count| *count * RAREST_SCRIPT >= all);
         Self { characters, scripts: by_script.into_keys().chain(SHARED_SCRIPTS).collect() }
+    }
+
+    /// Otherwise what lies between two spaces is a clause, and no word.
+    fn have_spaces_between_words(&self) -> bool {
+        let unspaced = self.characters.iter().filter(|(c, _)| is_written_without_spaces(**c));
+        10 * unspaced.map(|(_, count)| count).sum::<u64>() < self.characters.values().sum()
     }
 
     fn are_of_its_scripts(&self, text: &str) -> bool {
@@ -99,11 +114,13 @@ fn is_byte(token: &str, kind: Kind) -> bool {
 }
 
 /// Keeps the special tokens and single characters, then the tokens that the corpus uses, then pieces
-/// of two of its letters. A `size` is filled with the base's first tokens that those letters spell.
+/// of two of its letters. A `size` is filled with the base's first tokens that those letters spell. With the
+/// number of the corpus's `words`, a base that cuts them into many pieces leaves room for them.
 pub(crate) fn trim(
     base: &Tokenizer,
     corpus: &Corpus,
     size: Option<usize>,
+    words: Option<u64>,
     threads: usize,
     dir: &Path,
 ) -> Result<Trimmed> {
@@ -127,6 +144,10 @@ pub(crate) fn trim(
             format!("the special tokens and single characters alone are {} tokens", selection.size);
         return Err(Error::new(cause).help("raise --vocab-size, or leave it out"));
     }
+    let tokens = counts.iter().sum::<u64>() as f64;
+    let has_room = letters.have_spaces_between_words()
+        && words.is_some_and(|words| tokens > FOREIGN_TOKENS_PER_WORD * words as f64);
+    let limit = if has_room { limit - limit / TOKENS_PER_NEW_WORD } else { limit };
 
     let mut used = Vec::from_iter(ids().filter(|&id| counts[id] > 0));
     used.sort_by_key(|&id| Reverse(counts[id]));
@@ -136,6 +157,7 @@ pub(crate) fn trim(
     used.iter().copied().chain(small).chain(filling).for_each(|id| selection.keep(id, limit));
     Ok(Trimmed {
         missing: used.iter().filter(|&&id| !selection.is_kept[id]).count() as u64,
+        has_room,
         tokenizer: base.trimmed(dir, &selection.is_kept)?,
     })
 }

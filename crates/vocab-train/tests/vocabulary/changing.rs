@@ -47,6 +47,28 @@ fn a_trimmed_vocabulary_cuts_the_corpus_as_before_and_spells_other_text() {
 }
 
 #[test]
+fn trimming_to_the_automatic_size_adds_the_words_of_a_foreign_language() {
+    let sandbox = with_bases();
+    sandbox.write("foreign.txt", "wotulo nelisa the owl\n".repeat(5));
+    sandbox.write("unspaced.txt", "ёжжёёж กากา wotulo\n".repeat(5));
+    let trim = |text: &str, kind: &str| {
+        let line = format!("vocab-train {text} --trim {kind} --output-dir out --vocab-size auto");
+        sandbox.run(&line).ok().stdout.contains("the corpus's own words")
+    };
+    for kind in KINDS {
+        assert!(trim("foreign.txt", kind), "{kind}");
+        sandbox.run("vocab-check out --corpus foreign.txt").ok();
+        let [base, trimmed] = [kind, "out"].map(|dir| load(&sandbox, dir));
+        assert!(pieces(&base, " wotulo").len() > 2 && pieces(&trimmed, " wotulo").len() == 1);
+        assert_eq!(pieces(&trimmed, " owl"), pieces(&base, " owl"), "{kind}");
+        assert!(trimmed.tokens().len() <= base.tokens().len());
+    }
+    assert!(!trim("all.txt", "wordpiece"));
+    sandbox.run("vocab-train unspaced.txt --output-dir letters --vocab-size 18").ok();
+    assert!(!trim("unspaced.txt", "letters"));
+}
+
+#[test]
 fn extending_adds_words_and_characters_but_no_numbers() {
     let sandbox = with_bases();
     sandbox.write("domain.txt", "the kinase binds 20241231 the kinase ß\n".repeat(3) + "a hapax\n");

@@ -123,9 +123,9 @@ fn auto_follows_the_words_that_a_run_sees_and_leaves_room_for_the_alphabet() {
         let line = format!("vocab-train {flags} --vocab-size auto --output-dir out --json");
         sandbox.run(&line).exits(0, &[reason]).json()["counts"]["tokens"].clone()
     };
-    assert_eq!(size("a.txt", "for a corpus of"), 2048);
-    assert_eq!(size("a.txt --max-time 2s", "for a corpus of"), 2048);
-    assert_eq!(size("a.txt --max-time 2s --train-on cpu", "roughly 60,000 words"), 512);
+    assert_eq!(size("a.txt", "for a corpus of"), 4096);
+    assert_eq!(size("a.txt --max-time 2s", "for a corpus of"), 4096);
+    assert_eq!(size("a.txt --max-time 2s --train-on cpu", "roughly 60,000 words"), 1024);
     assert_eq!(size("b.txt", "the characters"), 2048);
     train(&sandbox, "b.txt --vocab-size auto").exits(0, &["up to date"]);
     sandbox

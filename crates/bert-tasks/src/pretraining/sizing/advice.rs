@@ -7,6 +7,8 @@ use super::rules::{has_enough_text, tokens_per_weight, weights};
 
 /// With fewer steps a new model has hardly left its warmup.
 const FEWEST_STEPS: u64 = 300;
+/// On average. `vocab-train --vocab-size auto` stays above this.
+const FEWEST_USES_OF_TOKEN: u64 = 25;
 
 /// How long a run will be.
 #[derive(Clone, Copy)]
@@ -29,7 +31,7 @@ pub(crate) fn advice(config: &Config, text_tokens: u64, length: Option<RunLength
             count(text_tokens)
         ));
     }
-    if config.vocab_size as u64 > text_tokens / 50 {
+    if config.vocab_size as u64 > text_tokens / FEWEST_USES_OF_TOKEN {
         advice.push(format!(
             "the vocabulary is too large for the text, in which its tokens occur {} times on \
              average. Try vocab-train's --vocab-size auto",
