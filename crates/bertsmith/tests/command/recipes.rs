@@ -141,7 +141,7 @@ fn the_recipe_auto_needs_only_a_corpus_and_the_hours() {
     };
     with(&["hours=soon", "prep"]).fails(&["hours: expected a number"]);
     with(&["hours=0.0005", "prep", "dry-run"])
-        .exits(0, &["vocabulary size: 256 tokens", "size:  tiny", "disk:"]);
+        .exits(0, &["vocabulary size: 512 tokens", "size:  tiny", "disk:"]);
     assert!(!sandbox.path("work/model").exists());
     let budget = &sandbox.json("work/vocab/vocab_manifest.json")["settings"];
     assert!(budget["max_seconds"] == 2.0 && budget["train_on"] == "cpu");
