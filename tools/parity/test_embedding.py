@@ -195,7 +195,10 @@ def test_ten_steps_of_a_reranker_that_keeps_its_head(vocab, tmp_path):
     assert_same_steps(tmp_path, model, lambda step: -scores(rows[step]).log_softmax(1)[:, 0].mean())
     assert report["mean"] > report["before"]
     found = card_score(tmp_path / "ours")(rows[0]["query"], rows[0]["negatives"])
-    np.testing.assert_allclose(found, scores(rows)[0, 1:].detach(), atol=1e-3)
+    # A softmax ignores the last bias, so its gradient is rounding noise, which Adam scales up.
+    exported = BertForSequenceClassification.from_pretrained(tmp_path / "ours")
+    expected = scores(rows)[0, 1:] - model.classifier.bias + exported.classifier.bias
+    np.testing.assert_allclose(found, expected.detach(), atol=1e-4)
 
 
 def bm25(query, passages):
