@@ -7,7 +7,7 @@ use super::rules::{has_enough_text, tokens_per_weight, weights};
 
 /// With fewer steps a new model has hardly left its warmup.
 const FEWEST_STEPS: u64 = 300;
-/// On average. `vocab-train --vocab-size auto` stays above this.
+/// A vocabulary whose tokens occur less often than this, on average, is too large for its text.
 const FEWEST_USES_OF_TOKEN: u64 = 25;
 
 /// How long a run will be.
